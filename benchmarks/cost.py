@@ -18,12 +18,12 @@ import numpy as np
 import psutil
 
 import diffcheck
-from diffcheck.declaration import Implementation, declare
+from diffcheck.declare.implementation import Implementation, declare
 from diffcheck.execution.worker import keep_freed_memory
 from diffcheck.inputs.domain import CASE_BUDGET
 from diffcheck.inputs.expansion import build_case
 from diffcheck.inputs.sources import Plan
-from diffcheck.search import search
+from diffcheck.search.loop import search
 from diffcheck.settings import Settings
 
 

@@ -9,13 +9,13 @@ import sys
 import numpy as np
 
 import diffcheck
-from diffcheck.coverage import BANDS
 from diffcheck.inputs.domain import Domain
 from diffcheck.inputs.expansion import build_case
 from diffcheck.inputs.sources import Plan
 from diffcheck.oracle.contract import Contract
 from diffcheck.oracle.expectation import expect
 from diffcheck.oracle.judge import judge
+from diffcheck.search.coverage import BANDS
 from diffcheck.settings import BUDGETS
 
 MAIN = "softmax cumsum online_softmax_step attention paged_attention pasa_step csr_attention"

@@ -13,12 +13,12 @@ from collections import Counter
 import numpy as np
 import threadpoolctl
 
-from diffcheck.bench import Bench
-from diffcheck.declaration import Implementation, declare
+from diffcheck.declare.implementation import Implementation, declare
 from diffcheck.execution.worker import keep_freed_memory
 from diffcheck.inputs.expansion import build_case
 from diffcheck.inputs.sources import Plan
 from diffcheck.oracle.expectation import expect
+from diffcheck.search.trial import Trial
 from diffcheck.settings import BUDGETS
 
 from .zoo.catalogue import CORRECT
@@ -37,17 +37,17 @@ def groups() -> list[list[Implementation]]:
 
 def soak(group: list[Implementation], dtype: str, seed: int, counts: Counter[str]) -> None:
     domain = group[0].domain
-    benches = [Bench(each, dtype, True, None) for each in group if dtype in each.dtypes]
-    examples = BUDGETS["default"] if benches else 0
+    trials = [Trial(each, dtype, True, None) for each in group if dtype in each.dtypes]
+    examples = BUDGETS["default"] if trials else 0
     for _, recipe in itertools.islice(Plan(domain, dtype, seed)(examples), examples):
         case = build_case(domain, dtype, recipe)
         expectation = functools.cache(functools.partial(expect, domain.operator, case))
-        for bench in benches:
-            attempt = bench.call(case, expectation(bench.contract), hurried=False)
+        for trial in trials:
+            attempt = trial.call(case, expectation(trial.contract), hurried=False)
             counts["cases" if attempt.refusal is None else "refused"] += 1
             if attempt.fault is not None:
                 counts["false alarms"] += 1
-                place = f"{bench.implementation.name}, {dtype}, seed {seed}, {dict(case.sizes)}"
+                place = f"{trial.implementation.name}, {dtype}, seed {seed}, {dict(case.sizes)}"
                 print(f"ALARM {place}: {attempt.fault.message}", flush=True)
 
 

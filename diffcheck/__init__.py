@@ -6,23 +6,29 @@ Names load on first use, so that importing the package (as pytest does for its p
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from . import released
+
 if TYPE_CHECKING:
     from . import cuda, strategies
     from .api import assert_matches, check
     from .backends import Backend, backend
     from .backends.conformance import check_backend
-    from .declaration import implementation
+    from .declare.implementation import implementation
+    from .declare.known import Known
+    from .declare.operator import operator
+    from .declare.registry import get_operator
     from .errors import DiffcheckError, SpecError, Unsupported, UsageError
     from .inputs.arguments import ANY_SIZE, Array, Indices, Lengths, Offsets
     from .inputs.case import Case
     from .inputs.expansion import Draw
-    from .known import Known
-    from .operators import Operator, operator
-    from .oracle.marks import erf, rounded, shift, unjudged
-    from .registry import get_operator
-    from .results import Failure, Report, Result
+    from .inputs.operator import Operator
+    from .oracle.bound.marks import erf, rounded, shift, unjudged
+    from .reporting.report import Report
+    from .results import Failure, Result
 
 __version__ = "0.1.0"
+
+released.install()
 
 __all__ = [
     "ANY_SIZE",
@@ -61,16 +67,18 @@ _HOMES = {
     "api": "assert_matches check",
     "backends": "Backend backend",
     "backends.conformance": "check_backend",
-    "declaration": "implementation",
+    "declare.implementation": "implementation",
+    "declare.known": "Known",
+    "declare.operator": "operator",
+    "declare.registry": "get_operator",
     "errors": "DiffcheckError SpecError Unsupported UsageError",
     "inputs.arguments": "ANY_SIZE Array Indices Lengths Offsets",
     "inputs.case": "Case",
     "inputs.expansion": "Draw",
-    "known": "Known",
-    "operators": "Operator operator",
-    "oracle.marks": "erf rounded shift unjudged",
-    "registry": "get_operator",
-    "results": "Failure Report Result",
+    "inputs.operator": "Operator",
+    "oracle.bound.marks": "erf rounded shift unjudged",
+    "reporting.report": "Report",
+    "results": "Failure Result",
 }
 
 

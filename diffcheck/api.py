@@ -8,20 +8,21 @@ from typing import Any
 import numpy as np
 
 from .backends import to_numpy
-from .bench import release
-from .declaration import DECLARED, declare
+from .declare.implementation import DECLARED, declare
+from .declare.precision import Precision
+from .declare.registry import get_operator
 from .errors import DiffcheckError
-from .inputs.capture import case_of
 from .inputs.case import Case
-from .operators import Operator
+from .inputs.operator import Operator
 from .oracle.expectation import expect
 from .oracle.judge import judge
-from .oracle.promise import Promise
-from .registry import get_operator
-from .reporting.describing import input_lines
-from .results import Report
-from .search import search
+from .reporting.report import Report
+from .reporting.wording import input_lines
+from .results import Status
+from .search.loop import search
+from .search.trial import release
 from .settings import load_settings
+from .storage.capture import case_of
 
 _SETTINGS = (
     "budget",
@@ -59,7 +60,7 @@ def check(
     try:
         for dtype in declared.dtypes:
             report.results.append(result := search(declared, dtype, settings))
-            if result.status == "error":
+            if result.status == Status.ERROR:
                 raise DiffcheckError(result.reason)
             if result.interrupted:
                 print(report, file=sys.stderr)
@@ -95,7 +96,7 @@ def assert_matches(
     spec = get_operator(operator)
     if not isinstance(args, Case):
         args = case_of(spec, args if isinstance(args, (Sequence, Mapping)) else [args])
-    contract = Promise.parse(spec, accumulate, allow, nonfinite, tolerance).contract(args.dtype)
+    contract = Precision.parse(spec, accumulate, allow, nonfinite, tolerance).contract(args.dtype)
     expectation = expect(spec, args, contract)
     parts = result if isinstance(result, tuple) or expectation.several else [result]
     with np.errstate(all="ignore"):

@@ -5,16 +5,30 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, final
 
+from . import released
+from .faults import Kind, Word
+
 if TYPE_CHECKING:
     from .inputs.case import Case
 
-SCHEMA = 1
+
+if not TYPE_CHECKING:
+    __getattr__ = released.forwarding(__name__)
+
+
+class Status(Word):
+    PASSED = "passed"
+    FAILED = "failed"
+    KNOWN = "known"
+    SKIPPED = "skipped"
+    INCONCLUSIVE = "inconclusive"
+    ERROR = "error"
 
 
 @final
 @dataclass
 class Failure:
-    kind: str
+    kind: Kind
     message: str
     shapes: dict[str, list[int]]
     elements: int
@@ -44,8 +58,8 @@ class Result:
     backend: str
     device: str
     dtype: str
-    status: str = "passed"  # or failed, known, skipped, inconclusive, error
-    reason: str | None = None  # for the last three
+    status: Status = Status.PASSED
+    reason: str | None = None  # if skipped, inconclusive or in error
     examples: int = 0
     seconds: float = 0.0
     first_failure_seconds: float | None = None
@@ -66,49 +80,10 @@ class Result:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Result":
         lists: dict[str, Any] = {
-            key: [Failure(**f) for f in data[key]] for key in ("failures", "known")
+            key: [Failure(**f | {"kind": Kind(f["kind"])}) for f in data[key]]
+            for key in ("failures", "known")
         }
-        return cls(**{**data, **lists})
-
-
-@final
-@dataclass(repr=False)
-class Report:
-    results: list[Result]
-
-    @property
-    def passed(self) -> bool:
-        """True if something passed and everything else was skipped."""
-        return {result.status for result in self.results} - {"skipped"} == {"passed"}
-
-    @property
-    def failures(self) -> list[Failure]:
-        return [failure for result in self.results for failure in result.failures]
-
-    @property
-    def exit_status(self) -> int:
-        statuses = {result.status for result in self.results}
-        if "error" in statuses or "failed" in statuses:
-            return 2 if "error" in statuses else 1
-        return 3 if "inconclusive" in statuses or "passed" not in statuses else 0
-
-    def raise_for_failures(self) -> None:
-        """Raises AssertionError on a failure, or if nothing was shown. Known findings pass."""
-        __tracebackhide__ = True
-        statuses = {result.status for result in self.results}
-        if statuses - {"passed", "known", "skipped"} or statuses <= {"skipped"}:
-            raise AssertionError(str(self))
-
-    def to_json(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, "results": [result.to_json() for result in self.results]}
-
-    def __bool__(self) -> bool:
-        return self.passed
-
-    def __repr__(self) -> str:
-        from .reporting.text import report_text
-
-        return report_text(self)
+        return cls(**{**data, **lists, "status": Status(data["status"])})
 
 
 def show_ratio(ratio: float) -> str:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from diffcheck.targets import bundled
+from diffcheck.cli.targets import bundled
 
 # Short checks, as there are some two hundred. --diffcheck-budget default makes them full ones.
 pytestmark = pytest.mark.diffcheck(examples=60)

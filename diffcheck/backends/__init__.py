@@ -3,15 +3,15 @@
 import functools
 import importlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from .. import registry
+import numpy as np
+
+from ..entry_points import entry_points, load
 from ..errors import UsageError, describe, unknown
+from .adapter import Adapter
 
-if TYPE_CHECKING:
-    import numpy as np
-
-Adapter = TypeVar("Adapter", bound=type)
+BackendClass = TypeVar("BackendClass", bound=type)
 
 _BUILT_IN = {"numpy": "NumpyBackend", "torch": "TorchBackend", "jax": "JaxBackend"}
 _SPELLINGS = {"np": "numpy", "pytorch": "torch", "xla": "jax"}
@@ -25,20 +25,20 @@ class Backend(Protocol):
     def unavailable(self, device: str) -> str | None:
         """Why kernels cannot run on `device`, with what to install; None if they can."""
 
-    def to_device(self, array: "np.ndarray", device: str) -> Any:
+    def to_device(self, array: np.ndarray, device: str) -> Any:
         """The framework's array with the same bits as a C-contiguous numpy array."""
 
-    def from_device(self, value: Any) -> "np.ndarray":
+    def from_device(self, value: Any) -> np.ndarray:
         """A numpy array with the same bits. Raises TypeError if `value` is no array."""
 
     def synchronize(self, device: str) -> None:
         """Waits for the device, and raises any error that it holds."""
 
 
-def backend(name: str) -> Callable[[Adapter], Adapter]:
+def backend(name: str) -> Callable[[BackendClass], BackendClass]:
     """Registers an adapter class, which is made without arguments, under `name`."""
 
-    def register(adapter: Adapter) -> Adapter:
+    def register(adapter: BackendClass) -> BackendClass:
         _declared[name.lower()] = adapter
         get_backend.cache_clear()
         return adapter
@@ -47,7 +47,7 @@ def backend(name: str) -> Callable[[Adapter], Adapter]:
 
 
 def backend_names() -> list[str]:
-    return list(dict.fromkeys([*_BUILT_IN, *_declared, *registry.entry_points("backends")]))
+    return list(dict.fromkeys([*_BUILT_IN, *_declared, *entry_points("backends")]))
 
 
 def backend_name(spelling: object) -> str:
@@ -64,7 +64,7 @@ def get_backend(name: str) -> Backend:
     elif name in _BUILT_IN:
         factory = getattr(importlib.import_module(f".{name}_backend", __name__), _BUILT_IN[name])
     else:
-        factory = registry.load(registry.entry_points("backends")[backend_name(name)])
+        factory = load(entry_points("backends")[backend_name(name)])
     try:
         adapter: Backend = factory()
     except (Exception, SystemExit) as error:
@@ -75,18 +75,14 @@ def get_backend(name: str) -> Backend:
 
 
 def layouts_of(adapter: Backend) -> tuple[str, ...]:
-    from ..inputs.layouts import LAYOUTS
-
-    return tuple(getattr(adapter, "layouts", LAYOUTS if hasattr(adapter, "view") else LAYOUTS[:1]))
+    return Adapter(adapter).layouts
 
 
 def environment_of(adapter: Backend, device: str, dtype: str) -> dict[str, str]:
-    return dict(adapter.environment(device, dtype)) if hasattr(adapter, "environment") else {}
+    return Adapter(adapter).environment(device, dtype)
 
 
-def to_numpy(value: Any) -> "np.ndarray":
+def to_numpy(value: Any) -> np.ndarray:
     """An array of any built-in backend, or a nested list, as a numpy array."""
-    import numpy as np
-
     is_tensor = any(base.__module__ == "torch" for base in type(value).__mro__)
     return get_backend("torch").from_device(value) if is_tensor else np.asarray(value)

@@ -8,7 +8,8 @@ import numpy as np
 from ..dtypes import FLOATS
 from ..errors import UsageError
 from ..inputs.layouts import HUGE, bits, place
-from . import Backend, backend_name, environment_of, get_backend, layouts_of
+from . import Backend, backend_name, get_backend
+from .adapter import Adapter
 
 _SHAPES = ((), (1,), (0,), (0, 3), (3, 0), (5, 7), (2, 3, 33))
 
@@ -19,12 +20,12 @@ def check_backend(backend: str | Backend, device: str = "cpu") -> int:
     Returns the number of round trips, and raises AssertionError with all that failed. It runs in
     this process: for float64, set whatever the adapter's `environment` asks for first.
     """
-    adapter = get_backend(backend_name(backend)) if isinstance(backend, str) else backend
-    adapter = adapter() if isinstance(adapter, type) else adapter
+    given = get_backend(backend_name(backend)) if isinstance(backend, str) else backend
+    adapter = Adapter(given() if isinstance(given, type) else given)
     if reason := adapter.unavailable(device):
         raise UsageError(f"the backend cannot be tested here: {reason}")
-    floats = [d for d in getattr(adapter, "dtypes", FLOATS) if _set_up_for(adapter, device, d)]
-    layouts = [layout for layout in layouts_of(adapter) if layout != HUGE]
+    floats = [d for d in FLOATS if adapter.has_dtype(d) and _set_up_for(adapter, device, d)]
+    layouts = [layout for layout in adapter.layouts if layout != HUGE]
     trips = list(itertools.product([*floats, "int32", "bool"], _SHAPES, layouts))
     problems = []
     for dtype, shape, layout in trips:
@@ -40,9 +41,9 @@ def check_backend(backend: str | Backend, device: str = "cpu") -> int:
     return len(trips)
 
 
-def _set_up_for(adapter: Backend, device: str, dtype: str) -> bool:
-    usual = environment_of(adapter, device, "float32")
-    extra = environment_of(adapter, device, dtype).items() - usual.items()
+def _set_up_for(adapter: Adapter, device: str, dtype: str) -> bool:
+    usual = adapter.environment(device, "float32")
+    extra = adapter.environment(device, dtype).items() - usual.items()
     return extra <= os.environ.items()
 
 
@@ -61,8 +62,8 @@ def _sample(dtype: str, shape: tuple[int, ...], layout: str) -> np.ndarray:
     return array
 
 
-def _round_trip(adapter: Backend, device: str, array: np.ndarray, layout: str) -> str | None:
-    if hasattr(adapter, "view"):
+def _round_trip(adapter: Adapter, device: str, array: np.ndarray, layout: str) -> str | None:
+    if adapter.has_views:
         placed = place(array, layout, "nan")
         value = adapter.view(adapter.to_device(placed.buffer, device), *placed[1:])
     else:

@@ -15,11 +15,12 @@ from typing import Any
 import psutil
 
 from ..errors import UsageError
+from ..faults import Kind
 from . import channel, limits, transport
-from .calling import Call, Outcome, perform
+from .guarded_call import Call, Outcome, failed, perform
 from .server import server_for, worker_environment
 
-Errand = Callable[[], object] | None
+Meanwhile = Callable[[], object] | None
 
 _POLL_SECONDS = 0.05
 _STARVATION = 10
@@ -43,7 +44,7 @@ class Runner:
         if reason := self.adapter.unavailable(self.device):
             raise Unavailable(reason)
 
-    def run(self, call: Call, seconds: Callable[[], float], meanwhile: Errand = None) -> Outcome:
+    def run(self, call: Call, seconds: Callable[[], float], meanwhile: Meanwhile = None) -> Outcome:
         """`meanwhile` is run while the kernel is, if they are in different processes."""
         self.calls += 1
         return perform(self.kernel, self.adapter, self.device, call)
@@ -80,7 +81,11 @@ class WorkerRunner(Runner):
         with theirs:
             self._pid = self._launch(theirs.fileno(), self._log.fileno())
         reply = self._exchange(self._shipment, lambda: limits.COMPILE_SECONDS, 0)
-        state, reason = ("broken", f"it {reply.message}") if isinstance(reply, Outcome) else reply
+        state, reason = (
+            ("broken", f"it {reply.fault.message}")
+            if isinstance(reply, Outcome) and reply.fault
+            else reply
+        )
         if state != "ready":
             self.stop()
             if state == "unavailable":
@@ -101,7 +106,7 @@ class WorkerRunner(Runner):
                 return self._server.reap(pid)
         return -signal.SIGKILL
 
-    def run(self, call: Call, seconds: Callable[[], float], meanwhile: Errand = None) -> Outcome:
+    def run(self, call: Call, seconds: Callable[[], float], meanwhile: Meanwhile = None) -> Outcome:
         self.start()
         self._log.truncate(0)
         self.calls += 1
@@ -114,7 +119,7 @@ class WorkerRunner(Runner):
         if isinstance(reply, str):
             self.stop()
             raise UsageError(reply)
-        if reply.kind == "crash":
+        if reply.fault and reply.fault.kind == Kind.CRASH:
             self.stop()
         return reply
 
@@ -129,7 +134,11 @@ class WorkerRunner(Runner):
             return self._reap(pid)
 
     def _exchange(
-        self, message: Any, seconds: Callable[[], float], case_bytes: int, meanwhile: Errand = None
+        self,
+        message: Any,
+        seconds: Callable[[], float],
+        case_bytes: int,
+        meanwhile: Meanwhile = None,
     ) -> Any:
         try:
             channel.send(self._connection, message)
@@ -158,8 +167,8 @@ class WorkerRunner(Runner):
                 raise EOFError  # a child of the kernel holds the socket open
             if used > limits.memory_limit(case_bytes):
                 self.stop()
-                return Outcome(
-                    [], "crash", f"was stopped at {used / 2**30:.1f} GiB of memory", "memory"
+                return failed(
+                    Kind.CRASH, f"was stopped at {used / 2**30:.1f} GiB of memory", "memory"
                 )
             if os.fstat(self._log.fileno()).st_size > _LOG_BYTES:
                 self._log.truncate(0)
@@ -173,7 +182,7 @@ class WorkerRunner(Runner):
                     since = time.monotonic()
                 elif not poller.poll(0):
                     self.stop()
-                    return Outcome([], "timeout", f"did not return within {limit:.3g} s", "", stack)
+                    return failed(Kind.TIMEOUT, f"did not return within {limit:.3g} s", "", stack)
         return None
 
     def _vital_signs(self) -> tuple[str, int, float]:
@@ -209,4 +218,4 @@ def _death(code: int, printed: str) -> Outcome:
         how = f"was killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})"
     kept = printed.partition("Extension modules:")[0].splitlines()
     detail = [line for line in kept if line and str(Path(__file__).parent) not in line]
-    return Outcome([], "crash", how, "death", "\n".join(detail[-12:]))
+    return failed(Kind.CRASH, how, "death", "\n".join(detail[-12:]))

@@ -13,11 +13,16 @@ from typing import Any
 import psutil
 
 from ..errors import UsageError
-from .calling import Call, Outcome
-from .runner import Errand, Unavailable, WorkerRunner
+from ..faults import Kind
+from .guarded_call import Call, Outcome, failed
+from .runner import Meanwhile, Unavailable, WorkerRunner
 from .server import python_command, worker_environment
 
-KINDS = {"memcheck": "out-of-bounds", "racecheck": "nondeterministic", "initcheck": "unwritten"}
+KINDS = {
+    "memcheck": Kind.OUT_OF_BOUNDS,
+    "racecheck": Kind.NONDETERMINISTIC,
+    "initcheck": Kind.UNWRITTEN,
+}
 _SLOWDOWN = 20
 _PREFIX = "========= "
 _FINDING = re.compile(r"Invalid __|Uninitialized |Race reported|hazard detected|Misaligned")
@@ -98,7 +103,7 @@ class SanitizedRunner(WorkerRunner):
             self.stop()
             raise UsageError(f"compute-sanitizer is not checking this kernel: {complaint}")
 
-    def run(self, call: Call, seconds: Callable[[], float], meanwhile: Errand = None) -> Outcome:
+    def run(self, call: Call, seconds: Callable[[], float], meanwhile: Meanwhile = None) -> Outcome:
         # No guard bands: each array is then an allocation of its own, whose edges the tool knows.
         outcome = super().run(call._replace(guard=0), lambda: _SLOWDOWN * seconds(), meanwhile)
         lines = self._tool_lines()
@@ -112,4 +117,4 @@ class SanitizedRunner(WorkerRunner):
         message = f"{self.tool}: {headline.strip()}"
         message += f" at {source[0]}" if source else ""
         self.stop()  # the tool may hold more reports of this call, which the next must not get
-        return Outcome([], KINDS[self.tool], message, self.tool, "\n".join(report))
+        return failed(KINDS[self.tool], message, self.tool, "\n".join(report))

@@ -113,7 +113,7 @@ def serve(descriptor: int, preload: list[str]) -> None:
     from . import worker
 
     # Declaring is what a kernel's file does on import. The user's own modules are never preloaded.
-    for module in ("diffcheck.declaration", *preload):
+    for module in ("diffcheck.declare.implementation", *preload):
         with contextlib.suppress(Exception):  # the worker says what is wrong with it
             importlib.import_module(module)
     connection = socket.socket(fileno=descriptor)

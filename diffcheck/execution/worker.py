@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from ..errors import describe
 from . import channel, transport
-from .calling import perform
+from .guarded_call import perform
 
 _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3

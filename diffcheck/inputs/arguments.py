@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..by_name import call_by_name
 from ..dtypes import FLOATS, float_name, limits, name_of, widen
 from ..errors import UsageError, unknown
+from .by_name import call_by_name
 
 Sizes = Mapping[str, int]  # by axis: a starred name has the axes "batch", "batch.1", ...
 

@@ -4,23 +4,21 @@ import itertools
 import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
-from ..by_name import call_by_name, parameter_names, require_known
 from ..dtypes import widen
 from ..errors import UsageError, unknown
 from .arguments import UNBOUNDED, Sizes, axes_of, dimension_of, dimensions
+from .by_name import call_by_name, listed, parameter_names, require_known
 from .case import Case
 from .choices import pool
 from .layouts import HUGE, LAYOUTS
+from .operator import Operator
 from .sizes import SMALLEST, granted
 from .space import SizeRule, SizeSpace
-
-if TYPE_CHECKING:
-    from ..operators import Operator
 
 CASE_BUDGET = 2**19  # elements of input, or the operator's measure of work
 SIZE_LIMIT = 2**27  # a domain whose smallest case is larger is refused
@@ -31,7 +29,7 @@ _LAYOUT_SPELLINGS = {"strided": "stepped", "pitched": "padded", "misaligned": "o
 class Domain:
     def __init__(
         self,
-        operator: "Operator",
+        operator: Operator,
         *,
         dims: Mapping[str, Any] | None = None,
         ranks: Mapping[str, Any] | None = None,
@@ -172,12 +170,6 @@ def parse_layouts(layouts: Iterable[str]) -> tuple[str, ...]:
     if not names:
         raise UsageError("the domain is empty: layouts lists none")
     return tuple(name for name in (*LAYOUTS, HUGE) if name in names)
-
-
-def listed(value: Any) -> list[Any]:
-    """An option that takes one value or several, as a list."""
-    several = isinstance(value, Iterable) and not isinstance(value, (str, bytes, Mapping))
-    return list(value) if several else [value]
 
 
 def show_sizes(sizes: Sizes) -> str:

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ..by_name import call_by_name
 from ..dtypes import limits, narrow, widen
 from ..errors import SpecError, describe
 from .arguments import Array, Sizes, dimensions
+from .by_name import call_by_name
 from .case import Case
 from .choices import SeededChooser, derive_seed
 from .domain import Domain
+from .patterns import LOGIT_LIMIT, VALUE_LIMIT, Values, draw_lane, expand
 from .recipe import Recipe
 from .structures import expand_structure
-from .values import LOGIT_LIMIT, VALUE_LIMIT, Values, draw_line, expand
 
 
 class Draw:
@@ -31,8 +31,8 @@ class Draw:
 
     def array(self, shape: tuple[int, ...], role: str = "values", **options: Any) -> np.ndarray:
         """Adversarial float64 values along the last axis, not bound to the case's dtype."""
-        line = draw_line(self._chooser, role, self.mild)
-        recipe = Values(line, bool(self.rng.random() < 0.5), int(self.rng.integers(2**32)))
+        lane = draw_lane(self._chooser, role, self.mild)
+        recipe = Values(lane, bool(self.rng.random() < 0.5), int(self.rng.integers(2**32)))
         form = Array(" ".join(map(str, shape)), role=role, **options)
         return floats(form, recipe, {}, "float32", math.inf, axis=-1)
 
@@ -100,7 +100,7 @@ def build_case(domain: Domain, dtype: str, recipe: Recipe) -> Case:
                 arguments[name] = floats(form, values, sizes, dtype, domain.max_abs)
             else:
                 rng = np.random.default_rng(values.seed)
-                arguments[name] = expand_structure(form, values.line.pattern, rng, sizes)
+                arguments[name] = expand_structure(form, values.lane.pattern, rng, sizes)
         if operator.relations or any(form.unused for form in operator.arrays.values()):
             _relate(domain, dtype, recipe, arguments)
         for name, form in operator.arrays.items():

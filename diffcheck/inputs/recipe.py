@@ -9,10 +9,10 @@ from .arguments import Array, dimension_of
 from .choices import Chooser, Table, chance, one_of
 from .domain import Domain
 from .layouts import HUGE
+from .patterns import Lane, Values, draw_lane
 from .sizes import LARGEST, SMALLEST, granted, halved
 from .space import SizeSpace
 from .structures import patterns_for
-from .values import Line, Values, draw_line
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ def draw_recipe(
 def with_pattern(domain: Domain, recipe: Recipe, pattern: str) -> Recipe:
     """`recipe` with one plain pattern in every float array."""
     plain = {
-        name: Values(Line(pattern, 1.0, 0.0, "none"), False, recipe.values[name].seed)
+        name: Values(Lane(pattern, 1.0, 0.0, "none"), False, recipe.values[name].seed)
         for name, form in domain.operator.arrays.items()
         if form.is_float
     }
@@ -146,11 +146,11 @@ def with_pattern(domain: Domain, recipe: Recipe, pattern: str) -> Recipe:
 
 def _draw_values(chooser: Chooser, form: Array, mild: bool, sweep: bool) -> Values:
     if not form.is_float:
-        line = Line(patterns_for(form).pick(chooser), 1.0, 0.0, "none")
-        return Values(line, False, chooser.below(2**16))
-    line = draw_line(chooser, form.role, mild)
+        lane = Lane(patterns_for(form).pick(chooser), 1.0, 0.0, "none")
+        return Values(lane, False, chooser.below(2**16))
+    lane = draw_lane(chooser, form.role, mild)
     varied = (sweep or not mild) and chance(chooser, 65 if form.role == "logits" else 35)
-    return Values(line, varied, chooser.below(2**16))
+    return Values(lane, varied, chooser.below(2**16))
 
 
 def _draw_layouts(

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..by_name import parameter_names, require_known
 from ..errors import UsageError, describe
 from .arguments import UNBOUNDED, Sizes, dimension_of, dimensions
+from .by_name import parameter_names, require_known
 
 Allowed = Sequence[int]  # ascending: a range or a tuple
 Pick = Callable[[str, Allowed], int]

@@ -4,7 +4,7 @@ import numpy as np
 
 from .arguments import Array, Indices, Lengths, Offsets, Sizes
 from .choices import Table
-from .values import Rng
+from .patterns import Rng
 
 _SEGMENTS = {"even": 3, "random": 5, "hub": 3, "one segment": 1}
 _SEGMENTS |= {"empty first": 2, "empty last": 2, "empty middle": 2, "mostly empty": 2}

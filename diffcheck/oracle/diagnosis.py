@@ -8,7 +8,7 @@ import numpy as np
 
 from ..dtypes import limits, narrow, widen
 from ..inputs.case import Case
-from ..operators import Operator
+from ..inputs.operator import Operator
 from .contract import INTERMEDIATES, TF32, Arithmetic, Contract
 from .expectation import Expectation
 from .judge import broken_law

@@ -1,27 +1,14 @@
-"""Runs a spec on tracked arrays, to learn what a kernel should give and how nearly."""
+"""What a kernel should give on a case, and how nearly. The rest of diffcheck asks only here."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
-import numpy as np
-
-from ..dtypes import is_float, limits, name_of, widen
-from ..errors import SpecError, describe, users_line
-from ..inputs.arguments import dimension_of
+from ..errors import SpecError
 from ..inputs.case import Case
 from ..inputs.domain import show_sizes
-from ..operators import Operator
-from . import functions, movement, ufuncs  # noqa: F401  (they fill the dispatch tables)
+from ..inputs.operator import Operator
 from .agreement import Expected, disagreeing
+from .bound.evaluation import evaluate
 from .contract import Arithmetic, Contract
-from .elementwise import FOLD_UNITS
-from .interval import bounded, highest, is_whole, measure
-from .scalar import Parameter
-from .tracked import Tracked, Untracked, WritesArgument, interval_of
-
-CHUNK = 2**16  # elements at a time, so that a rule's temporaries stay in the cache
-_EXPONENT_BITS = np.uint64(0x7FF0_0000_0000_0000)
 
 
 @dataclass(frozen=True)
@@ -30,24 +17,14 @@ class Expectation:
     several: bool  # the spec returns a tuple
     arithmetic: Arithmetic
 
+    @property
+    def contract(self) -> Contract:
+        return self.arithmetic.contract
+
 
 def expect(operator: Operator, case: Case, contract: Contract) -> Expectation:
     arithmetic = Arithmetic(contract)
-    outputs: list[Expected] = []
-    several = False
-    with np.errstate(all="ignore"):
-        for rows, length, arguments in _chunks(operator, case):
-            result = _evaluate(operator, case, arguments, arithmetic)
-            several = isinstance(result, (tuple, list))
-            parts = _expected(operator, list(result) if several else [result], arithmetic)
-            if rows is None:
-                outputs = parts
-                break
-            outputs = outputs or [_allocated(part, length) for part in parts]
-            for whole, part in zip(outputs, parts, strict=True):
-                whole.value[rows], whole.tolerance[rows] = part.value, part.tolerance
-    if arithmetic.undecided:
-        outputs = [o._replace(tolerance=np.full(o.value.shape, np.inf)) for o in outputs]
+    outputs, several = evaluate(operator, case, arithmetic)
     return Expectation(outputs, several, arithmetic)
 
 
@@ -63,137 +40,3 @@ def require_faithful(operator: Operator, case: Case, expectation: Expectation) -
                 f"tracked ones, at {show_sizes(case.sizes)}. It may be random, or use numpy in a "
                 "way that is tracked wrongly. Pass tolerance=(rtol, atol) to check without tracking"
             )
-
-
-def _allocated(part: Expected, length: int) -> Expected:
-    shape = (length, *part.value.shape[1:])
-    return part._replace(value=np.empty(shape, part.value.dtype), tolerance=np.empty(shape))
-
-
-def _chunks(operator: Operator, case: Case) -> Iterator[tuple[slice | None, int, dict[str, Any]]]:
-    axis = next((axis for axis in case.sizes if dimension_of(axis) == operator.independent), "")
-    length = case.sizes.get(axis, 0)
-    if length < 2 or case.elements <= CHUNK:
-        yield None, length, dict(case.arguments)
-        return
-    step = max(CHUNK * length // case.elements, 1)
-    for start in range(0, length, step):
-        rows, arguments = slice(start, start + step), dict(case.arguments)
-        for name, form in operator.arrays.items():
-            key = tuple(rows if own == axis else slice(None) for own in form.axes(case.sizes))
-            arguments[name] = arguments[name][key]
-        yield rows, length, arguments
-
-
-def _evaluate(
-    operator: Operator, case: Case, arguments: Mapping[str, Any], arithmetic: Arithmetic
-) -> Any:
-    try:
-        try:
-            result = _call_spec(operator, arguments, arithmetic, writable=False)
-        except WritesArgument:
-            result = _call_spec(operator, arguments, arithmetic, writable=True)
-    except Exception as error:
-        raise SpecError(_explain(operator, case, error)) from error
-    if result is None:
-        raise SpecError(f"the spec of {operator.name} returns nothing")
-    return result
-
-
-def _call_spec(
-    operator: Operator, arguments: Mapping[str, Any], arithmetic: Arithmetic, writable: bool
-) -> Any:
-    given = {
-        name: _argument(operator, name, value, arithmetic) for name, value in arguments.items()
-    }
-    for argument in given.values():
-        if isinstance(argument, Tracked):
-            argument.value.flags.writeable = writable
-    return operator.spec(**given)
-
-
-def _argument(operator: Operator, name: str, value: Any, arithmetic: Arithmetic) -> Any:
-    derived = arithmetic.contract.tolerance is None
-    if not isinstance(value, np.ndarray):
-        return Parameter(value) if derived and type(value) is float else value
-    if not is_float(value.dtype):
-        return value.copy()
-    wide = widen(value)
-    if not derived:
-        return wide
-    x = measure(wide, None, arithmetic.largest)
-    if operator.arrays[name].role == "logits":
-        x = x._replace(radius=np.asarray(FOLD_UNITS * arithmetic.function_unit * x.magnitude))
-    else:
-        x = x._replace(whole=x.ordinary and is_whole(wide, arithmetic.whole_limit))
-    flushable = (x.magnitude < arithmetic.floor) & (x.magnitude > 0)
-    if flushable.any():
-        x = x._replace(radius=np.asarray(x.spread + x.magnitude * flushable))
-    return Tracked.of(arithmetic, x)
-
-
-def _explain(operator: Operator, case: Case, error: Exception) -> str:
-    """The spec's own line, and the cause beneath any error that numpy wrapped round ours."""
-    cause: BaseException | None = error
-    while cause is not None and not isinstance(cause, Untracked):
-        cause = cause.__cause__ or cause.__context__
-    place = users_line(error)
-    if cause is None and "Tracked" in str(error):
-        cause = Untracked(f"it hands a tracked array to code that is not numpy's ({error})")
-    if cause is None:
-        return (
-            f"the spec of {operator.name} raised {describe(error)} "
-            f"at {show_sizes(case.sizes)}{place}"
-        )
-    return (
-        f"the spec of {operator.name} cannot be tracked: {cause}.{place}\n"
-        "  Or pass tolerance=(rtol, atol) to check without a derived bound."
-    )
-
-
-def _expected(operator: Operator, results: list[Any], arithmetic: Arithmetic) -> list[Expected]:
-    names = list(operator.outputs) or [f"out{i}" for i in range(len(results))]
-    if len(names) != len(results):
-        raise SpecError(f"{operator.name} declares {len(names)} outputs and returns {len(results)}")
-    if len(results) == 1 and not operator.outputs:
-        names = ["out"]
-    return [
-        _one(name, operator.outputs.get(name) or arithmetic.contract.dtype, result, arithmetic)
-        for name, result in zip(names, results, strict=True)
-    ]
-
-
-def _one(name: str, dtype: str, result: Any, arithmetic: Arithmetic) -> Expected:
-    contract = arithmetic.contract
-    plain = result.value if isinstance(result, Tracked) else np.asarray(result)
-    if plain.dtype.kind in "biu":
-        radius = result.radius if isinstance(result, Tracked) else None
-        tolerance = np.zeros(plain.shape) if radius is None else radius
-        return Expected(name, name_of(plain.dtype), plain, tolerance, np.inf)
-    if not is_float(plain.dtype):
-        raise SpecError(
-            f"the spec's output {name} is of type {plain.dtype}, which is no real number"
-        )
-    storage = limits(dtype)
-    x = interval_of(arithmetic, result)
-    if contract.tolerance is not None:
-        tolerance = np.asarray(contract.tolerance[1] + contract.tolerance[0] * x.magnitude)
-    else:
-        if arithmetic.largest < storage.largest:
-            x = bounded(arithmetic, x)
-        radius = np.zeros(plain.shape) if x.whole else x.spread
-        # Half an ulp of the output type, from the exponent of the farthest allowed value.
-        tolerance = np.asarray(x.magnitude + radius)
-        tolerance.view(np.uint64)[...] &= _EXPONENT_BITS
-        least = storage.smallest_normal
-        if x.radius is not None and not x.whole:
-            # Written another way, as a * b - a * c, the last step may flush terms of its own.
-            wide = limits("float64" if contract.accumulate == "float64" else "float32")
-            least = max(least, 2 * wide.smallest_normal / storage.unit)
-        np.maximum(tolerance, least, out=tolerance)
-        tolerance *= storage.unit
-        tolerance += radius
-    if not x.ordinary or not highest(tolerance) <= storage.largest:
-        boundless = ~(tolerance <= np.maximum(storage.largest, x.magnitude))
-        tolerance[boundless | (np.isnan(x.value) & (not contract.strict))] = np.inf
-    return Expected(name, dtype, x.value, tolerance, storage.largest)

@@ -1,37 +1,24 @@
 """Compares a kernel's outputs with the expectation and the operator's laws."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..by_name import call_by_name
 from ..dtypes import FLOATS, limits, widen
 from ..errors import SpecError, describe
+from ..faults import Fault, Kind
+from ..inputs.by_name import call_by_name
 from ..inputs.case import Case
 from ..inputs.layouts import bits, poison_bits
-from ..operators import Operator
+from ..inputs.operator import Operator
 from ..results import show_ratio
 from .agreement import Expected, disagreeing, for_laws, same_type
-from .expectation import CHUNK, Expectation
+from .expectation import Expectation
 
 # Laws are for where the radius says nothing, so they forgive what a 16-bit result can be off by.
 LAW_ALLOWANCE = 2.0**-6
-
-
-@dataclass(frozen=True)
-class Fault:
-    """One way in which one call went wrong."""
-
-    kind: str
-    message: str
-    cause: str = ""  # tells faults of one kind apart: an exception's type, a law's name
-    output: str | None = None
-    index: tuple[int, ...] | None = None
-    ratio: float | None = None
-    wrong: np.ndarray | None = field(default=None, repr=False)
-    detail: str = ""  # a traceback, or what the kernel printed
+_LARGE = 2**17  # elements
 
 
 def judge(
@@ -39,15 +26,15 @@ def judge(
 ) -> Fault | None:
     if len(outputs) != len(expectation.outputs):
         names = ", ".join(expected.name for expected in expectation.outputs)
-        return Fault("shape", f"expected the outputs ({names}), but got {len(outputs)} arrays")
+        return Fault(Kind.SHAPE, f"expected the outputs ({names}), but got {len(outputs)} arrays")
     pairs = list(zip(expectation.outputs, outputs, strict=True))
     for expected, got in pairs:
         if got.shape != expected.value.shape:
             shapes = f"{list(got.shape)}, expected {list(expected.value.shape)}"
-            return Fault("shape", f"{expected.name} has shape {shapes}", output=expected.name)
+            return Fault(Kind.SHAPE, f"{expected.name} has shape {shapes}", output=expected.name)
         if not same_type(expected.dtype, got):
             message = f"{expected.name} has dtype {got.dtype.name}, expected {expected.dtype}"
-            return Fault("dtype", message, output=expected.name)
+            return Fault(Kind.DTYPE, message, output=expected.name)
     for expected, got in pairs:
         wrong = disagreeing(expected, got)
         if wrong.any():
@@ -59,16 +46,18 @@ def _mismatch(expected: Expected, got: np.ndarray, wrong: np.ndarray) -> Fault:
     values = widen(got)
     with np.errstate(all="ignore"):
         ratios = np.where(wrong, np.abs(values - expected.value * 1.0) / expected.tolerance, -1.0)
-    unwritten = wrong & (bits(got) == poison_bits(got.dtype, "unwritten")) & (got.dtype != bool)
+    unwritten = wrong & (bits(got) == poison_bits(got.dtype, Kind.UNWRITTEN)) & (got.dtype != bool)
     non_finite = wrong & ~(np.isfinite(values) & np.isfinite(expected.value))
-    kind, worst = "value", ratios
+    kind, worst = Kind.VALUE, ratios
     if unwritten.any() or non_finite.any():
-        kind, worst = ("unwritten", unwritten) if unwritten.any() else ("non-finite", non_finite)
+        kind, worst = (
+            (Kind.UNWRITTEN, unwritten) if unwritten.any() else (Kind.NON_FINITE, non_finite)
+        )
     index = tuple(int(i) for i in np.unravel_index(np.argmax(worst), got.shape))
     place, want = element(expected.name, index), expected.value[index]
-    ratio = float(ratios[index]) if kind == "value" and np.isfinite(ratios[index]) else None
+    ratio = float(ratios[index]) if kind == Kind.VALUE and np.isfinite(ratios[index]) else None
     message = f"{place} is {values[index]:.8g}, expected {want:.8g}"
-    if kind == "unwritten":
+    if kind == Kind.UNWRITTEN:
         message = f"{place} was never written, or read before it was; expected {want:.8g}"
     elif ratio is not None:
         message += f" +- {expected.tolerance[index]:.2g} ({show_ratio(ratio)} times the tolerance)"
@@ -107,7 +96,7 @@ def broken_law(
     first = expectation.outputs[0]
     if not laws_apply(operator, expectation) or not first.value.size:
         return None
-    if first.value.size > 2 * CHUNK and all(_is_sharp(e) for e in expectation.outputs):
+    if first.value.size > _LARGE and all(_is_sharp(e) for e in expectation.outputs):
         return None  # the radius has said more than a law can, and these passes are not free
     seen = [
         for_laws(got, *slack_terms(case, expectation, expected, got))
@@ -152,4 +141,4 @@ def _violation(law: Callable[..., Any], holds: np.ndarray, name: str, got: np.nd
     shown = np.array2string(got[place], threshold=6, precision=6, separator=", ")
     message = f'{element(name, place)} is {shown}, which breaks the law "{statement}"'
     index = place + (0,) * (got.ndim - len(place))
-    return Fault("law", message, law.__name__, name, index, wrong=wrong)
+    return Fault(Kind.LAW, message, law.__name__, name, index, wrong=wrong)

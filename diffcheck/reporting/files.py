@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from ..results import Report
 from ..storage.atomic import write_atomically
+from .report import Report
 
 
 def write_reports(report: Report, json_path: str | None, html_path: str | None) -> None:

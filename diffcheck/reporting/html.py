@@ -6,8 +6,8 @@ from importlib import resources
 
 import jinja2
 
-from ..results import Report
 from . import text
+from .report import Report
 
 
 def page(report: Report) -> str:

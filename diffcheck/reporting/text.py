@@ -6,9 +6,10 @@ import shlex
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..results import Failure, Report, Result, show_ratio
+from .. import released
+from ..results import Failure, Result, Status, show_ratio
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _MOST_REASONS_NAMED = 3
@@ -75,11 +76,13 @@ def result_text(result: Result) -> str:
 
 
 def cell(result: Result) -> str:
-    if result.status == "failed":
+    if result.status == Status.FAILED:
         return f"FAILED: {result.failures[0].kind}"
-    if result.status == "passed":
+    if result.status == Status.PASSED:
         return f"passed {result.examples}"
-    return result.status if result.status in ("known", "skipped") else result.status.upper()
+    return (
+        result.status if result.status in (Status.KNOWN, Status.SKIPPED) else result.status.upper()
+    )
 
 
 def matrix(results: list[Result]) -> tuple[list[str], dict[tuple[str, ...], dict[str, Result]]]:
@@ -149,7 +152,7 @@ def remarks(results: list[Result]) -> list[str]:
     for result in results:
         said = [("known", failure.known or "") for failure in result.known]
         said += [("note", note) for note in result.notes]
-        said += [("skipped", result.reason or "")] * (result.status == "skipped")
+        said += [("skipped", result.reason or "")] * (result.status == Status.SKIPPED)
         for remark in said:
             grouped.setdefault(remark, []).append(result.implementation)
     lines = []
@@ -168,20 +171,30 @@ def remarks(results: list[Result]) -> list[str]:
 
 def totals(results: list[Result]) -> str:
     counts = Counter(result.status for result in results)
-    order = ("failed", "error", "inconclusive", "passed", "known", "skipped")
+    order = (
+        Status.FAILED,
+        Status.ERROR,
+        Status.INCONCLUSIVE,
+        Status.PASSED,
+        Status.KNOWN,
+        Status.SKIPPED,
+    )
     line = ", ".join(
         f"{counts[status]} {status.replace('error', 'in error')}"
         for status in order
         if counts[status]
     )
     seeds = ", ".join(map(str, sorted({result.seed for result in results})))
-    idle = "" if counts["passed"] or counts["failed"] or counts["error"] else "; nothing passed"
+    idle = (
+        ""
+        if counts[Status.PASSED] or counts[Status.FAILED] or counts[Status.ERROR]
+        else "; nothing passed"
+    )
     cases = sum(result.examples for result in results)
     return f"{line} ({cases:,} case{'s' * (cases != 1)}, seed {seeds}){idle}"
 
 
-def report_text(report: Report, details: bool = True) -> str:
-    results = report.results
+def results_text(results: list[Result], details: bool = True) -> str:
     if not results:
         return "nothing was checked"
     sections = []
@@ -195,11 +208,15 @@ def report_text(report: Report, details: bool = True) -> str:
             result.reason or "",
         )
         same += tuple(f"{failure.kind} {failure.shapes}" for failure in result.failures)
-        if result.status in ("failed", "error", "inconclusive") and same not in said:
+        if result.status in (Status.FAILED, Status.ERROR, Status.INCONCLUSIVE) and same not in said:
             sections.append(result_text(result))
         said.add(same)
     sections.append(table_text(results))
     if len(matrix(results)[1]) == 1:
-        sections.append("\n".join(coverage_text(r) for r in results if r.status == "passed"))
+        sections.append("\n".join(coverage_text(r) for r in results if r.status == Status.PASSED))
     sections += ["\n".join(remarks(results)), totals(results)]
     return "\n\n".join(filter(None, sections))
+
+
+if not TYPE_CHECKING:
+    __getattr__ = released.forwarding(__name__)

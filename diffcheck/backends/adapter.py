@@ -1,0 +1,31 @@
+"""A backend with every optional member filled in. Reproducers carry a copy of this file."""
+
+import contextlib
+from typing import Any
+
+from ..inputs.layouts import LAYOUTS
+
+
+class Adapter:
+    def __init__(self, backend: Any) -> None:
+        self.backend = backend
+        self.has_views = hasattr(backend, "view")
+        usual = LAYOUTS if self.has_views else LAYOUTS[:1]
+        self.layouts: tuple[str, ...] = tuple(getattr(backend, "layouts", usual))
+        self.requires: tuple[str, ...] = tuple(getattr(backend, "requires", ()))
+        self.cases_per_shape: int = getattr(backend, "cases_per_shape", 1)
+
+    def has_dtype(self, dtype: str) -> bool:
+        return dtype in getattr(self.backend, "dtypes", [dtype])
+
+    def environment(self, device: str, dtype: str) -> dict[str, str]:
+        return dict(getattr(self.backend, "environment", lambda *_: {})(device, dtype))
+
+    def watching(self, device: str) -> Any:
+        return getattr(self.backend, "watching", lambda _: contextlib.nullcontext([]))(device)
+
+    def __getattr__(self, name: str) -> Any:
+        """The required members, and `view` and `allocate` where the layouts call for them."""
+        if name.startswith("_") or name == "backend":  # asked for while it is being unpickled
+            raise AttributeError(name)
+        return getattr(self.backend, name)

@@ -1,0 +1,153 @@
+"""The command line: its arguments, and its one way of reporting wrong use."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from .. import __version__
+from ..errors import DiffcheckError, UsageError, unknown
+from ..settings import BUDGETS
+
+_SANITIZERS = ("memcheck", "racecheck", "initcheck")
+_COMMANDS = {
+    "run": "search for inputs on which kernels are wrong",
+    "list": "show operators, implementations and backends, and why any is unavailable",
+    "replay": "run a saved case, or tensors captured from a model, again",
+    "pin": "keep a failure in the project, to be replayed first by every later run",
+}
+_TARGETS = "file.py, file.py::function, module or module:function"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See {self.prog} --help")
+
+
+class _Once(argparse.Action):
+    """argparse would keep the last of several, and so silently check less than was asked."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option: str | None = None) -> None:
+        if getattr(namespace, self.dest) not in (None, value):
+            parser.error(f"{option} takes one name, and was given twice")
+        setattr(namespace, self.dest, value)
+
+
+def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
+    parser = _Parser(
+        prog="diffcheck",
+        description="Check numerical kernels against numpy specs.",
+        epilog="Exit status: 0 held, 1 a failure, 2 wrong use or a broken set-up, 3 inconclusive.",
+    )
+    parser.add_argument("--version", action="version", version=f"diffcheck {__version__}")
+    group = parser.add_subparsers(dest="command", metavar="COMMAND")
+    commands = {
+        name: group.add_parser(name, help=text, description=text)
+        for name, text in _COMMANDS.items()
+    }
+    run, replay = commands["run"], commands["replay"]
+    run.add_argument(
+        "targets",
+        nargs="*",
+        metavar="TARGET",
+        help=f"{_TARGETS}; by default all that are installed",
+    )
+    commands["list"].add_argument("targets", nargs="*", metavar="TARGET", help=_TARGETS)
+    commands["pin"].add_argument(
+        "paths", nargs="+", metavar="PATH", help="a saved case or its reproducer"
+    )
+    replay.add_argument(
+        "path",
+        metavar="PATH",
+        help="a saved case, its reproducer, or .npz, .npy, .pt, .safetensors",
+    )
+    replay.add_argument(
+        "targets",
+        nargs="*",
+        metavar="TARGET",
+        help=f"{_TARGETS}; by default the kernel that failed",
+    )
+    replay.add_argument(
+        "--arg",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a scalar, a key in the file, or another file",
+    )
+    for command in (run, replay):
+        add = command.add_argument
+        add(
+            "--op",
+            action=_Once,
+            metavar="NAME",
+            help="the operator: a filter, or what an undecorated function computes",
+        )
+        add(
+            "--backend",
+            action=_Once,
+            metavar="NAME",
+            help="numpy, torch, jax or a plugin's: likewise",
+        )
+        add("--device", action=_Once, metavar="D", help="cpu, cuda, cuda:1 ...")
+        add("--dtype", action="append", default=[], metavar="T", help="may be given several times")
+        add("--json", metavar="FILE", help="write the results as JSON")
+        add("--html", metavar="FILE", help="write the results as one HTML page")
+        add("--out", metavar="DIR", help="where reproducers go (.diffcheck/reproducers)")
+        add(
+            "--in-process",
+            action="store_true",
+            default=None,
+            help="no worker process, for debuggers",
+        )
+        add("--sanitize", action="store_true", help="run under each of compute-sanitizer's tools")
+        add("--sanitizer", action="append", choices=_SANITIZERS, help="run under this one")
+    run.add_argument("--seed", type=int, metavar="N", help="0 by default")
+    run.add_argument("--examples", type=int, metavar="N", help="cases for each kernel and dtype")
+    run.add_argument("--seconds", type=float, metavar="S", help="time for each kernel and dtype")
+    run.add_argument(
+        "--budget", metavar="NAME", help=", ".join(f"{k} ({n} cases)" for k, n in BUDGETS.items())
+    )
+    run.add_argument("-n", dest="processes", default="0", metavar="N", help="processes, or auto")
+    return parser, commands
+
+
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    parser, commands = _parsers()
+    if not words or words[0].startswith("-"):
+        parser.parse_args(words)
+        parser.print_help()
+        raise SystemExit(2)
+    if words[0] not in commands:
+        raise unknown("command", words[0], commands)
+    command = commands[words[0]]
+    arguments, strays = command.parse_known_intermixed_args(words[1:])
+    if strays:
+        options = [
+            word.strip("[]") for word in command.format_usage().split() if word.startswith("[-")
+        ]
+        raise unknown("option", strays[0].partition("=")[0], options)
+    arguments.command = words[0]
+    if getattr(arguments, "sanitize", False):
+        arguments.sanitizer = arguments.sanitizer or list(_SANITIZERS)
+    return arguments
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = _parse(sys.argv[1:] if argv is None else argv)
+        if arguments.command == "run" and arguments.processes == "0":
+            from ..execution.server import server_for
+
+            server_for((), {})  # it loads numpy while we do
+        command = importlib.import_module(f".{arguments.command}", __package__)
+        return int(command.execute(arguments))
+    except DiffcheckError as error:
+        print(f"diffcheck: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

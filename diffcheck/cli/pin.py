@@ -1,0 +1,16 @@
+"""diffcheck pin."""
+
+import argparse
+import os
+from pathlib import Path
+
+from ..settings import load_settings
+from ..storage.past_cases import pin, saved_case_path
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    for path in arguments.paths:
+        target = pin(saved_case_path(Path(path)), load_settings())
+        print(f"pinned {os.path.relpath(target)}")
+    print("Commit it. Every later run replays it first, for each implementation of its operator.")
+    return 0

@@ -1,0 +1,1 @@
+"""What users declare: operators, implementations, their precision and their known faults."""

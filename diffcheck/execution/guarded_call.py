@@ -1,0 +1,173 @@
+"""One guarded call of a kernel. Reproducers carry a copy of this file."""
+
+import contextlib
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..backends.adapter import Adapter
+from ..faults import Fault, Kind
+from ..inputs.layouts import GUARD, HUGE, Placed, bits, place, poison_bits
+
+
+class Call(NamedTuple):
+    arguments: Mapping[str, Any]
+    layouts: Mapping[str, str]
+    config: Mapping[str, Any]
+    poison: str
+    outs: list[tuple[tuple[int, ...], str]] | None  # the shape and dtype of each part of `out`
+    several: bool  # `out` is a tuple
+    aliases: Mapping[int, str]  # the parts of `out` that are an input's memory
+    writable: tuple[str, ...]  # the inputs that the kernel may change
+    guard: int = GUARD
+
+
+class Outcome(NamedTuple):
+    outputs: list[np.ndarray]
+    fault: Fault | None = None  # what went wrong, whatever the outputs are
+    refusal: str | None = None
+
+
+def failed(kind: Kind, message: str, cause: str = "", detail: str = "") -> Outcome:
+    return Outcome([], Fault(kind, message, cause, detail=detail))
+
+
+class GuardedArray:
+    """An array on the device, and the means to see what a kernel did to its memory."""
+
+    def __init__(
+        self, adapter: Adapter, device: str, array: np.ndarray, layout: str, poison: str, guard: int
+    ) -> None:
+        self.adapter, self.array = adapter, array
+        self.placed: Placed | None = None
+        if layout == HUGE:
+            self.value = _far_apart(adapter, device, array)
+        elif adapter.has_views:
+            self.placed = place(array, layout, poison, guard)
+            self.before = bits(self.placed.buffer).copy()
+            self.buffer = adapter.to_device(self.placed.buffer, device)
+            self.value = adapter.view(self.buffer, *self.placed[1:])
+        else:
+            self.value = adapter.to_device(array.copy(), device)
+
+    def damage(self, name: str, writable: bool) -> Fault | None:
+        if self.placed is None:
+            with contextlib.suppress(RuntimeError):  # a donated array is gone, not changed
+                after = self.adapter.from_device(self.value)
+                if not writable and after.dtype == self.array.dtype:
+                    return _mutation(
+                        name, bits(after).reshape(self.array.shape) != bits(self.array)
+                    )
+            return None
+        changed = bits(self.adapter.from_device(self.buffer)) != self.before
+        if not changed.any():
+            return None
+        inside = self.placed.view(changed)
+        mutation = None if writable else _mutation(name, inside)
+        inside[...] = False
+        if changed.any():
+            at = int(changed.argmax()) - self.placed.offset
+            return Fault(
+                Kind.OUT_OF_BOUNDS,
+                f"wrote outside {name}, which has {self.array.size} elements: "
+                f"{changed.sum()} stray, the first at offset {at} from its start",
+            )
+        return mutation
+
+
+def _mutation(name: str, changed: np.ndarray) -> Fault | None:
+    if not changed.any():
+        return None
+    first = ", ".join(map(str, np.argwhere(changed)[0]))
+    return Fault(Kind.INPUT_MUTATED, f"changed its input {name}, first at {name}[{first}]")
+
+
+def _far_apart(adapter: Adapter, device: str, array: np.ndarray) -> Any:
+    """A copy whose last slice starts past element 2^31, though each stride may fit 32 bits."""
+    strides = [stride // array.itemsize for stride in array.strides]
+    axis = next((axis for axis, size in enumerate(array.shape) if size > 1), None)
+    if axis is None or not array.size:
+        return adapter.to_device(array.copy(), device)
+    strides[axis] += (2**31 // (array.shape[axis] - 1) // 256 + 1) * 256
+    buffer = adapter.allocate(
+        strides[axis] * (array.shape[axis] - 1) + array.size, array.dtype, device
+    )
+    view = adapter.view(buffer, array.shape, tuple(strides), 0)
+    view[...] = adapter.to_device(array.copy(), device)
+    return view
+
+
+def perform(kernel: Callable[..., Any], adapter: Adapter, device: str, call: Call) -> Outcome:
+    try:
+        inputs = {
+            name: GuardedArray(
+                adapter, device, a, call.layouts.get(name, ""), call.poison, call.guard
+            )
+            for name, a in call.arguments.items()
+            if isinstance(a, np.ndarray)
+        }
+    except MemoryError:
+        return Outcome([], refusal="too little free memory for this layout")
+    outs = []
+    for position, (shape, dtype) in enumerate(call.outs or []):
+        if position in call.aliases:
+            outs.append(inputs[call.aliases[position]])
+            continue
+        blank = np.empty(shape, dtype)
+        bits(blank)[...] = poison_bits(blank.dtype, Kind.UNWRITTEN)
+        # A guard unlike any value that a stray read or an unwritten element could put there.
+        outs.append(
+            GuardedArray(
+                adapter, device, blank, "", "huge" if call.poison == "nan" else "nan", call.guard
+            )
+        )
+    arguments = [inputs[name].value if name in inputs else a for name, a in call.arguments.items()]
+    options = dict(call.config)
+    if call.outs is not None:
+        options["out"] = tuple(out.value for out in outs) if call.several else outs[0].value
+
+    try:
+        with adapter.watching(device) as overruns:
+            result = kernel(*arguments, **options)
+            adapter.synchronize(device)
+        outcome = _fetch(adapter, options["out"] if call.outs is not None else result)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        return _raised(error, adapter, device)
+
+    named = [(name, guarded, name in call.writable) for name, guarded in inputs.items()]
+    named += [(f"out[{i}]" if call.several else "out", out, True) for i, out in enumerate(outs)]
+    damages = [Fault(Kind.OUT_OF_BOUNDS, overrun) for overrun in overruns]
+    damages += filter(None, (guarded.damage(name, writable) for name, guarded, writable in named))
+    damages.sort(key=lambda damage: damage.kind != Kind.OUT_OF_BOUNDS)  # a stray write comes first
+    return Outcome(outcome.outputs, damages[0]) if damages else outcome
+
+
+def _fetch(adapter: Adapter, result: Any) -> Outcome:
+    outputs = []
+    for part in result if isinstance(result, (tuple, list)) else [result]:
+        try:
+            outputs.append(np.asarray(adapter.from_device(part), order="C"))
+        except TypeError as error:
+            return failed(Kind.SHAPE, f"returned {type(part).__name__}, but {error}")
+    return Outcome(outputs)
+
+
+def _raised(error: BaseException, adapter: Adapter, device: str) -> Outcome:
+    name = type(error).__name__
+    if any(base.__name__ == "Unsupported" for base in type(error).__mro__):
+        return Outcome([], refusal=str(error))
+    own_frames = error.__traceback__.tb_next if error.__traceback__ else None
+    detail = "".join(traceback.format_exception(type(error), error, own_frames, limit=-4))
+    headline = next(iter(str(error).strip().splitlines()), "")[:300]
+    if isinstance(error, SystemExit):
+        return failed(Kind.CRASH, f"called exit({error.code!r})", name, detail)
+    try:
+        adapter.synchronize(device)
+    except Exception:
+        # An illegal access fails every later call in this process.
+        return failed(Kind.CRASH, f"broke the device's context: {headline}", "context", detail)
+    return failed(Kind.EXCEPTION, f"raised {name}: {headline}".rstrip(": "), name, detail[-4000:])

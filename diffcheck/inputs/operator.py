@@ -1,0 +1,127 @@
+"""An operator: a plain numpy spec, the forms of its arguments, and its hooks."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar, final
+
+from hypothesis import strategies as st
+
+from ..dtypes import DEFAULT_FLOATS, float_name
+from ..errors import UsageError, unknown
+from .arguments import UNBOUNDED, Array, Offsets
+from .by_name import call_by_name, listed, require_known
+from .case import Case
+from .space import SizeRule
+
+Hook = TypeVar("Hook", bound=Callable[..., Any])
+
+
+@final
+class Operator:
+    """A spec with its declaration. Calling it calls the spec."""
+
+    def __init__(
+        self,
+        spec: Callable[..., Any],
+        arguments: Mapping[str, Any],
+        *,
+        name: str | None = None,
+        dtypes: Iterable[Any] | None = None,
+        dims: Mapping[str, Any] | None = None,
+        outputs: Mapping[str, Any] | None = None,
+        inner: Sequence[str] | None = None,
+        independent: str | None = None,
+        work: Callable[..., float] | None = None,
+    ) -> None:
+        functools.update_wrapper(self, spec)
+        self.spec = spec
+        self.name: str = name or spec.__name__
+        self.parameters = tuple(arguments)
+        forms = {name: _form(self.name, name, form) for name, form in arguments.items()}
+        self.arrays = {name: form for name, form in forms.items() if isinstance(form, Array)}
+        self.scalars = {name: form for name, form in forms.items() if not isinstance(form, Array)}
+        floats = [form.dtype for form in self.arrays.values() if form.is_float]
+        if dtypes is None:  # with no array in the case's dtype, there is nothing to vary
+            dtypes = DEFAULT_FLOATS if None in floats else (*floats, "float32")[:1]
+        self.dtypes = tuple(float_name(dtype) for dtype in listed(dtypes))
+        self.outputs = {key: dtype and float_name(dtype) for key, dtype in (outputs or {}).items()}
+        names = [name for form in self.arrays.values() for name in form.names]
+        self.dimensions = tuple(dict.fromkeys(name.lstrip("*") for name in names))
+        self.starred = tuple(dict.fromkeys(name[1:] for name in names if name.startswith("*")))
+        self.dims = dict(dims or {})
+        for given in (*self.dims, *(inner or ()), *filter(None, [independent])):
+            if given not in self.dimensions:
+                raise unknown("dimension", given, self.dimensions, f"of {self.name}")
+        trailing = [name for form in self.arrays.values() for name in form.tokens[-2:]]
+        self.inner = tuple(inner or (name for name in self.dimensions if name in trailing))
+        self.independent, self.work = independent, work
+        if work is not None:
+            require_known(work, self.dimensions, "work")
+        self.size_rules = self._size_rules()
+        self.laws: list[Callable[..., Any]] = []
+        self.relations: list[Callable[..., Any]] = []
+        self.lookalikes: list[Callable[..., Any]] = []
+        self.requirements: list[Callable[..., Any]] = []
+
+    def _size_rules(self) -> list[SizeRule]:
+        segmented = [form for form in self.arrays.values() if isinstance(form, Offsets)]
+        may_be_empty = {*self.starred, *(name for form in segmented for name in form.names)}
+        rules = [SizeRule.parse(name, rule, self.dimensions) for name, rule in self.dims.items()]
+        for name in self.dimensions:
+            if name not in self.dims and name not in may_be_empty:
+                rules.append(SizeRule.parse(name, range(1, UNBOUNDED), ()))
+        return rules + [SizeRule(*rule) for form in segmented for rule in form.size_rules()]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.spec(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<operator {self.name}({', '.join(self.parameters)})>"
+
+    def law(self, law: Hook) -> Hook:
+        """Adds a property of any correct result, which holds even where the radius says nothing.
+
+        The law takes arguments by name, `result`, and `slack` (how far rounding may move each
+        element of the result), all plain float64. It returns where it holds: a boolean, or an array
+        over the leading axes of the result.
+        """
+        require_known(law, (*self.parameters, *self.outputs, "result", "slack"), "a law")
+        self.laws.append(law)
+        return law
+
+    def lookalike(self, spec: Hook) -> Hook:
+        """Adds a spec that kernels implement by mistake.
+
+        Where it explains a failure, the report quotes its docstring.
+        """
+        self.lookalikes.append(spec)
+        return spec
+
+    def related(self, hook: Hook) -> Hook:
+        """Adds a hook that redraws arguments together.
+
+        It takes arguments and dimensions by name, and `draw`. It returns new arrays by name.
+        """
+        require_known(hook, (*self.parameters, *self.dimensions, "draw"), "a related hook")
+        self.relations.append(hook)
+        return hook
+
+    def requires(self, predicate: Hook) -> Hook:
+        """Adds a condition on the arguments, taken by name, that every case must keep."""
+        require_known(predicate, self.parameters, "a requirement")
+        self.requirements.append(predicate)
+        return predicate
+
+    def accepts(self, case: Case) -> bool:
+        return all(call_by_name(predicate, case.arguments) for predicate in self.requirements)
+
+
+def _form(operator_name: str, name: str, form: Any) -> Array | st.SearchStrategy[Any]:
+    if isinstance(form, str):
+        return Array(form)
+    if isinstance(form, (Array, st.SearchStrategy)):
+        return form
+    raise UsageError(
+        f"{operator_name}'s {name}= must be a shape string, a diffcheck.Array or a Hypothesis "
+        f"strategy (such as st.just({form!r})), not {form!r}"
+    )

@@ -1,0 +1,1 @@
+"""The worst-case oracle: an array that tracks an error radius, and a rule for each step."""

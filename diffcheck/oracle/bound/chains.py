@@ -1,0 +1,37 @@
+"""Sums that a spec writes term by term, with + and -. A kernel may add them in another order."""
+
+import numpy as np
+
+from ..contract import Arithmetic
+from .interval import Chain, Interval, Radius
+
+
+def joined(
+    arithmetic: Arithmetic, a: Interval, b: Interval, subtracts: bool
+) -> tuple[Chain, Radius]:
+    """The chain of a + b or a - b, and what interleaving their terms can add to its error."""
+    left, right = _chain_of(a), _chain_of(b)
+    signs = left.subtracts | right.subtracts | subtracts
+    chain = Chain(left.terms + right.terms, left.mass + right.mass, signs)
+    if a.chain is None and b.chain is None:
+        return chain, None  # two terms have only one order
+    on_left, on_right = (np.minimum(arithmetic.unit * (x.terms + 1), 1) for x in (right, left))
+    return chain, np.asarray(left.mass * on_left + right.mass * on_right)
+
+
+def scaled(x: Interval, factor: np.ndarray) -> Chain | None:
+    """A factor distributes over the terms, as it does when a recurrence is computed as a scan."""
+    return None if x.chain is None else x.chain._replace(mass=x.chain.mass * factor)
+
+
+def may_cancel(x: Interval) -> np.ndarray | bool:
+    """Where an infinite factor, multiplied out, may give inf - inf."""
+    if x.chain is None:
+        return False
+    return np.asarray(x.chain.subtracts | (x.chain.mass > 1.000001 * x.magnitude))
+
+
+def _chain_of(x: Interval) -> Chain:
+    if x.chain is None:
+        return Chain(1.0, x.magnitude, False)
+    return x.chain._replace(mass=np.fmax(x.chain.mass, x.magnitude))

@@ -1,0 +1,256 @@
+"""How the radius passes through arithmetic and the elementary functions."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..contract import Arithmetic
+from . import chains
+from .interval import Interval, bounded, give_up, highest, may_overflow, measure, plus, settle
+
+Rule = Callable[..., Interval]
+
+# Errors in units of rounding (half an ulp), wide enough for a GPU's fast forms.
+DIVISION_UNITS = 4  # a reciprocal and a product, or __fdividef's 2 ulp
+EXP_UNITS = 8
+EXP_UNITS_PER_ARGUMENT = 2.5  # exp(x) as exp2(x * log2(e)) rounds its argument
+FUNCTION_UNITS = 8
+ERF_UNITS = 16  # the usual five-term polynomial is off by 2.5 units before its own rounding
+FOLD_UNITS = 2  # a logit may be multiplied by log2(e) before the maximum is subtracted
+
+_VANISHING = 100  # as an exponent
+_UNDERFLOW = float(np.finfo(np.float64).smallest_normal)
+
+
+def add(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
+    return _add_in_any_order(arithmetic, a, b, subtracts=False)
+
+
+def subtract(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
+    return _add_in_any_order(arithmetic, a, b, subtracts=True)
+
+
+def subtract_maximum(arithmetic: Arithmetic, a: Interval, maximum: Interval) -> Interval:
+    """`a - max(a)`, which marks `a` as logits whether or not it was declared so."""
+    folded = np.asarray(FOLD_UNITS * arithmetic.function_unit * a.magnitude)
+    a = a._replace(radius=folded if a.radius is None else np.maximum(folded, a.radius, out=folded))
+    if maximum.peak * math.log2(math.e) > arithmetic.largest:
+        # A row masked throughout with the type's lowest value is -inf once log2(e) is folded in.
+        lost = np.isfinite(maximum.value) & (maximum.value < -arithmetic.largest * math.log(2))
+        maximum = give_up(arithmetic, maximum, lost)._replace(ordinary=False)
+    return _add(arithmetic, a, maximum, a.value - maximum.value)
+
+
+def _add_in_any_order(
+    arithmetic: Arithmetic, a: Interval, b: Interval, subtracts: bool
+) -> Interval:
+    chain, reordering = chains.joined(arithmetic, a, b, subtracts)
+    result = _add(arithmetic, a, b, a.value - b.value if subtracts else a.value + b.value)
+    if reordering is not None:
+        exact = result.whole and highest(chain.mass) <= arithmetic.whole_limit
+        radius = np.asarray(result.spread + reordering)
+        ordinary = result.ordinary and result.peak + highest(radius) <= arithmetic.largest
+        result = result._replace(radius=radius, ordinary=ordinary, whole=exact)
+    return result._replace(chain=chain)
+
+
+def _add(arithmetic: Arithmetic, a: Interval, b: Interval, value: np.ndarray) -> Interval:
+    if not (a.ordinary and b.ordinary):
+        # An overflow that stays one is left to the next step: exp(-huge) is 0 either way.
+        over_a, over_b = may_overflow(arithmetic, a), may_overflow(arithmetic, b)
+        stays = (over_a != over_b) & (np.abs(value) > arithmetic.largest)
+        a, b = give_up(arithmetic, a, over_a & ~stays), give_up(arithmetic, b, over_b & ~stays)
+    radius = plus(a.radius, b.radius)
+    for total, start in ((a, b), (b, a)):
+        if total.terms > 1:  # a kernel may begin the sum from what is added to it, as from a bias
+            radius = plus(radius, start.magnitude * min(total.terms * arithmetic.sum_unit, 1))
+    return settle(arithmetic, value, radius, whole=a.whole and b.whole)
+
+
+def multiply(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
+    a, b = bounded(arithmetic, a), bounded(arithmetic, b)
+    radius = None
+    if a.radius is not None:
+        radius = a.radius * plus(b.magnitude, b.radius)
+    if b.radius is not None:
+        radius = plus(radius, a.magnitude * b.radius)
+    for infinite, other in ((a, b), (b, a)):
+        if not infinite.ordinary and radius is not None:
+            unsure = unsure_sign(other) | chains.may_cancel(other)
+            radius = np.where(np.isinf(infinite.value) & unsure, np.inf, radius)
+    result = settle(arithmetic, a.value * b.value, radius, whole=a.whole and b.whole)
+    if (a.chain is None) == (b.chain is None):
+        return result  # to multiply out two sums, as in (x - mean)^2, is to cancel
+    return result._replace(chain=chains.scaled(a, b.magnitude) or chains.scaled(b, a.magnitude))
+
+
+def divide(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
+    a, b = bounded(arithmetic, a), bounded(arithmetic, b)
+    value = a.value / b.value
+    radius = a.radius
+    if b.radius is not None:
+        radius = plus(radius, a.magnitude * (b.radius / b.magnitude))
+    if radius is not None:
+        clearance = b.magnitude if b.radius is None else np.maximum(b.magnitude - b.radius, 0)
+        radius = radius / clearance
+        if clearance.size and not clearance.min() > 0:
+            # Dividing by a certain zero, infinity or NaN has a certain result.
+            special = (b.value == 0) | ~np.isfinite(b.value)
+            unsure = unsure_sign(b) | np.isinf(a.spread) | ((b.value == 0) & unsure_sign(a))
+            radius = np.where(unsure, np.inf, np.where(special, 0.0, radius))
+    result = settle(arithmetic, value, radius, function_units=DIVISION_UNITS)
+    return result if a.chain is None else result._replace(chain=chains.scaled(a, _inverse(b)))
+
+
+def _inverse(x: Interval) -> np.ndarray:
+    return np.asarray(np.where(x.magnitude > 0, 1 / x.magnitude, 0.0))
+
+
+def unsure_sign(x: Interval) -> np.ndarray:
+    spread = x.spread
+    return np.asarray((spread > 0) & (spread >= np.abs(x.value)) | np.isinf(spread))
+
+
+def exp(arithmetic: Arithmetic, x: Interval) -> Interval:
+    reach = np.asarray(x.magnitude * (EXP_UNITS_PER_ARGUMENT * arithmetic.function_unit))
+    if x.radius is not None:
+        reach += x.radius
+    widest = highest(reach)
+    # Far below the accumulator's range a result is 0, give or take this. That also keeps
+    # float64's subnormals, which are slow, out of every later step.
+    cutoff = max(math.log(arithmetic.floor) - _VANISHING, math.log(_UNDERFLOW))
+    if x.ordinary and x.peak < -cutoff and widest < 0.01:
+        value = np.exp(x.value)
+        reach *= value
+        reach *= 1 + widest
+        return settle(arithmetic, value, reach, function_units=EXP_UNITS)
+    vanishes = x.value < cutoff
+    value = np.asarray(np.maximum(x.value, cutoff))
+    np.exp(value, out=value)
+    value *= ~vanishes
+    radius = np.asarray(value * reach)
+    radius *= 1 + reach
+    radius += math.exp(cutoff + 1) * vanishes
+    if widest >= 1:
+        farthest = x.value + reach
+        wide = (reach >= 1) & ~(farthest < cutoff)
+        radius[wide] = np.exp(farthest[wide])
+    if not x.ordinary:
+        radius[~np.isfinite(x.value)] = 0
+        radius[np.isinf(reach)] = np.inf
+    return settle(arithmetic, value, radius, function_units=EXP_UNITS)
+
+
+def monotone(
+    function: Callable[..., Any], *, relative: float = FUNCTION_UNITS, absolute: float = 0
+) -> Rule:
+    """The rule of a function whose extremes over an interval lie at its ends."""
+
+    def rule(arithmetic: Arithmetic, x: Interval) -> Interval:
+        x = bounded(arithmetic, x)
+        value = np.asarray(function(x.value))
+        radius = np.full(value.shape, absolute * arithmetic.function_unit)
+        if x.radius is not None:
+            radius += _deviation(function, x, value)
+        if not highest(np.abs(value)) < np.inf:
+            # Only the poles at 0 and +-1 give an infinity that is no overflow of float64.
+            radius[np.isinf(value) & (x.magnitude > 1)] = np.inf
+        return settle(arithmetic, value, radius, function_units=relative)
+
+    return rule
+
+
+def _deviation(function: Callable[..., Any], x: Interval, value: np.ndarray) -> np.ndarray:
+    def distance(end: np.ndarray) -> np.ndarray:
+        same = (end == value) | (np.isnan(end) & np.isnan(value))
+        return np.where(same, 0.0, np.abs(end - value))
+
+    spread = x.spread
+    widest = np.maximum(distance(function(x.value - spread)), distance(function(x.value + spread)))
+    return np.where(np.isinf(spread), np.inf, widest)
+
+
+def stepwise(function: Callable[..., Any]) -> Rule:
+    """floor, sign and the like: exact, but for a step within the radius."""
+
+    def rule(arithmetic: Arithmetic, x: Interval) -> Interval:
+        x = bounded(arithmetic, x)
+        value = np.asarray(function(x.value))
+        radius = None if x.radius is None or x.whole else _deviation(function, x, value)
+        return measure(value, radius, arithmetic.largest)
+
+    return rule
+
+
+def periodic(function: Callable[..., Any]) -> Rule:
+    def rule(arithmetic: Arithmetic, x: Interval) -> Interval:
+        x = bounded(arithmetic, x)
+        reduction = arithmetic.function_unit * (FUNCTION_UNITS + 2 * x.magnitude)
+        return settle(arithmetic, function(x.value), plus(x.radius, reduction))
+
+    return rule
+
+
+def sign_only(function: Callable[..., Any]) -> Rule:
+    def rule(arithmetic: Arithmetic, x: Interval) -> Interval:
+        radius = None if x.radius is None else x.radius.copy()
+        return x._replace(value=np.asarray(function(x.value)), radius=radius)
+
+    return rule
+
+
+def extreme(function: Callable[..., Any]) -> Rule:
+    """maximum and minimum: the loser's radius counts only as far as it reaches past the winner."""
+
+    def rule(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
+        value = np.asarray(function(a.value, b.value))
+        radius = None
+        if a.radius is not None or b.radius is not None:
+            radius = np.asarray(np.maximum(overhang(a, value), overhang(b, value)))
+        return measure(value, radius, arithmetic.largest, a.whole and b.whole)
+
+    return rule
+
+
+def overhang(x: Interval, winner: np.ndarray) -> np.ndarray:
+    reach = np.asarray(x.value - winner)
+    np.subtract(x.spread, np.abs(reach, out=reach), out=reach)
+    if x.ordinary and not np.isnan(winner).any():
+        return reach
+    return np.where(np.isinf(x.spread), np.inf, np.where(np.isnan(reach), 0.0, reach))
+
+
+def power(arithmetic: Arithmetic, base: Interval, exponent: Interval) -> Interval:
+    if exponent.value.ndim or exponent.radius is not None or 2 * exponent.value % 1:
+        size = sign_only(np.abs)(arithmetic, base)
+        general = exp(arithmetic, multiply(arithmetic, exponent, log(arithmetic, size)))
+        # numpy's own value has the sign, and 0 ** 0.
+        value = np.asarray(np.power(base.value, exponent.value))
+        radius = np.where(np.isnan(general.value) | unsure_sign(base), np.inf, general.spread)
+        return measure(
+            value, np.where(exponent.value == 0, exponent.spread, radius), arithmetic.largest
+        )
+    degree = float(exponent.value)
+    if degree == 2:
+        return multiply(arithmetic, base, base)
+    if degree < 0 and base.radius is not None:
+        base = base._replace(radius=np.where(unsure_sign(base), np.inf, base.radius))
+    # Either pow, or a chain of products each rounded as a step.
+    units = FUNCTION_UNITS + abs(degree) * arithmetic.unit / arithmetic.function_unit
+    return monotone(lambda x: np.power(x, degree), relative=units)(arithmetic, base)
+
+
+def logaddexp(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
+    a, b = bounded(arithmetic, a), bounded(arithmetic, b)
+    value = np.logaddexp(a.value, b.value)
+    inherited = np.maximum(overhang(a, value), overhang(b, value)).clip(0)
+    for x in (a, b):
+        inherited = inherited + np.nan_to_num(np.exp(x.value - value)) * x.spread * 2
+    own = 2 * FUNCTION_UNITS * arithmetic.function_unit + 2 * arithmetic.unit
+    return settle(arithmetic, value, inherited + own, function_units=FOLD_UNITS)
+
+
+log = monotone(np.log, absolute=FUNCTION_UNITS)
+sqrt = monotone(np.sqrt, relative=DIVISION_UNITS)

@@ -1,0 +1,253 @@
+"""The array type that a spec runs on: float64 values, each with an error radius."""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from ...dtypes import is_float, widen
+from ..contract import Arithmetic
+from .comparisons import Condition, select, truth_of
+from .elementwise import DIVISION_UNITS
+from .interval import Chain, Interval, Radius, is_whole, measure
+from .scalar import Parameter
+
+# Filled by ufuncs.py and functions.py.
+UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+_NO_CHAIN = (1.0, 0.0, False)
+_TABLE_UNITS = 8  # for each position
+_PLAIN_ADVICE = (
+    "Allocate with np.zeros_like(x, shape=...), join with np.stack, and use np.exp rather than "
+    "math.exp; np.asarray, np.array and float() are not needed, as arguments arrive in float64"
+)
+
+
+class Untracked(Exception):
+    """The spec did something that would lose the radius."""
+
+
+class WritesArgument(Untracked):
+    """Arguments are read-only at first, which saves work, as few specs write into them."""
+
+
+class Tracked(NDArrayOperatorsMixin):
+    """Behaves as an ndarray does, views and item assignment included, or raises Untracked."""
+
+    def __init__(
+        self, arithmetic: Arithmetic, value: np.ndarray, radius: Radius, whole: list[bool]
+    ) -> None:
+        self.arithmetic = arithmetic
+        self.value = value
+        self.radius = radius
+        self.is_maximum = self.is_square = False
+        self._chain: Chain | None = None
+        self._owns_chain = False
+        self._whole = whole  # one cell for an array and its views, as a store affects them all
+        self._cached: tuple[int, Interval] | None = None
+
+    @classmethod
+    def of(cls, arithmetic: Arithmetic, x: Interval) -> Self:
+        tracked = cls(arithmetic, x.value, x.radius, [x.whole])
+        tracked._cached, tracked._chain = (arithmetic.stores, x), x.chain
+        return tracked
+
+    @property
+    def interval(self) -> Interval:
+        arithmetic = self.arithmetic
+        if self._cached is None or self._cached[0] != arithmetic.stores:
+            value = self.value.astype(np.float64, copy=False)
+            x = measure(value, self.radius, arithmetic.largest, self._whole[0])
+            self._cached = (arithmetic.stores, x._replace(chain=self._chain))
+        return self._cached[1]
+
+    def moved(self, move: Callable[[np.ndarray], Any]) -> Any:
+        """The result of `move`, which rearranges elements and computes nothing."""
+        if self.value.flags.writeable:
+            self._own_radius()
+        value = move(self.value)
+        radius = None if self.radius is None else move(self.radius)
+        if isinstance(value, (list, tuple)):
+            radii = [None] * len(value) if radius is None else radius
+            return type(value)(map(self._part, value, radii))
+        part = self._part(value, radius)
+        if self._chain is not None:
+            part._chain = Chain(*(move(np.broadcast_to(x, self.shape)) for x in self._chain))
+        return part
+
+    def _part(self, value: Any, radius: Any) -> "Tracked":
+        value, radius = np.asarray(value), None if radius is None else np.asarray(radius)
+        is_view = np.may_share_memory(value, self.value)
+        if radius is not None and is_view != np.may_share_memory(radius, self.radius):
+            # The two differ in memory order. A store must not reach one without the other.
+            value, radius, is_view = value.copy(), radius.copy(), False
+        whole = self._whole if is_view else [self._whole[0]]
+        part = Tracked(self.arithmetic, value, radius, whole)
+        part.is_maximum = self.is_maximum
+        return part
+
+    def _own_radius(self) -> np.ndarray:
+        if self.radius is None:
+            self.radius = np.zeros_like(self.value, dtype=np.float64)
+        return self.radius
+
+    def _store_chain(self, key: Any, new: Chain | None) -> None:
+        if new is None and self._chain is None:
+            return
+        if not self._owns_chain:
+            parts = self._chain or _NO_CHAIN
+            self._chain = Chain(*(np.broadcast_to(x, self.shape).copy() for x in parts))
+            self._owns_chain = True
+        for mine, theirs in zip(self._chain or (), new or _NO_CHAIN, strict=True):
+            np.asarray(mine)[key] = theirs
+
+    def decided(self) -> np.ndarray:
+        """The values of a condition or an index. If they are in doubt, the case is not judged."""
+        if self.value.dtype.kind == "f":
+            raise Untracked(f"a tracked float became a plain number. {_PLAIN_ADVICE}")
+        if self.radius is not None and self.radius.any():
+            self.arithmetic.undecided = True
+        return self.value
+
+    def __getitem__(self, key: Any) -> Any:
+        key = plain_index(key)
+        return self.moved(lambda array: array[key])
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        if not self.value.flags.writeable:
+            raise WritesArgument("it writes into a read-only array. Write into a .copy() of it")
+        new = interval_of(self.arithmetic, item)
+        if isinstance(key, Tracked) and key.shape == self.shape and new.value.ndim == 0:
+            new = select(self.arithmetic, truth_of(key.interval), new, self.interval)
+            key = ...
+        key = plain_index(key)
+        self.value[key] = new.value
+        self._own_radius()[key] = 0.0 if new.radius is None else new.radius
+        self._store_chain(key, new.chain)
+        self._whole[0] &= new.whole
+        self.arithmetic.stores += 1
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        (out,) = options.pop("out", None) or (None,)
+        where = options.pop("where", True) if method == "__call__" else True
+        options.pop("dtype", None)  # precision is the contract's business
+        result = UFUNC_METHODS[method](self.arithmetic, ufunc, *inputs, **options)
+        if out is None:
+            return result
+        if not isinstance(out, Tracked):
+            raise Untracked(f"a tracked value was stored into a plain array. {_PLAIN_ADVICE}")
+        if where is not True:
+            result = np.where(where, result, out)
+        if out.ndim == 0 and out is inputs[0]:
+            return result  # it stands for a numpy scalar, which `+=` replaces and does not change
+        out[...] = result
+        return out
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function not in FUNCTIONS:
+            name = f"{function.__module__}.{function.__name__}"
+            raise Untracked(f"{name} has no error rule. Write it with simpler numpy calls")
+        if options.pop("out", None) is not None:
+            raise Untracked(f"out= of {function.__name__} is not tracked. Assign the result")
+        return FUNCTIONS[function](*args, **options)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        if self.value.dtype.kind == "f":
+            raise Untracked(f"a tracked value was stored into a plain array. {_PLAIN_ADVICE}")
+        return np.asarray(self.decided(), dtype)
+
+    def __float__(self) -> float:
+        return float(self.decided())
+
+    def __index__(self) -> int:
+        return operator.index(self.decided().item())
+
+    def __int__(self) -> int:
+        return int(np.asarray(self.astype(np.int64)))
+
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self.astype(bool)))
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"Tracked({self.value!r}, radius={self.radius!r})"
+
+    def __getattr__(self, name: str) -> Any:
+        """ndarray's methods, through the numpy functions of the same name."""
+        function = getattr(np, name, None) if hasattr(np.ndarray, name) else None
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"an array has no attribute {name!r}")
+        if function not in FUNCTIONS or name == "sort":
+            raise Untracked(f"the array attribute .{name} is not tracked. {_PLAIN_ADVICE}")
+        return lambda *args, **options: function(self, *args, **options)
+
+    shape = property(lambda self: self.value.shape)
+    ndim = property(lambda self: self.value.ndim)
+    size = property(lambda self: self.value.size)
+    dtype = property(lambda self: self.value.dtype)
+    T = property(lambda self: self.moved(np.transpose))
+    mT = property(lambda self: self.moved(lambda array: array.swapaxes(-1, -2)))
+
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return self.moved(lambda array: array.reshape(*shape, **options))
+
+    def transpose(self, *axes: Any) -> Any:
+        return self.moved(lambda array: array.transpose(*axes))
+
+    def flatten(self) -> Any:
+        return self.moved(np.ndarray.flatten)
+
+    def fill(self, item: Any) -> None:
+        self[...] = item
+
+    def astype(self, dtype: Any, **_: Any) -> Any:
+        return FUNCTIONS[np.astype](self, dtype)
+
+
+def plain_index(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return tuple(plain_index(part) for part in key)
+    return key.decided() if isinstance(key, Tracked) else key
+
+
+def from_condition(arithmetic: Arithmetic, condition: Condition) -> Any:
+    """A plain boolean array where nothing is in doubt, so that all of numpy can work on it."""
+    truth, doubt = condition
+    if not doubt.any():
+        return truth[()]
+    return Tracked(arithmetic, truth, doubt.astype(np.float64), [False])
+
+
+def interval_of(arithmetic: Arithmetic, item: Any) -> Interval:
+    """Any operand as an interval. A kernel rounds the constants that its type cannot hold."""
+    if isinstance(item, Tracked):
+        return item.interval
+    value = np.asarray(item)
+    value = widen(value) if is_float(value.dtype) else value.astype(np.float64)
+    x = measure(value, None, arithmetic.largest, is_whole(value, arithmetic.whole_limit))
+    radius = item.error * arithmetic.function_unit if isinstance(item, Parameter) else 0.0
+    if x.whole and not radius:
+        return x
+    # float64 holds every constant of the spec, but that is then itself a rounded 0.1 or sqrt(2).
+    holder = "float32" if arithmetic.step_type == "float64" else arithmetic.step_type
+    inexact = np.isfinite(value) & (value.astype(holder).astype(np.float64) != value)
+    if not radius and not inexact.any():
+        return x
+    relative = arithmetic.unit + DIVISION_UNITS * arithmetic.function_unit
+    own = relative * x.magnitude + np.minimum(x.magnitude, arithmetic.floor)
+    if value.ndim:
+        # A table, such as rotary angles: a kernel computes it in its own precision from positions.
+        own = own + _TABLE_UNITS * arithmetic.function_unit * max(value.shape) * x.peak
+    return x._replace(radius=np.where(inexact, own, 0.0) + radius, whole=False)
+
+
+def arithmetic_of(*items: Any) -> Arithmetic:
+    return next(item.arithmetic for item in items if isinstance(item, Tracked))

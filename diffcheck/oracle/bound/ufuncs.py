@@ -1,0 +1,167 @@
+"""Routes numpy's ufuncs, and their reduce, accumulate, reduceat, outer and at, to the rules."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ..contract import Arithmetic
+from . import comparisons, elementwise, sums
+from .interval import Interval
+from .rule_table import rule_for
+from .tracked import UFUNC_METHODS, Tracked, Untracked, from_condition, interval_of, plain_index
+
+_ON_BITS = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift")
+_EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
+
+
+def _call(arithmetic: Arithmetic, ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
+    name = ufunc.__name__
+    if options:
+        raise Untracked(f"{name} is not tracked with the option {next(iter(options))}=")
+    operands = [interval_of(arithmetic, item) for item in inputs]
+    if name in comparisons.RELATIONS:
+        return from_condition(arithmetic, comparisons.relate(arithmetic, ufunc, *operands))
+    if name in comparisons.CLASSIFIERS:
+        return from_condition(arithmetic, comparisons.classify(arithmetic, ufunc, *operands))
+    if name in _ON_BITS and any(np.result_type(getattr(x, "dtype", x)) != np.bool_ for x in inputs):
+        value = np.asarray(ufunc(*(getattr(item, "value", item) for item in inputs)))
+        doubt = np.broadcast_to(sum(x.spread for x in operands), value.shape)
+        return Tracked(arithmetic, value, np.where(doubt > 0, np.inf, 0.0), [False])
+    if name in comparisons.CONNECTIVES:
+        connective = comparisons.CONNECTIVES[name]
+        return from_condition(arithmetic, comparisons.connect(connective, *operands))
+    rule = sums.matmul if ufunc is np.matmul else rule_for(ufunc)
+    if rule is None:
+        raise Untracked(f"{name} has no error rule. Write it with simpler numpy calls")
+    if ufunc is np.subtract and getattr(inputs[1], "is_maximum", False):
+        rule = elementwise.subtract_maximum
+    result = Tracked.of(arithmetic, rule(arithmetic, *operands))
+    if _are_counts(*inputs) and ufunc is not np.divide and "l" * ufunc.nin + "->l" in ufunc.types:
+        return _as_count(result)
+    result.is_maximum = ufunc is np.maximum and any(getattr(x, "is_maximum", 0) for x in inputs)
+    result.is_square = ufunc in (np.square, np.power) or (
+        ufunc is np.multiply and inputs[0] is inputs[1]
+    )
+    return result
+
+
+def _are_counts(*items: Any) -> bool:
+    return all(
+        isinstance(item, int) or (hasattr(item, "dtype") and item.dtype.kind in "biu")
+        for item in items
+    )
+
+
+def _as_count(x: Any) -> Any:
+    """Arithmetic on doubtful conditions and indices stays in integers, which do not round."""
+    if not isinstance(x, Tracked) or x.dtype.kind != "f":
+        return x
+    return Tracked(x.arithmetic, x.value.astype(np.int64), np.floor(x.interval.spread), [False])
+
+
+def _fold(
+    arithmetic: Arithmetic,
+    ufunc: np.ufunc,
+    x: Interval,
+    fold: Callable[[Any, Any], Any],
+    keeping_dims: Callable[[Any], Any] | None = None,
+) -> Any:
+    """Any way of combining elements by `ufunc`; `fold(ufunc, values)` does it on plain arrays."""
+    if ufunc is np.add:
+        result = sums.total(arithmetic, x, lambda values: fold(np.add, values), keeping_dims)
+    elif ufunc is np.multiply:
+        result = sums.product(arithmetic, x, fold)
+    elif ufunc in _EXTREMES:
+        result = sums.extreme(arithmetic, x, ufunc, fold, keeping_dims)
+    elif ufunc in (np.logical_and, np.logical_or):
+        truth, doubt = comparisons.truth_of(x)
+        doubt = np.asarray(fold(ufunc, truth | doubt) != fold(ufunc, truth & ~doubt))
+        return from_condition(arithmetic, (np.asarray(fold(ufunc, truth)), doubt))
+    elif ufunc is np.logaddexp:
+        result = sums.log_total(arithmetic, x, fold)
+    else:
+        raise Untracked(f"reducing with {ufunc.__name__} has no error rule")
+    tracked = Tracked.of(arithmetic, result)
+    tracked.is_maximum = ufunc in (np.maximum, np.fmax)
+    return tracked
+
+
+def _reduce(
+    arithmetic: Arithmetic,
+    ufunc: np.ufunc,
+    x: Any,
+    axis: Any = 0,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    if where is not True:
+        x = np.where(where, x, initial if ufunc.identity is None else ufunc.identity)
+    interval = interval_of(arithmetic, x)
+    shape = interval.value.shape
+    axes = range(len(shape)) if axis is None else normalize_axis_tuple(axis, max(len(shape), 1))
+    kept = [1 if position in axes else size for position, size in enumerate(shape)]
+    if initial is not None and 0 in shape:
+        empty = np.sum(interval.value, axis=axis, keepdims=keepdims)
+        return np.full_like(x, initial, shape=np.shape(empty))
+    result = _fold(
+        arithmetic,
+        ufunc,
+        interval,
+        lambda combine, values: combine.reduce(values, axis=axis, keepdims=keepdims),
+        lambda reduced: reduced.reshape(kept),
+    )
+    result = _as_count(result) if _are_counts(x) else result
+    return result if initial is None else ufunc(result, initial)
+
+
+def _accumulate(arithmetic: Arithmetic, ufunc: np.ufunc, x: Tracked, axis: int = 0) -> Any:
+    result = _fold(arithmetic, ufunc, x.interval, lambda f, v: f.accumulate(v, axis=axis))
+    return _as_count(result) if _are_counts(x) else result
+
+
+def _reduceat(arithmetic: Arithmetic, ufunc: np.ufunc, x: Any, starts: Any, axis: int = 0) -> Any:
+    starts = plain_index(starts)
+    interval = interval_of(arithmetic, x)
+    return _fold(arithmetic, ufunc, interval, lambda f, v: f.reduceat(v, starts, axis=axis))
+
+
+def _outer(arithmetic: Arithmetic, ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    return ufunc(np.reshape(a, np.shape(a) + (1,) * np.ndim(b)), b)
+
+
+def _at(arithmetic: Arithmetic, ufunc: np.ufunc, target: Any, key: Any, items: Any = None) -> None:
+    if not isinstance(target, Tracked):
+        raise Untracked(
+            f"{ufunc.__name__}.at stores tracked values into a plain array. "
+            "Allocate it with np.zeros_like(x, shape=...) or np.full_like"
+        )
+    if items is None:
+        target[key] = ufunc(target[key])
+        return
+    if ufunc is np.subtract:
+        ufunc, items = np.add, -items
+    # Each element of the target and the items sent to it form one segment of a sorted list.
+    own = np.arange(target.size)
+    sent = own.reshape(target.shape)[plain_index(key)]
+    destinations = np.concatenate([own, np.ravel(sent)])
+    order = np.argsort(destinations, kind="stable")
+    terms = np.concatenate([np.ravel(target), np.ravel(np.broadcast_to(items, np.shape(sent)))])
+    if target.size:
+        starts = np.searchsorted(destinations[order], own)
+        target[...] = ufunc.reduceat(terms[order], starts).reshape(target.shape)
+        target.is_maximum = ufunc is np.maximum
+
+
+UFUNC_METHODS.update(
+    {
+        "__call__": _call,
+        "reduce": _reduce,
+        "accumulate": _accumulate,
+        "reduceat": _reduceat,
+        "outer": _outer,
+        "at": _at,
+    }
+)

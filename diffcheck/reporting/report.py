@@ -1,0 +1,51 @@
+"""The results of a run, taken together."""
+
+from dataclasses import dataclass
+from typing import Any, final
+
+from ..results import Failure, Result, Status
+from .text import results_text
+
+SCHEMA = 1
+
+
+@final
+@dataclass(repr=False)
+class Report:
+    results: list[Result]
+
+    @property
+    def passed(self) -> bool:
+        """True if something passed and everything else was skipped."""
+        return {result.status for result in self.results} - {Status.SKIPPED} == {Status.PASSED}
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [failure for result in self.results for failure in result.failures]
+
+    @property
+    def exit_status(self) -> int:
+        statuses = {result.status for result in self.results}
+        if Status.ERROR in statuses or Status.FAILED in statuses:
+            return 2 if Status.ERROR in statuses else 1
+        return 3 if Status.INCONCLUSIVE in statuses or Status.PASSED not in statuses else 0
+
+    def raise_for_failures(self) -> None:
+        """Raises AssertionError on a failure, or if nothing was shown. Known findings pass."""
+        __tracebackhide__ = True
+        statuses = {result.status for result in self.results}
+        if statuses - {Status.PASSED, Status.KNOWN, Status.SKIPPED} or statuses <= {Status.SKIPPED}:
+            raise AssertionError(str(self))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"schema": SCHEMA, "results": [result.to_json() for result in self.results]}
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        return results_text(self.results)
+
+
+def report_text(report: Report, details: bool = True) -> str:
+    return results_text(report.results, details)

@@ -1,0 +1,1 @@
+"""Writes a failure as a script that runs without diffcheck."""

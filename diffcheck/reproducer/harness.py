@@ -1,0 +1,186 @@
+"""Loads the kernel and judges the calls. This runs only as the copy that a reproducer carries."""
+
+import contextlib
+import importlib
+import importlib.util
+import os
+import subprocess
+import sys
+import threading
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+from ..execution.guarded_call import Call, perform
+from ..inputs.layouts import bits
+from ..oracle.agreement import Expected, disagreeing, for_laws, same_type
+
+_KEPT = "--in-this-process"
+
+
+def stored(key: str, dtype: str) -> np.ndarray:
+    """An array too large for a literal, from the raw bits in the .npz beside this file."""
+    with np.load(Path(__file__).with_suffix(".npz"), allow_pickle=False) as arrays:
+        return np.asarray(arrays[key].view(dtype))
+
+
+class _Loaded(BaseException):
+    """The kernel's file has got as far as checking it, which is far enough."""
+
+
+def _stand_in(name: str) -> Any:
+    """A module whose decorators leave functions as they are, and whose other names are inert."""
+
+    def unchanged(*args: Any, **kwargs: Any) -> Any:
+        return lambda function: function
+
+    def operator(**declaration: Any) -> Any:
+        hooks = ("law", "related", "requires", "lookalike")
+        return lambda spec: mock.Mock(wraps=spec, **dict.fromkeys(hooks, unchanged()))
+
+    class Marks:
+        def __getattr__(self, name: str) -> Any:
+            return lambda *args, **kwargs: args[0] if args and callable(args[0]) else unchanged()
+
+    module = mock.MagicMock(name=name, __path__=[], __spec__=None)
+    module.implementation = module.backend = unchanged
+    module.operator, module.Unsupported = operator, type("Unsupported", (Exception,), {})
+    module.mark = Marks()
+    module.importorskip = lambda name, *args, **kwargs: importlib.import_module(name)
+    module.shift = module.rounded = module.unjudged = lambda x, *args, **kwargs: x
+    return module
+
+
+def load(module: str, attribute: str, *files: str) -> Any:
+    """An attribute of the first of `files` that exists, which needs no diffcheck to load."""
+    for name in ("diffcheck", "hypothesis", "pytest"):
+        try:
+            importlib.import_module(name)
+        except ImportError:
+            sys.modules[name] = _stand_in(name)
+            sys.modules[f"{name}.strategies"] = sys.modules[name].strategies
+    paths = [(Path(__file__).parent / file).resolve() for file in files]
+    file = next((path for path in paths if path.is_file()), paths[-1])
+    parts = module.split(".")
+    within = file.parent if file.name == "__init__.py" else file.with_suffix("")
+    sys.path.append(str(Path.cwd()))
+    if len(parts) > 1 and within.parts[-len(parts) :] == tuple(parts):
+        sys.path.insert(0, str(within.parents[len(parts) - 1]))
+    if len(parts) > 1 and (file.parent / "__init__.py").exists():
+        with contextlib.suppress(ModuleNotFoundError):
+            return getattr(importlib.import_module(module), attribute)
+    sys.path.insert(0, str(file.parent))
+    loaded = sys.modules[file.stem] = types.ModuleType(file.stem)
+    loaded.__file__ = str(file)
+
+    def check(*args: Any, **kwargs: Any) -> Any:
+        if hasattr(loaded, attribute):
+            raise _Loaded
+        return mock.MagicMock()
+
+    with mock.patch("diffcheck.check", check), contextlib.suppress(_Loaded):
+        exec(compile(file.read_bytes(), str(file), "exec"), vars(loaded))
+    return getattr(loaded, attribute)
+
+
+def compare(expected: list[Expected], outputs: list[np.ndarray]) -> str | None:
+    if len(outputs) != len(expected):
+        return f"got {len(outputs)} outputs, expected {len(expected)}"
+    for want, got in zip(expected, outputs, strict=True):
+        if got.shape != want.value.shape or not same_type(want.dtype, got):
+            return f"{want.name} is {got.dtype}{got.shape}, expected {want.dtype}{want.value.shape}"
+        if (wrong := disagreeing(want, got)).any():
+            index = tuple(np.argwhere(wrong)[0].tolist())
+            return (
+                f"{want.name}{list(index)} is {float(got[index]):.8g}, expected "
+                f"{want.value[index]:.8g} +- {want.tolerance[index]:.2g} ({wrong.sum()} wrong)"
+            )
+    return None
+
+
+def break_of(
+    law: Callable[..., Any], names: list[str], terms: Any, call: Call, got: Any
+) -> str | None:
+    """Applies one of the operator's laws, whose source is above, as diffcheck does."""
+    seen = [for_laws(array, *own) for array, own in zip(got, terms, strict=True)]
+    results, slack = zip(*seen, strict=True)
+    offered = {
+        name: a.astype(float) if "float" in str(getattr(a, "dtype", "")) else a
+        for name, a in call.arguments.items()
+    }
+    offered = dict(zip(names, results, strict=False)) | offered
+    offered["result"], offered["slack"] = (x if call.several else x[0] for x in (results, slack))
+    wanted = law.__code__.co_varnames[: law.__code__.co_argcount]
+    with contextlib.suppress(AssertionError), np.errstate(all="ignore"):
+        holds = law(**{name: offered[name] for name in wanted if name in offered})
+        if holds is None or np.all(holds):
+            return None
+    return f"the result breaks the law {law.__name__}: {results[0]}"
+
+
+def recurs(wrong: np.ndarray, got: np.ndarray) -> str | None:
+    """Stands in for a law whose source could not be carried here."""
+    same = np.array_equal(wrong.astype(float), got.astype(float), equal_nan=True)
+    return "the result is still the one that broke a law" if same else None
+
+
+def run_calls(
+    kernel: Callable[..., Any],
+    adapter: Any,
+    device: str,
+    calls: list[Call],
+    verdict: Callable[[list[np.ndarray]], str | None],
+    repeats: int,
+    bitwise: bool,
+) -> str | None:
+    """What is wrong with the last of `calls`, or None."""
+    for call in calls[:-1]:
+        perform(kernel, adapter, device, call)
+    seen = set()
+    for _ in range(repeats):
+        outcome = perform(kernel, adapter, device, calls[-1])
+        if outcome.refusal is not None:
+            return None
+        if outcome.fault is not None:
+            return f"the kernel {outcome.fault.message}\n{outcome.fault.detail}".strip()
+        if problem := verdict(outcome.outputs):
+            return problem
+        seen.add(b"".join(bits(array).tobytes() for array in outcome.outputs))
+    return "calls on the same input gave different bits" if bitwise and len(seen) > 1 else None
+
+
+def main(
+    find_kernel: Callable[[], Any],
+    reproduce: Callable[[Any], str | None],
+    environment: dict[str, str],
+    seconds: float,
+) -> int:
+    """1 while the fault is there, 0 once it is fixed, 2 if the kernel cannot be loaded."""
+    if _KEPT not in sys.argv:
+        # In a child, so that a crash is a verdict too. Its own verdicts are 100 and up.
+        command = [sys.executable, __file__, _KEPT]
+        status = subprocess.run(command, env=os.environ | environment, check=False).returncode
+        if status not in (100, 101, 102):
+            print(f"FAULT: the kernel's process ended with status {status}")
+        return status - 100 if status in (100, 101, 102) else 1
+    try:
+        kernel = find_kernel()
+    except (Exception, SystemExit) as error:
+        print(f"cannot load the kernel: {error!r}", file=sys.stderr)
+        return 102
+
+    def give_up() -> None:
+        print(f"FAULT: the kernel did not return within {seconds:g} s", flush=True)
+        os._exit(101)
+
+    watchdog = threading.Timer(seconds, give_up)
+    watchdog.daemon = True
+    watchdog.start()
+    problem = reproduce(kernel)
+    watchdog.cancel()
+    print(f"FAULT: {problem}" if problem else "The kernel is right on this input.")
+    return 101 if problem else 100

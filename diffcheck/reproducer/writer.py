@@ -1,0 +1,235 @@
+"""Builds a reproducer: one Python file that shows a fault without diffcheck.
+
+The case comes first, to be read. Below it is a copy of the code that ran and judged it here, so
+that the two cannot disagree. Users' text enters only through repr().
+"""
+
+import os
+import sys
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import faults
+from ..backends import adapter as defaults
+from ..declare.implementation import Implementation
+from ..dtypes import widen
+from ..execution import guarded_call, limits
+from ..execution.guarded_call import Call
+from ..execution.transport import Home
+from ..faults import Fault, Kind
+from ..inputs import layouts
+from ..inputs.case import Case
+from ..oracle import agreement
+from ..oracle.expectation import Expectation
+from ..oracle.judge import laws_apply, slack_terms
+from ..results import Failure
+from ..storage.case_file import literal
+from . import harness
+from .inlining import alias, self_contained, standalone
+
+_LITERAL_ELEMENTS = 300
+_FLAKY_REPEATS = 200
+
+_TEMPLATE = '''\
+"""A failure that diffcheck found. Run this file; it needs the kernel and its framework only.
+
+It exits 1 while the fault is there, 0 once it is fixed, and 2 if the kernel cannot be loaded.
+To try another kernel, or one that has no file, call reproduce(kernel).
+"""
+
+{imports}
+
+try:
+    {packages}
+    import numpy as np
+    from numpy import inf, nan
+except ImportError as error:
+    print(f"cannot run: pip install {{error.name}}", file=sys.stderr)
+    sys.exit(2)
+
+FOUND = {found}
+
+
+def find_kernel():
+    {find_kernel}
+
+
+def calls():
+    """The calls to make, in order. The last is judged."""
+    return [
+{calls}
+    ]
+
+
+def expected():
+    return [
+{expected}
+    ]
+
+
+def reproduce(kernel):
+    """Returns what is wrong, or None if the kernel is right on this input."""
+
+    def verdict(outputs):
+        return {verdict}
+
+    adapter = Adapter({adapter})
+    return run_calls(kernel, adapter, {device!r}, calls(), verdict, {repeats}, {bitwise})
+
+
+# ---- What follows lays the arrays out, calls the kernel and compares. ----
+
+{carried}
+
+
+if __name__ == "__main__":
+    sys.exit(main(find_kernel, reproduce, {environment!r}, {seconds!r}))
+'''
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the search saw."""
+
+    calls: list[Call]  # the last one failed
+    case: Case
+    expectation: Expectation
+    outputs: list[np.ndarray]
+    fault: Fault
+    variables: Mapping[str, str]  # that the worker was given
+    hang_seconds: float
+
+
+class Reproducer:
+    def __init__(self, declared: Implementation, evidence: Evidence, failure: Failure) -> None:
+        self._declared, self._evidence, self._failure = declared, evidence, failure
+        self._imports: set[str] = set()
+        self._packages = ""
+        self.extra_arrays: dict[str, np.ndarray] = {}
+        self._calls = [self._call(number, call) for number, call in enumerate(evidence.calls)]
+        self._expected = [self._expectation(e) for e in evidence.expectation.outputs]
+
+    def source(self, folder: Path) -> str:
+        declared, evidence, failure = self._declared, self._evidence, self._failure
+        case, adapter = evidence.case, type(declared.adapter.backend)
+        modules = [layouts, faults, defaults, agreement, guarded_call, harness]
+        if adapter.__module__.startswith("diffcheck.backends."):
+            modules.append(sys.modules[adapter.__module__])
+            make_adapter = f"{adapter.__name__}()"
+        else:
+            make_adapter = f"{_loader(Home.of(adapter), folder)}()"
+        carried = []
+        for module in modules:
+            imports, body = standalone(module)
+            self._imports.update(imports)
+            carried.append(body)
+        verdict = " or ".join(["compare(expected(), outputs)", *self._laws(carried)])
+        found = [
+            f"{declared.name} as {case.operator} in {case.dtype}: {failure.kind}",
+            failure.message,
+        ]
+        standard = self._imports - {"import numpy as np"}
+        return _TEMPLATE.format(
+            imports="\n".join(sorted(standard, key=lambda line: (line[0] == "f", line))),
+            packages=self._packages,
+            found="[\n" + "".join(f"    {line!r},\n" for line in [*found, *failure.hints]) + "]",
+            find_kernel=f"return {_loader(declared.home, folder)}",
+            calls=textwrap.indent("\n".join(self._calls), " " * 8),
+            expected=textwrap.indent("\n".join(self._expected), " " * 8),
+            verdict=verdict,
+            adapter=make_adapter,
+            device=declared.device,
+            repeats=_FLAKY_REPEATS if failure.flaky or failure.kind == Kind.NONDETERMINISTIC else 1,
+            bitwise=declared.deterministic,
+            carried="\n\n\n".join(carried),
+            environment=evidence.variables,
+            seconds=evidence.hang_seconds
+            if failure.kind == Kind.TIMEOUT
+            else limits.COMPILE_SECONDS,
+        )
+
+    def _call(self, number: int, call: Call) -> str:
+        types = [getattr(argument, "dtype", "") for argument in call.arguments.values()]
+        if "bfloat16" in str([self._evidence.case.dtype, call.outs, *types]):
+            self._packages = "import ml_dtypes  # gives numpy its bfloat16"
+        arguments = "".join(
+            f"        {name!r}: "
+            f"{self._array(f'{number}.{name}', a) if isinstance(a, np.ndarray) else _scalar(a)},\n"
+            for name, a in call.arguments.items()
+        )
+        config = ", ".join(f"{name!r}: {_scalar(value)}" for name, value in call.config.items())
+        rest = (
+            f"{key}={getattr(call, key)!r}"
+            for key in ("poison", "outs", "several", "aliases", "writable")
+        )
+        return (
+            f"Call(\n    arguments={{\n{arguments}    }},\n    layouts={call.layouts!r},\n"
+            f"    config={{{config}}},\n    {', '.join(rest)},\n),"
+        )
+
+    def _expectation(self, expected: agreement.Expected) -> str:
+        parts = []
+        for part in ("value", "tolerance"):
+            key, array = (
+                f"expected.{expected.name}.{part}",
+                np.asarray(getattr(expected, part), order="C"),
+            )
+            self.extra_arrays[key] = array
+            parts.append(f"    {part}={self._array(key, array)},\n")
+        return (
+            f"Expected(\n    {expected.name!r},\n    {expected.dtype!r},\n"
+            f"{''.join(parts)}    largest={expected.largest!r},\n),"
+        )
+
+    def _array(self, key: str, array: np.ndarray) -> str:
+        flat, dtype = widen(array).reshape(-1), array.dtype.name
+        if not flat.size or (layouts.bits(flat) == layouts.bits(flat)[0]).all():
+            return f"np.full({array.shape}, {flat[0].item() if flat.size else 0!r}, {dtype!r})"
+        if flat.size > _LITERAL_ELEMENTS:
+            return f"stored({key!r}, {dtype!r})"
+        return f"np.array({widen(array).tolist()!r}, {dtype!r})"
+
+    def _laws(self, carried: list[str]) -> list[str]:
+        operator, attempt = self._declared.operator, self._evidence
+        if (
+            not laws_apply(operator, attempt.expectation)
+            or not attempt.expectation.outputs[0].value.size
+        ):
+            return []
+        # As if the kernel gave an infinity: a fixed one may, where the faulty one did not.
+        infinity = np.array(np.inf)
+        expectation = attempt.expectation
+        terms = [slack_terms(attempt.case, expectation, e, infinity) for e in expectation.outputs]
+        checks = []
+        for law in operator.laws:
+            try:
+                source = self_contained(law, set())
+            except (OSError, TypeError, SyntaxError, ValueError):
+                if attempt.fault.cause == law.__name__:
+                    wrong = self._array("wrong", attempt.outputs[0])
+                    self.extra_arrays["wrong"] = attempt.outputs[0]
+                    checks.append(f"recurs({wrong}, outputs[0])")
+                continue
+            carried.append(source)
+            arguments = f"{alias(law)}, {list(operator.outputs)!r}, {terms!r}, calls()[-1], outputs"
+            checks.append(f"break_of({arguments})")
+        return checks
+
+
+def _scalar(value: Any) -> str:
+    if isinstance(value, float):
+        return repr(float(value))
+    return literal(value) or f"...  # fill in {repr(value)!r}\n"
+
+
+def _loader(home: Home | None, folder: Path) -> str:
+    if home is None:
+        return "sys.exit('this has no file of its own: import this one and call reproduce(kernel)')"
+    # The relative path comes first, so that the project may move with its reproducers.
+    relative = os.path.relpath(home.file, folder.resolve())
+    return f"load({home.module!r}, {home.attribute!r}, {relative!r}, {home.file!r})"

@@ -1,0 +1,229 @@
+"""One implementation at one dtype, set up so that a case can be tried on it."""
+
+import atexit
+import functools
+import importlib.util
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..declare.implementation import Implementation
+from ..errors import describe
+from ..execution import transport
+from ..execution.guarded_call import Call, Outcome
+from ..execution.limits import Pace
+from ..execution.runner import Meanwhile, Runner, Unavailable, WorkerRunner
+from ..faults import Fault, Kind
+from ..inputs.case import Case
+from ..inputs.layouts import bits
+from ..oracle.contract import Contract
+from ..oracle.expectation import Expectation, expect
+from ..oracle.judge import element, judge
+
+_REMEMBERED = 1000  # earlier calls that a stateful failure may be traced to
+_DISTRIBUTIONS = {"cuda": "cuda-core", "cuda.core": "cuda-core"}
+
+
+@dataclass(frozen=True)
+class Attempt:
+    case: Case
+    expectation: Expectation
+    outputs: list[np.ndarray]
+    fault: Fault | None = None
+    refusal: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.fault is None and self.refusal is None
+
+
+class Trial:
+    # The last one's worker is kept, as the next dtype mostly follows and loading can take seconds.
+    _kept: "tuple[tuple[object, ...], Runner, Pace, deque[Callable[[], Case]]] | None" = None
+
+    def __init__(
+        self, implementation: Implementation, dtype: str, in_process: bool, sanitizer: str | None
+    ) -> None:
+        self.implementation, self.operator = implementation, implementation.operator
+        self.contract = implementation.precision.contract(dtype)
+        self.notes: list[str] = []
+        _require(implementation, dtype)
+        variables = implementation.adapter.environment(implementation.device, dtype)
+        self.variables = variables = variables | implementation.env
+        key = (implementation, implementation.device, variables, in_process, sanitizer)
+        if Trial._kept is None or Trial._kept[0] != key:
+            release()
+            runner = self._runner(variables, in_process, sanitizer)
+            Trial._kept = (key, runner, Pace(implementation.timeout), deque(maxlen=_REMEMBERED))
+        _, self.runner, self.pace, self.earlier = Trial._kept
+        self.runner.start()
+
+    def _runner(self, variables: dict[str, str], in_process: bool, sanitizer: str | None) -> Runner:
+        declared = self.implementation
+        if not in_process:
+            try:
+                packed = transport.pack(declared.kernel, declared.home)
+            except Exception as error:
+                self.notes.append(
+                    f"ran in this process, where nothing contains a crash or a hang, because the "
+                    f"kernel cannot be sent to a worker ({describe(error)}). "
+                    "Define it at the top level of an importable file"
+                )
+            else:
+                needed = [*declared.adapter.requires, *declared.frameworks]
+                preload = list(dict.fromkeys(needed))
+                arguments = (packed, declared.adapter, declared.device, preload, variables)
+                if sanitizer is None:
+                    return WorkerRunner(*arguments)
+                from ..execution.sanitizer import SanitizedRunner
+
+                return SanitizedRunner(sanitizer, *arguments)
+        return Runner(declared.kernel, declared.adapter, declared.device)
+
+    def contract_for(self, case: Case) -> Contract:
+        """The declared contract. A priming call, or a probe, may be of another dtype."""
+        return self.implementation.precision.contract(case.dtype)
+
+    def attempt(
+        self,
+        case: Case,
+        contract: Contract | None = None,
+        *,
+        repeats: int = 1,
+        hurried: bool = False,
+    ) -> Attempt:
+        """Calls the kernel `repeats` times, and returns the first call that went wrong, if any."""
+        contract = contract or self.contract_for(case)
+        expecting = functools.cache(lambda: expect(self.operator, case, contract))
+        if self._can_start_early(case):
+            call = Call(
+                dict(case.arguments),
+                dict(case.layouts),
+                dict(case.config),
+                case.poison,
+                None,
+                False,
+                {},
+                (),
+            )
+            outcome = self._run(case, call, hurried, meanwhile=expecting)
+            first = self._judged(case, expecting(), outcome)
+        else:
+            first = self.call(case, expecting(), hurried)
+        for _ in range(repeats - 1 if first.passed else 0):
+            again = self.call(case, expecting(), hurried, first)
+            if not again.passed:
+                return again
+        return first
+
+    def call(
+        self, case: Case, expectation: Expectation, hurried: bool, first: Attempt | None = None
+    ) -> Attempt:
+        outcome = self._run(case, self.describe_call(case, expectation), hurried)
+        return self._judged(case, expectation, outcome, first)
+
+    def _can_start_early(self, case: Case) -> bool:
+        """Whether the kernel can run while the spec does.
+
+        The spec gives the shapes of `out`, and may reject empty input. On a case past the budget
+        it would leave the worker's memory unwatched for too long.
+        """
+        declared = self.implementation
+        modest = declared.domain.cost(case.sizes) <= declared.domain.budget
+        return modest and not (declared.takes_out or declared.inplace or 0 in case.sizes.values())
+
+    def _run(self, case: Case, call: Call, hurried: bool, meanwhile: Meanwhile = None) -> Outcome:
+        self.runner.start()
+        cost, cold = self.implementation.domain.cost(case.sizes), self.runner.calls == 0
+        started = time.monotonic()
+        outcome = self.runner.run(call, lambda: self.pace.limit(cost, cold, hurried), meanwhile)
+        if outcome.fault is None or outcome.fault.kind != Kind.TIMEOUT:
+            self.pace.record(cost, time.monotonic() - started, cold)
+        return outcome
+
+    def _judged(
+        self, case: Case, expectation: Expectation, outcome: Outcome, first: Attempt | None = None
+    ) -> Attempt:
+        if outcome.fault is not None or outcome.refusal is not None:
+            return Attempt(case, expectation, *outcome)
+        changed = None if first is None else difference(first, outcome.outputs)
+        if first is not None and changed is None:
+            return first
+        wrong = judge(self.operator, case, expectation, outcome.outputs)
+        strict = changed if self.implementation.deterministic else None
+        return Attempt(case, expectation, outcome.outputs, wrong or strict)
+
+    def describe_call(self, case: Case, expectation: Expectation) -> Call:
+        declared = self.implementation
+        outs = [(expected.value.shape, expected.dtype) for expected in expectation.outputs]
+        aliases = {
+            position: name
+            for position, name in declared.inplace.items()
+            if case.in_place
+            and position < len(outs)
+            and outs[position] == (case.arguments[name].shape, case.arguments[name].dtype)
+        }
+        writable = tuple((aliases if declared.takes_out else declared.inplace).values())
+        # `out` is always contiguous, and what may be written must not overlap itself.
+        layouts = {
+            name: layout
+            for name, layout in case.layouts.items()
+            if name not in aliases.values() and not (name in writable and layout == "broadcast")
+        }
+        return Call(
+            dict(case.arguments),
+            layouts,
+            dict(case.config),
+            case.poison,
+            outs if declared.takes_out else None,
+            expectation.several,
+            aliases,
+            writable,
+        )
+
+
+def difference(first: Attempt, outputs: list[np.ndarray]) -> Fault | None:
+    """How the outputs of a second call differ, bit for bit, from those of the first."""
+    if [(a.shape, a.dtype) for a in first.outputs] != [(a.shape, a.dtype) for a in outputs]:
+        return Fault(Kind.NONDETERMINISTIC, "two calls on the same input gave different shapes")
+    for expected, a, b in zip(first.expectation.outputs, first.outputs, outputs, strict=False):
+        differs = np.asarray(bits(a) != bits(b))
+        if differs.any() and (differs := differs & ((a == a) | (b == b))).any():
+            index = tuple(int(i) for i in np.argwhere(differs)[0])
+            message = (
+                f"two calls on the same input gave {float(a[index]):.9g} and "
+                f"{float(b[index]):.9g} for {element(expected.name, index)}"
+            )
+            return Fault(
+                Kind.NONDETERMINISTIC, message, "bits", expected.name, index, wrong=differs
+            )
+    return None
+
+
+def missing_requirement(implementation: Implementation) -> str | None:
+    for module in implementation.requires:
+        try:
+            found = importlib.util.find_spec(module) is not None
+        except (ImportError, ValueError):
+            found = False
+        if not found:
+            return f"{module} is not installed: pip install {_DISTRIBUTIONS.get(module, module)}"
+    return None
+
+
+def _require(implementation: Implementation, dtype: str) -> None:
+    if reason := missing_requirement(implementation):
+        raise Unavailable(reason)
+    if not implementation.adapter.has_dtype(dtype):
+        raise Unavailable(f"the {implementation.backend} backend has no {dtype}")
+
+
+@atexit.register
+def release() -> None:
+    """Stops the kept worker."""
+    kept, Trial._kept = Trial._kept, None
+    if kept is not None:
+        kept[1].stop()

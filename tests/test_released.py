@@ -1,0 +1,65 @@
+"""What release 0.1.0 offered keeps working: its modules, names, signatures, flags and reports."""
+
+import importlib
+import inspect
+import json
+import pkgutil
+from pathlib import Path
+
+import pytest
+
+import diffcheck
+from diffcheck.cli import main
+
+HERE = Path(__file__).with_name("released")
+RELEASED = json.loads((HERE / "interface.json").read_text())
+
+
+@pytest.mark.parametrize("module", RELEASED["modules"])
+def test_a_module_keeps_its_path_and_its_classes_and_functions(module):
+    found = importlib.import_module(module)
+    assert [name for name in RELEASED["modules"][module].split() if not hasattr(found, name)] == []
+
+
+@pytest.mark.parametrize("name", RELEASED["signatures"])
+def test_a_public_name_keeps_its_parameters_in_their_order(name):
+    released = RELEASED["signatures"][name].split()
+    now = inspect.signature(pkgutil.resolve_name(name)).parameters
+    assert [parameter for parameter in now if parameter in released] == released
+    for position, parameter in enumerate(now.values()):
+        if parameter.name not in released:
+            assert parameter.default is not parameter.empty
+            assert parameter.kind == parameter.KEYWORD_ONLY or position >= len(released)
+
+
+def test_the_top_level_names_stay():
+    assert set(RELEASED["all"].split()) <= set(diffcheck.__all__)
+    assert all(hasattr(diffcheck, name) for name in diffcheck.__all__)
+
+
+@pytest.mark.parametrize("command", RELEASED["flags"])
+def test_a_command_keeps_its_flags(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    assert set(RELEASED["flags"][command].split()) <= set(capsys.readouterr().out.split())
+
+
+def test_pytest_keeps_its_options(pytestconfig):
+    for name in ("seed", "examples", "seconds", "budget", "in-process", "out", "json", "html"):
+        assert pytestconfig.getoption(f"--diffcheck-{name}", "missing") != "missing"
+
+
+def test_a_report_of_schema_1_opens_whole():
+    stored = json.loads((HERE / "report.json").read_text())["results"]
+    report = diffcheck.Report([diffcheck.Result.from_json(result) for result in stored])
+    for before, after in zip(stored, report.to_json()["results"], strict=True):
+        assert before.items() <= after.items()
+    assert (report.exit_status, report.failures[0].kind) == (1, "value")
+    assert "1 failed, 1 passed" in str(report)
+    assert "held at" in str(diffcheck.Report(report.results[:1]))
+
+
+def test_kinds_and_statuses_are_still_strings():
+    report = diffcheck.check("cumsum", lambda x: -x, dtypes="f32", examples=5, state_dir=None)
+    words = [report.results[0].status, report.failures[0].kind]
+    assert (repr(words), json.dumps(words)) == ("['failed', 'value']", '["failed", "value"]')
