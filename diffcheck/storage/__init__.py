@@ -1,1 +1,1 @@
-"""Cases on disk: saved, pinned or captured from a model. Nothing here unpickles."""
+"""Cases on disk: saved, pinned or captured. Only torch's restricted loader unpickles any."""
