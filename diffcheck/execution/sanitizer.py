@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-import re
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -13,21 +13,16 @@ from typing import Any
 import psutil
 
 from ..errors import UsageError
-from ..faults import Kind
-from .guarded_call import Call, Outcome, failed
+from ..faults import Fault
+from . import worker
+from .guarded_call import Call, Outcome
 from .runner import Meanwhile, Unavailable, WorkerRunner
+from .sanitizer_reports import Report, objections, unclean_end, verdict, without_aftermath
 from .server import python_command, worker_environment
 
-KINDS = {
-    "memcheck": Kind.OUT_OF_BOUNDS,
-    "racecheck": Kind.NONDETERMINISTIC,
-    "initcheck": Kind.UNWRITTEN,
-}
 _SLOWDOWN = 20
-_PREFIX = "========= "
-_FINDING = re.compile(r"Invalid __|Uninitialized |Race reported|hazard detected|Misaligned")
-# After these the tool no longer watches, so that a pass would mean nothing.
-_BLIND = re.compile(r"Internal Sanitizer Error|not supported|Failed to initialize")
+_ENDING_SECONDS = 60.0  # for the tool to write its last reports
+_ENDING_SECONDS_AFTER_KILL = 5.0
 
 
 def find_sanitizer() -> str:
@@ -39,33 +34,68 @@ def find_sanitizer() -> str:
     return found
 
 
+def work(descriptor: int, log: int) -> None:
+    """A worker that ends as any program does, as os._exit would skip a tool's exit handlers."""
+    worker._prepare(log)
+    with contextlib.suppress(EOFError, ConnectionError):
+        worker._serve(socket.socket(fileno=descriptor))
+
+
 class SanitizedRunner(WorkerRunner):
     def __init__(self, tool: str, *args: Any) -> None:
         super().__init__(*args)
         self.tool = tool
-        self._last_words: list[str] = []
+        self._awaiting_reply = False
+        self._at_death: list[Report] = []  # all that the tool said if the last worker died
+        self._unclaimed: list[list[Report]] = []  # what each ended worker left, and no call got
 
     def start(self) -> None:
         if self._pid is not None:
             return
+        ended, self._at_death = len(self._unclaimed), []
         try:
             super().start()
         except (UsageError, Unavailable) as error:
-            said = [line for line in self._tool_lines() if "Error" in line]
-            if said:
+            if len(self._unclaimed) > ended and (said := without_aftermath(self._unclaimed.pop())):
                 raise UsageError(f"compute-sanitizer cannot run here: {said[0]}") from error
+            if self._at_death:  # the kernel's import may have crashed, or the tool itself
+                raise UsageError(f"{error}. compute-sanitizer: {self._at_death[0]}") from error
             raise
-        self._refuse_if_blind(self._tool_lines())
+
+    def run(self, call: Call, seconds: Callable[[], float], meanwhile: Meanwhile = None) -> Outcome:
+        # No guard bands: each array is then an allocation of its own, whose edges the tool knows.
+        outcome = super().run(call._replace(guard=0), lambda: _SLOWDOWN * seconds(), meanwhile)
+        died = self._pid is None
+        if not died and not objections(self._written().rpartition("\n")[0]):
+            return outcome
+        self.stop()  # the tool may hold more reports of this call, which the next must not get
+        reports = self._unclaimed.pop()
+        fault = verdict(self.tool, without_aftermath(reports) if died else reports)
+        return Outcome([], fault) if fault else outcome
+
+    def close(self) -> Fault | None:
+        """Ends the worker, and judges the reports that came too late for any call's outcome."""
+        self.stop()
+        unclaimed, self._unclaimed = self._unclaimed, []
+        return verdict(self.tool, [report for reports in unclaimed for report in reports])
+
+    def _exchange(self, *args: Any, **kwargs: Any) -> Any:
+        self._awaiting_reply = True
+        try:
+            return super()._exchange(*args, **kwargs)
+        finally:
+            self._awaiting_reply = False
 
     def _launch(self, connection: int, log: int) -> int:
         # With torch's cache, a tensor is a slice of a large block, and an overrun stays inside it.
         variables = {**self._variables, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
         options = ["--tool", self.tool, "--show-backtrace", "device", "--print-limit", "10"]
-        options += ["--padding", "4096", "--report-api-errors", "no"] * (self.tool == "memcheck")
+        options += ["--report-api-errors", "no"]  # frameworks probe with calls that may fail
+        options += ["--padding", "4096"] * (self.tool == "memcheck")
         # Apart from what the kernel prints, and never emptied, so that no report can be lost.
         self._reports = tempfile.TemporaryFile()  # noqa: SIM115 (closed by _reap)
         self._process = subprocess.Popen(
-            [find_sanitizer(), *options, *python_command("worker", "work", connection, log)],
+            [find_sanitizer(), *options, *python_command("sanitizer", "work", connection, log)],
             env=worker_environment(variables),
             stdin=subprocess.DEVNULL,
             stdout=self._reports,
@@ -76,45 +106,42 @@ class SanitizedRunner(WorkerRunner):
         return self._process.pid
 
     def _reap(self, pid: int) -> int:
+        """Ends the worker alone, so that the tool writes what it still holds and then exits."""
+        descendants = self._descendants()
+        killed = self._awaiting_reply
+        if killed:
+            self._signal(signal.SIGKILL)
+        with contextlib.suppress(OSError):
+            self._connection.shutdown(socket.SHUT_WR)  # at which an idle worker exits
+        patience = _ENDING_SECONDS_AFTER_KILL if killed else _ENDING_SECONDS
         with self._reports:
-            self._last_words = self._read_reports()
-        self._signal_all(signal.SIGKILL)
-        self._process.kill()
+            try:
+                status = self._process.wait(patience)
+                ending = [unclean_end(f"status {status}")] if status else []
+            except subprocess.TimeoutExpired:
+                ending = [unclean_end(f"still running after {patience:g} s")]
+            finally:
+                for process in descendants:
+                    with contextlib.suppress(psutil.Error):
+                        process.kill()
+                self._process.kill()
+            reports = objections(self._written()) + ending
+        self._at_death = reports if killed else []
+        self._unclaimed.append(without_aftermath(reports) if killed else reports)
         return self._process.wait()
 
     def _signal(self, number: int) -> None:
-        self._signal_all(number, only_python=True)
+        for process in self._descendants():
+            with contextlib.suppress(psutil.Error):
+                if process.name().startswith("python"):
+                    process.send_signal(number)
 
-    def _signal_all(self, number: int, only_python: bool = False) -> None:
-        with contextlib.suppress(psutil.Error):
-            for child in psutil.Process(self._process.pid).children(recursive=True):
-                if not only_python or child.name().startswith("python"):
-                    child.send_signal(number)
+    def _descendants(self) -> list[psutil.Process]:
+        try:
+            return psutil.Process(self._process.pid).children(recursive=True)
+        except psutil.Error:
+            return []
 
-    def _read_reports(self) -> list[str]:
-        lines = os.pread(self._reports.fileno(), 2**20, 0).decode(errors="replace").splitlines()
-        return [line.removeprefix(_PREFIX) for line in lines if line.startswith(_PREFIX)]
-
-    def _tool_lines(self) -> list[str]:
-        return self._last_words if self._pid is None else self._read_reports()
-
-    def _refuse_if_blind(self, lines: list[str]) -> None:
-        if complaint := next(filter(_BLIND.search, lines), None):
-            self.stop()
-            raise UsageError(f"compute-sanitizer is not checking this kernel: {complaint}")
-
-    def run(self, call: Call, seconds: Callable[[], float], meanwhile: Meanwhile = None) -> Outcome:
-        # No guard bands: each array is then an allocation of its own, whose edges the tool knows.
-        outcome = super().run(call._replace(guard=0), lambda: _SLOWDOWN * seconds(), meanwhile)
-        lines = self._tool_lines()
-        first = next((n for n, line in enumerate(lines) if _FINDING.search(line)), None)
-        if first is None:
-            self._refuse_if_blind(lines)
-            return outcome
-        report = lines[first : first + 6]
-        source = re.search(r"\S+:\d+", "\n".join(line.partition(" in ")[2] for line in report))
-        headline = re.sub(r"^(error|warning): | between .*| at .*", "", report[0], flags=re.I)
-        message = f"{self.tool}: {headline.strip()}"
-        message += f" at {source[0]}" if source else ""
-        self.stop()  # the tool may hold more reports of this call, which the next must not get
-        return failed(KINDS[self.tool], message, self.tool, "\n".join(report))
+    def _written(self) -> str:
+        descriptor = self._reports.fileno()
+        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
