@@ -20,9 +20,17 @@ class NumpyBackend:
         return array
 
     def from_device(self, value: Any) -> np.ndarray:
-        if not isinstance(value, (np.ndarray, np.generic, int, float)):
-            raise TypeError("it is no numpy array")
-        return np.asarray(value)
+        # Only the base classes' methods, as a subclass's could show other values than it holds.
+        kind = type(value)
+        if issubclass(kind, np.ndarray):
+            return np.ndarray.view(value, type=np.ndarray)
+        if issubclass(kind, np.generic):
+            return np.asarray(np.generic.__array__(value))
+        if issubclass(kind, float):
+            return np.asarray(float.__float__(value))
+        if issubclass(kind, int):
+            return np.asarray(value if kind is bool else int.__int__(value))
+        raise TypeError("it is no numpy array")
 
     def synchronize(self, device: str) -> None:
         pass
