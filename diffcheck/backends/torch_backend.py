@@ -1,15 +1,30 @@
 """The torch adapter. Reproducers carry a copy of this file."""
 
 import contextlib
+import dis
 import functools
 import importlib.util
+import inspect
 import os
-from collections.abc import Iterator
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from ..inputs.layouts import GUARD, HUGE, LAYOUTS, poison_bits
+
+_ROCM_ADVICE = 'torch calls an AMD GPU "cuda": use that device, with a ROCm build of torch'
+_TORCH_ADVICE = {
+    "rocm": _ROCM_ADVICE,
+    "hip": _ROCM_ADVICE,
+    "tpu": 'torch reaches a TPU through torch_xla, which calls the device "xla"',
+    "xla": "needs torch_xla, imported, and a device for it such as a TPU",
+    "mps": "needs an Apple GPU and a macOS build of torch",
+    "xpu": "needs an Intel GPU and an XPU build of torch",
+}
 
 
 class TorchBackend:
@@ -21,15 +36,45 @@ class TorchBackend:
             return "torch is not installed: pip install torch"
         import torch
 
-        if device.startswith("cuda") and not torch.cuda.is_available():
-            if torch.version.cuda is None:
-                return "needs an NVIDIA GPU and a CUDA build of torch; this is a CPU build"
-            return "needs an NVIDIA GPU; torch finds none"
+        kind = device.partition(":")[0]
+        if kind == "cuda" and not torch.cuda.is_available():
+            if torch.version.hip is not None:
+                return "needs an AMD GPU; this ROCm build of torch finds none"
+            if torch.version.cuda is not None:
+                return "needs an NVIDIA GPU; this CUDA build of torch finds none"
+            return "needs a GPU and a CUDA (NVIDIA) or ROCm (AMD) build of torch; this is neither"
         try:
             torch.zeros(1, device=device)
         except Exception as error:
-            return f"torch cannot use the device {device!r}: {str(error).splitlines()[0]}"
+            # Where there is such a device, torch's own words say more than advice to get one.
+            present = getattr(getattr(torch, kind, None), "is_available", lambda: False)()
+            if kind in _TORCH_ADVICE and not present:
+                return _TORCH_ADVICE[kind]
+            headline = str(error).partition("\n")[0]
+            return f"torch cannot use the device {device!r}: {headline}"
         return None
+
+    def switches(self) -> dict[str, Any]:
+        """The settings of this process that change numerical results."""
+        if sys.modules.get("torch") is None:
+            return {}
+        values = {name: _read_switch(read) for name, (read, _) in _torch_switches().items()}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def set_switches(self, switches: Mapping[str, Any]) -> None:
+        """Takes over another process's `switches()`."""
+        if not switches:
+            return
+        # A mere default does not undo what a variable asks for.
+        forced = os.environ.get("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE") == "1"
+        forced = forced and switches.get("float32_matmul_precision") == "highest"
+        for name, (read, write) in _torch_switches().items():
+            if forced and name.endswith(
+                ("matmul_precision", "matmul.allow_tf32", "matmul.fp32_precision")
+            ):
+                continue
+            if name in switches and _read_switch(read) != switches[name]:
+                write(switches[name])
 
     def to_device(self, array: np.ndarray, device: str) -> Any:
         import torch
@@ -41,9 +86,9 @@ class TorchBackend:
     def from_device(self, value: Any) -> np.ndarray:
         import torch
 
-        if not isinstance(value, torch.Tensor):
+        if not issubclass(type(value), torch.Tensor):
             raise TypeError("it is no torch tensor")
-        tensor = value.detach().resolve_neg().cpu()
+        tensor = _without_overrides(_own_memory, value).resolve_conj().resolve_neg().cpu()
         if tensor.dtype == torch.bfloat16:
             import ml_dtypes
 
@@ -53,7 +98,9 @@ class TorchBackend:
     def synchronize(self, device: str) -> None:
         import torch
 
-        if device != "cpu":
+        if device.startswith("mps"):
+            torch.mps.synchronize()  # there is only one, so it takes no device
+        elif device != "cpu":
             torch.get_device_module(torch.device(device)).synchronize(torch.device(device))
 
     def view(
@@ -83,9 +130,189 @@ class TorchBackend:
             return
         with _guarding_mode()() as mode:
             yield overruns
-        for tensor, shape, guard, poison in mode.guarded:
-            if tensor.shape == shape and bool((guard != poison).any()):
-                overruns.append(f"wrote past the end of a {list(shape)} tensor that it allocated")
+        for allocation in mode.allocations.values():
+            if allocation.overrun():
+                overruns.append(
+                    f"wrote past the end of a {allocation.shape} tensor that it allocated"
+                )
+
+
+def _torch_switches() -> dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]]:
+    """How to read and write each switch that this torch may have, in the order to write them."""
+    import torch
+
+    def find(path: list[str]) -> Any:
+        return functools.reduce(getattr, path, torch.backends)
+
+    def attribute(name: str) -> tuple[Any, Any]:
+        *owner, last = name.split(".")
+        return lambda: find([*owner, last]), lambda value: setattr(find(owner), last, value)
+
+    def functions(owner: str, read: str, write: str) -> tuple[Any, Any]:
+        return lambda: find([owner, read])(), lambda value: find([owner, write])(value)
+
+    def reduction(dtype: str) -> tuple[Any, Any]:
+        matmul, name = torch.backends.cuda.matmul, f"allow_{dtype}_reduced_precision_reduction"
+        return (
+            lambda: [getattr(matmul, name), getattr(matmul, f"{name}_split_k", True)],
+            lambda pair: setattr(matmul, name, pair[0] if pair[1] else tuple(pair)),
+        )
+
+    # Writing a precision writes others too: so the older API first, then from whole to part.
+    attributes = ["cuda.matmul.allow_tf32", "cudnn.allow_tf32", "fp32_precision"]
+    parts = ["cudnn", "cudnn.conv", "cudnn.rnn", "cuda.matmul"]
+    parts += ["mkldnn.matmul", "mkldnn.conv", "mkldnn.rnn"]
+    attributes += [f"{part}.fp32_precision" for part in parts]
+    attributes += ["cudnn.enabled", "cudnn.deterministic", "cudnn.benchmark"]
+    attributes += ["mkldnn.enabled", "mkldnn.deterministic", "mkldnn.allow_tf32"]
+    attributes += ["cuda.matmul.allow_fp16_accumulation"]
+    return {
+        "float32_matmul_precision": (
+            torch.get_float32_matmul_precision,
+            torch.set_float32_matmul_precision,
+        ),
+        **{name: attribute(name) for name in attributes},
+        **{f"{dtype}_reduced_precision_reduction": reduction(dtype) for dtype in ("fp16", "bf16")},
+        **{
+            f"{name}_sdp": functions("cuda", f"{name}_sdp_enabled", f"enable_{name}_sdp")
+            for name in ("flash", "mem_efficient", "math", "cudnn")
+        },
+        "reduced_precision_math_sdp": functions(
+            "cuda", "fp16_bf16_reduction_math_sdp_allowed", "allow_fp16_bf16_reduction_math_sdp"
+        ),
+        "mha_fastpath": functions("mha", "get_fastpath_enabled", "set_fastpath_enabled"),
+        "grad": (torch.is_grad_enabled, torch.set_grad_enabled),  # fused paths need it off
+        "default_dtype": (
+            lambda: str(torch.get_default_dtype()).removeprefix("torch."),
+            lambda name: torch.set_default_dtype(getattr(torch, name)),
+        ),
+        "deterministic_algorithms": (
+            torch.get_deterministic_debug_mode,
+            torch.set_deterministic_debug_mode,
+        ),
+    }
+
+
+def _read_switch(read: Callable[[], Any]) -> Any:
+    """None if this torch lacks the switch, or refuses its old name since the new one was used."""
+    with (
+        contextlib.suppress(AttributeError, AssertionError, RuntimeError),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")  # some releases deprecate the old names
+        return read()
+    return None
+
+
+def _without_overrides(function: Callable[[Any], Any], tensor: Any) -> Any:
+    """The base class's handler calls `function` with every subclass's handler turned off."""
+    import torch
+
+    base: Any = torch.Tensor
+    return base.__torch_function__(function, (), (tensor,))
+
+
+def _own_memory(value: Any) -> Any:
+    """A plain tensor on the same memory. It calls no method that `value` could have replaced."""
+    import torch
+
+    base: Any = torch.Tensor
+    layout, device = base.layout.__get__(value), base.device.__get__(value)
+    if base.is_nested.__get__(value):
+        raise TypeError("it is a nested tensor, not one dense array")
+    if layout != torch.strided:
+        raise TypeError(f"its layout is {layout}, not dense: call .to_dense() on it")
+    if device.type == "meta":
+        raise TypeError("it is on the meta device, so it holds no values")
+    if type(value) is base and device.type not in ("cpu", "cuda"):
+        return base.detach(value)  # a lazy device shows no storage
+    dtype, shape = base.dtype.__get__(value), base.size(value)
+    if not base.numel(value):
+        return torch.empty(shape, dtype=dtype, device=device)
+    address, reach = _extent(value)
+    if not address or reach > base.untyped_storage(value).nbytes():
+        raise TypeError(
+            "it has no memory of its own: return the plain tensor that holds the values"
+        )
+    if type(value) is base:
+        return base.detach(value)
+    plain = torch.empty(0, dtype=dtype, device=device)
+    plain.set_(base.untyped_storage(value), base.storage_offset(value), shape, base.stride(value))
+    plain = plain.conj() if base.is_conj(value) else plain
+    return -plain if base.is_neg(value) else plain
+
+
+def _extent(tensor: Any) -> tuple[int, int]:
+    """The address of a tensor's storage, or 0 for none, and how many bytes into it it reaches."""
+    import torch
+
+    base: Any = torch.Tensor
+    try:
+        storage = base.untyped_storage(tensor)
+        if storage.device.type == "meta" or not storage.data_ptr() or not base.numel(tensor):
+            return 0, 0
+        steps = zip(base.size(tensor), base.stride(tensor), strict=True)
+        last = base.storage_offset(tensor) + sum((size - 1) * stride for size, stride in steps)
+        return storage.data_ptr(), (last + 1) * base.element_size(tensor)
+    except RuntimeError:  # sparse, nested, or a wrapper
+        return 0, 0
+
+
+def _tensors_in(values: Iterable[Any]) -> Iterator[Any]:
+    import torch
+
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            yield value
+        elif isinstance(value, (tuple, list)):
+            yield from _tensors_in(value)
+
+
+class _Allocation:
+    """Moves a new tensor to poisoned memory, with a guard band behind it.
+
+    The band is in the tensor's storage, so torch grows the tensor into it, where it would have
+    allocated anew. What a tensor has grown over is the kernel's to write.
+    """
+
+    def __init__(self, tensor: Any, pinned: bool) -> None:
+        import torch
+
+        self._size = tensor.element_size()
+        self._poison = poison_bits(np.dtype(f"f{self._size}"), "unwritten")
+        self._raw = torch.full(
+            (tensor.numel() + GUARD,),
+            self._poison,
+            dtype=getattr(torch, f"int{8 * self._size}"),
+            device=tensor.device,
+            pin_memory=pinned,
+        )
+        tensor.set_(self._raw.untyped_storage(), 0, tensor.shape, tensor.stride())
+        self._tensor, self.shape = tensor, list(tensor.shape)
+        self.address, self._owned = _extent(tensor)
+        self._overreached = False
+
+    def note(self, reach: int, may_grow: bool) -> None:
+        """A tensor has been seen that reaches so many bytes into this memory."""
+        if reach > self._owned:
+            self._overreached |= not may_grow
+            self._owned = self._owned if self._overreached else reach
+
+    def overrun(self) -> bool:
+        storage = self._raw.untyped_storage()
+        if (storage.data_ptr(), storage.nbytes()) != (self.address, self._raw.nbytes):
+            return False  # it has been allocated anew, or freed
+        address, reach = _extent(self._tensor)
+        if address == self.address:
+            self.note(reach, may_grow=True)  # an extension may have resized it unseen
+        return bool((self._raw[-(-self._owned // self._size) :] != self._poison).any())
+
+
+@functools.cache
+def _last_question(code: CodeType) -> int:
+    """The last offset at which `code` looks up the attribute has_torch_function, or -1."""
+    lookups = (i for i in dis.get_instructions(code) if i.opname in ("LOAD_ATTR", "LOAD_METHOD"))
+    return max((i.offset for i in lookups if i.argval == "has_torch_function"), default=-1)
 
 
 @functools.cache
@@ -93,29 +320,64 @@ def _guarding_mode() -> Any:
     import torch
 
     allocators = (torch.empty, torch.empty_like, torch.Tensor.new_empty)
-    integers = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+    overrides: Any = torch.overrides
+    has_torch_function = overrides.has_torch_function
+
+    def has_other_torch_function(arguments: Any) -> Any:
+        # A mode is off while it handles a call, so the question is put through it.
+        return has_torch_function(arguments) and overrides.handle_torch_function(
+            has_torch_function, arguments, arguments
+        )
+
+    def hide_from(frame: Any) -> None:
+        """Keeps code that asks for overrides, as torch.nn's fused paths do, from seeing the mode.
+
+        Such code looks at its tensors first. The stand-in is there only from then to the next
+        operation, since torch.compile and TorchScript know the original by its identity.
+        """
+        names = frame.f_code.co_names if frame else ()
+        asks = "has_torch_function" in names and frame.f_lasti < _last_question(frame.f_code)
+        overrides.has_torch_function = has_other_torch_function if asks else has_torch_function
+
+    def can_guard(tensor: Any) -> bool:
+        plain = type(tensor) is torch.Tensor and not tensor.requires_grad
+        floats = plain and tensor.is_floating_point() and tensor.element_size() in (2, 4, 8)
+        return bool(floats and _extent(tensor)[0] and tensor.numel() < 2**26)
 
     class Guarding(torch.overrides.TorchFunctionMode):
         def __init__(self) -> None:
             super().__init__()
-            self.guarded: list[tuple[Any, ...]] = []
+            self.allocations: dict[int, _Allocation] = {}
+
+        def __exit__(self, *error: Any) -> None:
+            hide_from(None)
+            super().__exit__(*error)
 
         def __torch_function__(
             self, func: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
-            result = func(*args, **(kwargs or {}))
-            if torch.compiler.is_compiling() or func not in allocators:
-                return result
-            plain = type(result) is torch.Tensor and result.layout == torch.strided
-            if not plain or result.is_meta or result.requires_grad or len(self.guarded) > 64:
-                return result
-            size, count = result.element_size(), result.numel()
-            if not (result.is_floating_point() and size in integers and 0 < count < 2**26):
-                return result
-            poison = poison_bits(np.dtype(f"f{size}"), "unwritten")
-            raw = torch.full((count + GUARD,), poison, dtype=integers[size], device=result.device)
-            result.set_(raw.untyped_storage(), 0, result.shape, result.stride())
-            self.guarded.append((result, result.shape, raw[count:], poison))
+            kwargs = kwargs or {}
+            if torch.compiler.is_compiling() or torch.jit.is_tracing():
+                return func(*args, **kwargs)
+            hide_from(getattr(inspect.currentframe(), "f_back", None))
+            # Too many operations can resize to list them, so every operand is looked at.
+            operands = (args, *kwargs.values())
+            self._note(operands, may_grow=True)
+            result = func(*args, **kwargs)
+            # as_strided never grows a storage: without the band, it would have refused.
+            strays = getattr(func, "__name__", "").startswith("as_strided")
+            self._note((operands, result), may_grow=not strays)
+            fresh = func in allocators and kwargs.get("out") is None
+            if fresh and len(self.allocations) <= 64 and can_guard(result):
+                allocation = _Allocation(result, bool(kwargs.get("pin_memory")))
+                self.allocations[allocation.address] = allocation
             return result
+
+        def _note(self, values: Iterable[Any], may_grow: bool) -> None:
+            for tensor in _tensors_in(values) if self.allocations else ():
+                plain = type(tensor) is torch.Tensor
+                address, reach = _extent(tensor) if plain else _without_overrides(_extent, tensor)
+                if address in self.allocations:
+                    self.allocations[address].note(reach, may_grow)
 
     return Guarding
