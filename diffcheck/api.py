@@ -1,6 +1,7 @@
 """The fronts for scripts and notebooks."""
 
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any
@@ -8,20 +9,22 @@ from typing import Any
 import numpy as np
 
 from .backends import to_numpy
-from .declare.implementation import DECLARED, declare
+from .declare import ledger
+from .declare.implementation import declare
 from .declare.precision import Precision
 from .declare.registry import get_operator
 from .errors import DiffcheckError
 from .inputs.case import Case
 from .inputs.operator import Operator
 from .oracle.expectation import expect
-from .oracle.judge import judge
+from .oracle.judge import judge, laws_apply
+from .oracle.sharpness import sharpness_of
 from .reporting.report import Report
 from .reporting.wording import input_lines
-from .results import Status
+from .results import Status, listeners
 from .search.loop import search
 from .search.trial import release
-from .settings import load_settings
+from .settings import project_settings
 from .storage.capture import case_of
 
 _SETTINGS = (
@@ -29,6 +32,7 @@ _SETTINGS = (
     "examples",
     "seconds",
     "shrink_seconds",
+    "spec_seconds",
     "out",
     "state_dir",
     "cases",
@@ -53,14 +57,16 @@ def check(
     __tracebackhide__ = True
     given = {key: options.pop(key) for key in _SETTINGS if key in options}
     given |= {key: str(value) for key, value in given.items() if isinstance(value, PathLike)}
-    settings = load_settings(seed=seed, **given)
-    options = _declared_options(get_operator(operator), kernel) | options
+    options = ledger.options_of(kernel, get_operator(operator)) | options
     declared = declare(operator, kernel, sys._getframe(1).f_globals, options)
+    settings = project_settings(declared.file, seed=seed, **given)
     report = Report([])
     try:
         for dtype in declared.dtypes:
             report.results.append(result := search(declared, dtype, settings))
-            if result.status == Status.ERROR:
+            for listener in listeners:
+                listener(result)
+            if result.status == Status.ERROR and not report.failures:
                 raise DiffcheckError(result.reason)
             if result.interrupted:
                 print(report, file=sys.stderr)
@@ -70,12 +76,6 @@ def check(
     finally:
         release()
     return report
-
-
-def _declared_options(operator: Operator, kernel: Any) -> dict[str, Any]:
-    declarations = getattr(kernel, "__globals__", {}).get(DECLARED, ())
-    own = (d.options for d in declarations if d.kernel is kernel and d.operator is operator)
-    return dict(next(own, {}))
 
 
 def assert_matches(
@@ -105,3 +105,14 @@ def assert_matches(
         raise AssertionError(
             "\n  ".join([f"{spec.name}: {fault.kind}: {fault.message}", *input_lines(args)])
         )
+    by_law = laws_apply(spec, expectation)
+    for expected in expectation.outputs:
+        left_open = expected.name in expectation.arithmetic.left_open
+        if expected.value.size and not (left_open and len(expectation.outputs) > 1):
+            sharpness = sharpness_of(expected)
+            if not sharpness.judged and not (by_law and sharpness.has_answer):
+                warnings.warn(
+                    f"{spec.name}: no element of {expected.name} was judged, as the spec is NaN, "
+                    "overflows or is in doubt on these arguments",
+                    stacklevel=2,
+                )

@@ -1,10 +1,21 @@
 """The exceptions that users see, and the wording of "did you mean"."""
 
 import difflib
+import signal
+import site
 import sysconfig
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
+
+_OURS = f"{Path(__file__).parent}/"
+_NOT_USERS = (
+    _OURS,
+    "<frozen",
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+)
 
 
 class DiffcheckError(Exception):
@@ -38,11 +49,25 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
 
+def is_users(file: str) -> bool:
+    """Whether a source file is neither diffcheck's, nor Python's, nor an installed package's."""
+    return not file.startswith(_NOT_USERS)
+
+
 def users_line(error: BaseException) -> str:
     """The innermost line of the traceback that is the user's own, as a line to append."""
-    frames = traceback.extract_tb(error.__traceback__)
-    ours = (f"{Path(__file__).parent}/", "<frozen")
-    theirs = [frame for frame in frames if not frame.filename.startswith(ours)]
-    installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-    own = [frame for frame in theirs if not frame.filename.startswith(installed)]
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
     return f"\n  {own[-1].filename}:{own[-1].lineno}: {own[-1].line}" if own else ""
+
+
+def unforeseen(error: BaseException) -> str:
+    """One message for an exception that nothing expected, with the places that it came from."""
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = [frame for frame in frames if frame.filename.startswith(_OURS)]
+    place = f" in {Path(ours[-1].filename).name}:{ours[-1].lineno}" if ours else ""
+    return f"diffcheck stopped on {describe(error)}{place}{users_line(error)}"
+
+
+def signal_name(number: int) -> str:
+    name = signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"
+    return f"{name} ({signal.strsignal(number)})"

@@ -14,6 +14,8 @@ _MOVED = {
     "bench": "search.trial",
     "by_name": "inputs.by_name",
     "commands": "",
+    "commands.parallel": "cli.supervisor",
+    "commands.session": "cli.session cli.checks cli.launch",
     "coverage": "search.coverage",
     "declaration": "declare.implementation",
     "execution.calling": "execution.guarded_call",
@@ -24,7 +26,7 @@ _MOVED = {
     "known": "declare.known",
     "operators": "inputs.operator declare.operator",
     "oracle.promise": "declare.precision",
-    "pytest_items": "plugin.items",
+    "pytest_items": "plugin.items plugin.options plugin.gathering",
     "registry": "declare.registry entry_points",
     "reporting.describing": "reporting.wording search.locating",
     "reporting.failures": "search.write_up",
@@ -33,10 +35,7 @@ _MOVED = {
     "reporting.reproducer": "reproducer.writer",
     "storage.library": "storage.past_cases",
     "targets": "cli.targets",
-    **{
-        f"commands.{name}": f"cli.{name}"
-        for name in ["list", "parallel", "pin", "replay", "run", "session"]
-    },
+    **{f"commands.{name}": f"cli.{name}" for name in ["list", "pin", "replay", "run"]},
     **{f"oracle.{name}": f"oracle.bound.{name}" for name in (*_BOUND.split(), "tracked", "ufuncs")},
 }
 # A module that is still there, and where some of its names went.

@@ -1,7 +1,7 @@
 """What a check returns. All of it but `Failure.case` is plain data, as in the JSON report."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, final
 
@@ -58,7 +58,7 @@ class Result:
     backend: str
     device: str
     dtype: str
-    status: Status = Status.PASSED
+    status: Status = Status.PASSED  # search/verdict.py decides it
     reason: str | None = None  # if skipped, inconclusive or in error
     examples: int = 0
     seconds: float = 0.0
@@ -84,6 +84,10 @@ class Result:
             for key in ("failures", "known")
         }
         return cls(**{**data, **lists, "status": Status(data["status"])})
+
+
+# Each is told of every result of `check`. The pytest plugin adds one.
+listeners: list[Callable[[Result], None]] = []
 
 
 def show_ratio(ratio: float) -> str:

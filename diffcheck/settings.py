@@ -13,7 +13,7 @@ BUDGETS = {"quick": 100, "default": 400, "thorough": 5000}  # examples for each 
 
 _TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("seed", "examples"), (int,)),
-    **dict.fromkeys(("seconds", "shrink_seconds"), (int, float)),
+    **dict.fromkeys(("seconds", "shrink_seconds", "spec_seconds"), (int, float)),
     **dict.fromkeys(("budget", "out", "state_dir", "cases"), (str,)),
     "in_process": (bool,),
 }
@@ -32,6 +32,8 @@ class Settings:
     cases: str | None = "diffcheck-cases"  # pinned cases
     in_process: bool = False
     sanitize: tuple[str, ...] = ()
+    spec_seconds: float = 30.0  # the least that one run of a spec gets before it is called hung
+    more_cases: str | None = None  # those pinned in a second project: see `project_settings`
 
     @property
     def reproducers(self) -> Path | None:
@@ -52,12 +54,41 @@ def load_settings(start: Path | None = None, **given: Any) -> Settings:
     return settings
 
 
+def project_settings(file: str | None, **given: Any) -> Settings:
+    """For a kernel that is declared in `file`, whose project need not be the current folder's.
+
+    Its own table counts if that project lies inside the current one, or the current one has none.
+    The pins of both are replayed.
+    """
+    here = load_settings(**given)
+    own = _project(Path(file).parent) if file else None
+    current = _project(Path.cwd())
+    if own is None or own == current or not _is_set_up(own):
+        return here
+    there = load_settings(own, **given)
+    if current is None or own.is_relative_to(current) or not _is_set_up(current):
+        here, there = there, here
+    return dataclasses.replace(here, more_cases=None if there.cases == here.cases else there.cases)
+
+
+def _project(start: Path) -> Path | None:
+    """The nearest folder with a pyproject.toml, or else with pinned cases."""
+    folders = (start.resolve(), *start.resolve().parents)
+    marks = ("pyproject.toml", str(Settings.cases))
+    return next((folder for mark in marks for folder in folders if (folder / mark).exists()), None)
+
+
+def _is_set_up(project: Path) -> bool:
+    table = _project_table(project)
+    return len(table) > 1 or Path(table["cases"]).is_dir()
+
+
 def _apply(settings: Settings, layer: dict[str, Any]) -> Settings:
     for key, value in layer.items():
         wrong_type = key in _TYPES and not isinstance(value, _TYPES[key]) and value is not None
         if wrong_type or (isinstance(value, bool) and key != "in_process"):
             raise UsageError(f"{key} must be of type {_TYPES[key][-1].__name__}, not {value!r}")
-        if key in ("examples", "seconds", "shrink_seconds") and not value > 0:
+        if key.endswith(("examples", "seconds")) and value is not None and not value > 0:
             raise UsageError(f"{key} must be above 0, not {value!r}")
     if (budget := layer.pop("budget", None)) is not None:
         if budget.lower() not in BUDGETS:
@@ -69,10 +100,12 @@ def _apply(settings: Settings, layer: dict[str, Any]) -> Settings:
 
 
 def _project_table(start: Path) -> dict[str, Any]:
-    folders = (start.resolve(), *start.resolve().parents)
-    file = next((f for folder in folders if (f := folder / "pyproject.toml").is_file()), None)
-    if file is None:
+    project = _project(start)
+    if project is None:
         return {}
+    file = project / "pyproject.toml"
+    if not file.is_file():
+        return {"cases": str(project / str(Settings.cases))}
     try:
         table = tomllib.loads(file.read_text("utf-8-sig")).get("tool", {}).get("diffcheck", {})
         if not isinstance(table, dict):
@@ -92,7 +125,9 @@ def _project_table(start: Path) -> dict[str, Any]:
 def _hypothesis_profile() -> dict[str, Any]:
     if "hypothesis" not in sys.modules:
         return {}
-    from hypothesis import settings
+    from hypothesis import currently_in_test_context, settings
 
+    if currently_in_test_context():  # the settings in force are that test's, not a profile's
+        return {}
     examples = settings().max_examples
     return {} if examples == _HYPOTHESIS_DEFAULT_EXAMPLES else {"examples": examples}

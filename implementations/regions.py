@@ -21,3 +21,10 @@ def leaking_mask(**mask_sizes: float) -> Known:
         return masked and 2 * largest_score(q, k, scale) >= mask_sizes[dtype] - 100
 
     return Known("the mask is finite, so a masked key with a huge score is seen", where=can_leak)
+
+
+OVERFLOWING_SUM = Known(
+    "the sum of the exponentials is stored as float16, and overflows from 65,520 columns on",
+    where=lambda dtype, n: dtype == "float16" and n >= 65_520,
+    kinds=["value", "non-finite", "law"],
+)

@@ -22,6 +22,12 @@ def through(array: Any, dtype: Any) -> np.ndarray:
     return single(np.asarray(array).astype(dtype))
 
 
+def rounded_in_range(array: Any, dtype: Any) -> np.ndarray:
+    """As `through`, but what would overflow stays wide: an allowance is for rounding alone."""
+    stored = through(array, dtype)
+    return np.where(np.isinf(stored), single(np.asarray(array)), stored)
+
+
 def tf32(array: np.ndarray, nearest: bool = False) -> np.ndarray:
     """Keep ten fraction bits, by truncation as tensor cores do or by rounding."""
     bits = single(array).view(np.uint32) + np.uint32(0x1000 if nearest else 0)

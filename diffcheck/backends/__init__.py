@@ -13,7 +13,7 @@ from .adapter import Adapter
 
 BackendClass = TypeVar("BackendClass", bound=type)
 
-_BUILT_IN = {"numpy": "NumpyBackend", "torch": "TorchBackend", "jax": "JaxBackend"}
+BUILT_IN = {"numpy": "NumpyBackend", "torch": "TorchBackend", "jax": "JaxBackend"}
 _SPELLINGS = {"np": "numpy", "pytorch": "torch", "xla": "jax"}
 _REQUIRED = ("unavailable", "to_device", "from_device", "synchronize")
 _declared: dict[str, type] = {}
@@ -47,12 +47,12 @@ def backend(name: str) -> Callable[[BackendClass], BackendClass]:
 
 
 def backend_names() -> list[str]:
-    return list(dict.fromkeys([*_BUILT_IN, *_declared, *entry_points("backends")]))
+    return list(dict.fromkeys([*BUILT_IN, *_declared, *entry_points("backends")]))
 
 
 def backend_name(spelling: object) -> str:
     name = _SPELLINGS.get(str(spelling).lower(), str(spelling).lower())
-    if name not in _BUILT_IN and name not in backend_names():
+    if name not in BUILT_IN and name not in backend_names():
         raise unknown("backend", spelling, backend_names())
     return name
 
@@ -61,8 +61,8 @@ def backend_name(spelling: object) -> str:
 def get_backend(name: str) -> Backend:
     if name in _declared:
         factory = _declared[name]
-    elif name in _BUILT_IN:
-        factory = getattr(importlib.import_module(f".{name}_backend", __name__), _BUILT_IN[name])
+    elif name in BUILT_IN:
+        factory = getattr(importlib.import_module(f".{name}_backend", __name__), BUILT_IN[name])
     else:
         factory = load(entry_points("backends")[backend_name(name)])
     try:

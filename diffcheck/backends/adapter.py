@@ -24,6 +24,13 @@ class Adapter:
     def watching(self, device: str) -> Any:
         return getattr(self.backend, "watching", lambda _: contextlib.nullcontext([]))(device)
 
+    def switches(self) -> dict[str, Any]:
+        return dict(getattr(self.backend, "switches", dict)())
+
+    def set_switches(self, switches: dict[str, Any]) -> None:
+        if switches:
+            self.backend.set_switches(switches)
+
     def __getattr__(self, name: str) -> Any:
         """The required members, and `view` and `allocate` where the layouts call for them."""
         if name.startswith("_") or name == "backend":  # asked for while it is being unpickled

@@ -1,14 +1,16 @@
 """The command line: its arguments, and its one way of reporting wrong use."""
 
 import argparse
+import contextlib
 import importlib
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from .. import __version__
-from ..errors import DiffcheckError, UsageError, unknown
+from ..errors import DiffcheckError, UsageError, unforeseen, unknown
 from ..settings import BUDGETS
 
 _SANITIZERS = ("memcheck", "racecheck", "initcheck")
@@ -135,19 +137,31 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    _reopen_closed_streams()
     try:
         arguments = _parse(sys.argv[1:] if argv is None else argv)
-        if arguments.command == "run" and arguments.processes == "0":
-            from ..execution.server import server_for
-
-            server_for((), {})  # it loads numpy while we do
+        try:
+            Path.cwd()
+        except FileNotFoundError:
+            raise UsageError("the current folder no longer exists") from None
         command = importlib.import_module(f".{arguments.command}", __package__)
         return int(command.execute(arguments))
-    except DiffcheckError as error:
-        print(f"diffcheck: error: {error}", file=sys.stderr)
-        return 2
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except Exception as error:  # Python's own status for it, 1, is that of a wrong kernel
+        message = error if isinstance(error, DiffcheckError) else unforeseen(error)
+        with contextlib.suppress(OSError):
+            print(f"diffcheck: error: {message}", file=sys.stderr, flush=True)
+        return 2
+
+
+def _reopen_closed_streams() -> None:
+    """A socket would take a closed stream's number, and then whatever is printed."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            stream = Path(os.devnull).open("r" if name == "stdin" else "w")  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)

@@ -1,25 +1,29 @@
 """diffcheck run."""
 
 import argparse
+import os
 
 from ..errors import UsageError
-from .session import Job, Session, selection_from, settings_from
-from .targets import select
+from .launch import launch
+from .session import Work
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    if arguments.processes != "auto" and not arguments.processes.isdigit():
+    if arguments.processes != "auto" and not arguments.processes.isdecimal():
         raise UsageError(f"-n takes a number of processes or auto, not {arguments.processes!r}")
-    selection = selection_from(arguments)
-    implementations, broken = select(selection)
-    settings = settings_from(arguments)
-    jobs: list[Job] = [(each, dtype, None) for each in implementations for dtype in each.dtypes]
-    session = Session(len(jobs), broken)
-    with session.showing_progress():
-        if arguments.processes in ("0", "1") or len(jobs) < 2:
-            session.run(jobs, settings)
-        else:
-            from .parallel import run_in_parallel
+    processes = _cores() if arguments.processes == "auto" else int(arguments.processes)
+    return launch(_prepare, arguments, max(processes, 1))
 
-            run_in_parallel(selection, settings, arguments.processes, len(jobs), session.add)
-    return session.finish(arguments)
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _prepare(arguments: argparse.Namespace) -> Work:
+    # Here, as only the process that runs checks needs numpy.
+    from .checks import checks_for, selection_from
+    from .targets import select, unselected
+
+    implementations, broken = select(selection := selection_from(arguments))
+    jobs = [(each, dtype, None) for each in implementations for dtype in each.dtypes]
+    return Work(checks_for(jobs, arguments), broken, unselected(selection))

@@ -1,26 +1,24 @@
-"""What `run` and `replay` share: settings, progress on the way, and the report at the end."""
+"""What `run` and `replay` share: progress on the way, and the report at the end."""
 
 import argparse
 import contextlib
+import dataclasses
 import functools
+import os
+import signal
 import sys
+import threading
 import time
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TextIO
 
-from ..declare.implementation import Implementation
-from ..errors import UsageError
 from ..reporting.files import write_reports
 from ..reporting.report import Report, report_text
 from ..reporting.text import cell, printable, title
 from ..results import Result, Status, in_order
-from ..search.loop import search
-from ..settings import Settings, load_settings
-from ..storage.case_file import Saved
-from .targets import Selection
 
-Job = tuple[Implementation, str, Sequence[Saved] | None]
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 _QUIET_SECONDS = 10  # between lines about one long check, where there is no terminal to redraw
 _COLOURS = {
@@ -30,91 +28,126 @@ _COLOURS = {
 }
 
 
-def selection_from(arguments: argparse.Namespace) -> Selection:
-    return Selection(
-        tuple(arguments.targets),
-        arguments.op,
-        arguments.backend,
-        arguments.device,
-        tuple(arguments.dtype),
-    )
+@dataclass(frozen=True)
+class Check:
+    result: Result  # as it is before it begins
+    run: Any = field(compare=False)  # takes a function to tell of progress, and gives the result
 
 
-def settings_from(arguments: argparse.Namespace) -> Settings:
-    for flag in ("json", "html"):
-        if (path := getattr(arguments, flag)) and Path(path).is_dir():
-            raise UsageError(f"--{flag} takes a file, and {path} is a folder")
-    if arguments.out and Path(arguments.out).is_file():
-        raise UsageError(f"--out takes a folder, and {arguments.out} is a file")
-    if arguments.sanitizer:
-        from ..execution.sanitizer import find_sanitizer
+@dataclass(frozen=True)
+class Work:
+    checks: list[Check]
+    settled: list[Result]  # those that need no run, such as a broken plugin's
+    unchecked: list[str] = field(default_factory=list)
 
-        find_sanitizer()
-    keys = ("seed", "examples", "seconds", "budget", "out", "in_process")
-    given = {key: getattr(arguments, key, None) for key in keys}
-    return load_settings(sanitize=tuple(arguments.sanitizer or ()), **given)
+    def without_code(self) -> "Work":
+        return dataclasses.replace(
+            self, checks=[Check(check.result, None) for check in self.checks]
+        )
 
 
 class Session:
-    def __init__(self, total: int, results: list[Result]) -> None:
-        self.results, self.interrupted = results, False
-        self._total, self._done = total, 0
+    def __init__(self) -> None:
+        self.results: list[Result] = []
+        self.interrupted = False
+        self.work: Work | None = None
+        self._done: set[int | None] = set()
         self._status: Any = None
-        self._stream = sys.stderr
         self._last_line = time.monotonic()
 
     @contextlib.contextmanager
-    def showing_progress(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            if self._stream.isatty():
-                from rich.console import Console
+    def on_signal(self, stop: Callable[[], None]) -> Iterator[None]:
+        """A CI's time limit and a closed terminal end a run as Ctrl-C does."""
+        can_listen = threading.current_thread() is threading.main_thread()
+        heard = [n for n in STOP_SIGNALS if can_listen and signal.getsignal(n) != signal.SIG_IGN]
+        before = {number: signal.signal(number, lambda *_: stop()) for number in heard}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
 
-                self._status = stack.enter_context(Console(file=self._stream).status("starting"))
-            try:
-                yield
-            except KeyboardInterrupt:
-                self.interrupted = True
+    def begin(self, work: Work) -> None:
+        self.work = work
+        self.results += work.settled
 
-    def run(self, jobs: Sequence[Job], settings: Settings) -> None:
-        for implementation, dtype, only in jobs:
-            progress = functools.partial(self._working, f"{implementation.name} {dtype}")
-            self.add(search(implementation, dtype, settings, progress, only))
-            if self.interrupted:
-                break
+    def run_here(self, prepare: Callable[[], Work]) -> None:
+        def stop() -> None:
+            self.interrupted = True
+            raise KeyboardInterrupt
 
-    def _working(self, subject: str, text: str) -> None:
-        line = printable(f"[{self._done}/{self._total}] {subject}: {text}")
-        if self._status is not None:
+        with contextlib.suppress(KeyboardInterrupt), self.on_signal(stop):
+            self.begin(work := prepare())
+            for position, check in enumerate(work.checks):
+                if not self.interrupted:
+                    self.add(check.run(functools.partial(self.working, check.result)), position)
+
+    def working(self, check: Result, text: str) -> None:
+        line = printable(f"{self._count()} {check.implementation} {check.dtype}: {text}")
+        if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.live import Live
             from rich.text import Text
 
-            self._status.update(Text(line))
+            if self._status is None:
+                # Refreshed from here: a thread of its own would be in the way of the next fork.
+                self._status = Live(
+                    console=Console(stderr=True),
+                    auto_refresh=False,
+                    transient=True,
+                    redirect_stdout=False,
+                    redirect_stderr=False,
+                )
+                self._status.start()
+            with _if_anyone_listens(sys.stderr):
+                self._status.update(Text(line, no_wrap=True), refresh=True)
         elif time.monotonic() - self._last_line > _QUIET_SECONDS:
             self._say(line)
 
-    def add(self, result: Result) -> None:
+    def add(self, result: Result, position: int | None) -> None:
         self.results.append(result)
+        self._done.add(position)
         self.interrupted |= result.interrupted
-        self._done += 1
-        if self._status is not None:
-            self._working(title(result), cell(result))
         if result.status not in (Status.SKIPPED, Status.ERROR):
             outcome = f"{title(result)}: {cell(result)} ({result.seconds:.1f} s)"
-            self._say(printable(f"[{self._done}/{self._total}] {outcome}"))
+            self._say(printable(f"{self._count()} {outcome}"))
+
+    def _count(self) -> str:
+        return f"[{len(self._done)}/{len(self.work.checks) if self.work else 0}]"
 
     def _say(self, line: str) -> None:
         self._last_line = time.monotonic()
-        if self._status is None:
-            print(line, file=self._stream, flush=True)
-        else:
-            self._status.console.print(
-                line, markup=False, highlight=False, emoji=False, style="dim"
-            )
+        with _if_anyone_listens(sys.stderr):
+            if self._status is None:
+                print(line, file=sys.stderr, flush=True)
+            else:
+                self._status.console.print(
+                    line, markup=False, highlight=False, emoji=False, style="dim"
+                )
 
     def finish(self, arguments: argparse.Namespace) -> int:
-        report = Report(in_order(self.results))
-        _show(f"\n{report_text(report)}" + ("\ninterrupted" if self.interrupted else ""))
-        write_reports(report, arguments.json, arguments.html)
+        if self._status is not None:
+            with _if_anyone_listens(sys.stderr):
+                self._status.stop()
+        work = self.work or Work([], [])
+        left = [title(c.result) for n, c in enumerate(work.checks) if n not in self._done]
+        report = Report(in_order(self.results), left + work.unchecked)
+        try:
+            write_reports(report, arguments.json, arguments.html)
+        finally:
+            with _if_anyone_listens(sys.stdout):
+                _show(f"\n{report_text(report)}" + ("\ninterrupted" if self.interrupted else ""))
         return 130 if self.interrupted else report.exit_status
+
+
+@contextlib.contextmanager
+def _if_anyone_listens(stream: TextIO) -> Iterator[None]:
+    """A closed pipe or terminal costs what was printed to it, and not the verdict."""
+    try:
+        yield
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _show(text: str) -> None:

@@ -9,13 +9,14 @@ from pathlib import Path
 from types import ModuleType
 
 from ..backends import backend_name
-from ..declare import registry
+from ..declare import ledger, registry
 from ..declare.implementation import DECLARED, Implementation, declare, parse_device
 from ..dtypes import float_name
 from ..entry_points import entry_points, load
 from ..errors import DiffcheckError, UsageError, describe, unknown, users_line
-from ..execution.transport import SourceLoader
-from ..results import Result, Status
+from ..execution.transport import SourceLoader, import_fresh_sources
+from ..results import Result
+from ..search.verdict import decide
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,16 @@ def select(selection: Selection) -> tuple[list[Implementation], list[Result]]:
     return chosen, broken
 
 
+def unselected(selection: Selection) -> list[str]:
+    """After `select`: kernels that whole files import, which are not theirs and so are not run."""
+    if not selection.targets or any(_split(target)[1] for target in selection.targets):
+        return []
+    for target in selection.targets:
+        for declared in declared_in(import_place(target)):
+            ledger.tick(declared)
+    return sorted(ledger.declared() - ledger.checked())
+
+
 def bundled() -> tuple[list[Implementation], list[Result]]:
     """The implementations of every installed package that offers some."""
     found, broken = [], []
@@ -77,7 +88,7 @@ def bundled() -> tuple[list[Implementation], list[Result]]:
             load(point)
             found += declared_in(sys.modules[point.module])
         except DiffcheckError as error:
-            broken.append(Result("(plugin)", name, "", "cpu", "float32", Status.ERROR, str(error)))
+            broken.append(decide(Result("(plugin)", name, "", "cpu", "float32"), (), error))
     return found, broken
 
 
@@ -87,10 +98,15 @@ def declared_in(module: ModuleType) -> list[Implementation]:
     return [d for each in (module, *inner) for d in getattr(each, "__dict__", {}).get(DECLARED, ())]
 
 
-def _in_target(target: str, selection: Selection) -> list[Implementation]:
+def _split(target: str) -> tuple[str, str]:
     place, _, name = target.rpartition("::") if "::" in target else (target, "", "")
     if not name and ":" in place and not Path(place).exists():
         place, _, name = place.rpartition(":")
+    return place, name
+
+
+def _in_target(target: str, selection: Selection) -> list[Implementation]:
+    place, name = _split(target)
     module = import_place(place)
     declared = declared_in(module)
     functions = [
@@ -136,8 +152,11 @@ def import_place(place: str) -> ModuleType:
             raise UsageError(f"{place} is a folder. Name the files in it, or run pytest on it")
         siblings = [str(file) for file in path.parent.glob("*.py")]
         raise unknown("file", place, siblings) if siblings else UsageError(f"no such file: {place}")
+    if path.suffix == ".npz":
+        raise UsageError(f"{place} is no Python file. replay takes one case at a time")
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
+    import_fresh_sources()
     try:
         return _import_file(path.resolve()) if is_file else importlib.import_module(place)
     except (Exception, SystemExit) as error:
@@ -158,7 +177,10 @@ def _import_file(file: Path) -> ModuleType:
         len(parts) > 1 and str(root) in sys.path
     ):
         sys.path.insert(0, str(root))
-        return importlib.import_module(".".join(parts))
+        module = importlib.import_module(".".join(parts))
+        if not file.samefile(module.__file__ or root):
+            raise UsageError(f"{file} is hidden by {module.__file__}, which has the same name")
+        return module
     sys.path.append(str(file.parent))
     name = file.stem.replace(".", "_")
     # A file called "softmax.py" is common, and one called "torch.py" must not replace torch.

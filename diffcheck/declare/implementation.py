@@ -4,6 +4,7 @@ import difflib
 import inspect
 import numbers
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, final
 
@@ -16,9 +17,11 @@ from ..inputs.by_name import listed
 from ..inputs.domain import Domain, parse_layouts
 from ..inputs.layouts import HUGE
 from ..inputs.operator import Operator
+from . import ledger
 from .known import Known
 from .precision import Precision
 from .registry import get_operator
+from .requirements import require_spelt_rightly
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -28,6 +31,8 @@ DECLARED = "__diffcheck__"  # the list of a module's implementations, which pyte
 @final
 class Implementation:
     options: Mapping[str, Any]  # as they were written
+    decorated = False  # then its name may be bound to something else by the time it is checked
+    notes: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -63,11 +68,12 @@ class Implementation:
         for option, value in by_name.items():
             if value is not None and not isinstance(value, Mapping):
                 raise UsageError(f"{option} must be a dict by name, not {value!r}")
-        self.kernel, self._namespace = kernel, namespace
+        self.kernel, self.namespace = kernel, namespace
         self.name = name or _name_of(kernel)
         self.backend = backend_name(backend)
         self.adapter = Adapter(get_backend(self.backend))
         self.declares_device, self.declares_dtypes = device is not None, dtypes is not None
+        self.declares_layouts = layouts is not None
         self.device = parse_device("cpu" if device is None else device)
         names = self.operator.dtypes if dtypes is None else map(float_name, listed(dtypes))
         self.dtypes = tuple(dict.fromkeys(names))
@@ -97,11 +103,17 @@ class Implementation:
                 [*self.operator.parameters, *self.operator.dimensions, *(config or ())]
             )
         self.requires = [*self.adapter.requires, *listed(requires)]
+        require_spelt_rightly(listed(requires))
         self.env = {key: str(value) for key, value in (env or {}).items()}
 
     @property
     def home(self) -> transport.Home | None:
-        return transport.Home.of(self.kernel, self._namespace)
+        return transport.Home.of(self.kernel, self.namespace)
+
+    @property
+    def file(self) -> str | None:
+        """The file that declares it."""
+        return self.namespace.get("__file__")
 
     @property
     def frameworks(self) -> list[str]:
@@ -174,21 +186,34 @@ def implementation(operator: str | Operator, **options: Any) -> Callable[[Kernel
     The options are in docs/reference.md.
     """
     __tracebackhide__ = True
-    namespace = sys._getframe(1).f_globals
+    caller = sys._getframe(1).f_globals
     if not transport.in_worker:
         get_operator(operator)  # so that a bare @implementation is an error, not a lost kernel
 
     def record(kernel: Kernel) -> Kernel:
         __tracebackhide__ = True
         if not transport.in_worker:
+            namespace = _module_being_run() or caller
             try:
                 declared = declare(operator, kernel, namespace, options)
             except UsageError as error:
                 raise error.with_traceback(None) from None
+            declared.decorated = True
             namespace.setdefault(DECLARED, []).append(declared)
+            ledger.enter(declared)
         return kernel
 
     return record
+
+
+def _module_being_run() -> dict[str, Any] | None:
+    """The file that a declaration belongs to, whichever helper of the project's made it."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "<module>":
+            return frame.f_globals
+        if frame.f_globals.get("__name__", "").startswith("_pytest."):
+            break  # inside a test, where no file is being imported
+    return None
 
 
 def parse_device(device: Any) -> str:

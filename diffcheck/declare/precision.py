@@ -13,7 +13,7 @@ from ..inputs.domain import Domain
 from ..inputs.expansion import build_case
 from ..inputs.operator import Operator
 from ..inputs.recipe import draw_recipe, frame_for
-from ..oracle.contract import INTERMEDIATES, TF32, Contract
+from ..oracle.contract import ALLOWANCES, Contract
 from ..oracle.expectation import expect
 
 
@@ -29,10 +29,10 @@ class Precision:
         cls, operator: Operator, accumulate: Any, allow: Any, nonfinite: str, tolerance: Any
     ) -> "Precision":
         names = [str(name) for name in listed(allow or ())]
-        names = [n.lower() if n.lower() in (TF32, INTERMEDIATES) else n for n in names]
+        names = [n.lower() if n.lower() in ALLOWANCES else n for n in names]
         for name in names:
-            if name not in (TF32, INTERMEDIATES) and name.lstrip("-") not in _points(operator):
-                valid = [TF32, INTERMEDIATES, *_points(operator)]
+            if name not in ALLOWANCES and name.lstrip("-") not in _points(operator):
+                valid = [*ALLOWANCES, *_points(operator)]
                 raise unknown("name", name, valid, f"in allow for {operator.name}")
         if nonfinite not in ("lenient", "strict"):
             raise unknown("nonfinite setting", nonfinite, ["lenient", "strict"])

@@ -28,6 +28,7 @@ class Outcome(NamedTuple):
     outputs: list[np.ndarray]
     fault: Fault | None = None  # what went wrong, whatever the outputs are
     refusal: str | None = None
+    note: str = ""  # what is no fault, but its caller should know
 
 
 def failed(kind: Kind, message: str, cause: str = "", detail: str = "") -> Outcome:
@@ -99,7 +100,31 @@ def _far_apart(adapter: Adapter, device: str, array: np.ndarray) -> Any:
     return view
 
 
-def perform(kernel: Callable[..., Any], adapter: Adapter, device: str, call: Call) -> Outcome:
+class LastResult:
+    """A small result that is kept alive, to see whether the next call writes over it."""
+
+    def __init__(self) -> None:
+        self._parts: list[tuple[Any, bytes]] = []
+
+    def replace(self, adapter: Adapter, result: Any, outputs: list[np.ndarray]) -> str:
+        try:
+            changed = any(adapter.from_device(old).tobytes() != was for old, was in self._parts)
+        except (RuntimeError, TypeError):  # it was donated, or freed
+            changed = False
+        parts = zip(
+            result if isinstance(result, (tuple, list)) else [result], outputs, strict=False
+        )
+        self._parts = [(part, got.tobytes()) for part, got in parts if got.size <= GUARD]
+        return "a call writes over the result that the one before it returned" * changed
+
+
+def perform(
+    kernel: Callable[..., Any],
+    adapter: Adapter,
+    device: str,
+    call: Call,
+    last: LastResult | None = None,
+) -> Outcome:
     try:
         inputs = {
             name: GuardedArray(
@@ -116,7 +141,7 @@ def perform(kernel: Callable[..., Any], adapter: Adapter, device: str, call: Cal
             outs.append(inputs[call.aliases[position]])
             continue
         blank = np.empty(shape, dtype)
-        bits(blank)[...] = poison_bits(blank.dtype, Kind.UNWRITTEN)
+        bits(blank)[...] = poison_bits(blank.dtype, "unwritten")
         # A guard unlike any value that a stray read or an unwritten element could put there.
         outs.append(
             GuardedArray(
@@ -137,6 +162,8 @@ def perform(kernel: Callable[..., Any], adapter: Adapter, device: str, call: Cal
         raise
     except BaseException as error:
         return _raised(error, adapter, device)
+    if last is not None and call.outs is None:
+        outcome = outcome._replace(note=last.replace(adapter, result, outcome.outputs))
 
     named = [(name, guarded, name in call.writable) for name, guarded in inputs.items()]
     named += [(f"out[{i}]" if call.several else "out", out, True) for i, out in enumerate(outs)]
@@ -158,7 +185,10 @@ def _fetch(adapter: Adapter, result: Any) -> Outcome:
 
 def _raised(error: BaseException, adapter: Adapter, device: str) -> Outcome:
     name = type(error).__name__
-    if any(base.__name__ == "Unsupported" for base in type(error).__mro__):
+    # By name, as a reproducer has only a stand-in. Compilers have an Unsupported too.
+    if "diffcheck.errors.Unsupported" in (
+        f"{b.__module__}.{b.__name__}" for b in type(error).__mro__
+    ):
         return Outcome([], refusal=str(error))
     own_frames = error.__traceback__.tb_next if error.__traceback__ else None
     detail = "".join(traceback.format_exception(type(error), error, own_frames, limit=-4))

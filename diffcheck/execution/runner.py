@@ -14,10 +14,11 @@ from typing import Any
 
 import psutil
 
-from ..errors import UsageError
-from ..faults import Kind
+from ..errors import UsageError, signal_name
+from ..faults import Fault, Kind
 from . import channel, limits, transport
-from .guarded_call import Call, Outcome, failed, perform
+from .caller_state import CallerState, Place
+from .guarded_call import Call, LastResult, Outcome, failed, perform
 from .server import server_for, worker_environment
 
 Meanwhile = Callable[[], object] | None
@@ -25,6 +26,12 @@ Meanwhile = Callable[[], object] | None
 _POLL_SECONDS = 0.05
 _STARVATION = 10
 _LOG_BYTES = 2**22
+_MOST_NAMED = 6
+_CARRIED = "checked with this process's {}, which a fresh import does not give"
+_LEFT = (
+    "checked without this process's {}, which a fresh import does not give and which cannot be "
+    "sent to a worker; in_process=True would keep that"
+)
 
 
 class Unavailable(Exception):
@@ -39,6 +46,8 @@ class Runner:
     def __init__(self, kernel: Callable[..., Any], adapter: Any, device: str) -> None:
         self.kernel, self.adapter, self.device = kernel, adapter, device
         self.calls = 0  # since the kernel was loaded
+        self.notes: list[str] = []
+        self._last = LastResult()
 
     def start(self) -> None:
         if reason := self.adapter.unavailable(self.device):
@@ -47,10 +56,14 @@ class Runner:
     def run(self, call: Call, seconds: Callable[[], float], meanwhile: Meanwhile = None) -> Outcome:
         """`meanwhile` is run while the kernel is, if they are in different processes."""
         self.calls += 1
-        return perform(self.kernel, self.adapter, self.device, call)
+        return perform(self.kernel, self.adapter, self.device, call, self._last)
 
     def stop(self) -> None:
         """The next call finds a fresh worker."""
+
+    def close(self) -> Fault | None:
+        """Ends a check. Returns any fault that has come to light since the last call."""
+        return None
 
 
 class WorkerRunner(Runner):
@@ -63,11 +76,20 @@ class WorkerRunner(Runner):
         device: str,
         preload: Sequence[str],
         variables: Mapping[str, str],
+        state: CallerState | None = None,
     ) -> None:
-        self.calls = 0
+        self.calls, self.notes = 0, []
+        self._state = state or CallerState(None, None)
         self._preload, self._variables = preload, variables
         context = transport.Context.here(worker_environment(variables))
-        self._shipment = transport.Shipment(context, transport.by_value(adapter), device, kernel)
+        self._shipment = transport.Shipment(
+            context,
+            transport.by_value(adapter),
+            device,
+            kernel,
+            adapter.switches(),
+            self._state.fingerprints,
+        )
         self._pid: int | None = None
 
     def start(self) -> None:
@@ -75,22 +97,37 @@ class WorkerRunner(Runner):
             return
         self._connection, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (closed by stop)
-        fcntl.fcntl(
-            self._log, fcntl.F_SETFL, os.O_APPEND
-        )  # so that truncating it rewinds the worker
+        # So that truncating it rewinds the worker.
+        fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
         with theirs:
             self._pid = self._launch(theirs.fileno(), self._log.fileno())
-        reply = self._exchange(self._shipment, lambda: limits.COMPILE_SECONDS, 0)
-        state, reason = (
-            ("broken", f"it {reply.fault.message}")
-            if isinstance(reply, Outcome) and reply.fault
-            else reply
-        )
+        state, said = self._set_up(self._shipment)
         if state != "ready":
             self.stop()
             if state == "unavailable":
-                raise Unavailable(reason)
-            raise UsageError(f"the kernel cannot be loaded in a worker process: {reason}")
+                raise Unavailable(said)
+            if self._shipment.kernel.home is None:
+                raise transport.Unsendable(said)
+            raise UsageError(f"the kernel cannot be loaded in a worker process: {said}")
+        if said:
+            self._carry(said)
+
+    def _set_up(self, message: Any) -> Any:
+        reply = self._exchange(message, lambda: limits.COMPILE_SECONDS, 0)
+        if isinstance(reply, Outcome) and reply.fault:
+            raise UsageError(
+                f"the kernel cannot be loaded in a worker process: it {reply.fault.message}"
+            )
+        return reply
+
+    def _carry(self, differing: list[Place]) -> None:
+        left = self._set_up(self._state.parcel(differing))
+        carried = [place for place in differing if place not in left]
+        self.notes = [
+            text.format(", ".join(".".join(place) for place in places[:_MOST_NAMED]))
+            for places, text in ((carried, _CARRIED), (left, _LEFT))
+            if places
+        ]
 
     def _launch(self, connection: int, log: int) -> int:
         try:
@@ -146,7 +183,7 @@ class WorkerRunner(Runner):
                 meanwhile()
             return self._watch(seconds, case_bytes) or channel.receive(self._connection)
         except (EOFError, ConnectionError):
-            printed = self._printed()
+            printed = self._printed(2**16)
             return _death(self._finish(), printed)
         except BaseException:
             self.stop()  # its answer to this call would be taken for the next one's
@@ -215,7 +252,7 @@ class WorkerRunner(Runner):
 def _death(code: int, printed: str) -> Outcome:
     how = f"ended its process with status {code}"
     if code < 0:
-        how = f"was killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+        how = f"was killed by {signal_name(-code)}"
     kept = printed.partition("Extension modules:")[0].splitlines()
-    detail = [line for line in kept if line and str(Path(__file__).parent) not in line]
+    detail = [line[:300] for line in kept if line and str(Path(__file__).parent) not in line]
     return failed(Kind.CRASH, how, "death", "\n".join(detail[-12:]))

@@ -17,6 +17,7 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 
+SHARING = "DIFFCHECK_PROCESSES"  # how many searches share the machine
 _NUMBER = struct.Struct("q")
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _MOST_SERVERS = 4
@@ -78,7 +79,7 @@ def server_for(preload: Sequence[str], variables: Mapping[str, str]) -> Server:
 
 
 @atexit.register
-def _close_servers() -> None:
+def close_servers() -> None:
     for key, server in _servers.items():
         if key[0] == os.getpid():
             server.close()
@@ -96,7 +97,7 @@ def python_command(module: str, function: str, *arguments: object) -> list[str]:
 def worker_environment(variables: Mapping[str, str]) -> dict[str, str]:
     # Spinning threads would take the cores from the oracle, which runs between calls.
     defaults = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
-    if sharing := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)):
+    if sharing := int(os.environ.get(SHARING) or os.environ.get("PYTEST_XDIST_WORKER_COUNT", "0")):
         defaults |= dict.fromkeys(_THREAD_LIMITS, str(max((os.cpu_count() or 1) // sharing, 1)))
     return {**defaults, **os.environ, **variables}
 

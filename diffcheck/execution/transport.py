@@ -4,10 +4,11 @@ import contextlib
 import importlib
 import importlib.machinery
 import importlib.util
+import inspect
+import io
 import os
 import pickle
 import sys
-import sysconfig
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,9 +17,13 @@ from typing import Any
 
 import cloudpickle
 
+from ..errors import UsageError, describe, is_users
+
 in_worker = False  # there, declarations have been checked already and need do nothing
 
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+class Unsendable(UsageError):
+    """A kernel has no name to import it by, and does not survive pickling."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ class Context:
         for name, module in list(sys.modules.items()):
             members = getattr(module, "__dict__", {})
             file, folders = members.get("__file__"), members.get("__path__")
-            if isinstance(file, str) and (file.startswith(_INSTALLED) or not file.endswith(".py")):
+            if isinstance(file, str) and (not is_users(file) or not file.endswith(".py")):
                 continue
             if (file or folders is not None) and name != "__main__":
                 with contextlib.suppress(Exception):  # some packages fake their __path__
@@ -89,6 +94,7 @@ class Context:
         sys.path[:] = self.path
         os.environ.update(self.environment)
         importlib.invalidate_caches()
+        import_fresh_sources()
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
@@ -119,27 +125,69 @@ class SourceLoader(importlib.machinery.SourceFileLoader):
         return self.source_to_code(self.get_data(self.path), self.path)
 
 
+class _FreshSources(importlib.machinery.PathFinder):
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> Any:
+        spec = super().find_spec(name, path, target)
+        is_source = spec is not None and type(spec.loader) is importlib.machinery.SourceFileLoader
+        if spec is not None and is_source and is_users(str(spec.origin)):
+            spec.loader = SourceLoader(name, str(spec.origin))
+        return spec
+
+    @staticmethod
+    def find_distributions(*args: Any, **options: Any) -> Any:
+        return ()  # the finder after this one lists them
+
+
+def import_fresh_sources() -> None:
+    """From now on, each of the user's modules is loaded by `SourceLoader`."""
+    if _FreshSources not in sys.meta_path:
+        sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), _FreshSources)
+
+
 @dataclass(frozen=True)
 class Shipment:
     context: Context
     adapter: bytes
     device: str
     kernel: Packed
+    switches: dict[str, Any]  # the framework's, as the caller has set them
+    fingerprints: dict[tuple[str, str], str]  # of the caller's globals that the kernel can reach
 
 
 def pack(kernel: Any, home: Home | None) -> Packed:
     module = sys.modules.get(home.module) if home else None
-    if home and getattr(module, home.attribute, None) is kernel and home.module not in _running():
+    if (
+        home
+        and getattr(module, home.attribute, None) is kernel
+        and home.module not in running_modules()
+    ):
         return Packed(home)
-    return Packed(pickled=by_value(kernel))
+    try:
+        return Packed(pickled=by_value(kernel))
+    except Exception as error:
+        raise Unsendable(describe(error)) from error
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, thing: Any) -> Any:
+        """Pickle calls `__new__` without arguments, and that of jax.custom_vjp needs some."""
+        kind = type(thing)
+        plain = kind.__reduce_ex__ is object.__reduce_ex__ and kind.__reduce__ is object.__reduce__
+        needs_arguments = inspect.isfunction(kind.__new__) and not hasattr(kind, "__getnewargs__")
+        if plain and needs_arguments and callable(thing) and not isinstance(thing, type):
+            return object.__new__, (kind,), thing.__getstate__()
+        return super().reducer_override(thing)
 
 
 def by_value(thing: Any) -> bytes:
     with _copying_running_modules():
-        return bytes(cloudpickle.dumps(thing))
+        content = io.BytesIO()
+        _Pickler(content).dump(thing)
+        return content.getvalue()
 
 
-def _running() -> set[str]:
+def running_modules() -> set[str]:
     """Modules whose top level is calling us: importing one again would start the check again."""
     frames = (frame for frame, _ in traceback.walk_stack(None))
     names = {f.f_globals.get("__name__", "") for f in frames if f.f_code.co_name == "<module>"}
@@ -148,7 +196,7 @@ def _running() -> set[str]:
 
 @contextlib.contextmanager
 def _copying_running_modules() -> Iterator[None]:
-    names = _running() - {"__main__"} - cloudpickle.list_registry_pickle_by_value()
+    names = running_modules() - {"__main__"} - cloudpickle.list_registry_pickle_by_value()
     modules = [sys.modules[name] for name in names if name in sys.modules]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)

@@ -13,9 +13,9 @@ import traceback
 import warnings
 from typing import Any, NoReturn
 
-from ..errors import describe
-from . import channel, transport
-from .guarded_call import perform
+from ..errors import describe, users_line
+from . import caller_state, channel, transport
+from .guarded_call import LastResult, perform
 
 _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -37,12 +37,18 @@ def _prepare(log: int) -> None:
     os.dup2(log, 1)
     os.dup2(log, 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    faulthandler.enable(all_threads=False)
+    # A C stack would push the kernel's own line out of a crash report.
+    no_c_stack: dict[str, Any] = {"c_stack": False} if sys.version_info >= (3, 14) else {}
+    faulthandler.enable(all_threads=False, **no_c_stack)
     faulthandler.register(signal.SIGUSR1, all_threads=True)  # tells a hang from a compilation
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
     keep_freed_memory()
     transport.in_worker = True
+
+
+def die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def keep_freed_memory() -> None:
@@ -61,17 +67,25 @@ def _serve(connection: socket.socket) -> None:
         if reason := adapter.unavailable(shipment.device):
             channel.send(connection, ("unavailable", reason))
             return
+        adapter.set_switches(shipment.switches)  # for what its file builds, and again to outlast it
         kernel = shipment.kernel.load()
+        adapter.set_switches(shipment.switches)
     except BaseException as error:
-        channel.send(connection, ("broken", describe(error)))
+        channel.send(connection, ("broken", f"{describe(error)}{users_line(error)}"))
         return
-    channel.send(connection, ("ready", ""))
+    differing = caller_state.differing(shipment.fingerprints)
+    channel.send(connection, ("ready", differing))
+    if differing:
+        caller_state.adopt(channel.receive(connection))
+        kernel = shipment.kernel.load()
+        channel.send(connection, caller_state.differing(shipment.fingerprints))
     warnings.simplefilter("ignore")
+    last = LastResult()
     while True:
         message: Any = channel.receive(connection)
         call = pickle.loads(message) if isinstance(message, bytes) else message
         try:
-            outcome = perform(kernel, adapter, shipment.device, call)
+            outcome = perform(kernel, adapter, shipment.device, call, last)
         except Exception as error:
             channel.send(connection, f"the backend's adapter raised {describe(error)}")
         else:

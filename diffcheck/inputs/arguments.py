@@ -119,6 +119,10 @@ class Array:
         weights += totals == 0
         return (weights / weights.sum(axis, keepdims=True)).astype(array.dtype)
 
+    def repair_like(self, array: np.ndarray, before: np.ndarray, sizes: Sizes) -> np.ndarray:
+        """`repair`, for contents that were made from `before`."""
+        return self.repair(array, sizes)
+
 
 class Offsets(Array):
     """`count + 1` ascending integers from 0 to `total`: the bounds of segments, some empty."""
@@ -163,7 +167,13 @@ class Indices(Array):
 
     def take(self, array: np.ndarray, sizes: Sizes, axis: str, keep: np.ndarray) -> np.ndarray:
         array = super().take(array, sizes, axis, keep)
-        return np.searchsorted(keep, array).astype(array.dtype) if axis == self.into else array
+        if axis != self.into:
+            return array
+        return np.where(array < 0, array, np.searchsorted(keep, array)).astype(array.dtype)
+
+    def repair_like(self, array: np.ndarray, before: np.ndarray, sizes: Sizes) -> np.ndarray:
+        """A negative index that was there before is a sentinel from a hook, and stays."""
+        return np.where(np.isin(array, before[before < 0]), array, self.repair(array, sizes))
 
     def repair(self, array: np.ndarray, sizes: Sizes) -> np.ndarray:
         return np.asarray(array.clip(0, max(sizes[self.into] - 1, 0)))

@@ -5,17 +5,21 @@ import functools
 import hashlib
 import itertools
 import random
+import weakref
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, Protocol, TypeVar
 
-from hypothesis import HealthCheck, Phase, Verbosity, given, settings
+from hypothesis import HealthCheck, Phase, Verbosity, currently_in_test_context, given, settings
 from hypothesis import strategies as st
 
 from ..errors import UsageError
 
 T = TypeVar("T")
 
+MOST_VALUES = 64  # a strategy with more is sampled, and not run through
 _POOL_SIZE = 48
+_PATIENCE = 12  # draws without a new value, for each value seen
 
 QUIET = settings(
     database=None,
@@ -81,12 +85,33 @@ def _integers_below(count: int) -> st.SearchStrategy[int]:
     return st.sampled_from(range(count)) if count <= 2**16 else st.integers(0, count - 1)
 
 
-@functools.lru_cache(maxsize=256)
-def pool(strategy: st.SearchStrategy[T]) -> list[T]:
-    """Values of a strategy, simplest first, and the same in every process.
+_listed: "weakref.WeakKeyDictionary[st.SearchStrategy[Any], list[Any]]"
+_listed = weakref.WeakKeyDictionary()
 
-    Hypothesis's generator mixes in constants from whichever modules are imported. Its fuzzing entry
-    point reads nothing but the bytes that it is given.
+
+def listing(values: Sequence[T]) -> st.SearchStrategy[T]:
+    """A strategy whose values are all known, in their order."""
+    strategy = st.sampled_from(values)
+    _listed[strategy] = list(values)
+    return strategy
+
+
+def all_values(strategy: st.SearchStrategy[T], most: int) -> list[T] | None:
+    """Every value of a list, or of a strategy that seems to have no more than `most`."""
+    distinct = list({repr(value): value for value in pool(strategy)}.values())
+    return distinct if strategy in _listed or len(distinct) <= most else None
+
+
+def pool(strategy: st.SearchStrategy[T]) -> list[T]:
+    """Values of a strategy, simplest first, and the same in every process."""
+    return _listed[strategy] if strategy in _listed else outside_any_test(lambda: _drawn(strategy))
+
+
+@functools.lru_cache(maxsize=256)
+def _drawn(strategy: st.SearchStrategy[T]) -> list[T]:
+    """Hypothesis's generator mixes in constants from whichever modules are imported.
+
+    Its fuzzing entry point reads nothing but the bytes that it is given.
     """
     values: list[T] = []
 
@@ -104,6 +129,24 @@ def pool(strategy: st.SearchStrategy[T]) -> list[T]:
         if len(values) < _POOL_SIZE // 4:
             values.clear()
             collect()
+        # Draws go on until any value of a small set has had its chance.
+        seen, idle = set(map(repr, values)), 0
+        while len(seen) <= MOST_VALUES and idle < _PATIENCE * len(seen) - _POOL_SIZE:
+            count, idle = len(values), idle + 1
+            fuzz(noise.randbytes(512))
+            if repr(values[-1]) in seen:
+                del values[count:]
+            else:
+                seen.add(repr(values[-1]))
+                idle = 0
     except Exception as error:
         raise UsageError(f"cannot draw from the strategy {strategy!r}: {error}") from error
     return values
+
+
+def outside_any_test(action: Callable[[], T]) -> T:
+    """Hypothesis refuses a @given inside another, and knows of one by its thread."""
+    if not currently_in_test_context():
+        return action()
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(action).result()

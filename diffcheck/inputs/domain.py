@@ -14,7 +14,7 @@ from ..errors import UsageError, unknown
 from .arguments import UNBOUNDED, Sizes, axes_of, dimension_of, dimensions
 from .by_name import call_by_name, listed, parameter_names, require_known
 from .case import Case
-from .choices import pool
+from .choices import listing, pool
 from .layouts import HUGE, LAYOUTS
 from .operator import Operator
 from .sizes import SMALLEST, granted
@@ -41,6 +41,7 @@ class Domain:
     ) -> None:
         self.operator = operator
         self.declared_dims = dict(dims or {})
+        self.declared_ranks = {name.lstrip("*"): listed(n) for name, n in (ranks or {}).items()}
         self.layouts = LAYOUTS if layouts is None else parse_layouts(layouts)
         if max_abs is not None and not (isinstance(max_abs, numbers.Real) and max_abs > 0):
             raise UsageError(f"max_abs must be a positive number, not {max_abs!r}")
@@ -57,7 +58,7 @@ class Domain:
                 self.computed_scalars[name] = values
             else:
                 self.scalars[name] = _as_strategy(name, values)
-        self.spaces = self._spaces(ranks or {})
+        self.spaces = self._spaces(self.declared_ranks)
         least = min(self.cost(self.smallest(space)) for space in self.spaces)
         self._refuse_past_limit()
         self.budget = max(CASE_BUDGET, least)
@@ -65,9 +66,8 @@ class Domain:
     def _spaces(self, ranks: Mapping[str, Any]) -> list[SizeSpace]:
         operator = self.operator
         for name in ranks:
-            if name.lstrip("*") not in operator.starred:
+            if name not in operator.starred:
                 raise unknown("starred dimension", name, operator.starred, f"of {operator.name}")
-        ranks = {name.lstrip("*"): listed(counts) for name, counts in ranks.items()}
         for name, counts in ranks.items():
             if not counts or not all(isinstance(n, int) and 0 <= n <= 8 for n in counts):
                 raise UsageError(f"ranks[{name!r}] must be numbers of axes, 0 to 8, not {counts}")
@@ -76,6 +76,8 @@ class Domain:
             if dimension_of(name) not in (operator.starred if "." in name else operator.dimensions):
                 raise unknown("dimension", name, operator.dimensions, f"of {operator.name}")
             rules.append(SizeRule.parse(name, rule, operator.dimensions))
+            if not callable(rule) and (least := rules[-1].given({})[0]) > SIZE_LIMIT:
+                raise _too_large({name: least})
         spaces = []
         for counts in itertools.product(*(ranks.get(name, [1]) for name in operator.dimensions)):
             axes = list(itertools.chain(*map(axes_of, operator.dimensions, counts)))
@@ -100,12 +102,11 @@ class Domain:
         sizes = {axis: listed_sizes.get(axis, size) for axis, size in smallest.items()}
         for axis in [None, *sizes]:
             case = smallest if axis is None else {**smallest, axis: sizes[axis]}
-            if self.elements(case) > SIZE_LIMIT or self.cost(case) > 64 * SIZE_LIMIT:
-                raise UsageError(
-                    f"the domain is too large: a case at {show_sizes(case)} is past the limit of "
-                    f"{SIZE_LIMIT:,} input elements and {64 * SIZE_LIMIT:,} units of work. "
-                    'Lower dims; for offsets past 2^31, add "huge" to layouts instead'
-                )
+            if not self.can_run(case):
+                raise _too_large(case)
+
+    def can_run(self, sizes: Sizes) -> bool:
+        return self.elements(sizes) <= SIZE_LIMIT and self.cost(sizes) <= 64 * SIZE_LIMIT
 
     def smallest(self, space: SizeSpace) -> dict[str, int]:
         """The smallest sizes that leave no array empty, where the domain has such."""
@@ -162,6 +163,14 @@ class Domain:
         return None
 
 
+def _too_large(sizes: Sizes) -> UsageError:
+    return UsageError(
+        f"the domain is too large: a case at {show_sizes(sizes)} is past the limit of "
+        f"{SIZE_LIMIT:,} input elements and {64 * SIZE_LIMIT:,} units of work. "
+        'Lower dims; for offsets past 2^31, add "huge" to layouts instead'
+    )
+
+
 def parse_layouts(layouts: Iterable[str]) -> tuple[str, ...]:
     names = [_LAYOUT_SPELLINGS.get(str(n).lower(), str(n).lower()) for n in listed(layouts)]
     for name in names:
@@ -182,7 +191,7 @@ def _as_strategy(name: str, values: Any) -> st.SearchStrategy[Any]:
     options: Sequence[Any] = listed(values)
     if not options:
         raise UsageError(f"the domain is empty: {name} has no values")
-    return st.sampled_from(options)
+    return listing(options)
 
 
 def show_rule(rule: Any) -> str:

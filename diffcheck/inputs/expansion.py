@@ -1,5 +1,6 @@
 """Expands a recipe into a Case."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from .domain import Domain
 from .patterns import LOGIT_LIMIT, VALUE_LIMIT, Values, draw_lane, expand
 from .recipe import Recipe
 from .structures import expand_structure
+from .watchdog import running_spec
 
 
 class Draw:
@@ -90,6 +92,16 @@ def stored(form: Array, values: np.ndarray, dtype: str, max_abs: float = math.in
     return np.asarray(result, order="C")
 
 
+def with_values(domain: Domain, case: Case, values: Mapping[str, np.ndarray]) -> Case:
+    """`case` with other contents in some arrays, each made valid."""
+    arguments = dict(case.arguments)
+    for name, contents in values.items():
+        form = domain.operator.arrays[name]
+        array = stored(form, contents, case.dtype, domain.max_abs)
+        arguments[name] = form.repair_like(array, arguments[name], case.sizes)
+    return dataclasses.replace(case, arguments=arguments)
+
+
 def build_case(domain: Domain, dtype: str, recipe: Recipe) -> Case:
     operator, sizes = domain.operator, recipe.frame.sizes
     arguments: dict[str, Any] = dict(recipe.frame.scalars)
@@ -102,7 +114,8 @@ def build_case(domain: Domain, dtype: str, recipe: Recipe) -> Case:
                 rng = np.random.default_rng(values.seed)
                 arguments[name] = expand_structure(form, values.lane.pattern, rng, sizes)
         if operator.relations or any(form.unused for form in operator.arrays.values()):
-            _relate(domain, dtype, recipe, arguments)
+            with running_spec(f"an input hook of {operator.name}", sizes):
+                _relate(domain, dtype, recipe, arguments)
         for name, form in operator.arrays.items():
             arguments[name] = stored(form, arguments[name], dtype, domain.max_abs)
 

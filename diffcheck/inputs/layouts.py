@@ -8,6 +8,7 @@ LAYOUTS = ("contiguous", "transposed", "stepped", "padded", "offset", "reversed"
 HUGE = "huge"  # on request: a leading stride that puts the last slice past 2^31 elements
 ALIGNMENT = 256  # bytes, as a GPU allocator gives
 GUARD = 4096  # elements on each side: a whole tile's overrun lands in them
+_PADDED_AXES = 4  # each may double the buffer
 
 # NaNs with payloads of their own, so that a stray read and a missing write can be told apart.
 _POISON_BITS = {
@@ -56,7 +57,7 @@ def strides_for(array: np.ndarray, layout: str) -> tuple[int, ...]:
         if axis != constant:
             strides[axis] = step
             step *= shape[axis]
-        if layout == "padded":
+        if layout == "padded" and axis >= array.ndim - _PADDED_AXES:
             # Some pitches keep rows aligned to a vector and some do not.
             step += (
                 (8 - step % 8 if sum(shape) % 2 else 3)

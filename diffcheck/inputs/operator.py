@@ -7,11 +7,12 @@ from typing import Any, TypeVar, final
 from hypothesis import strategies as st
 
 from ..dtypes import DEFAULT_FLOATS, float_name
-from ..errors import UsageError, unknown
+from ..errors import SpecError, UsageError, describe, unknown, users_line
 from .arguments import UNBOUNDED, Array, Offsets
 from .by_name import call_by_name, listed, require_known
 from .case import Case
 from .space import SizeRule
+from .watchdog import running_spec
 
 Hook = TypeVar("Hook", bound=Callable[..., Any])
 
@@ -113,7 +114,14 @@ class Operator:
         return predicate
 
     def accepts(self, case: Case) -> bool:
-        return all(call_by_name(predicate, case.arguments) for predicate in self.requirements)
+        if not self.requirements:
+            return True
+        what = f"a requirement of {self.name}"
+        with running_spec(what, case.sizes):
+            try:
+                return all(call_by_name(holds, case.arguments) for holds in self.requirements)
+            except Exception as error:
+                raise SpecError(f"{what} raised {describe(error)}{users_line(error)}") from error
 
 
 def _form(operator_name: str, name: str, form: Any) -> Array | st.SearchStrategy[Any]:

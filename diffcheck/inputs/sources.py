@@ -1,17 +1,18 @@
-"""The three sources of a search's cases: the sweep, wide draws and structured draws."""
+"""The sources of a search's cases: the sweep, wide and structured draws, and what is listed."""
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import hypothesis
 from hypothesis import strategies as st
 
 from .arguments import dimension_of
-from .choices import QUIET, HypothesisChooser, SeededChooser, derive_seed, one_of
+from .choices import QUIET, HypothesisChooser, SeededChooser, derive_seed, one_of, outside_any_test
 from .domain import Domain
 from .layouts import HUGE
+from .listed import Aspect, Listed
 from .recipe import Frame, Recipe, draw_frame, draw_recipe, frame_for, with_pattern
 from .sizes import (
     CORNERS,
@@ -26,6 +27,8 @@ from .sizes import (
 _SAME_SHAPE_EVERY = 10
 _OPEN_ENDED = 2**20  # an axis that may be longer has no edge worth reaching
 _LONG = 12_288
+_SEVERAL_TILES = 131
+LISTED_TURNS = 4
 SWEEP_SHARE = 0.3
 STRUCTURED_SHARE = 0.1  # Hypothesis repeats itself and draws slowly, so most cases are wide draws
 
@@ -84,6 +87,32 @@ class Plan:
             frame = frame_for(chooser, self.domain, space, wishes, [])
             recipe = draw_recipe(chooser, self.domain, frame, sweep=True)
             yield "sweep", dataclasses.replace(recipe, layouts={name: HUGE}, in_place=False)
+
+    def having(self, wanted: Sequence[Listed], turn: int) -> Recipe | None:
+        """A case of mild values that has the first of `wanted`, and what else fits at no cost.
+
+        Each `turn` is plainer than the last, for a tolerance that grows with the case.
+        """
+        first, domain = wanted[0], self.domain
+        space = next(filter(None, map(first.within, reversed(domain.spaces))), None)
+        if space is None or not domain.can_run(domain.smallest(space)):
+            return None
+        chooser = self._chooser("listed", str(first), turn)
+        inner = (_SEVERAL_TILES, 33, -3, SMALLEST)[turn]
+        wishes = {axis: inner if self._is_inner(axis) else -2 for axis in space.axes}
+        frame = frame_for(chooser, domain, space, wishes, [])
+        scalars, config = dict(frame.scalars), dict(frame.config)
+        for item in reversed(wanted):
+            if item.aspect in (Aspect.SCALAR, Aspect.CONFIG):
+                (scalars if item.aspect is Aspect.SCALAR else config)[item.name] = item.value
+        recipe = draw_recipe(chooser, domain, Frame(frame.sizes, scalars, config), sweep=True)
+        if first.aspect is Aspect.LAYOUT:
+            floats = [name for name, form in domain.operator.arrays.items() if form.is_float]
+            names = floats[: 1 if first.value == HUGE else None] * (first.value != "contiguous")
+            recipe = dataclasses.replace(
+                recipe, layouts=dict.fromkeys(names, first.value), in_place=False
+            )
+        return with_pattern(domain, recipe, ("normal", "sparse")[turn % 2]) if turn else recipe
 
     def _chooser(self, *place: object) -> SeededChooser:
         return SeededChooser(derive_seed(*self._key, *place))
@@ -161,13 +190,16 @@ class Plan:
     def _structured(self, count: int, round_number: int) -> Iterator[tuple[str, Recipe]]:
         drawn: list[Recipe] = []
 
-        @hypothesis.seed(derive_seed(*self._key, "structured", round_number))
-        @hypothesis.settings(QUIET, max_examples=max(count, 1))
-        @hypothesis.given(recipes(self.domain))
-        def collect(recipe: Recipe) -> None:
-            drawn.append(recipe)
+        def draw() -> None:
+            @hypothesis.seed(derive_seed(*self._key, "structured", round_number))
+            @hypothesis.settings(QUIET, max_examples=count)
+            @hypothesis.given(recipes(self.domain))
+            def collect(recipe: Recipe) -> None:
+                drawn.append(recipe)
+
+            collect()
 
         if count:
-            collect()
+            outside_any_test(draw)
         for index, recipe in enumerate(drawn[:count]):
             yield from self._group("structured", self._chooser(round_number, index), recipe)

@@ -1,6 +1,7 @@
 """The sizes that a domain allows, and how to construct an allowed combination."""
 
 import bisect
+import copy
 import itertools
 import math
 import numbers
@@ -67,6 +68,13 @@ class SizeSpace:
                     self._narrowing[axis].append(rule)
                 else:
                     self._checks[involved[-1]].append((axis, rule))
+
+    def fixing(self, sizes: Sizes) -> "SizeSpace":
+        """The part of this space in which some axes have these sizes."""
+        part = copy.copy(self)
+        fixed = {axis: [SizeRule.parse(axis, size, ())] for axis, size in sizes.items()}
+        part._narrowing = {a: [*fixed.get(a, ()), *own] for a, own in self._narrowing.items()}
+        return part
 
     def solve(self, pick: Pick) -> dict[str, int] | None:
         """Allowed sizes, each the one that `pick` takes or as near to it as the rules permit."""

@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+ANY_FINITE = 1e300  # as a tolerance: rounding could give any number here, but no NaN or infinity
+_OF_ANY_WIDTH = ("int64", "uint64")  # numpy's defaults, which no spec chose
+
 
 class Expected(NamedTuple):
     name: str
@@ -15,6 +18,10 @@ class Expected(NamedTuple):
 
 def disagreeing(expected: Expected, got: np.ndarray) -> np.ndarray:
     """Where `got` is wrong. An expected infinity, overflow or judged NaN must appear."""
+    if expected.value.dtype.kind in "biu":  # float64 would round large integers together
+        distance = np.abs(got.astype(np.float64) - expected.value)
+        near = (expected.tolerance > 0) & (distance <= expected.tolerance)
+        return np.asarray((got != expected.value) & ~near)
     with np.errstate(all="ignore"):
         error = got.astype(np.float64)
         error -= expected.value
@@ -23,14 +30,14 @@ def disagreeing(expected: Expected, got: np.ndarray) -> np.ndarray:
             return wrong
         got, value, tolerance = (x[wrong].astype(np.float64) for x in (got, *expected[2:4]))
         overflows = np.isinf(got) & (np.sign(got) * value + tolerance > expected.largest)
+        overflows &= tolerance != ANY_FINITE
         both_nan = np.isnan(got) & np.isnan(value)
         wrong[wrong.copy()] = ~(np.isinf(tolerance) | overflows | both_nan)
     return wrong
 
 
 def same_type(expected: str, got: np.ndarray) -> bool:
-    # Frameworks disagree on the width of an index.
-    return expected == got.dtype.name or ("int" in expected and got.dtype.kind in "iu")
+    return expected == got.dtype.name or (expected in _OF_ANY_WIDTH and got.dtype.kind in "iu")
 
 
 def for_laws(

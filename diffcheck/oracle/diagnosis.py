@@ -1,24 +1,29 @@
-"""Looser contracts that may explain a wrong value, and how sharp a judgement is."""
+"""Looser contracts that may explain a wrong value."""
 
 import dataclasses
+import enum
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..dtypes import limits, narrow, widen
-from ..inputs.case import Case
-from ..inputs.operator import Operator
-from .contract import INTERMEDIATES, TF32, Arithmetic, Contract
+from ..dtypes import limits, widen
+from .contract import FAST_MATH, FLUSH, INTERMEDIATES, TF32, TF32X3, Arithmetic, Contract
 from .expectation import Expectation
-from .judge import broken_law
 
-_SAMPLE = 2048  # elements that are looked at first, which nearly always settle sharpness
+
+class Signature(enum.Enum):
+    """How the error of a cause behaves when the input changes a little."""
+
+    ROUNDS = enum.auto()  # it falls on either side
+    SCATTERS = enum.auto()  # it may keep one sign, as a truncation does, but not its size
+    FLUSHES = enum.auto()  # subnormal numbers count as 0
 
 
 class Loosening(NamedTuple):
     cause: str
     contract: Contract
+    signature: Signature = Signature.ROUNDS
 
     @property
     def option(self) -> str:
@@ -45,6 +50,11 @@ def loosenings(arithmetic: Arithmetic) -> Iterator[Loosening]:
         kept = contract.allow - {f"-{name}" for name in names}
         return dataclasses.replace(contract, allow=kept | set(names))
 
+    if dtype == "float16" and FLUSH not in contract.allow:
+        yield Loosening("float16 subnormals being flushed to 0", allowing(FLUSH), Signature.FLUSHES)
+    if dtype != "float64" and FAST_MATH in arithmetic.relevant - contract.allow:
+        cause = "a hardware tanh, good to about 11 bits"
+        yield Loosening(cause, allowing(FAST_MATH), Signature.SCATTERS)
     if (
         limits(dtype).unit > limits(contract.accumulate).unit
         and INTERMEDIATES not in contract.allow
@@ -57,8 +67,13 @@ def loosenings(arithmetic: Arithmetic) -> Iterator[Loosening]:
         for point in off:
             yield Loosening(f"the {point} being rounded to {dtype}", allowing(point))
         yield Loosening(f"every step being rounded to {dtype}", allowing(INTERMEDIATES))
-    if arithmetic.multiplied_matrices and dtype == "float32" and TF32 not in contract.allow:
-        yield Loosening("TF32 operands in a matrix product", allowing(TF32))
+    if dtype == "float32" and TF32 in arithmetic.relevant - contract.allow:
+        if TF32X3 not in contract.allow:
+            cause = "three passes of TF32 in a matrix product"
+            yield Loosening(cause, allowing(TF32X3), Signature.SCATTERS)
+        single = allowing(TF32)
+        single = dataclasses.replace(single, allow=single.allow - {TF32X3})
+        yield Loosening("TF32 operands in a matrix product", single, Signature.SCATTERS)
     for accumulator in dict.fromkeys([dtype, "float32", "float16", "bfloat16"]):
         plausible = accumulator == dtype or limits(dtype).unit < limits("float16").unit
         if plausible and limits(accumulator).unit > limits(contract.accumulate).unit:
@@ -83,35 +98,3 @@ def share_of_tolerance(expectation: Expectation, outputs: Sequence[np.ndarray]) 
             ratio = np.abs(widen(got) - expected.value * 1.0) / expected.tolerance
             worst = np.max(ratio, where=np.isfinite(ratio), initial=worst)
     return float(worst)
-
-
-def would_catch(
-    operator: Operator, case: Case, expectation: Expectation
-) -> tuple[bool, bool] | None:
-    """Whether all zeros, and an error of 1%, would fail. None without a finite, non-zero answer."""
-    for count in (_SAMPLE, None):
-        largest_margin, any_answer = 0.0, False
-        with np.errstate(all="ignore"):
-            for expected in expectation.outputs:
-                size = np.abs(expected.value.reshape(-1)[:count] * 1.0)
-                answers = (size <= expected.largest) & (size >= _smallest(expected.dtype))
-                margin = size / expected.tolerance.reshape(-1)[:count]
-                largest_margin = np.max(margin, where=answers, initial=largest_margin)
-                any_answer |= bool(answers.any())
-        if largest_margin > 100 or all(e.value.size <= _SAMPLE for e in expectation.outputs):
-            break
-    if not any_answer:
-        return None
-
-    def by_law(factor: float) -> bool:
-        outputs = [narrow(e.value * factor, e.dtype) for e in expectation.outputs]
-        return broken_law(operator, case, expectation, outputs) is not None
-
-    return bool(largest_margin > 1) or by_law(0.0), bool(largest_margin > 100)
-
-
-def _smallest(dtype: str) -> float:
-    """Below this an answer may be stored as zero."""
-    if "float" not in dtype:
-        return 1.0
-    return limits(dtype).smallest_subnormal if dtype == "float16" else limits(dtype).smallest_normal

@@ -1,12 +1,16 @@
 """What a kernel should give on a case, and how nearly. The rest of diffcheck asks only here."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from ..errors import SpecError
 from ..inputs.case import Case
 from ..inputs.domain import show_sizes
 from ..inputs.operator import Operator
-from .agreement import Expected, disagreeing
+from .agreement import ANY_FINITE, Expected, disagreeing
 from .bound.evaluation import evaluate
 from .contract import Arithmetic, Contract
 
@@ -16,6 +20,8 @@ class Expectation:
     outputs: list[Expected]
     several: bool  # the spec returns a tuple
     arithmetic: Arithmetic
+    # `outputs`, with a finite result demanded where the tolerance is lost. It may rerun the spec.
+    tightened: Callable[[], list[Expected]]
 
     @property
     def contract(self) -> Contract:
@@ -25,7 +31,23 @@ class Expectation:
 def expect(operator: Operator, case: Case, contract: Contract) -> Expectation:
     arithmetic = Arithmetic(contract)
     outputs, several = evaluate(operator, case, arithmetic)
-    return Expectation(outputs, several, arithmetic)
+    tightened = functools.cache(functools.partial(_tightened, operator, case, contract, outputs))
+    return Expectation(outputs, several, arithmetic, tightened)
+
+
+def _tightened(
+    operator: Operator, case: Case, contract: Contract, outputs: list[Expected]
+) -> list[Expected]:
+    lost = [np.isinf(e.tolerance) & np.isfinite(e.value) for e in outputs]
+    if contract.tolerance is not None or not any(mask.any() for mask in lost):
+        return outputs
+    ranged, _ = evaluate(operator, case, Arithmetic(contract, range_only=True))
+    tightened = []
+    for expected, mask, reach in zip(outputs, lost, ranged, strict=True):
+        finite = mask & (np.abs(reach.value * 1.0) + reach.tolerance < reach.largest / 2)
+        tolerance = np.where(finite & (reach.largest < np.inf), ANY_FINITE, expected.tolerance)
+        tightened.append(expected._replace(tolerance=tolerance))
+    return tightened
 
 
 def require_faithful(operator: Operator, case: Case, expectation: Expectation) -> None:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import FLOATS, limits, widen
+from ..dtypes import FLOATS, widen
 from ..errors import SpecError, describe
 from ..faults import Fault, Kind
 from ..inputs.by_name import call_by_name
 from ..inputs.case import Case
 from ..inputs.layouts import bits, poison_bits
 from ..inputs.operator import Operator
+from ..inputs.watchdog import running_spec
 from ..results import show_ratio
 from .agreement import Expected, disagreeing, for_laws, same_type
 from .expectation import Expectation
@@ -39,14 +40,27 @@ def judge(
         wrong = disagreeing(expected, got)
         if wrong.any():
             return _mismatch(expected, got, wrong)
-    return broken_law(operator, case, expectation, outputs)
+    return broken_law(operator, case, expectation, outputs) or _garbage(expectation, outputs)
+
+
+def _garbage(expectation: Expectation, outputs: Sequence[np.ndarray]) -> Fault | None:
+    """NaN or an infinity where the tolerance is lost, but nothing comes near an overflow."""
+    for position, (expected, got) in enumerate(zip(expectation.outputs, outputs, strict=True)):
+        lost = np.isinf(expected.tolerance)
+        if lost.any() and (lost & np.isfinite(expected.value) & ~np.isfinite(got)).any():
+            expected = expectation.tightened()[position]
+            if (wrong := disagreeing(expected, got)).any():
+                return _mismatch(expected, got, wrong)
+    return None
 
 
 def _mismatch(expected: Expected, got: np.ndarray, wrong: np.ndarray) -> Fault:
     values = widen(got)
     with np.errstate(all="ignore"):
         ratios = np.where(wrong, np.abs(values - expected.value * 1.0) / expected.tolerance, -1.0)
-    unwritten = wrong & (bits(got) == poison_bits(got.dtype, Kind.UNWRITTEN)) & (got.dtype != bool)
+    # A narrow integer's poison is a value that a kernel may well compute.
+    telling = got.dtype.kind not in "biu" or got.itemsize >= 4
+    unwritten = wrong & (bits(got) == poison_bits(got.dtype, "unwritten")) & telling
     non_finite = wrong & ~(np.isfinite(values) & np.isfinite(expected.value))
     kind, worst = Kind.VALUE, ratios
     if unwritten.any() or non_finite.any():
@@ -56,9 +70,10 @@ def _mismatch(expected: Expected, got: np.ndarray, wrong: np.ndarray) -> Fault:
     index = tuple(int(i) for i in np.unravel_index(np.argmax(worst), got.shape))
     place, want = element(expected.name, index), expected.value[index]
     ratio = float(ratios[index]) if kind == Kind.VALUE and np.isfinite(ratios[index]) else None
-    message = f"{place} is {values[index]:.8g}, expected {want:.8g}"
+    digits = "" if want.dtype.kind in "biu" else ".8g"
+    message = f"{place} is {values[index]:{digits}}, expected {want:{digits}}"
     if kind == Kind.UNWRITTEN:
-        message = f"{place} was never written, or read before it was; expected {want:.8g}"
+        message = f"{place} was never written, or read before it was; expected {want:{digits}}"
     elif ratio is not None:
         message += f" +- {expected.tolerance[index]:.2g} ({show_ratio(ratio)} times the tolerance)"
     return Fault(kind, message, output=expected.name, index=index, ratio=ratio, wrong=wrong)
@@ -69,9 +84,9 @@ def element(name: str, index: Sequence[int]) -> str:
 
 
 def laws_apply(operator: Operator, expectation: Expectation) -> bool:
-    arithmetic = expectation.arithmetic
-    derived = arithmetic.contract.tolerance is None
-    return bool(operator.laws) and derived and not arithmetic.overflowed
+    """Whether they hold in every element, which an overflow somewhere would rule out."""
+    derived = expectation.contract.tolerance is None
+    return bool(operator.laws) and derived and not expectation.arithmetic.overflowed
 
 
 def slack_terms(
@@ -82,7 +97,7 @@ def slack_terms(
         return 0.0, 0.0, np.inf
     arithmetic, longest = expectation.arithmetic, max(case.sizes.values(), default=1)
     relative = LAW_ALLOWANCE + 8 * arithmetic.unit + 4 * longest * arithmetic.sum_unit
-    absolute = limits(expected.dtype).smallest_subnormal + longest * arithmetic.floor
+    absolute = 2 * expectation.contract.underflow(expected.dtype) + longest * arithmetic.floor
     # A value at the top of its type may be rounded over it, and that infinity breaks no law.
     top = expected.largest / (1 + relative)
     sources = [expected.value, *case.arrays.values()] if np.isinf(got).any() else []
@@ -94,7 +109,7 @@ def broken_law(
     operator: Operator, case: Case, expectation: Expectation, outputs: Sequence[np.ndarray]
 ) -> Fault | None:
     first = expectation.outputs[0]
-    if not laws_apply(operator, expectation) or not first.value.size:
+    if not operator.laws or expectation.contract.tolerance is not None or not first.value.size:
         return None
     if first.value.size > _LARGE and all(_is_sharp(e) for e in expectation.outputs):
         return None  # the radius has said more than a law can, and these passes are not free
@@ -109,10 +124,23 @@ def broken_law(
         x if expectation.several else x[0] for x in (results, slack)
     )
     for law in operator.laws:
-        holds = _apply(operator, law, offered)
+        with running_spec(f"the law {law.__name__} of {operator.name}", case.sizes):
+            holds = _apply(operator, law, offered)
+        if not holds.all() and expectation.arithmetic.overflowed:
+            holds = holds | _touched(holds.shape, expectation.tightened())
         if not holds.all():
             return _violation(law, holds, first.name, results[0])
     return None
+
+
+def _touched(shape: tuple[int, ...], outputs: list[Expected]) -> np.ndarray:
+    """Of the places at which a law is stated, those that an overflow may have reached."""
+    touched = np.zeros(shape, bool)
+    for expected in outputs:
+        lost = np.isinf(expected.tolerance) | ~(np.abs(expected.value * 1.0) < expected.largest)
+        aligned = lost.shape[: len(shape)] == shape
+        touched |= lost.any(axis=tuple(range(len(shape), lost.ndim)) if aligned else None)
+    return touched
 
 
 def _is_sharp(expected: Expected) -> bool:

@@ -1,4 +1,4 @@
-"""The pytest plugin. It imports only pytest until a test file declares an implementation."""
+"""The pytest plugin. It imports no numpy until a test file declares or checks a kernel."""
 
 from collections.abc import Generator
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import pytest
 
 from ..settings import BUDGETS
+from .gathering import Gatherer, Outbox
 
 _DECLARED = "__diffcheck__"  # as in declare/implementation.py, which imports numpy
 
@@ -26,8 +27,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "diffcheck(**settings): a check of a declared kernel")
-    if not hasattr(config, "workerinput"):
-        config.pluginmanager.register(_Collector(config), "diffcheck-results")
+    gatherer = None if hasattr(config, "workerinput") else Gatherer(config)
+    config.pluginmanager.register(Outbox(config, gatherer), "diffcheck-outbox")
+    if gatherer is not None:
+        config.pluginmanager.register(gatherer, "diffcheck-results")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -41,55 +44,25 @@ def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: objec
 
         return items_for(collector, declared)
     # A kernel whose name starts with "test" is no test function.
-    return [] if any(implementation.kernel is obj for implementation in declared) else None
+    return (
+        []
+        if any(
+            d.kernel is obj
+            or (name.startswith("test") and d.kernel is getattr(obj, "__wrapped__", None))
+            for d in declared
+        )
+        else None
+    )
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
     report = yield
+    outbox: Any = item.config.pluginmanager.get_plugin("diffcheck-outbox")
+    if report.when == "setup" and hasattr(item, "before_running"):
+        # If its process dies, this is all that the controller will know of the check.
+        report.diffcheck_begun = outbox.packed(item.before_running(report))
     # xdist carries a report's extra attributes to the controller.
-    if report.when == "call" and (parcel := vars(item).pop("diffcheck_parcel", None)):
-        report.diffcheck = parcel
+    if parcels := outbox.drain():
+        report.diffcheck = parcels
     return report
-
-
-class _Collector:
-    """Gathers results where the session is controlled, from this process or from xdist's."""
-
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
-        self._results: list[Any] = []
-        self._problems: list[str] = []
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if parcel := getattr(report, "diffcheck", None):
-            from .items import unpack
-
-            self._results.append(unpack(parcel, self._config))
-
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        json, html = (self._config.getoption(f"diffcheck_{kind}") for kind in ("json", "html"))
-        if json or html:
-            from ..errors import UsageError
-            from ..reporting.files import write_reports
-
-            try:
-                write_reports(self._report(), json, html)
-            except UsageError as error:
-                self._problems.append(f"error: {error}")
-                session.exitstatus = pytest.ExitCode.USAGE_ERROR
-
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self._results or self._problems:
-            from ..reporting.report import report_text
-
-            terminalreporter.section("diffcheck")
-            terminalreporter.line(
-                "\n".join([report_text(self._report(), details=False), *self._problems])
-            )
-
-    def _report(self) -> Any:
-        from ..reporting.report import Report
-        from ..results import in_order
-
-        return Report(in_order(self._results))

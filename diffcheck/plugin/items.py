@@ -1,48 +1,28 @@
-"""One pytest item for each implementation and dtype, and its result's way to the controller."""
+"""One pytest item for each implementation and dtype."""
 
-import json
-import socket
 from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
-from ..errors import UsageError, unknown
+from ..declare import ledger
+from ..declare.binding import refuse_dropped_marks
+from ..declare.implementation import Implementation
+from ..errors import DiffcheckError, UsageError
+from ..execution.runner import Unavailable
 from ..reporting.text import failure_text, result_text
 from ..results import Result, Status
-from ..settings import Settings, load_settings
-from ..storage.atomic import write_atomically
-
-if TYPE_CHECKING:
-    from ..declare.implementation import Implementation
-
-SETTINGS = pytest.StashKey[Settings]()
-_BOUNDS = ("examples", "seconds", "budget")
-_OPTIONS = (*_BOUNDS, "seed", "in_process", "out")
+from ..search.loop import search, unstarted
+from ..search.verdict import decide
+from .options import settings_of
 
 
-def settings_of(config: pytest.Config, marked: Mapping[str, Any] | None = None) -> Settings:
-    """Flags come before what a `diffcheck` marker says, and that before the project's settings."""
-    if SETTINGS in config.stash:
-        return config.stash[SETTINGS]
-    flags = {key: config.getoption(f"diffcheck_{key}") for key in _OPTIONS}
-    if flags["seed"] is None and (text := config.getoption("hypothesis_seed", None)) is not None:
-        flags["seed"] = int(text) if text.isdigit() else int.from_bytes(text.encode())
-    given = dict(marked or {})
-    for key in given:
-        if key not in _OPTIONS:
-            raise unknown("setting", key, _OPTIONS, "in the diffcheck marker")
-    if any(flags[key] is not None for key in _BOUNDS):
-        given = {key: value for key, value in given.items() if key not in _BOUNDS}
-    return load_settings(**given | {key: v for key, v in flags.items() if v is not None})
-
-
-def items_for(collector: pytest.Collector, declared: "list[Implementation]") -> list[pytest.Item]:
+def items_for(collector: pytest.Collector, declared: list[Implementation]) -> list[pytest.Item]:
     items: list[pytest.Item] = []
     seen: Counter[str] = Counter()
     for implementation in declared:
+        ledger.tick(implementation)
         for dtype in implementation.dtypes:
             name = f"{implementation.name}[{dtype}]"
             seen[name] += 1
@@ -54,7 +34,7 @@ def items_for(collector: pytest.Collector, declared: "list[Implementation]") -> 
 
 
 class Check(pytest.Item):
-    def __init__(self, *, implementation: "Implementation", dtype: str, **kwargs: Any) -> None:
+    def __init__(self, *, implementation: Implementation, dtype: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.implementation, self.dtype = implementation, dtype
         self.add_marker("diffcheck")
@@ -65,16 +45,27 @@ class Check(pytest.Item):
             implementation.device,
         }
 
-    def runtest(self) -> None:
-        from ..search.loop import search
+    def before_running(self, setup: pytest.TestReport) -> Result:
+        result = unstarted(self.implementation, self.dtype)
+        if setup.skipped:
+            said = setup.longrepr[-1] if isinstance(setup.longrepr, tuple) else "not run"
+            return decide(result, (), Unavailable(said.removeprefix("Skipped: ")))
+        return decide(result, (), DiffcheckError("its set-up failed")) if setup.failed else result
 
+    def _searched(self) -> Result:
         try:
+            refuse_dropped_marks(self.implementation, self.iter_markers())
             marks = reversed(list(self.iter_markers("diffcheck")))
-            settings = settings_of(self.config, {k: v for m in marks for k, v in m.kwargs.items()})
+            marked = {key: value for mark in marks for key, value in mark.kwargs.items()}
+            settings = settings_of(self.config, marked, str(self.path))
         except UsageError as error:
-            raise pytest.fail.Exception(str(error), pytrace=False) from None
-        result = search(self.implementation, self.dtype, settings)
-        self.diffcheck_parcel = _pack(result)
+            return decide(unstarted(self.implementation, self.dtype), (), error)
+        return search(self.implementation, self.dtype, settings)
+
+    def runtest(self) -> None:
+        result = self._searched()
+        outbox: Any = self.config.pluginmanager.get_plugin("diffcheck-outbox")
+        outbox.post(result, self.nodeid)
         for failure in result.failures:
             if failure.reproducer:
                 self.user_properties.append(("reproducer", failure.reproducer))
@@ -98,33 +89,3 @@ class Check(pytest.Item):
         code = getattr(self.implementation.kernel, "__code__", None)
         here = code is not None and code.co_filename == str(self.path)
         return self.path, code.co_firstlineno - 1 if code and here else 0, self.name
-
-
-def _pack(result: Result) -> dict[str, Any]:
-    """The result with its files, since the worker may be on another machine."""
-    paths = [
-        p for f in (*result.failures, *result.known) for p in (f.reproducer, f.saved_case) if p
-    ]
-    files = {path: Path(path).read_bytes() for path in paths}
-    return {"result": json.dumps(result.to_json()), "files": files, "from": _whereabouts()}
-
-
-def unpack(parcel: dict[str, Any], config: pytest.Config) -> Result:
-    result = Result.from_json(json.loads(parcel["result"]))
-    folder = settings_of(config).reproducers
-    if parcel["from"] == _whereabouts() or folder is None:
-        return result
-    for failure in (*result.failures, *result.known):
-        for field in ("reproducer", "saved_case"):
-            if remote := getattr(failure, field):
-                local = folder / Path(remote).name
-                try:
-                    write_atomically(local, parcel["files"][remote])
-                    setattr(failure, field, str(local))
-                except UsageError as error:
-                    result.notes.append(f"{remote} stays on the worker: {error}")
-    return result
-
-
-def _whereabouts() -> str:
-    return f"{socket.gethostname()}:{Path.cwd()}"

@@ -23,6 +23,7 @@ def page(report: Report) -> str:
     anchors = {id(result): f"r{number}" for number, result in enumerate(report.results)}
     return environment.from_string(source).render(
         results=report.results,
+        unchecked=report.unchecked,
         dtypes=dtypes,
         rows=rows,
         text=text,

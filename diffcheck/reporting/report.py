@@ -1,6 +1,6 @@
 """The results of a run, taken together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, final
 
 from ..results import Failure, Result, Status
@@ -13,6 +13,7 @@ SCHEMA = 1
 @dataclass(repr=False)
 class Report:
     results: list[Result]
+    unchecked: list[str] = field(default_factory=list)  # declared, but never begun
 
     @property
     def passed(self) -> bool:
@@ -38,14 +39,15 @@ class Report:
             raise AssertionError(str(self))
 
     def to_json(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, "results": [result.to_json() for result in self.results]}
+        results = [result.to_json() for result in self.results]
+        return {"schema": SCHEMA, "results": results, "unchecked": self.unchecked}
 
     def __bool__(self) -> bool:
         return self.passed
 
     def __repr__(self) -> str:
-        return results_text(self.results)
+        return report_text(self)
 
 
 def report_text(report: Report, details: bool = True) -> str:
-    return results_text(report.results, details)
+    return results_text(report.results, details, report.unchecked)

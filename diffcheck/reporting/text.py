@@ -13,6 +13,7 @@ from ..results import Failure, Result, Status, show_ratio
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _MOST_REASONS_NAMED = 3
+_MOST_UNCHECKED = 20
 
 
 def title(result: Result) -> str:
@@ -96,7 +97,11 @@ def matrix(results: list[Result]) -> tuple[list[str], dict[tuple[str, ...], dict
         while result.dtype in rows.get(key, {}):
             key = (*key, "")  # two declarations under one name keep a row each
         rows.setdefault(key, {})[result.dtype] = result
-    return dtypes, rows
+    # A row of nothing but skips is told in the line that gives their reason.
+    ran = {
+        k: row for k, row in rows.items() if any(r.status != Status.SKIPPED for r in row.values())
+    }
+    return dtypes, ran
 
 
 def table_text(results: list[Result]) -> str:
@@ -124,6 +129,10 @@ def sharpness(coverage: dict[str, Any]) -> tuple[int, int, int]:
     return cases, zeros, percent
 
 
+def _share(part: int, whole: int) -> str:
+    return f"{100 * part // whole}%"  # rounded down, so that 100% means all
+
+
 def _layouts(coverage: dict[str, Any]) -> str:
     names = list(coverage["layouts"])
     return names[0] if len(names) == 1 else f"{len(names)} layouts"
@@ -135,18 +144,22 @@ def coverage_text(result: Result) -> str:
         f"{axis} {size['min']:,}" + f" to {size['max']:,}" * (size["distinct"] > 1)
         for axis, size in coverage["sizes"].items()
     )
-    parts = [f"held at {sizes}", _layouts(coverage), result.contract]
-    cases, zeros, percent = sharpness(coverage)
-    if cases:
-        parts.append(
-            f"zeros would fail {zeros / cases:.0%} of cases, a 1% error {percent / cases:.0%}"
-        )
+    parts = [f"held at {sizes}" if sizes else "held", _layouts(coverage), result.contract]
+    outputs = coverage.get("outputs", {})
+    several = {f"of {name} ": [counts] for name, counts in outputs.items() if len(outputs) > 1}
+    for label, counts in (several or {"": list(coverage["sharpness"].values())}).items():
+        cases, zeros, percent = sharpness({"sharpness": dict(enumerate(counts))})
+        if cases:
+            parts.append(
+                f"a typical element {label}would fail as 0 in {_share(zeros, cases)} of cases, "
+                f"and 1% off in {_share(percent, cases)}"
+            )
     parts += [f"{coverage[key]} {key}" for key in ("refused", "unjudged") if coverage[key]]
     parts += [f"left out: {'; '.join(coverage['left_out'])}"] * bool(coverage["left_out"])
     return textwrap.fill(f"{result.dtype}: " + "; ".join(parts), 100, subsequent_indent="  ")
 
 
-def remarks(results: list[Result]) -> list[str]:
+def remarks(results: list[Result], unchecked: Sequence[str] = ()) -> list[str]:
     """Known findings, skips and notes, each said once however many results share it."""
     grouped: dict[tuple[str, str], list[str]] = {}
     for result in results:
@@ -166,6 +179,10 @@ def remarks(results: list[Result]) -> list[str]:
         lines.append(
             textwrap.fill(printable(f"{label}: {who}: {text}"), 100, subsequent_indent="  ")
         )
+    if unchecked:
+        more = f" and {len(unchecked) - _MOST_UNCHECKED} more" * (len(unchecked) > _MOST_UNCHECKED)
+        line = printable(f"never checked: {'; '.join(unchecked[:_MOST_UNCHECKED])}{more}")
+        lines.append(textwrap.fill(line, 100, subsequent_indent="  "))
     return lines
 
 
@@ -194,9 +211,9 @@ def totals(results: list[Result]) -> str:
     return f"{line} ({cases:,} case{'s' * (cases != 1)}, seed {seeds}){idle}"
 
 
-def results_text(results: list[Result], details: bool = True) -> str:
+def results_text(results: list[Result], details: bool = True, unchecked: Sequence[str] = ()) -> str:
     if not results:
-        return "nothing was checked"
+        return "\n".join([*remarks([], unchecked), "nothing was checked"])
     sections = []
     said: set[tuple[str, ...]] = set()
     for result in results if details else ():
@@ -211,10 +228,10 @@ def results_text(results: list[Result], details: bool = True) -> str:
         if result.status in (Status.FAILED, Status.ERROR, Status.INCONCLUSIVE) and same not in said:
             sections.append(result_text(result))
         said.add(same)
-    sections.append(table_text(results))
+    sections += [table_text(results)] if matrix(results)[1] else []
     if len(matrix(results)[1]) == 1:
         sections.append("\n".join(coverage_text(r) for r in results if r.status == Status.PASSED))
-    sections += ["\n".join(remarks(results)), totals(results)]
+    sections += ["\n".join(remarks(results, unchecked)), totals(results)]
     return "\n\n".join(filter(None, sections))
 
 

@@ -20,6 +20,7 @@ from ..inputs.layouts import bits
 from ..oracle.agreement import Expected, disagreeing, for_laws, same_type
 
 _KEPT = "--in-this-process"
+_REFUSED = "the kernel refused this input"
 
 
 def stored(key: str, dtype: str) -> np.ndarray:
@@ -48,7 +49,10 @@ def _stand_in(name: str) -> Any:
 
     module = mock.MagicMock(name=name, __path__=[], __spec__=None)
     module.implementation = module.backend = unchanged
-    module.operator, module.Unsupported = operator, type("Unsupported", (Exception,), {})
+    module.operator, module.Unsupported = (
+        operator,
+        type("Unsupported", (Exception,), {"__module__": "diffcheck.errors"}),
+    )
     module.mark = Marks()
     module.importorskip = lambda name, *args, **kwargs: importlib.import_module(name)
     module.shift = module.rounded = module.unjudged = lambda x, *args, **kwargs: x
@@ -144,7 +148,7 @@ def run_calls(
     for _ in range(repeats):
         outcome = perform(kernel, adapter, device, calls[-1])
         if outcome.refusal is not None:
-            return None
+            return f"{_REFUSED} ({outcome.refusal}), so nothing was judged"
         if outcome.fault is not None:
             return f"the kernel {outcome.fault.message}\n{outcome.fault.detail}".strip()
         if problem := verdict(outcome.outputs):
@@ -159,14 +163,14 @@ def main(
     environment: dict[str, str],
     seconds: float,
 ) -> int:
-    """1 while the fault is there, 0 once it is fixed, 2 if the kernel cannot be loaded."""
+    """1 while the fault is there, 0 once fixed, 2 if the kernel does not load, 3 if it refuses."""
     if _KEPT not in sys.argv:
         # In a child, so that a crash is a verdict too. Its own verdicts are 100 and up.
         command = [sys.executable, __file__, _KEPT]
         status = subprocess.run(command, env=os.environ | environment, check=False).returncode
-        if status not in (100, 101, 102):
+        if status not in range(100, 104):
             print(f"FAULT: the kernel's process ended with status {status}")
-        return status - 100 if status in (100, 101, 102) else 1
+        return status - 100 if status in range(100, 104) else 1
     try:
         kernel = find_kernel()
     except (Exception, SystemExit) as error:
@@ -182,5 +186,8 @@ def main(
     watchdog.start()
     problem = reproduce(kernel)
     watchdog.cancel()
+    if problem and problem.startswith(_REFUSED):
+        print(f"NO VERDICT: {problem}")
+        return 103
     print(f"FAULT: {problem}" if problem else "The kernel is right on this input.")
     return 101 if problem else 100

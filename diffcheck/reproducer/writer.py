@@ -38,8 +38,8 @@ _FLAKY_REPEATS = 200
 _TEMPLATE = '''\
 """A failure that diffcheck found. Run this file; it needs the kernel and its framework only.
 
-It exits 1 while the fault is there, 0 once it is fixed, and 2 if the kernel cannot be loaded.
-To try another kernel, or one that has no file, call reproduce(kernel).
+It exits 1 while the fault is there, 0 once it is fixed, 2 if the kernel cannot be loaded, and 3 if
+it refuses the input. To try another kernel, or one that has no file, call reproduce(kernel).
 """
 
 {imports}
@@ -79,6 +79,7 @@ def reproduce(kernel):
         return {verdict}
 
     adapter = Adapter({adapter})
+    adapter.set_switches({switches!r})
     return run_calls(kernel, adapter, {device!r}, calls(), verdict, {repeats}, {bitwise})
 
 
@@ -102,6 +103,7 @@ class Evidence:
     outputs: list[np.ndarray]
     fault: Fault
     variables: Mapping[str, str]  # that the worker was given
+    switches: Mapping[str, Any]
     hang_seconds: float
 
 
@@ -112,7 +114,7 @@ class Reproducer:
         self._packages = ""
         self.extra_arrays: dict[str, np.ndarray] = {}
         self._calls = [self._call(number, call) for number, call in enumerate(evidence.calls)]
-        self._expected = [self._expectation(e) for e in evidence.expectation.outputs]
+        self._expected = [self._expectation(e) for e in evidence.expectation.tightened()]
 
     def source(self, folder: Path) -> str:
         declared, evidence, failure = self._declared, self._evidence, self._failure
@@ -143,6 +145,7 @@ class Reproducer:
             expected=textwrap.indent("\n".join(self._expected), " " * 8),
             verdict=verdict,
             adapter=make_adapter,
+            switches=dict(evidence.switches),
             device=declared.device,
             repeats=_FLAKY_REPEATS if failure.flaky or failure.kind == Kind.NONDETERMINISTIC else 1,
             bitwise=declared.deterministic,
@@ -196,10 +199,9 @@ class Reproducer:
 
     def _laws(self, carried: list[str]) -> list[str]:
         operator, attempt = self._declared.operator, self._evidence
-        if (
-            not laws_apply(operator, attempt.expectation)
-            or not attempt.expectation.outputs[0].value.size
-        ):
+        if not laws_apply(operator, attempt.expectation):
+            return self._recurrence() if attempt.fault.kind == Kind.LAW else []
+        if not attempt.expectation.outputs[0].value.size:
             return []
         # As if the kernel gave an infinity: a fixed one may, where the faulty one did not.
         infinity = np.array(np.inf)
@@ -210,15 +212,16 @@ class Reproducer:
             try:
                 source = self_contained(law, set())
             except (OSError, TypeError, SyntaxError, ValueError):
-                if attempt.fault.cause == law.__name__:
-                    wrong = self._array("wrong", attempt.outputs[0])
-                    self.extra_arrays["wrong"] = attempt.outputs[0]
-                    checks.append(f"recurs({wrong}, outputs[0])")
+                checks += self._recurrence() if attempt.fault.cause == law.__name__ else []
                 continue
             carried.append(source)
             arguments = f"{alias(law)}, {list(operator.outputs)!r}, {terms!r}, calls()[-1], outputs"
             checks.append(f"break_of({arguments})")
         return checks
+
+    def _recurrence(self) -> list[str]:
+        wrong = self.extra_arrays["wrong"] = self._evidence.outputs[0]
+        return [f"recurs({self._array('wrong', wrong)}, outputs[0])"]
 
 
 def _scalar(value: Any) -> str:

@@ -1,112 +1,143 @@
-"""What a search reached, and how sharp its oracle was."""
+"""What a search reached and judged. It counts; verdict.py concludes."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from typing import Any
 
-import numpy as np
-
-from ..inputs.domain import Domain, show_rule
+from ..inputs.case import Case
+from ..inputs.domain import Domain, show_rule, show_sizes
 from ..inputs.layouts import LAYOUTS
+from ..inputs.listed import Aspect, Listed
 from ..inputs.recipe import Recipe
-from ..oracle.diagnosis import would_catch
 from ..oracle.judge import laws_apply
+from ..oracle.sharpness import Sharpness, sharpness_of
 from .trial import Attempt
 
-BANDS = {"up to 16": 16, "17 to 256": 256, "257 to 4,096": 4096, "over 4,096": np.inf}
-# Above this share of cases in which zeros would have passed, a pass would mean nothing.
-_MOST_BLUNT = 0.9
+BANDS = {"up to 16": 16, "17 to 256": 256, "257 to 4,096": 4096, "over 4,096": math.inf}
+_SHARPNESS = ("cases", "zeros_caught", "one_percent_caught")
+_MOST_REASONS = 20
 
 
 class Coverage:
-    def __init__(self, domain: Domain) -> None:
-        self._domain = domain
-        self.examples = self.unjudged = self.in_known_region = self.invalid = 0
+    def __init__(self, domain: Domain, listed: list[Listed]) -> None:
+        self.domain, self._listed = domain, listed
+        self.examples = self.judged = self.unjudged = self.in_known_region = self.invalid = 0
+        self.ties = 0  # of the unjudged cases, those with an order or a branch in doubt
         self.refusals: Counter[str] = Counter()
+        self.unmet = list(listed)
+        self.refused: dict[Listed, str] = {}  # with the kernel's reason
+        self.tried: set[Listed] = set()  # not refused, but not judged either
+        self.refused_pins: dict[str, str] = {}
+        self.out_of_time = False
+        # For each output, its sharpness, and as "unjudged" the cases in which nothing of it was.
+        self.outputs: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._left_open: set[str] = set()
         self._counts: dict[str, Counter[str]] = {
             key: Counter() for key in ("sources", "layouts", "values")
         }
-        self._sizes: dict[str, set[int]] = {}
-        self._sharpness = {band: np.zeros(3, int) for band in BANDS}
+        self._sizes: defaultdict[str, set[int]] = defaultdict(set)
+        self._shapes: set[tuple[tuple[str, int], ...]] = set()
+        self._bands: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
     def add(self, source: str, recipe: Recipe | None, attempt: Attempt) -> None:
+        case = attempt.case
         self.examples += 1
         self._counts["sources"][source] += 1
+        present = [item for item in self.unmet if item.is_in(case)]
         if attempt.refusal is not None:
-            self.refusals[attempt.refusal if len(self.refusals) < 20 else "other reasons"] += 1
+            known = attempt.refusal in self.refusals or len(self.refusals) < _MOST_REASONS
+            self.refusals[attempt.refusal if known else "other reasons"] += 1
+            self.refused |= dict.fromkeys(present, attempt.refusal)
             return
-        case, expectation, operator = attempt.case, attempt.expectation, self._domain.operator
-        for axis, size in case.sizes.items():
-            self._sizes.setdefault(axis, set()).add(size)
-        self._counts["layouts"].update(set(case.layouts.values()) or {"contiguous"})
+        self.tried.update(present)
+        if not self._add_outputs(attempt):
+            return
+        self.judged += 1
+        if not any(expected.value.size for expected in attempt.expectation.outputs):
+            # An empty result vouches for the size that empties it, and for nothing else.
+            present = [i for i in present if i.aspect is Aspect.SIZE and i.value == 0]
+            sizes = {axis: 0 for axis, size in case.sizes.items() if not size}
+        else:
+            sizes = dict(case.sizes)
+            self._counts["layouts"].update(set(case.layouts.values()) or {"contiguous"})
+        self.unmet = [item for item in self.unmet if item not in present]
+        for axis, size in sizes.items():
+            self._sizes[axis].add(size)
+        if self._listed:
+            self._shapes.add(tuple(sizes.items()))
         lanes = [values.lane for values in recipe.values.values()] if recipe else []
         self._counts["values"].update(
-            {n for lane in lanes for n in (lane.pattern, lane.special)} - {"none"}
+            {name for lane in lanes for name in (lane.pattern, lane.special)} - {"none"}
         )
-        caught = would_catch(operator, case, expectation)
-        if caught is not None:
-            longest = max(case.sizes.values(), default=1)
-            band = next(band for band, limit in BANDS.items() if longest <= limit)
-            self._sharpness[band] += (1, *caught)
-        if caught is None or not caught[0]:
-            tolerances = [e.tolerance for e in expectation.outputs if e.value.size]
-            by_law = caught is not None and laws_apply(operator, expectation)
-            self.unjudged += (
-                bool(tolerances) and not by_law and all(np.isinf(t).all() for t in tolerances)
-            )
 
-    def why_inconclusive(self) -> str | None:
-        refused = self.refusals.total()
-        if self.invalid > self.examples:
-            return (
-                f"{self.invalid} of {self.invalid + self.examples} cases broke what the operator "
-                "requires. Give it a related hook that draws valid arguments"
-            )
-        if not self.examples:
-            return "no case was run"
-        if 2 * (refused + self.unjudged) > self.examples:
-            if refused >= self.unjudged:
-                reason = self.refusals.most_common(1)[0][0]
-                return (
-                    f"the kernel refused {refused} of {self.examples} cases ({reason}). "
-                    "Declare its domain with dims, layouts or params"
-                )
-            return (
-                f"{self.unjudged} of {self.examples} cases could not be judged, as the spec "
-                "overflows or is NaN on them. Narrow the values with max_abs or an Array's role"
-            )
-        cases, zeros, _ = np.sum(list(self._sharpness.values()), axis=0)
-        if cases >= 10 and cases - zeros > _MOST_BLUNT * cases:
-            return f"a result of all zeros would have passed on {cases - zeros} of {cases} cases"
-        return None
+    def _add_outputs(self, attempt: Attempt) -> bool:
+        """Returns whether the case says something of every output."""
+        expectation = attempt.expectation
+        left_open = expectation.arithmetic.left_open
+        filled = [expected for expected in expectation.outputs if expected.value.size]
+        measured = {e.name: sharpness_of(e) for e in filled if e.name not in left_open}
+        self._left_open |= left_open
+        by_law = laws_apply(self.domain.operator, expectation)
+        blind = [n for n, s in measured.items() if not (s.judged or (by_law and s.has_answer))]
+        for name, sharpness in measured.items():
+            self.outputs[name].update(_tally([sharpness]), unjudged=name in blind)
+        if blind or (filled and not measured):
+            self.unjudged += 1
+            self.ties += expectation.arithmetic.met_a_tie
+        longest = max(attempt.case.sizes.values(), default=1)
+        band = next(band for band, limit in BANDS.items() if longest <= limit)
+        self._bands[band].update(_tally(list(measured.values())))
+        return all(s.telling for s in measured.values()) and bool(measured or not filled)
+
+    def pass_over(self, case: Case) -> None:
+        """A case in the region of a known failure that has been seen."""
+        self.in_known_region += 1
+        self.unmet = [item for item in self.unmet if not item.is_in(case)]
 
     def summary(self) -> dict[str, Any]:
-        domain = self._domain
-        layouts = [layout for layout in LAYOUTS if layout not in domain.layouts]
-        left_out = [f"the layouts {', '.join(layouts)}"] if layouts else []
-        left_out += [
-            f"{name} outside {show_rule(rule)}" for name, rule in domain.declared_dims.items()
-        ]
-        if domain.max_abs < np.inf:
-            left_out.append(f"magnitudes above {domain.max_abs:g}, infinities and NaN")
+        def sharpness(counts: Counter[str]) -> dict[str, int]:
+            return {key: int(counts[key]) for key in _SHARPNESS}
+
         return {
             **{key: dict(counts.most_common()) for key, counts in self._counts.items()},
             "sizes": {
                 axis: {"min": min(sizes), "max": max(sizes), "distinct": len(sizes)}
-                for axis, sizes in self._sizes.items()
+                for axis, sizes in sorted(
+                    self._sizes.items(), key=lambda pair: self._place(pair[0])
+                )
             },
             "refused": self.refusals.total(),
             "unjudged": self.unjudged,
             "in_known_region": self.in_known_region,
-            "sharpness": {
-                band: dict(
-                    zip(
-                        ("cases", "zeros_caught", "one_percent_caught"),
-                        counts.tolist(),
-                        strict=True,
-                    )
-                )
-                for band, counts in self._sharpness.items()
-                if counts[0]
-            },
-            "left_out": left_out,
+            "sharpness": {b: sharpness(self._bands[b]) for b in BANDS if self._bands[b]["cases"]},
+            "outputs": {name: sharpness(counts) for name, counts in self.outputs.items()},
+            "left_out": self._left_out(),
         }
+
+    def _place(self, axis: str) -> tuple[int, str]:
+        return self.domain.operator.dimensions.index(axis.partition(".")[0]), axis
+
+    def _left_out(self) -> list[str]:
+        domain = self.domain
+        layouts = [layout for layout in LAYOUTS if layout not in domain.layouts]
+        left_out = [f"the layouts {', '.join(layouts)}"] if layouts else []
+        left_out += [f"{n} outside {show_rule(rule)}" for n, rule in domain.declared_dims.items()]
+        left_out += [f"{item}{' (refused)' * (item in self.refused)}" for item in self.unmet]
+        longest: dict[str, int] = {}
+        for item in self._listed:
+            if item.aspect is Aspect.SIZE:
+                longest[item.name] = max(longest.get(item.name, 0), item.value)
+        together = any(longest.items() <= set(shape) for shape in self._shapes)
+        if len(longest) > 1 and not together:
+            left_out.append(f"{show_sizes(longest)} all at once")
+        if domain.max_abs < math.inf:
+            left_out.append(f"magnitudes above {domain.max_abs:g}, infinities and NaN")
+        unjudged = sorted(self._left_open - self.outputs.keys())
+        return left_out + [f"{name}, which the spec leaves open" for name in unjudged]
+
+
+def _tally(outputs: list[Sharpness]) -> dict[str, int]:
+    """One case's counts. It catches an error only if each of its outputs does."""
+    answered = [sharpness for sharpness in outputs if sharpness.has_answer]
+    caught = all(s.zeros_caught for s in answered), all(s.one_percent_caught for s in answered)
+    return dict(zip(_SHARPNESS, map(int, (True, *caught)), strict=True)) if answered else {}

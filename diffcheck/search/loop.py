@@ -2,42 +2,44 @@
 
 import dataclasses
 import functools
-import itertools
+import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import threadpoolctl
 
+from ..declare import ledger
+from ..declare.binding import as_called
 from ..declare.implementation import Implementation
-from ..declare.known import Known
-from ..errors import DiffcheckError, SpecError
+from ..errors import DiffcheckError, SpecError, unforeseen
 from ..execution.runner import Unavailable
 from ..execution.worker import keep_freed_memory
 from ..faults import WRONG_NUMBERS, Kind
 from ..inputs.case import Case
-from ..inputs.expansion import build_case
-from ..inputs.recipe import Recipe
-from ..inputs.sources import Plan
-from ..oracle.expectation import require_faithful
+from ..inputs.listed import listed_in
+from ..inputs.watchdog import watched
+from ..oracle.contract import Contract
+from ..oracle.expectation import expect, require_faithful
+from ..oracle.judge import judge
 from ..reporting.wording import contract_text
-from ..results import Result, Status
-from ..settings import BUDGETS, Settings
+from ..results import Result
+from ..settings import Settings
 from ..storage.case_file import Saved
-from ..storage.past_cases import past_cases
 from .coverage import Coverage
 from .explanation import explain
 from .investigation import Finding, Investigation
+from .known_regions import KnownRegions
+from .magnifying import beyond
+from .schedule import Schedule, Step
 from .trial import Attempt, Trial
+from .verdict import decide
 from .write_up import write_up
 
 Progress = Callable[[str], None]
 
 _REPEAT_EVERY = 8  # on a CPU; on a GPU, where races live and calls are cheap, every case repeats
-_FEWEST_SHAPES = 12
-_SANITIZED_CASES = 24
-_KNOWN_SHRINK_SECONDS = 3.0
-_LEAST_EVIDENCE = 10  # passes in a known region before it is called stale
+_NAN_LOOKS = 3
 
 
 def search(
@@ -48,26 +50,36 @@ def search(
     only: Sequence[Saved] | None = None,
 ) -> Result:
     """Checks one implementation at one dtype, on `only` those cases if any are given."""
-    names = implementation.operator.name, implementation.name, implementation.backend
-    result = Result(*names, implementation.device, dtype, seed=settings.seed)
+    result = unstarted(implementation, dtype, settings.seed)
     started = time.monotonic()
     keep_freed_memory()
+    coverages: list[Coverage] = []
+    stopped_by: BaseException | None = None
     try:
-        # The oracle's products are small, and idle BLAS threads would spin against the kernel.
-        with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+        with (
+            # The oracle's products are small, and idle BLAS threads would spin against the kernel.
+            _thread_pools().limit(limits=1, user_api="blas"),
+            np.errstate(all="ignore"),
+            watched(math.inf if settings.in_process else settings.spec_seconds),
+        ):
+            ledger.tick(implementation)
+            implementation = as_called(implementation)
             for sanitizer in settings.sanitize or [None]:
-                if _Search(implementation, settings, progress, result, sanitizer).run(only):
+                turn = _Search(implementation, settings, progress, result, sanitizer, only)
+                coverages.append(turn.coverage)
+                if turn.run():
                     break
-    except Unavailable as reason:
-        result.status, result.reason = Status.SKIPPED, str(reason)
-    except DiffcheckError as error:
-        result.status, result.reason = Status.ERROR, str(error)
-    except KeyboardInterrupt:
-        result.interrupted = True
-        if not result.failures:
-            result.status, result.reason = Status.INCONCLUSIVE, "interrupted"
+    except (Unavailable, DiffcheckError, KeyboardInterrupt) as error:
+        stopped_by = error
+    except Exception as error:  # it must not pass for a wrong kernel, nor cost the other checks
+        stopped_by = DiffcheckError(unforeseen(error))
     result.seconds = round(time.monotonic() - started, 3)
-    return result
+    return decide(result, coverages, stopped_by, searched=only is None)
+
+
+def unstarted(implementation: Implementation, dtype: str, seed: int = 0) -> Result:
+    names = implementation.operator.name, implementation.name, implementation.backend
+    return decide(Result(*names, implementation.device, dtype, seed=seed))
 
 
 @functools.cache
@@ -83,113 +95,105 @@ class _Search:
         progress: Progress,
         result: Result,
         sanitizer: str | None,
+        only: Sequence[Saved] | None,
     ) -> None:
-        self._implementation, self._settings = implementation, settings
+        self._implementation, self._settings, self._only = implementation, settings, only
         self._progress, self._result = progress, result
         self._sanitizer, self._started = sanitizer, time.monotonic()
         progress("loading")
         self._trial = Trial(implementation, result.dtype, settings.in_process, sanitizer)
-        self._coverage = Coverage(implementation.domain)
+        domain, names_layouts = implementation.domain, implementation.declares_layouts
+        self.coverage = Coverage(domain, listed_in(domain, names_layouts) if only is None else [])
+        self._known = KnownRegions(self._trial, settings.shrink_seconds, progress)
         self._worst: Finding | None = None
         self._imprecision: Finding | None = None
         self._overflow: Finding | None = None  # an infinity that the imprecision leads to
-        self._reproduced: dict[Known, Finding] = {}
-        self._passes_within = dict.fromkeys(implementation.known, 0)
+        self._nan_looks, self._ran_to_its_end = _NAN_LOOKS, False
+        # Until it is seen to be needed: the contract without what it allows.
+        contract = self._trial.contract
+        allows = only is None and not sanitizer and contract.allow and not contract.tolerance
+        self._unallowed = dataclasses.replace(contract, allow=frozenset()) if allows else None
+        self._before = (result.failures, result.examples)  # from the turns of other sanitizers
 
-    def run(self, only: Sequence[Saved] | None) -> bool:
+    def run(self) -> bool:
         """Returns whether a sanitizer has named the fault, so that no further one need run."""
-        settings = self._settings
-        deadline = time.monotonic() + (settings.seconds or np.inf)
+        settings, result = self._settings, self._result
+        schedule = Schedule(self._trial, settings, self.coverage, self._only, result.notes)
         try:
-            for source, recipe, build in self._cases(only):
-                if self._coverage.examples and time.monotonic() > deadline:
-                    break
-                self._try(source, recipe, build)
+            for step in schedule:
+                self._try(step)
                 if self._worst is not None:
                     break
                 bound = f" of {settings.examples}" if settings.examples else ""
-                self._progress(f"{self._coverage.examples}{bound} cases")
+                self._progress(f"{self.coverage.examples}{bound} cases")
+            else:
+                self._trial.finish(faulted=bool(self._known.reproduced))
+                self._ran_to_its_end = True
         finally:
-            self._conclude()
+            try:
+                self._conclude()
+            except KeyboardInterrupt:  # what was found is worth the moment that it takes to save
+                self._conclude()
+                raise
         return self._worst is not None and self._worst.fault.cause == self._sanitizer
 
-    def _cases(
-        self, only: Sequence[Saved] | None
-    ) -> Iterator[tuple[str, Recipe | None, Callable[[], Case]]]:
-        declared, settings, dtype = self._implementation, self._settings, self._result.dtype
-        per_shape = declared.adapter.cases_per_shape
-        examples = settings.examples or BUDGETS["default"]
-        per_shape = max(min(per_shape, examples // _FEWEST_SHAPES), 1)
-        plan = Plan(declared.domain, dtype, settings.seed, per_shape)
-        saved = past_cases(declared, dtype, settings, self._result.notes) if only is None else only
-        for entry in saved:
-            if (
-                entry.kind == Kind.TIMEOUT
-            ):  # let it be a warm call that hangs, under the short limit
-                self._trial.attempt(build_case(declared.domain, dtype, next(plan(1))[1]))
-            if entry.primers:
-                self._trial.runner.stop()
-            for case in (*entry.primers, entry.case):
-                yield "saved", None, functools.partial(dataclasses.replace, case)
-        if only is not None:
-            return
-        recipes = plan(examples, endless=settings.examples is None)
-        if settings.sanitize:
-            recipes = plan.sweep_only(min(examples, _SANITIZED_CASES))
-        for source, recipe in itertools.islice(recipes, settings.examples):
-            yield source, recipe, functools.partial(build_case, declared.domain, dtype, recipe)
-
-    def _try(self, source: str, recipe: Recipe | None, build: Callable[[], Case]) -> None:
-        case, declared = build(), self._implementation
+    def _try(self, step: Step) -> None:
+        case, declared, coverage = step.build(), self._implementation, self.coverage
         if not declared.operator.accepts(case):
-            self._coverage.invalid += 1
+            coverage.invalid += 1
             return
-        regions = self._regions(case)
-        if any(known in self._reproduced for known in regions):
-            self._coverage.in_known_region += 1
+        regions = self._known.around(case)
+        if self._known.settles(regions):
+            coverage.pass_over(case)
             return
-        often = declared.deterministic or declared.device != "cpu" or source == "saved"
-        repeats = 3 if often else 2 if self._coverage.examples % _REPEAT_EVERY == 1 else 1
+        saved = step.recipe is None
+        often = declared.deterministic or declared.device != "cpu" or saved
+        repeats = 3 if often else 2 if coverage.examples % _REPEAT_EVERY == 1 else 1
         # Once an imprecision is on record, the search is for what it does not explain.
         loosening = self._imprecision.loosening if self._imprecision else None
         try:
             attempt = self._trial.attempt(
                 case, loosening.contract if loosening else None, repeats=repeats
             )
-        except SpecError:
-            if 0 in case.sizes.values() and source != "saved":
+        except SpecError as error:
+            if 0 in case.sizes.values() and not saved and error.__cause__ is not None:
                 return  # the spec has no answer for empty input, so nor need the kernel
             raise
-        self._coverage.add(source, recipe, attempt)
-        if attempt.fault is None:
-            for known in regions:
-                self._passes_within[known] += attempt.passed
-            if loosening and attempt.passed and not regions and self._overflow is None:
+        coverage.add(step.source, step.recipe, attempt)
+        if step.pin and attempt.refusal is not None:
+            coverage.refused_pins[step.pin] = attempt.refusal
+        if attempt.passed:
+            self._known.note_pass(regions)
+            self._look_for_swallowed_nan(attempt)
+            self._look_inside_allowances(attempt)
+            if loosening and not regions and self._overflow is None:
                 self._look_for_overflow(attempt)
-        elif self._result.failures and attempt.fault.cause != self._sanitizer:
-            return  # an earlier tool's turn has reported what shows without a tool
-        elif regions:
-            self._confirm_known(attempt, regions)
-        else:
-            self._pursue(attempt)
-        self._trial.earlier.append(build)
+        elif attempt.fault is not None:
+            if self._result.failures and attempt.fault.cause != self._sanitizer:
+                return  # an earlier tool's turn has reported what shows without a tool
+            if not self._known.claims(attempt, regions):
+                self._pursue(attempt)
+        self._trial.earlier.append(step.build)
 
-    def _regions(self, case: Case) -> list[Known]:
-        declared = self._implementation
-        return [known for known in declared.known if known.covers(case, declared.operator.starred)]
-
-    def _confirm_known(self, attempt: Attempt, regions: list[Known]) -> None:
-        def stays(case: Case) -> bool:
-            # In a further region, that one's fault could take this one's place.
-            now = self._regions(case)
-            return regions[0] in now and set(now) <= set(regions)
-
-        trial, seconds = self._trial, min(_KNOWN_SHRINK_SECONDS, self._settings.shrink_seconds)
-        inquiry = Investigation(trial, attempt, trial.contract, stays, seconds, self._progress)
-        self._reproduced[regions[0]] = inquiry.run([])
+    def _look_for_swallowed_nan(self, attempt: Attempt) -> None:
+        contract = attempt.expectation.contract
+        pairs = zip(attempt.expectation.outputs, attempt.outputs, strict=True)
+        if not self._nan_looks or contract.strict:
+            return
+        if any(
+            (nan := np.isnan(e.value)).any() and not np.isnan(got[nan]).all() for e, got in pairs
+        ):
+            self._nan_looks -= 1
+            operator, case = self._trial.operator, attempt.case
+            strict = expect(operator, case, dataclasses.replace(contract, strict=True))
+            if judge(operator, case, strict, attempt.outputs) is not None:
+                self._nan_looks = 0
+                self._trial.notes.append(
+                    'it gives a number where the spec gives NaN, which nonfinite="strict" forbids'
+                )
 
     def _look_for_overflow(self, attempt: Attempt) -> None:
-        """A looser contract leaves an overflow unjudged, but its user should hear of one."""
+        """A narrow accumulator leaves an overflow unjudged, but its user should hear of one."""
         pairs = zip(attempt.expectation.outputs, attempt.outputs, strict=True)
         if any((np.isfinite(e.value) & ~np.isfinite(got)).any() for e, got in pairs):
             strict = self._trial.attempt(attempt.case)
@@ -197,57 +201,69 @@ class _Search:
                 self._pursue(strict, as_overflow=True)
 
     def _pursue(self, attempt: Attempt, as_overflow: bool = False) -> None:
-        trial, contract = self._trial, attempt.expectation.contract
-        if attempt.fault is not None and attempt.fault.kind in (*WRONG_NUMBERS, Kind.SHAPE):
+        assert attempt.fault is not None
+        trial, contract, kind = self._trial, attempt.expectation.contract, attempt.fault.kind
+        if kind in (*WRONG_NUMBERS, Kind.SHAPE):
             require_faithful(trial.operator, attempt.case, attempt.expectation)
         if self._result.first_failure_seconds is None:
             self._result.first_failure_seconds = round(time.monotonic() - self._started, 3)
 
         def outside_known(case: Case) -> bool:
-            return not self._regions(case)
+            return not any(known.admits(kind) for known in self._known.around(case))
 
         seconds = self._settings.shrink_seconds
         inquiry = Investigation(trial, attempt, contract, outside_known, seconds, self._progress)
         try:
-            explain(trial, inquiry.run(list(trial.earlier)))
+            explain(trial, inquiry.run(list(trial.earlier)), outside_known)
         finally:
-            if inquiry.finding.kind == Kind.PRECISION:
-                self._imprecision = inquiry.finding
+            finding = inquiry.finding
+            if finding.kind == Kind.PRECISION:
+                self._imprecision = finding
             elif as_overflow:
-                self._overflow = inquiry.finding
+                self._overflow = finding
             else:
-                self._worst = inquiry.finding
+                self._worst = finding
+        if finding.loosening is not None:
+            self._look_beyond(
+                finding.loosening.contract, finding.shrunk.case, finding.original.case
+            )
+
+    def _look_beyond(self, contract: Contract, *cases: Case) -> None:
+        suspect = beyond(contract, self._trial, cases, lambda case: not self._known.around(case))
+        if suspect is not None:
+            self._try(Step("magnified", None, functools.partial(dataclasses.replace, suspect)))
+
+    def _look_inside_allowances(self, attempt: Attempt) -> None:
+        """The first case that only a declared allowance lets pass may owe that to a mistake."""
+        if self._unallowed is not None:
+            operator, case = self._trial.operator, attempt.case
+            if judge(operator, case, expect(operator, case, self._unallowed), attempt.outputs):
+                self._unallowed = None
+                self._look_beyond(attempt.expectation.contract, case)
 
     def _conclude(self) -> None:
-        result, coverage = self._result, self._coverage
+        result, trial = self._result, self._trial
         worst, imprecision = self._worst, self._imprecision
         findings = [finding for finding in (worst, imprecision, self._overflow) if finding]
         if worst and imprecision and _is_within(worst.shrunk.case, imprecision.shrunk.case):
             findings = [worst]  # where the worse fault is already at work, rounding need not be
-        result.failures[:0] = [
-            write_up(self._trial, finding, self._settings, result.notes) for finding in findings
-        ]
+        if imprecision and imprecision.loosening and self._ran_to_its_end:
+            # Only now is it known that the option would hide nothing that this search found.
+            imprecision.hints[1:] = [f"if that is intended, declare {imprecision.loosening.option}"]
+        written = [write_up(trial, f, self._settings, result.notes) for f in findings]
+        result.failures = written + self._before[0]
         result.known = [
-            write_up(self._trial, finding, self._settings, result.notes, known.reason)
-            for known, finding in self._reproduced.items()
+            write_up(trial, finding, self._settings, result.notes, known.reason)
+            for known, finding in self._known.reproduced.items()
         ]
-        for known, passes in self._passes_within.items():
-            if known not in self._reproduced and passes >= _LEAST_EVIDENCE and not result.failures:
-                result.notes.append(
-                    f"a known failure no longer reproduces: {known.reason} "
-                    f"(all {passes} cases in its region passed)"
-                )
-        result.examples += coverage.examples
-        result.coverage = coverage.summary()
-        result.contract = contract_text(self._trial.contract)
-        result.notes += self._trial.notes
-        if self._trial.contract.tolerance is not None:
+        result.examples = self._before[1] + self.coverage.examples
+        result.coverage = self.coverage.summary()
+        result.contract = contract_text(trial.contract)
+        result.notes += [] if result.failures else self._known.stale()
+        result.notes += [*self._implementation.notes, *trial.notes, *trial.runner.notes]
+        if trial.contract.tolerance is not None:
             result.notes.append(f"judged by {result.contract}, not by the derived bound")
         result.notes = list(dict.fromkeys(result.notes))
-        if result.failures or result.known:
-            result.status = Status.FAILED if result.failures else Status.KNOWN
-        elif reason := coverage.why_inconclusive():
-            result.status, result.reason = Status.INCONCLUSIVE, reason
 
 
 def _is_within(small: Case, large: Case) -> bool:

@@ -2,7 +2,7 @@
 
 import atexit
 import functools
-import importlib.util
+import os
 import time
 from collections import deque
 from collections.abc import Callable
@@ -10,13 +10,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..backends import BUILT_IN
 from ..declare.implementation import Implementation
-from ..errors import describe
+from ..declare.requirements import missing_module, require_a_real_device
+from ..errors import DiffcheckError, UsageError
 from ..execution import transport
+from ..execution.caller_state import CallerState
 from ..execution.guarded_call import Call, Outcome
 from ..execution.limits import Pace
 from ..execution.runner import Meanwhile, Runner, Unavailable, WorkerRunner
-from ..faults import Fault, Kind
+from ..faults import WRONG_NUMBERS, Fault, Kind
 from ..inputs.case import Case
 from ..inputs.layouts import bits
 from ..oracle.contract import Contract
@@ -24,7 +27,6 @@ from ..oracle.expectation import Expectation, expect
 from ..oracle.judge import element, judge
 
 _REMEMBERED = 1000  # earlier calls that a stateful failure may be traced to
-_DISTRIBUTIONS = {"cuda": "cuda-core", "cuda.core": "cuda-core"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,11 @@ class Attempt:
     def passed(self) -> bool:
         return self.fault is None and self.refusal is None
 
+    @property
+    def gave_numbers(self) -> bool:
+        """Whether the outputs have the expected shapes, be they right or wrong."""
+        return self.passed or (self.fault is not None and self.fault.kind in WRONG_NUMBERS)
+
 
 class Trial:
     # The last one's worker is kept, as the next dtype mostly follows and loading can take seconds.
@@ -50,38 +57,65 @@ class Trial:
         self.implementation, self.operator = implementation, implementation.operator
         self.contract = implementation.precision.contract(dtype)
         self.notes: list[str] = []
-        _require(implementation, dtype)
         variables = implementation.adapter.environment(implementation.device, dtype)
-        self.variables = variables = variables | implementation.env
-        key = (implementation, implementation.device, variables, in_process, sanitizer)
-        if Trial._kept is None or Trial._kept[0] != key:
-            release()
-            runner = self._runner(variables, in_process, sanitizer)
-            Trial._kept = (key, runner, Pace(implementation.timeout), deque(maxlen=_REMEMBERED))
-        _, self.runner, self.pace, self.earlier = Trial._kept
-        self.runner.start()
+        self.variables = variables | implementation.env
+        try:
+            if reason := missing_requirement(implementation):
+                raise Unavailable(reason)
+            if not implementation.adapter.has_dtype(dtype):
+                raise Unavailable(f"the {implementation.backend} backend has no {dtype}")
+            self.switches = implementation.adapter.switches()
+            key = (implementation, self.variables, self.switches, in_process, sanitizer)
+            if Trial._kept is None or Trial._kept[0] != key:
+                release()
+                runner = self._started_runner(in_process, sanitizer)
+                Trial._kept = (key, runner, Pace(implementation.timeout), deque(maxlen=_REMEMBERED))
+            _, self.runner, self.pace, self.earlier = Trial._kept
+            self.runner.start()
+        except Unavailable:
+            if implementation.backend in BUILT_IN:
+                require_a_real_device(implementation.device)
+            raise
 
-    def _runner(self, variables: dict[str, str], in_process: bool, sanitizer: str | None) -> Runner:
+    def _started_runner(self, in_process: bool, sanitizer: str | None) -> Runner:
         declared = self.implementation
+        here = Runner(declared.kernel, declared.adapter, declared.device)
         if not in_process:
             try:
-                packed = transport.pack(declared.kernel, declared.home)
-            except Exception as error:
-                self.notes.append(
+                runner = self._worker(sanitizer)
+                runner.start()
+                return runner
+            except transport.Unsendable as error:
+                here.notes.append(
                     f"ran in this process, where nothing contains a crash or a hang, because the "
-                    f"kernel cannot be sent to a worker ({describe(error)}). "
+                    f"kernel cannot be sent to a worker ({error}). "
                     "Define it at the top level of an importable file"
                 )
-            else:
-                needed = [*declared.adapter.requires, *declared.frameworks]
-                preload = list(dict.fromkeys(needed))
-                arguments = (packed, declared.adapter, declared.device, preload, variables)
-                if sanitizer is None:
-                    return WorkerRunner(*arguments)
-                from ..execution.sanitizer import SanitizedRunner
+        if sanitizer is not None:
+            raise UsageError(
+                "the sanitizer watches a worker process, so the kernel has to be importable, "
+                "and cannot run in this process"
+            )
+        if unset := [name for name, v in declared.env.items() if os.environ.get(name) != v]:
+            here.notes.append(f"ran in this process, and so without its env: {', '.join(unset)}")
+        return here
 
-                return SanitizedRunner(sanitizer, *arguments)
-        return Runner(declared.kernel, declared.adapter, declared.device)
+    def _worker(self, sanitizer: str | None) -> Runner:
+        declared = self.implementation
+        packed = transport.pack(declared.kernel, declared.home)
+        state = CallerState(declared.kernel, packed.home)
+        preload = list(dict.fromkeys([*declared.adapter.requires, *declared.frameworks]))
+        arguments = (packed, declared.adapter, declared.device, preload, self.variables, state)
+        if sanitizer is None:
+            return WorkerRunner(*arguments)
+        from ..execution.sanitizer import SanitizedRunner
+
+        return SanitizedRunner(sanitizer, *arguments)
+
+    def finish(self, faulted: bool) -> None:
+        """A sanitizer may keep a report until its process ends, when no case can be named."""
+        if (late := self.runner.close()) is not None and not faulted:
+            raise DiffcheckError(f"after its last case: {late.message}\n{late.detail}")
 
     def contract_for(self, case: Case) -> Contract:
         """The declared contract. A priming call, or a probe, may be of another dtype."""
@@ -140,6 +174,8 @@ class Trial:
         cost, cold = self.implementation.domain.cost(case.sizes), self.runner.calls == 0
         started = time.monotonic()
         outcome = self.runner.run(call, lambda: self.pace.limit(cost, cold, hurried), meanwhile)
+        if outcome.note and outcome.note not in self.notes:
+            self.notes.append(outcome.note)
         if outcome.fault is None or outcome.fault.kind != Kind.TIMEOUT:
             self.pace.record(cost, time.monotonic() - started, cold)
         return outcome
@@ -148,7 +184,7 @@ class Trial:
         self, case: Case, expectation: Expectation, outcome: Outcome, first: Attempt | None = None
     ) -> Attempt:
         if outcome.fault is not None or outcome.refusal is not None:
-            return Attempt(case, expectation, *outcome)
+            return Attempt(case, expectation, outcome.outputs, outcome.fault, outcome.refusal)
         changed = None if first is None else difference(first, outcome.outputs)
         if first is not None and changed is None:
             return first
@@ -204,21 +240,11 @@ def difference(first: Attempt, outputs: list[np.ndarray]) -> Fault | None:
 
 
 def missing_requirement(implementation: Implementation) -> str | None:
-    for module in implementation.requires:
-        try:
-            found = importlib.util.find_spec(module) is not None
-        except (ImportError, ValueError):
-            found = False
-        if not found:
-            return f"{module} is not installed: pip install {_DISTRIBUTIONS.get(module, module)}"
-    return None
+    return missing_module(implementation.requires)
 
 
-def _require(implementation: Implementation, dtype: str) -> None:
-    if reason := missing_requirement(implementation):
-        raise Unavailable(reason)
-    if not implementation.adapter.has_dtype(dtype):
-        raise Unavailable(f"the {implementation.backend} backend has no {dtype}")
+# The worker is its parent's, which may still need it.
+os.register_at_fork(after_in_child=lambda: setattr(Trial, "_kept", None))
 
 
 @atexit.register

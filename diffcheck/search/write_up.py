@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import os
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +68,8 @@ def _save(trial: Trial, finding: Finding, failure: Failure, settings: Settings) 
     reproducer = Reproducer(declared, _evidence(trial, finding), failure)
     saved = case_file.Saved(case, finding.primers, finding.kind, _origin(declared))
     content = case_file.encode(saved, reproducer.extra_arrays)
-    identity = repr((declared.home, case.sizes, case.layouts, failure.message)).encode()
+    home = declared.home and (os.path.relpath(declared.home.file), declared.home.attribute)
+    identity = repr((home, case.sizes, case.layouts, failure.message)).encode()
     digest = hashlib.sha1(identity, usedforsecurity=False).hexdigest()[:6]
     stem = file_name(case.operator, declared.name, case.dtype, finding.kind, digest)
     write_atomically(folder / f"{stem}.npz", content)
@@ -91,7 +93,14 @@ def _evidence(trial: Trial, finding: Finding) -> Evidence:
     ]
     hang = round(trial.pace.limit(1, cold=True, hurried=False), 1)
     return Evidence(
-        calls, shrunk.case, shrunk.expectation, shrunk.outputs, finding.fault, trial.variables, hang
+        calls,
+        shrunk.case,
+        shrunk.expectation,
+        shrunk.outputs,
+        finding.fault,
+        trial.variables,
+        trial.switches,
+        hang,
     )
 
 
@@ -104,9 +113,9 @@ def _origin(declared: Implementation) -> dict[str, Any]:
     }
     options |= {"deterministic": declared.deterministic, "inplace": list(declared.inplace.items())}
     options["max_abs"] = declared.options.get("max_abs")
-    home = declared.home and dataclasses.asdict(declared.home)
+    home = dataclasses.asdict(declared.home) if declared.home else None
     return {
         "name": declared.name,
-        "home": home,
+        "home": home and home | {"relative": os.path.relpath(home["file"])},
         "options": options | dataclasses.asdict(declared.precision),
     }

@@ -15,7 +15,7 @@ from ..inputs.arguments import Offsets
 from ..inputs.case import Case
 from ..inputs.choices import SeededChooser, one_of, pool
 from ..inputs.domain import Domain
-from ..inputs.expansion import build_case, stored
+from ..inputs.expansion import build_case, with_values
 from ..inputs.recipe import Frame, draw_recipe
 from ..inputs.space import at_most
 from .simplifying import simplify, to_constant
@@ -203,13 +203,9 @@ class Reducer:
             yield replace(self.best, config={**self.best.config, name: pool(strategy)[0]})
 
     def _with_values(self, name: str) -> Callable[[np.ndarray], np.ndarray | None]:
-        form = self.domain.operator.arrays[name]
-
         def attempt(values: np.ndarray) -> np.ndarray | None:
-            array = stored(form, values, self.best.dtype, self.domain.max_abs)
-            array = form.repair(array, self.best.sizes)
-            case = dataclasses.replace(self.best, arguments={**self.best.arguments, name: array})
-            return array if self._adopt(case) else None
+            case = with_values(self.domain, self.best, {name: values})
+            return case.arguments[name] if self._adopt(case) else None
 
         return attempt
 

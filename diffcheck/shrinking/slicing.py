@@ -42,7 +42,7 @@ def resized(
         if sizes == case.sizes:
             arguments = dict(case.arguments) | domain.computed(sizes)
             for name, form in domain.operator.arrays.items():
-                arguments[name] = form.repair(arguments[name], sizes)
+                arguments[name] = form.repair_like(arguments[name], arguments[name], sizes)
             return dataclasses.replace(case, arguments=arguments)
         for axis, size in sizes.items():
             if size < case.sizes[axis]:

@@ -15,7 +15,10 @@ from ..errors import UsageError, unknown
 from ..inputs.arguments import Array, Indices, Lengths, Offsets, axes_of, dimension_of
 from ..inputs.case import Case
 from ..inputs.choices import pool
+from ..inputs.domain import Domain
+from ..inputs.expansion import build_case
 from ..inputs.operator import Operator
+from ..inputs.sources import Plan
 from .tensors import Unreadable, headline
 
 
@@ -195,6 +198,14 @@ def _read_sizes(
 
 def _is_valid(operator: Operator, form: Array, array: np.ndarray, sizes: dict[str, int]) -> bool:
     values = array.astype(np.int64)  # a size may not fit the array's own type
-    if isinstance(form, Indices) and operator.relations:
-        values = np.maximum(values, 0)  # a hook may draw sentinels, such as -100 for "ignore"
+    if isinstance(form, Indices) and operator.relations and (values < 0).any():
+        return np.array_equal(form.repair_like(values, _drawn_for(operator, form), sizes), values)
     return np.array_equal(form.repair(values.copy(), sizes), values)
+
+
+def _drawn_for(operator: Operator, form: Array) -> np.ndarray:
+    """Values that the operator's hooks draw. They may have sentinels, such as -100 for "ignore"."""
+    domain = Domain(operator)
+    name = next(name for name, own in operator.arrays.items() if own is form)
+    cases = (build_case(domain, "float32", recipe) for _, recipe in Plan(domain, "float32", 0)(60))
+    return np.unique(np.concatenate([case.arguments[name].ravel() for case in cases]))

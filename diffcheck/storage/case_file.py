@@ -27,6 +27,7 @@ class Saved:
     primers: list[Case] = field(default_factory=list)  # calls that come first, in a fresh worker
     kind: str = ""
     origin: Mapping[str, Any] = field(default_factory=dict)  # the implementation that it failed
+    pin: str = ""  # its file's name, if it is pinned in the project
 
 
 def encode(saved: Saved, extra: Mapping[str, np.ndarray]) -> bytes:

@@ -44,7 +44,7 @@ def past_cases(
             except UsageError as error:
                 notes.append(f"a past failure was not replayed: {error}")
     for path in _pinned(implementation.operator.name, settings):
-        saved = case_file.read(path)
+        saved = dataclasses.replace(case_file.read(path), pin=path.name)
         try:
             found.append(fitted(saved, implementation, dtype))
         except Outside as reason:
@@ -55,9 +55,10 @@ def past_cases(
 
 
 def _pinned(operator: str, settings: Settings) -> list[Path]:
-    if settings.cases is None:
-        return []
-    return sorted((Path(settings.cases) / file_name(operator)).glob("*.npz"))
+    folders = filter(None, (settings.cases, settings.more_cases))
+    return [
+        p for folder in folders for p in sorted(Path(folder, file_name(operator)).glob("*.npz"))
+    ]
 
 
 def saved_case_path(path: Path) -> Path:

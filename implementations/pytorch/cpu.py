@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import diffcheck
 
+from ..regions import OVERFLOWING_SUM
 from .faults import GELU_ON_CPU
 
 if TYPE_CHECKING:
@@ -86,12 +87,16 @@ def torch_tiled_paged_attention(
     return flash.paged_attention(q, q_offsets, k_pages, v_pages, page_table, kv_lens, scale, causal)
 
 
-@diffcheck.implementation("log_softmax", backend="torch", allow=["intermediates"])
+@diffcheck.implementation(
+    "log_softmax", backend="torch", allow=["intermediates"], known=[OVERFLOWING_SUM]
+)
 def torch_log_softmax(x: Tensor) -> Tensor:
     return x.log_softmax(-1)
 
 
-@diffcheck.implementation("logsumexp", backend="torch", allow=["intermediates"])
+@diffcheck.implementation(
+    "logsumexp", backend="torch", allow=["intermediates"], known=[OVERFLOWING_SUM]
+)
 def torch_logsumexp(x: Tensor) -> Tensor:
     return x.logsumexp(-1)
 

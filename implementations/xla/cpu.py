@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING
 
 import diffcheck
 
+from ..regions import OVERFLOWING_SUM
 from .faults import ATTENTION_ON_CPU
 
 if TYPE_CHECKING:
     from jax import Array
 
 
-@diffcheck.implementation("softmax", backend="jax", allow=["intermediates"])
+@diffcheck.implementation(
+    "softmax", backend="jax", allow=["intermediates"], known=[OVERFLOWING_SUM]
+)
 def jax_softmax(x: Array) -> Array:
     from . import library
 
@@ -105,14 +108,18 @@ def jax_scan_paged_attention(
     return flash.paged_attention(q, q_offsets, k_pages, v_pages, page_table, kv_lens, scale, causal)
 
 
-@diffcheck.implementation("log_softmax", backend="jax", allow=["intermediates"])
+@diffcheck.implementation(
+    "log_softmax", backend="jax", allow=["intermediates"], known=[OVERFLOWING_SUM]
+)
 def jax_log_softmax(x: Array) -> Array:
     from . import library
 
     return library.log_softmax(x)
 
 
-@diffcheck.implementation("logsumexp", backend="jax", allow=["intermediates"])
+@diffcheck.implementation(
+    "logsumexp", backend="jax", allow=["intermediates"], known=[OVERFLOWING_SUM]
+)
 def jax_logsumexp(x: Array) -> Array:
     from . import library
 

@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING
 
 import diffcheck
 
+from ..regions import OVERFLOWING_SUM
 from .faults import CUDNN_ATTENTION, MATMUL_ON_GPU, XLA_ATTENTION_ON_GPU
 
 if TYPE_CHECKING:
     from jax import Array
 
 
-@diffcheck.implementation("softmax", backend="jax", device="cuda", allow=["intermediates"])
+@diffcheck.implementation(
+    "softmax", backend="jax", device="cuda", allow=["intermediates"], known=[OVERFLOWING_SUM]
+)
 def jax_softmax_gpu(x: Array) -> Array:
     from . import library
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..entry import NARROW, SINGLE
-from ..numerics import finite_shift, segments_by_length, through
+from ..numerics import finite_shift, rounded_in_range, segments_by_length
 from .style import Style, backwards, by_reciprocal, correct, fast_exp, sequential, warp
 
 
@@ -18,7 +18,7 @@ class Flash(Style):
     rounded: tuple[str, ...] = ()  # of "weights", "query" and "scores"
 
     def stored(self, point: str, x: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        return through(x, dtype) if point in self.rounded else self.flushed(x)
+        return rounded_in_range(x, dtype) if point in self.rounded else self.flushed(x)
 
 
 def weighted(style: Flash, scores: np.ndarray, v: np.ndarray, dtype: np.dtype) -> np.ndarray:

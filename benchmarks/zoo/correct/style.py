@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..entry import ALL, Entry, Kernel
-from ..numerics import LOG2E, blocks, single, tf32, through, tiles
+from ..numerics import LOG2E, blocks, rounded_in_range, single, tf32, tiles
 
 # Python loops over an axis take at most this many steps, by widening each step.
 MAX_STEPS = 256
@@ -82,7 +82,7 @@ class Style:
         return np.where(np.abs(x) < np.finfo(np.float32).tiny, 0, x) if self.flush else x
 
     def step(self, x: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        return through(x, dtype) if self.narrow else self.flushed(x)
+        return rounded_in_range(x, dtype) if self.narrow else self.flushed(x)
 
     def parts(self, size: int) -> list[slice]:
         parts = list(tiles(size, max(self.tile, size // MAX_STEPS)))

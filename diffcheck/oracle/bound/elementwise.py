@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..contract import Arithmetic
+from ..contract import FAST_MATH, INTERMEDIATES, Arithmetic
 from . import chains
 from .interval import Interval, bounded, give_up, highest, may_overflow, measure, plus, settle
 
@@ -17,8 +17,13 @@ DIVISION_UNITS = 4  # a reciprocal and a product, or __fdividef's 2 ulp
 EXP_UNITS = 8
 EXP_UNITS_PER_ARGUMENT = 2.5  # exp(x) as exp2(x * log2(e)) rounds its argument
 FUNCTION_UNITS = 8
+SINE_UNITS = 12  # sin.approx is off by 2^-20.5 within two turns of 0
+POWER_UNITS_PER_LOG = 8  # exp2(y * log2(x)) magnifies the error of log2 by log(result)
 ERF_UNITS = 16  # the usual five-term polynomial is off by 2.5 units before its own rounding
 FOLD_UNITS = 2  # a logit may be multiplied by log2(e) before the maximum is subtracted
+
+HARDWARE_TANH = 2.0**-11  # relative, for tanh.approx.f32
+_PACKED_TANH = {"float16": 2.0**-10.9, "bfloat16": 2.0**-8}  # absolute, for its 16-bit forms
 
 _VANISHING = 100  # as an exponent
 _UNDERFLOW = float(np.finfo(np.float64).smallest_normal)
@@ -34,13 +39,27 @@ def subtract(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
 
 def subtract_maximum(arithmetic: Arithmetic, a: Interval, maximum: Interval) -> Interval:
     """`a - max(a)`, which marks `a` as logits whether or not it was declared so."""
+    arithmetic.largest_logit = max(arithmetic.largest_logit, maximum.peak)
     folded = np.asarray(FOLD_UNITS * arithmetic.function_unit * a.magnitude)
     a = a._replace(radius=folded if a.radius is None else np.maximum(folded, a.radius, out=folded))
     if maximum.peak * math.log2(math.e) > arithmetic.largest:
         # A row masked throughout with the type's lowest value is -inf once log2(e) is folded in.
         lost = np.isfinite(maximum.value) & (maximum.value < -arithmetic.largest * math.log(2))
         maximum = give_up(arithmetic, maximum, lost)._replace(ordinary=False)
+    if arithmetic.range_only:  # however it rounds, it is at most 0, and 0 at the maximum
+        a, maximum = _without_rounding(a), _without_rounding(maximum)
     return _add(arithmetic, a, maximum, a.value - maximum.value)
+
+
+def square(arithmetic: Arithmetic, x: Interval) -> Interval:
+    if arithmetic.range_only:  # however x rounds, its square is not negative
+        x = _without_rounding(bounded(arithmetic, x))
+    return multiply(arithmetic, x, x)
+
+
+def _without_rounding(x: Interval) -> Interval:
+    """`x` with no radius but where it promises nothing."""
+    return x._replace(radius=None if x.ordinary else np.where(np.isinf(x.spread), np.inf, 0.0))
 
 
 def _add_in_any_order(
@@ -100,6 +119,10 @@ def divide(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
             special = (b.value == 0) | ~np.isfinite(b.value)
             unsure = unsure_sign(b) | np.isinf(a.spread) | ((b.value == 0) & unsure_sign(a))
             radius = np.where(unsure, np.inf, np.where(special, 0.0, radius))
+    if 2 * b.peak * arithmetic.least_normal > 1:
+        # A kernel may multiply by 1 / b, which is subnormal here, and may be flushed.
+        subnormal = 2 * b.magnitude * arithmetic.least_normal > 1
+        radius = plus(radius, a.magnitude * np.minimum(_inverse(b), arithmetic.floor) * subnormal)
     result = settle(arithmetic, value, radius, function_units=DIVISION_UNITS)
     return result if a.chain is None else result._replace(chain=chains.scaled(a, _inverse(b)))
 
@@ -144,9 +167,16 @@ def exp(arithmetic: Arithmetic, x: Interval) -> Interval:
 
 
 def monotone(
-    function: Callable[..., Any], *, relative: float = FUNCTION_UNITS, absolute: float = 0
+    function: Callable[..., Any],
+    *,
+    relative: float = FUNCTION_UNITS,
+    absolute: float = 0,
+    per_log: float = 0,
 ) -> Rule:
-    """The rule of a function whose extremes over an interval lie at its ends."""
+    """The rule of a function whose extremes over an interval lie at its ends.
+
+    One that kernels compute as exp(y) errs by `per_log` units for each unit of y.
+    """
 
     def rule(arithmetic: Arithmetic, x: Interval) -> Interval:
         x = bounded(arithmetic, x)
@@ -154,12 +184,41 @@ def monotone(
         radius = np.full(value.shape, absolute * arithmetic.function_unit)
         if x.radius is not None:
             radius += _deviation(function, x, value)
+        if per_log:
+            growth = np.abs(value * np.log(np.abs(value))) * per_log * arithmetic.function_unit
+            radius += np.where(np.isfinite(growth), growth, 0.0)
+            # sinh halves an exponential that may have overflowed by then.
+            halved = np.abs(value) / arithmetic.largest
+            radius[(halved > 0.5) & (halved <= 1)] = np.inf
         if not highest(np.abs(value)) < np.inf:
             # Only the poles at 0 and +-1 give an infinity that is no overflow of float64.
             radius[np.isinf(value) & (x.magnitude > 1)] = np.inf
         return settle(arithmetic, value, radius, function_units=relative)
 
     return rule
+
+
+def tanh(arithmetic: Arithmetic, x: Interval) -> Interval:
+    result = monotone(np.tanh, absolute=FUNCTION_UNITS)(arithmetic, x)
+    return _by_hardware_tanh(arithmetic, result, result.magnitude, 1.0)
+
+
+def logistic(arithmetic: Arithmetic, quotient: Interval, numerator: Interval) -> Interval:
+    """`numerator / (1 + exp(x))`, which a kernel may compute from tanh(x / 2) / 2 + 1 / 2."""
+    half = numerator.magnitude / 2
+    return _by_hardware_tanh(arithmetic, quotient, half, half)
+
+
+def _by_hardware_tanh(
+    arithmetic: Arithmetic, result: Interval, size: np.ndarray, factor: np.ndarray | float
+) -> Interval:
+    arithmetic.relevant.add(FAST_MATH)
+    contract = arithmetic.contract
+    if not contract.allows(FAST_MATH):
+        return result
+    packed = _PACKED_TANH.get(contract.dtype, 0.0) * contract.allows(INTERMEDIATES)
+    radius = np.asarray(result.spread + HARDWARE_TANH * size + packed * factor)
+    return measure(result.value, radius, arithmetic.largest)
 
 
 def _deviation(function: Callable[..., Any], x: Interval, value: np.ndarray) -> np.ndarray:
@@ -187,7 +246,7 @@ def stepwise(function: Callable[..., Any]) -> Rule:
 def periodic(function: Callable[..., Any]) -> Rule:
     def rule(arithmetic: Arithmetic, x: Interval) -> Interval:
         x = bounded(arithmetic, x)
-        reduction = arithmetic.function_unit * (FUNCTION_UNITS + 2 * x.magnitude)
+        reduction = arithmetic.function_unit * (SINE_UNITS + 2 * x.magnitude)
         return settle(arithmetic, function(x.value), plus(x.radius, reduction))
 
     return rule
@@ -234,12 +293,13 @@ def power(arithmetic: Arithmetic, base: Interval, exponent: Interval) -> Interva
         )
     degree = float(exponent.value)
     if degree == 2:
-        return multiply(arithmetic, base, base)
+        return square(arithmetic, base)
     if degree < 0 and base.radius is not None:
         base = base._replace(radius=np.where(unsure_sign(base), np.inf, base.radius))
     # Either pow, or a chain of products each rounded as a step.
     units = FUNCTION_UNITS + abs(degree) * arithmetic.unit / arithmetic.function_unit
-    return monotone(lambda x: np.power(x, degree), relative=units)(arithmetic, base)
+    rule = monotone(lambda x: np.power(x, degree), relative=units, per_log=POWER_UNITS_PER_LOG)
+    return rule(arithmetic, base)
 
 
 def logaddexp(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:

@@ -11,35 +11,51 @@ from ...inputs.arguments import dimension_of
 from ...inputs.case import Case
 from ...inputs.domain import show_sizes
 from ...inputs.operator import Operator
+from ...inputs.watchdog import running_spec
 from ..agreement import Expected
-from ..contract import Arithmetic
+from ..contract import FLUSH, Arithmetic, Contract
 from . import functions, movement, ufuncs  # noqa: F401  (they fill the dispatch tables)
 from .elementwise import FOLD_UNITS
 from .interval import bounded, highest, is_whole, measure
 from .scalar import Parameter
-from .tracked import Tracked, Untracked, WritesArgument, interval_of
+from .tracked import EVALUATING, Origin, Tracked, Untracked, WritesArgument, interval_of, origin_of
 
 CHUNK = 2**16  # elements at a time, so that a rule's temporaries stay in the cache
+_PIECES_IN_DOUBT = 64
 _EXPONENT_BITS = np.uint64(0x7FF0_0000_0000_0000)
 
 
 def evaluate(operator: Operator, case: Case, arithmetic: Arithmetic) -> tuple[list[Expected], bool]:
     """The outputs, and whether the spec returns them as a tuple."""
-    outputs: list[Expected] = []
-    several = False
     with np.errstate(all="ignore"):
-        for rows, length, arguments in _chunks(operator, case):
-            result = _evaluate(operator, case, arguments, arithmetic)
-            several = isinstance(result, (tuple, list))
-            parts = _expected(operator, list(result) if several else [result], arithmetic)
-            if rows is None:
-                outputs = parts
-                break
-            outputs = outputs or [_allocated(part, length) for part in parts]
-            for whole, part in zip(outputs, parts, strict=True):
-                whole.value[rows], whole.tolerance[rows] = part.value, part.tolerance
-    if arithmetic.undecided:
-        outputs = [o._replace(tolerance=np.full(o.value.shape, np.inf)) for o in outputs]
+        return _in_pieces(operator, case, arithmetic, CHUNK)
+
+
+def _in_pieces(
+    operator: Operator, case: Case, arithmetic: Arithmetic, chunk: int
+) -> tuple[list[Expected], bool]:
+    outputs: list[Expected] = []
+    for rows, length, arguments in _chunks(operator, case, chunk):
+        arithmetic.undecided = False
+        result = _evaluate(operator, case, arguments, arithmetic)
+        several = isinstance(result, (tuple, list))
+        parts = _expected(operator, list(result) if several else [result], arithmetic)
+        if arithmetic.undecided:
+            if length > 1 and chunk == CHUNK:  # so that a doubt costs its own slice alone
+                finer = min(case.elements // _PIECES_IN_DOUBT, CHUNK - 1)
+                return _in_pieces(operator, case, arithmetic, finer)
+            arithmetic.met_a_tie = True
+            parts = [part._replace(tolerance=np.full(part.value.shape, np.inf)) for part in parts]
+        if rows is None:
+            return parts, several
+        outputs = outputs or [_allocated(part, length) for part in parts]
+        for whole, part in zip(outputs, parts, strict=True):
+            if whole.value[rows].shape != part.value.shape:
+                raise SpecError(
+                    f"{operator.name} declares independent={operator.independent!r}, but that is "
+                    f"not the first axis of its output {part.name}"
+                )
+            whole.value[rows], whole.tolerance[rows] = part.value, part.tolerance
     return outputs, several
 
 
@@ -48,13 +64,15 @@ def _allocated(part: Expected, length: int) -> Expected:
     return part._replace(value=np.empty(shape, part.value.dtype), tolerance=np.empty(shape))
 
 
-def _chunks(operator: Operator, case: Case) -> Iterator[tuple[slice | None, int, dict[str, Any]]]:
+def _chunks(
+    operator: Operator, case: Case, chunk: int
+) -> Iterator[tuple[slice | None, int, dict[str, Any]]]:
     axis = next((axis for axis in case.sizes if dimension_of(axis) == operator.independent), "")
     length = case.sizes.get(axis, 0)
-    if length < 2 or case.elements <= CHUNK:
+    if length < 2 or case.elements <= chunk:
         yield None, length, dict(case.arguments)
         return
-    step = max(CHUNK * length // case.elements, 1)
+    step = max(chunk * length // case.elements, 1)
     for start in range(0, length, step):
         rows, arguments = slice(start, start + step), dict(case.arguments)
         for name, form in operator.arrays.items():
@@ -66,13 +84,17 @@ def _chunks(operator: Operator, case: Case) -> Iterator[tuple[slice | None, int,
 def _evaluate(
     operator: Operator, case: Case, arguments: Mapping[str, Any], arithmetic: Arithmetic
 ) -> Any:
-    try:
+    token = EVALUATING.set(arithmetic if arithmetic.contract.tolerance is None else None)
+    with running_spec(f"the spec of {operator.name}", case.sizes):
         try:
-            result = _call_spec(operator, arguments, arithmetic, writable=False)
-        except WritesArgument:
-            result = _call_spec(operator, arguments, arithmetic, writable=True)
-    except Exception as error:
-        raise SpecError(_explain(operator, case, error)) from error
+            try:
+                result = _call_spec(operator, arguments, arithmetic, writable=False)
+            except WritesArgument:
+                result = _call_spec(operator, arguments, arithmetic, writable=True)
+        except Exception as error:
+            raise SpecError(_explain(operator, case, error)) from error
+        finally:
+            EVALUATING.reset(token)
     if result is None:
         raise SpecError(f"the spec of {operator.name} returns nothing")
     return result
@@ -104,10 +126,15 @@ def _argument(operator: Operator, name: str, value: Any, arithmetic: Arithmetic)
         x = x._replace(radius=np.asarray(FOLD_UNITS * arithmetic.function_unit * x.magnitude))
     else:
         x = x._replace(whole=x.ordinary and is_whole(wide, arithmetic.whole_limit))
-    flushable = (x.magnitude < arithmetic.floor) & (x.magnitude > 0)
+    floor = max(arithmetic.floor, _flushed_below(arithmetic.contract, name_of(value.dtype)))
+    flushable = (x.magnitude < floor) & (x.magnitude > 0)
     if flushable.any():
         x = x._replace(radius=np.asarray(x.spread + x.magnitude * flushable))
     return Tracked.of(arithmetic, x)
+
+
+def _flushed_below(contract: Contract, dtype: str) -> float:
+    return limits(dtype).smallest_normal if contract.allows(FLUSH) else 0.0
 
 
 def _explain(operator: Operator, case: Case, error: Exception) -> str:
@@ -143,7 +170,15 @@ def _expected(operator: Operator, results: list[Any], arithmetic: Arithmetic) ->
 
 def _one(name: str, dtype: str, result: Any, arithmetic: Arithmetic) -> Expected:
     contract = arithmetic.contract
-    plain = result.value if isinstance(result, Tracked) else np.asarray(result)
+    try:
+        plain = result.value if isinstance(result, Tracked) else np.asarray(result)
+    except (Untracked, ValueError) as error:
+        raise SpecError(
+            f"the spec's output {name} is a {type(result).__name__}, not an array. "
+            "Return an array, or a flat tuple of arrays"
+        ) from error
+    if origin_of(result) is Origin.LEFT_OPEN:
+        arithmetic.left_open.add(name)
     if plain.dtype.kind in "biu":
         radius = result.radius if isinstance(result, Tracked) else None
         tolerance = np.zeros(plain.shape) if radius is None else radius
@@ -171,6 +206,8 @@ def _one(name: str, dtype: str, result: Any, arithmetic: Arithmetic) -> Expected
         np.maximum(tolerance, least, out=tolerance)
         tolerance *= storage.unit
         tolerance += radius
+        if floor := _flushed_below(contract, dtype):
+            np.maximum(tolerance, x.magnitude * (x.magnitude - tolerance < floor), out=tolerance)
     if not x.ordinary or not highest(tolerance) <= storage.largest:
         boundless = ~(tolerance <= np.maximum(storage.largest, x.magnitude))
         tolerance[boundless | (np.isnan(x.value) & (not contract.strict))] = np.inf

@@ -8,8 +8,17 @@ import numpy as np
 
 from . import comparisons, sums
 from .interval import measure
-from .marks import cast
-from .tracked import FUNCTIONS, Tracked, Untracked, arithmetic_of, interval_of, plain_index
+from .marks import cast, unjudged
+from .tracked import (
+    FUNCTIONS,
+    Origin,
+    Tracked,
+    Untracked,
+    arithmetic_of,
+    interval_of,
+    origin_of,
+    plain_index,
+)
 
 Function = Callable[..., Any]
 
@@ -71,7 +80,7 @@ def _mean(
 ) -> Any:
     total = np.sum(x, axis=axis, keepdims=keepdims, where=where)
     mean = total / _count(x, axis, keepdims, where)
-    if getattr(x, "is_square", True):
+    if not isinstance(x, Tracked) or x.origin is Origin.SQUARE:
         return mean
     # Welford's running mean rounds at the size of the earlier means, even when a term is zero.
     mass = np.sum(
@@ -141,7 +150,7 @@ def _where(condition: Any, *branches: Any) -> Any:
     if dtype.kind in "biu":
         return Tracked(arithmetic, chosen.value.astype(dtype), chosen.radius, [False])
     result = Tracked.of(arithmetic, chosen)
-    result.is_maximum = any(getattr(branch, "is_maximum", False) for branch in branches)
+    result.origin = Origin.MAXIMUM if Origin.MAXIMUM in map(origin_of, branches) else None
     return result
 
 
@@ -166,9 +175,8 @@ def _nan_to_num(
     x: Tracked, copy: bool = True, nan: float = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
     # Without a stand-in, the largest float depends on the type that the kernel works in.
-    if (posinf is None or neginf is None) and np.isinf(x.value).any():
-        x.arithmetic.undecided = True
-    finite = np.where(np.isposinf(x), posinf or 0.0, np.where(np.isneginf(x), neginf or 0.0, x))
+    high, low = (unjudged(0.0) if given is None else given for given in (posinf, neginf))
+    finite = np.where(np.isposinf(x), high, np.where(np.isneginf(x), low, x))
     return np.where(np.isnan(x), nan, finite)
 
 
@@ -257,6 +265,7 @@ def _argsort(x: Any, axis: int | None = -1, kind: str | None = None, stable: Any
         not isinstance(rises, Tracked) and (stable or kind in ("stable", "mergesort"))
     ):
         return order
+    x.arithmetic.met_a_tie = True
     edges = [(0, 0)] * (close.ndim - 1)
     doubt = np.pad(close, [*edges, (0, 1)]) | np.pad(close, [*edges, (1, 0)])
     return Tracked(
@@ -274,6 +283,7 @@ def _position(find: Function, sign: float) -> Function:
         doubt = (rivals.sum(axis) > 1) & (rivals & ((spread > 0) | np.isnan(old.value))).any(axis)
         if not np.any(doubt):
             return index[()]
+        x.arithmetic.met_a_tie = True
         radius = np.where(doubt, np.inf, 0.0).reshape(index.shape)
         return Tracked(x.arithmetic, index, radius, [False])
 

@@ -12,7 +12,7 @@ from .comparisons import truth_of
 from .elementwise import ERF_UNITS, monotone
 from .interval import bounded, highest, measure
 from .rule_table import RULES
-from .tracked import Tracked, from_condition, interval_of
+from .tracked import EVALUATING, Origin, Tracked, from_condition, interval_of, lifted
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ def shift(x: T) -> T:
     if not interval.ordinary and np.isinf(interval.spread).any():
         radius = np.where(np.isinf(interval.spread), np.inf, 0.0)
     marked = Tracked(x.arithmetic, x.value.copy(), radius, [False])
-    marked.is_maximum = True
+    marked.origin = Origin.MAXIMUM
     return typed(T, marked)
 
 
@@ -45,25 +45,32 @@ def rounded(x: T, name: str | None = None, *, default: bool = False, relative_to
         if not (contract.allows(name, default) or contract.allows(INTERMEDIATES)):
             return x
     divisor = np.abs(relative_to.value if isinstance(relative_to, Tracked) else relative_to)
-    return typed(T, _stored_as(x, contract.dtype, divisor))
+    # An overflow is excused only where the spec itself rounds, never by a kernel's allowance.
+    return typed(T, _stored_as(x, contract.dtype, divisor, may_overflow=name is None or default))
 
 
 def unjudged(x: T) -> T:
     """Marks a value that a kernel is free to give differently."""
-    if not isinstance(x, Tracked):
+    arithmetic = EVALUATING.get()
+    if arithmetic is None:
         return x
-    return typed(T, Tracked(x.arithmetic, x.value.copy(), np.full(x.shape, np.inf), [False]))
+    value = (x if isinstance(x, Tracked) else lifted(arithmetic, x)).value
+    marked = Tracked(arithmetic, value.copy(), np.full(value.shape, np.inf), [False])
+    marked.origin = Origin.LEFT_OPEN
+    return typed(T, marked)
 
 
 def cast(x: Tracked, dtype: np.dtype[Any]) -> Any:
     """`x.astype(dtype)`. A cast to a narrower float is a rounding point that always counts."""
     arithmetic = x.arithmetic
+    if x.origin is Origin.LEFT_OPEN:
+        return unjudged(x.value.astype(dtype))
     if dtype.kind == "b":
         return from_condition(arithmetic, truth_of(x.interval))
     if is_float(dtype):
         copy = interval_of(arithmetic, x)
         widened = Tracked(arithmetic, copy.value.copy(), copy.spread.copy(), [copy.whole])
-        holds = dtype.name in ("float64", arithmetic.step_type, arithmetic.contract.dtype)
+        holds = dtype.name in ("float64", arithmetic.step_type)
         return widened if holds else _stored_as(widened, dtype.name, 1.0)
     whole = RULES["trunc"](arithmetic, x.interval) if is_float(x.dtype) else x.interval
     representable = np.isfinite(whole.value) & (whole.magnitude <= np.iinfo(dtype).max + 1)
@@ -72,16 +79,16 @@ def cast(x: Tracked, dtype: np.dtype[Any]) -> Any:
     return Tracked(arithmetic, value, radius, [False]) if radius.any() else value[()]
 
 
-def _stored_as(x: Tracked, dtype: str, divisor: Any) -> Tracked:
+def _stored_as(x: Tracked, dtype: str, divisor: Any, may_overflow: bool = True) -> Tracked:
     arithmetic, storage = x.arithmetic, limits(dtype)
     if storage.unit <= arithmetic.function_unit:
         return x  # as wide as the steps, whose rounding is counted already
     old = bounded(arithmetic, x.interval)
-    underflow = max(storage.smallest_subnormal / 2, arithmetic.floor) * np.fmax(divisor, 1)
+    underflow = max(arithmetic.contract.underflow(dtype), arithmetic.floor) * np.fmax(divisor, 1)
     reach = old.magnitude + old.spread
     radius = old.spread + storage.unit * reach + np.minimum(reach, underflow)
     ceiling = storage.largest * (1 + storage.unit / 2) * np.fmin(np.where(divisor, divisor, 1), 1)
-    if highest(reach) > np.min(ceiling, initial=np.inf):
+    if may_overflow and highest(reach) > np.min(ceiling, initial=np.inf):
         arithmetic.overflowed |= bool((old.magnitude > ceiling / 2).any())
         radius = np.where(reach > ceiling, np.inf, radius)
     return Tracked.of(arithmetic, measure(old.value.copy(), np.asarray(radius), arithmetic.largest))

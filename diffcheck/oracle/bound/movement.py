@@ -7,11 +7,11 @@ import numpy as np
 from ...dtypes import is_float
 from .functions import Function, implements
 from .interval import measure
-from .tracked import Tracked, Untracked, arithmetic_of, interval_of, plain_index
+from .tracked import Tracked, Untracked, arithmetic_of, interval_of, lifted, plain_index
 
 _MOVES = (
     "reshape ravel transpose swapaxes moveaxis rollaxis matrix_transpose squeeze expand_dims "
-    "broadcast_to repeat tile flip fliplr flipud roll rot90 take take_along_axis tril triu diag "
+    "broadcast_to repeat tile flip fliplr flipud roll rot90 tril triu diag "
     "diagonal split array_split hsplit vsplit delete copy atleast_1d atleast_2d atleast_3d real"
 )
 _JOINS = "concatenate stack hstack vstack dstack column_stack"
@@ -26,6 +26,15 @@ def _move(function: Function) -> Function:
         return x.moved(lambda array: function(array, *rest, **options))
 
     return move
+
+
+def _gather(function: Function) -> Function:
+    def gather(x: Any, indices: Any, *rest: Any, **options: Any) -> Any:
+        if not isinstance(x, Tracked):
+            x = lifted(indices.arithmetic, x)
+        return x.gathered(lambda array, key: function(array, key, *rest, **options), indices)
+
+    return gather
 
 
 def _join(function: Function) -> Function:
@@ -46,6 +55,8 @@ for _name in _MOVES.split():
     implements(getattr(np, _name))(_move(getattr(np, _name)))
 for _name in _JOINS.split():
     implements(getattr(np, _name))(_join(getattr(np, _name)))
+for _function in (np.take, np.take_along_axis):
+    implements(_function)(_gather(_function))
 _windows = np.lib.stride_tricks.sliding_window_view
 implements(_windows)(_move(_windows))
 
@@ -98,7 +109,7 @@ def _pad(x: Tracked, pad_width: Any, mode: Any = "constant", **options: Any) -> 
 @implements(np.put_along_axis)
 def _put_along_axis(x: Any, indices: Any, values: Any, axis: int) -> None:
     key: list[Any] = list(np.indices(np.shape(x), sparse=True))
-    key[axis] = plain_index(indices)
+    key[axis] = indices if isinstance(x, Tracked) else plain_index(indices)
     x[tuple(key)] = values
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...dtypes import limits
-from ..contract import TF32, Arithmetic
+from ..contract import TF32, TF32X3, Arithmetic
 from .elementwise import FUNCTION_UNITS, overhang
 from .interval import Interval, bounded, highest, measure, plus, settle
 
@@ -16,6 +16,7 @@ Reduce = Callable[..., Any]
 # Each term may meet a second rounding: the rescale of an online sum, or a tensor core's truncation.
 ROUNDINGS_PER_TERM = 2
 TF32_UNIT = 2.0**-10  # ten bits are kept, and some hardware truncates
+TF32X3_UNIT = 2.0**-20  # a second part keeps ten more; the product of two such parts is dropped
 
 
 def total(
@@ -85,11 +86,14 @@ def multilinear(arithmetic: Arithmetic, contract: Reduce, operands: Sequence[Int
 
 
 def _as_factors(arithmetic: Arithmetic, operands: Sequence[Interval]) -> list[Interval]:
-    arithmetic.multiplied_matrices = True
-    if not arithmetic.contract.allows(TF32):
+    arithmetic.relevant |= {TF32, TF32X3}
+    allows = arithmetic.contract.allows
+    unit = TF32_UNIT if allows(TF32) else TF32X3_UNIT if allows(TF32X3) else 0.0
+    if not unit:
         return list(operands)
     return [
-        x._replace(radius=plus(x.radius, TF32_UNIT * x.magnitude), whole=False) for x in operands
+        x._replace(radius=plus(x.radius, unit * x.magnitude), whole=x.whole and x.peak * unit <= 1)
+        for x in operands
     ]
 
 

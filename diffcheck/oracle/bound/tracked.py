@@ -1,7 +1,9 @@
 """The array type that a spec runs on: float64 values, each with an error radius."""
 
+import enum
 import operator
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, Self
 
 import numpy as np
@@ -18,12 +20,29 @@ from .scalar import Parameter
 UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
+EVALUATING: ContextVar[Arithmetic | None] = ContextVar("arithmetic", default=None)
+
 _NO_CHAIN = (1.0, 0.0, False)
 _TABLE_UNITS = 8  # for each position
+_SMALLEST_MASK = 1e4  # entries from here on stand for an infinity, and were not computed
 _PLAIN_ADVICE = (
     "Allocate with np.zeros_like(x, shape=...), join with np.stack, and use np.exp rather than "
     "math.exp; np.asarray, np.array and float() are not needed, as arguments arrive in float64"
 )
+
+
+class Origin(enum.Enum):
+    """What an array is known to be, where a later rule depends on that."""
+
+    MAXIMUM = enum.auto()
+    SQUARE = enum.auto()
+    EXPONENTIAL = enum.auto()
+    ONE_PLUS_EXPONENTIAL = enum.auto()
+    LEFT_OPEN = enum.auto()
+
+
+def origin_of(item: Any) -> Origin | None:
+    return item.origin if isinstance(item, Tracked) else None
 
 
 class Untracked(Exception):
@@ -43,7 +62,7 @@ class Tracked(NDArrayOperatorsMixin):
         self.arithmetic = arithmetic
         self.value = value
         self.radius = radius
-        self.is_maximum = self.is_square = False
+        self.origin: Origin | None = None
         self._chain: Chain | None = None
         self._owns_chain = False
         self._whole = whole  # one cell for an array and its views, as a store affects them all
@@ -86,7 +105,7 @@ class Tracked(NDArrayOperatorsMixin):
             value, radius, is_view = value.copy(), radius.copy(), False
         whole = self._whole if is_view else [self._whole[0]]
         part = Tracked(self.arithmetic, value, radius, whole)
-        part.is_maximum = self.is_maximum
+        part.origin = self.origin
         return part
 
     def _own_radius(self) -> np.ndarray:
@@ -105,16 +124,35 @@ class Tracked(NDArrayOperatorsMixin):
             np.asarray(mine)[key] = theirs
 
     def decided(self) -> np.ndarray:
-        """The values of a condition or an index. If they are in doubt, the case is not judged."""
+        """The values of a condition or an index. Doubt here leaves the whole result unjudged."""
         if self.value.dtype.kind == "f":
             raise Untracked(f"a tracked float became a plain number. {_PLAIN_ADVICE}")
         if self.radius is not None and self.radius.any():
             self.arithmetic.undecided = True
         return self.value
 
+    def gathered(self, gather: Callable[..., Any], key: Any) -> Any:
+        """`gather(array, key)`. An index in doubt costs only the elements that it picks."""
+        parts = key if isinstance(key, tuple) else (key,)
+        if not any(map(_is_doubtful_index, parts)):
+            key = plain_index(key)
+            return self.moved(lambda array: gather(array, key))
+
+        def picking(choose: Callable[[Tracked], np.ndarray]) -> Callable[[np.ndarray], Any]:
+            plain = tuple(choose(p) if _is_doubtful_index(p) else plain_index(p) for p in parts)
+            return lambda array: gather(array, plain if isinstance(key, tuple) else plain[0])
+
+        pick = picking(lambda index: index.value)
+        positions = np.arange(self.size).reshape(self.shape)
+        touched = False
+        for end in (0, -1):  # an element is touched if another index would pick another
+            other = picking(lambda index: np.where(index.interval.spread, end, index.value))  # noqa: B023
+            touched = touched | (other(positions) != pick(positions))
+        radius = np.where(touched, np.inf, pick(self.interval.spread))
+        return Tracked(self.arithmetic, np.array(pick(self.value)), radius, [False])
+
     def __getitem__(self, key: Any) -> Any:
-        key = plain_index(key)
-        return self.moved(lambda array: array[key])
+        return self.gathered(operator.getitem, key)
 
     def __setitem__(self, key: Any, item: Any) -> None:
         if not self.value.flags.writeable:
@@ -123,11 +161,16 @@ class Tracked(NDArrayOperatorsMixin):
         if isinstance(key, Tracked) and key.shape == self.shape and new.value.ndim == 0:
             new = select(self.arithmetic, truth_of(key.interval), new, self.interval)
             key = ...
-        key = plain_index(key)
+        key, reachable = _scattered(key)
         self.value[key] = new.value
         self._own_radius()[key] = 0.0 if new.radius is None else new.radius
+        for line in reachable:
+            self._own_radius()[line] = np.inf
+            self._whole[0] = False
         self._store_chain(key, new.chain)
         self._whole[0] &= new.whole
+        if self.origin is not Origin.MAXIMUM:  # a maximum is often stored row by row
+            self.origin = None
         self.arithmetic.stores += 1
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -218,6 +261,23 @@ def plain_index(key: Any) -> Any:
     return key.decided() if isinstance(key, Tracked) else key
 
 
+def _is_doubtful_index(key: Any) -> bool:
+    is_index = isinstance(key, Tracked) and key.dtype.kind in "iu"
+    return is_index and key.radius is not None and bool(key.radius.any())
+
+
+def _scattered(key: Any) -> tuple[Any, list[tuple[Any, ...]]]:
+    """A store's plain key, and a key for all that its one index in doubt might reach instead."""
+    parts = key if isinstance(key, tuple) else (key,)
+    doubtful = [position for position, part in enumerate(parts) if _is_doubtful_index(part)]
+    plain = [part.value if isinstance(part, Tracked) else part for part in parts]
+    if len(doubtful) != 1 or not all(np.asarray(part).dtype.kind in "iu" for part in plain):
+        return plain_index(key), []
+    doubt, *indices = np.broadcast_arrays(parts[doubtful[0]].radius > 0, *plain)
+    line = tuple(slice(None) if n in doubtful else at[doubt] for n, at in enumerate(indices))
+    return tuple(plain), [line]
+
+
 def from_condition(arithmetic: Arithmetic, condition: Condition) -> Any:
     """A plain boolean array where nothing is in doubt, so that all of numpy can work on it."""
     truth, doubt = condition
@@ -245,8 +305,18 @@ def interval_of(arithmetic: Arithmetic, item: Any) -> Interval:
     own = relative * x.magnitude + np.minimum(x.magnitude, arithmetic.floor)
     if value.ndim:
         # A table, such as rotary angles: a kernel computes it in its own precision from positions.
-        own = own + _TABLE_UNITS * arithmetic.function_unit * max(value.shape) * x.peak
+        usual = np.max(x.magnitude, where=x.magnitude < _SMALLEST_MASK, initial=0)
+        scale = np.maximum(x.magnitude, usual)
+        own = own + _TABLE_UNITS * arithmetic.function_unit * max(value.shape) * scale
     return x._replace(radius=np.where(inexact, own, 0.0) + radius, whole=False)
+
+
+def lifted(arithmetic: Arithmetic, item: Any) -> Tracked:
+    """A plain array as a tracked one. Integers keep their type."""
+    value = np.asarray(item)
+    if value.dtype.kind in "biu":
+        return Tracked(arithmetic, value, None, [False])
+    return Tracked.of(arithmetic, interval_of(arithmetic, value))
 
 
 def arithmetic_of(*items: Any) -> Arithmetic:

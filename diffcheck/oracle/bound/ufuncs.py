@@ -10,9 +10,19 @@ from ..contract import Arithmetic
 from . import comparisons, elementwise, sums
 from .interval import Interval
 from .rule_table import rule_for
-from .tracked import UFUNC_METHODS, Tracked, Untracked, from_condition, interval_of, plain_index
+from .tracked import (
+    UFUNC_METHODS,
+    Origin,
+    Tracked,
+    Untracked,
+    from_condition,
+    interval_of,
+    origin_of,
+    plain_index,
+)
 
 _ON_BITS = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift")
+_POWERS = (np.power, np.float_power)
 _EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
 
 
@@ -35,16 +45,34 @@ def _call(arithmetic: Arithmetic, ufunc: np.ufunc, *inputs: Any, **options: Any)
     rule = sums.matmul if ufunc is np.matmul else rule_for(ufunc)
     if rule is None:
         raise Untracked(f"{name} has no error rule. Write it with simpler numpy calls")
-    if ufunc is np.subtract and getattr(inputs[1], "is_maximum", False):
+    origins = [origin_of(item) for item in inputs]
+    if ufunc is np.subtract and origins[1] is Origin.MAXIMUM:
         rule = elementwise.subtract_maximum
-    result = Tracked.of(arithmetic, rule(arithmetic, *operands))
+    if ufunc is np.multiply and inputs[0] is inputs[1]:
+        ufunc, rule, operands = np.square, elementwise.square, operands[:1]
+    interval = rule(arithmetic, *operands)
+    if ufunc is np.divide and origins[1] is Origin.ONE_PLUS_EXPONENTIAL:
+        interval = elementwise.logistic(arithmetic, interval, operands[0])
+    result = Tracked.of(arithmetic, interval)
     if _are_counts(*inputs) and ufunc is not np.divide and "l" * ufunc.nin + "->l" in ufunc.types:
         return _as_count(result)
-    result.is_maximum = ufunc is np.maximum and any(getattr(x, "is_maximum", 0) for x in inputs)
-    result.is_square = ufunc in (np.square, np.power) or (
-        ufunc is np.multiply and inputs[0] is inputs[1]
-    )
+    result.origin = _origin(ufunc, operands, origins)
     return result
+
+
+def _origin(
+    ufunc: np.ufunc, operands: list[Interval], origins: list[Origin | None]
+) -> Origin | None:
+    def is_constant(x: Interval, number: float) -> bool:
+        return x.value.ndim == 0 and bool(x.value == number)
+
+    if ufunc is np.maximum and Origin.MAXIMUM in origins:
+        return Origin.MAXIMUM
+    if ufunc is np.square or (ufunc in _POWERS and is_constant(operands[1], 2)):
+        return Origin.SQUARE
+    if ufunc is np.add and Origin.EXPONENTIAL in origins:
+        return Origin.ONE_PLUS_EXPONENTIAL if any(is_constant(x, 1) for x in operands) else None
+    return Origin.EXPONENTIAL if ufunc is np.exp else None
 
 
 def _are_counts(*items: Any) -> bool:
@@ -84,7 +112,7 @@ def _fold(
     else:
         raise Untracked(f"reducing with {ufunc.__name__} has no error rule")
     tracked = Tracked.of(arithmetic, result)
-    tracked.is_maximum = ufunc in (np.maximum, np.fmax)
+    tracked.origin = Origin.MAXIMUM if ufunc in (np.maximum, np.fmax) else None
     return tracked
 
 
@@ -152,7 +180,7 @@ def _at(arithmetic: Arithmetic, ufunc: np.ufunc, target: Any, key: Any, items: A
     if target.size:
         starts = np.searchsorted(destinations[order], own)
         target[...] = ufunc.reduceat(terms[order], starts).reshape(target.shape)
-        target.is_maximum = ufunc is np.maximum
+        target.origin = Origin.MAXIMUM if ufunc is np.maximum else None
 
 
 UFUNC_METHODS.update(

@@ -1,0 +1,39 @@
+"""Turns flags and kernels into the checks of a run. It imports all of diffcheck."""
+
+import argparse
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from ..declare.implementation import Implementation
+from ..execution.sanitizer import find_sanitizer
+from ..search.loop import search, unstarted
+from ..settings import project_settings
+from ..storage.case_file import Saved
+from .launch import given_settings
+from .session import Check
+from .targets import Selection
+
+Job = tuple[Implementation, str, Sequence[Saved] | None]
+
+
+def selection_from(arguments: argparse.Namespace) -> Selection:
+    return Selection(
+        tuple(arguments.targets),
+        arguments.op,
+        arguments.backend,
+        arguments.device,
+        tuple(arguments.dtype),
+    )
+
+
+def checks_for(jobs: Sequence[Job], arguments: argparse.Namespace) -> list[Check]:
+    if arguments.sanitizer:
+        find_sanitizer()
+    settings_for: Any = functools.cache(lambda f: project_settings(f, **given_settings(arguments)))
+    checks = []
+    for implementation, dtype, only in jobs:
+        settings = settings_for(implementation.file)
+        run = functools.partial(search, implementation, dtype, settings, only=only)
+        checks.append(Check(unstarted(implementation, dtype, settings.seed), run))
+    return checks

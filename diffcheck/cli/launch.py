@@ -1,0 +1,44 @@
+"""Starts the checks of `run` or `replay`, and ends with their report whatever happens."""
+
+import argparse
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError
+from ..settings import Settings, load_settings
+from .session import Session, Work
+from .supervisor import Supervisor
+
+
+def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    keys = ("seed", "examples", "seconds", "budget", "out", "in_process")
+    given = {key: getattr(arguments, key, None) for key in keys}
+    return given | {"sanitize": tuple(arguments.sanitizer or ())}
+
+
+def settings_from(arguments: argparse.Namespace) -> Settings:
+    for flag in ("json", "html"):
+        if (path := getattr(arguments, flag)) and Path(path).is_dir():
+            raise UsageError(f"--{flag} takes a file, and {path} is a folder")
+    if arguments.out and Path(arguments.out).is_file():
+        raise UsageError(f"--out takes a folder, and {arguments.out} is a file")
+    return load_settings(**given_settings(arguments))
+
+
+def launch(
+    prepare: Callable[[argparse.Namespace], Work], arguments: argparse.Namespace, processes: int = 1
+) -> int:
+    session, prepared = Session(), functools.partial(prepare, arguments)
+    for_a_debugger = settings_from(arguments).in_process and processes == 1
+    try:
+        if for_a_debugger:
+            session.run_here(prepared)
+        else:
+            Supervisor(prepared, processes, session).run()
+    except Exception:
+        if session.results:
+            session.finish(arguments)
+        raise
+    return session.finish(arguments)

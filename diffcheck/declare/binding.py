@@ -1,0 +1,83 @@
+"""What is checked is what the user calls: a decorated name as it is finally bound."""
+
+import copy
+import functools
+import gc
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+from ..errors import UsageError
+from .implementation import DECLARED, Implementation
+
+_WRAPPER_DEPTH = 8  # references; a closure takes three to reach what it wraps
+_MOST_REFERENCES = 20_000
+_NEEDING_A_TEST_FUNCTION = {
+    "parametrize": "List the values in config={...} instead, which runs every one",
+    "usefixtures": "Call diffcheck.check in a test function instead",
+}
+
+
+@functools.lru_cache(maxsize=1)  # so that the next dtype finds the same object, and its worker
+def as_called(declared: Implementation) -> Implementation:
+    """`declared`, with the wrapper that a decorator above it, or a later line, has put round it."""
+    if not declared.decorated:
+        return declared
+    name, namespace = getattr(declared.kernel, "__name__", ""), declared.namespace
+    at_top_level = getattr(declared.kernel, "__qualname__", None) == name
+    at_top_level &= getattr(declared.kernel, "__module__", None) == namespace.get("__name__")
+    bound = namespace.get(name, declared.kernel) if at_top_level else declared.kernel
+    refuse_dropped_marks(declared, getattr(declared.kernel, "pytestmark", ()))
+    others = [other.kernel for other in namespace.get(DECLARED, ())]
+    if bound is declared.kernel or any(bound is kernel for kernel in others):
+        return declared
+    called = copy.copy(declared)
+    if not callable(bound) or not _holds(bound, declared.kernel):
+        if not any(_holds(bound, kernel) for kernel in others):  # else the name was used twice
+            called.notes = (f"{name} is now something other than the function that was checked",)
+        return called
+    refuse_dropped_marks(declared, getattr(bound, "pytestmark", ()))
+    for takes_out in (declared.takes_out, False):
+        if _accepts(bound, declared, takes_out):
+            called.kernel, called.takes_out = bound, takes_out
+            return called
+    called.notes = (f"the wrapper round {name} takes other arguments, so it was left out",)
+    return called
+
+
+def refuse_dropped_marks(declared: Implementation, marks: Iterable[Any]) -> None:
+    for mark in marks:
+        if advice := _NEEDING_A_TEST_FUNCTION.get(mark.name):
+            raise UsageError(
+                f"pytest.mark.{mark.name} does not apply to the kernel {declared.name}. {advice}"
+            )
+
+
+def _holds(wrapper: Any, kernel: Any) -> bool:
+    layer, seen = [wrapper], {id(wrapper)}
+    for _ in range(_WRAPPER_DEPTH):
+        if any(item is kernel for item in layer):
+            return True
+        inner = {id(item): item for item in gc.get_referents(*layer) if not _is_shared(item)}
+        layer = [item for key, item in inner.items() if key not in seen][:_MOST_REFERENCES]
+        seen.update(inner)
+    return False
+
+
+def _is_shared(item: Any) -> bool:
+    """Modules, their globals and classes lead to everything."""
+    is_globals = type(item) is dict and "__name__" in item and "__spec__" in item
+    return is_globals or issubclass(type(item), (type, type(gc)))
+
+
+def _accepts(wrapper: Any, declared: Implementation, takes_out: bool) -> bool:
+    keywords = dict.fromkeys([*declared.domain.config, *["out"] * takes_out])
+    try:
+        signature = inspect.signature(wrapper, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return True  # compiled code: its first call will tell
+    try:
+        signature.bind(*declared.operator.parameters, **keywords)
+    except TypeError:
+        return False
+    return True

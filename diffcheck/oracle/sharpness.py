@@ -1,0 +1,52 @@
+"""How much an expectation says about one output."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..dtypes import FLOATS, limits
+from .agreement import Expected
+
+_SAMPLE = 2048
+_NEAR_ZERO = 2.0**-10  # a tolerance that says something even of an answer of 0
+
+
+class Sharpness(NamedTuple):
+    judged: bool  # some element has a tolerance
+    telling: bool  # and one that a wrong answer would be likely to exceed
+    has_answer: bool  # some element is finite and not 0
+    # For the median of such elements, were it alone wrong:
+    zeros_caught: bool
+    one_percent_caught: bool
+
+
+def sharpness_of(expected: Expected) -> Sharpness:
+    value, tolerance = expected.value.reshape(-1), expected.tolerance.reshape(-1)
+    if value.size > _SAMPLE:
+        # By the golden ratio, so that no row length lines up with the sample.
+        sample = (np.arange(_SAMPLE) * 0.6180339887498949 % 1 * value.size).astype(int)
+        sampled = _measured(expected, value[sample], tolerance[sample])
+        if sampled.telling and sampled.has_answer:
+            return sampled
+    return _measured(expected, value, tolerance)
+
+
+def _measured(expected: Expected, value: np.ndarray, tolerance: np.ndarray) -> Sharpness:
+    size, judged = np.abs(value.astype(np.float64)), np.isfinite(tolerance)
+    answers = has_answer(expected, size)
+    count = int(answers.sum())
+    zeros, percent = (int((answers & (size * part > tolerance)).sum()) for part in (1, 0.01))
+    telling = judged & ~((size <= tolerance) & (tolerance > _NEAR_ZERO))
+    return Sharpness(
+        bool(judged.any()), bool(telling.any()), count > 0, 2 * zeros > count, 2 * percent > count
+    )
+
+
+def has_answer(expected: Expected, size: np.ndarray) -> np.ndarray:
+    """Where a value of this magnitude is finite in the output's type, and not stored as 0."""
+    smallest = 1.0
+    if expected.dtype in FLOATS:
+        storage = limits(expected.dtype)
+        flushes = expected.dtype != "float16"
+        smallest = storage.smallest_normal if flushes else storage.smallest_subnormal
+    return np.asarray((size <= expected.largest) & (size >= smallest))

@@ -1,0 +1,80 @@
+"""Tells the failures that a kernel declares as known from those that it does not."""
+
+from collections.abc import Callable
+
+from ..declare.known import Known
+from ..faults import WRONG_NUMBERS, Kind
+from ..inputs.case import Case
+from .explanation import explain
+from .investigation import Finding, Investigation
+from .rounding import is_explained
+from .trial import Attempt, Trial
+
+_SHRINK_SECONDS = 3.0
+_LEAST_EVIDENCE = 10  # passes in a region before it is called stale
+# What a wrong number may turn out to be, once it has been looked into.
+_DIAGNOSES = (Kind.PRECISION, Kind.OUT_OF_BOUNDS, Kind.NONDETERMINISTIC, Kind.STATEFUL)
+
+
+class KnownRegions:
+    def __init__(
+        self, trial: Trial, shrink_seconds: float, progress: Callable[[str], None]
+    ) -> None:
+        self._trial, self._progress = trial, progress
+        self._seconds = min(_SHRINK_SECONDS, shrink_seconds)
+        self.reproduced: dict[Known, Finding] = {}
+        self._passes = dict.fromkeys(trial.implementation.known, 0)
+
+    def around(self, case: Case) -> list[Known]:
+        return [known for known in self._passes if known.covers(case, self._trial.operator.starred)]
+
+    def settles(self, regions: list[Known]) -> bool:
+        """Whether nothing new could be found there."""
+        return any(known in self.reproduced and known.kinds is None for known in regions)
+
+    def note_pass(self, regions: list[Known]) -> None:
+        for known in regions:
+            self._passes[known] += 1
+
+    def claims(self, attempt: Attempt, regions: list[Known]) -> bool:
+        """Whether the attempt's fault is one of those that `regions` declare."""
+        assert attempt.fault is not None
+        kind = attempt.fault.kind
+        for known in regions:
+            seen = self.reproduced.get(known)
+            if seen and (known.admits(kind) or self._repeats(seen, attempt)):
+                return True
+            if known.admits(kind) or (kind in WRONG_NUMBERS and any(map(known.admits, _DIAGNOSES))):
+                finding = self._investigate(attempt, known, regions)
+                if known.admits(kind) or known.admits(finding.kind):
+                    self.reproduced[known] = finding
+                    return True
+        return False
+
+    def _repeats(self, seen: Finding, attempt: Attempt) -> bool:
+        if seen.loosening is not None:
+            return is_explained(self._trial, attempt, seen.loosening)
+        return attempt.fault is not None and attempt.fault.kind == seen.fault.kind
+
+    def _investigate(self, attempt: Attempt, known: Known, regions: list[Known]) -> Finding:
+        def stays(case: Case) -> bool:
+            # In a further region, that one's fault could take this one's place.
+            now = self.around(case)
+            return known in now and set(now) <= set(regions)
+
+        trial = self._trial
+        inquiry = Investigation(
+            trial, attempt, trial.contract, stays, self._seconds, self._progress
+        )
+        finding = inquiry.run([] if known.kinds is None else list(trial.earlier))
+        if not known.admits(finding.fault.kind):
+            explain(trial, finding, stays)
+        return finding
+
+    def stale(self) -> list[str]:
+        return [
+            f"a known failure no longer reproduces: {known.reason} "
+            f"(all {passes} cases in its region passed)"
+            for known, passes in self._passes.items()
+            if known not in self.reproduced and passes >= _LEAST_EVIDENCE
+        ]

@@ -1,0 +1,70 @@
+"""Cases near a failing one, from which to learn what kind of error it has."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..dtypes import widen
+from ..inputs.case import Case
+from ..inputs.choices import SeededChooser
+from ..inputs.domain import Domain
+from ..inputs.expansion import build_case, with_values
+from ..inputs.recipe import Frame, draw_recipe, frame_for, with_pattern
+
+LARGE = 2**16  # in cost: a case that is too slow to try in many forms
+
+
+def floats_of(domain: Domain, case: Case) -> dict[str, np.ndarray]:
+    forms = domain.operator.arrays
+    return {name: widen(array) for name, array in case.arrays.items() if forms[name].is_float}
+
+
+def redrawn(domain: Domain, case: Case, seed: int, pattern: str | None = None) -> Case:
+    """Other values at the same sizes, layouts and options: any, or of one plain pattern."""
+    frame = Frame(case.sizes, case.scalars, case.config)
+    recipe = draw_recipe(SeededChooser(seed), domain, frame, sweep=pattern is not None)
+    recipe = dataclasses.replace(
+        recipe, layouts=case.layouts, in_place=case.in_place, poison=case.poison
+    )
+    return build_case(
+        domain, case.dtype, with_pattern(domain, recipe, pattern) if pattern else recipe
+    )
+
+
+def ordinary(domain: Domain, case: Case) -> Case:
+    """A small case of ordinary values, with the options of `case`."""
+    chooser, space = SeededChooser(0), domain.spaces[0]
+    sizes = frame_for(chooser, domain, space, dict.fromkeys(space.axes, -4), []).sizes
+    frame = Frame(sizes, case.scalars | domain.computed(sizes), case.config)
+    recipe = with_pattern(domain, draw_recipe(chooser, domain, frame, sweep=True), "normal")
+    return build_case(domain, case.dtype, recipe)
+
+
+def rescaled(domain: Domain, case: Case, low: float, high: float) -> Iterator[Case]:
+    """Copies without end, each array times a factor: the same problem, in other low bits."""
+    rng, arrays = np.random.default_rng(0), floats_of(domain, case)
+    for _ in itertools.count():
+        scaled = {name: array * rng.uniform(low, high) for name, array in arrays.items()}
+        yield with_values(domain, case, scaled)
+
+
+def mutated(domain: Domain, case: Case, rng: np.random.Generator) -> Case:
+    """`case` with one array redrawn, scaled, or partly zeroed."""
+    arrays = floats_of(domain, case)
+    if not arrays:
+        return case
+    name = str(rng.choice(list(arrays)))
+    array, move = arrays[name], rng.integers(4)
+    axes = [axis for axis, size in enumerate(array.shape) if size > 1]
+    if move == 0:
+        array = redrawn(domain, case, int(rng.integers(2**32))).arguments[name]
+    elif move == 1 or not axes:
+        may_grow = np.max(np.abs(array), where=np.isfinite(array), initial=0) < 100
+        array = array * 2.0 ** rng.integers(-8, 4 if may_grow else 0)
+    else:
+        lanes = np.moveaxis(array, int(rng.choice(axes)), 0)
+        cut = int(rng.choice([1, len(lanes) - 1, int(rng.integers(1, len(lanes)))]))
+        lanes[slice(cut) if move == 2 else slice(cut, None)] = 0
+    return with_values(domain, case, {name: array})

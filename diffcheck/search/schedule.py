@@ -1,0 +1,97 @@
+"""The order of one search's cases, and when it ends."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from ..faults import Kind
+from ..inputs.case import Case
+from ..inputs.expansion import build_case
+from ..inputs.recipe import Recipe
+from ..inputs.sources import LISTED_TURNS, Plan
+from ..settings import BUDGETS, Settings
+from ..storage.case_file import Saved
+from ..storage.past_cases import past_cases
+from .coverage import Coverage
+from .trial import Trial
+
+_FEWEST_SHAPES = 12
+_SANITIZED_CASES = 24
+_FEWEST_CASES = 5  # the first is the smallest of all, on which nearly anything is right
+
+
+class Step(NamedTuple):
+    source: str
+    recipe: Recipe | None
+    build: Callable[[], Case]
+    pin: str = ""
+
+
+class Schedule:
+    def __init__(
+        self,
+        trial: Trial,
+        settings: Settings,
+        coverage: Coverage,
+        only: Sequence[Saved] | None,
+        notes: list[str],
+    ) -> None:
+        self._trial, self._settings, self._coverage, self._only = trial, settings, coverage, only
+        self._notes = notes
+        declared, self._dtype = trial.implementation, trial.contract.dtype
+        self._examples = max(settings.examples or BUDGETS["default"], _FEWEST_CASES)
+        per_shape = max(min(declared.adapter.cases_per_shape, self._examples // _FEWEST_SHAPES), 1)
+        self._plan = Plan(declared.domain, self._dtype, settings.seed, per_shape)
+
+    def __iter__(self) -> Iterator[Step]:
+        yield from self._saved()
+        if self._only is not None:
+            return
+        deadline = math.inf
+        for step in self._drawn():
+            if time.monotonic() > deadline:
+                self._coverage.out_of_time = True
+                return
+            yield step
+            # The clock starts after the first call, which may have compiled the kernel.
+            deadline = min(deadline, time.monotonic() + (self._settings.seconds or math.inf))
+
+    def _saved(self) -> Iterator[Step]:
+        trial, saved = self._trial, self._only
+        if saved is None:
+            saved = past_cases(trial.implementation, self._dtype, self._settings, self._notes)
+        for entry in saved:
+            if entry.kind == Kind.TIMEOUT:  # so that a warm call hangs, under the short limit
+                trial.attempt(self._step(*next(self._plan(1))).build())
+            if entry.primers:
+                trial.runner.stop()
+            for case in (*entry.primers, entry.case):
+                yield Step("saved", None, functools.partial(dataclasses.replace, case), entry.pin)
+
+    def _drawn(self) -> Iterator[Step]:
+        settings = self._settings
+        recipes = self._plan(self._examples, endless=settings.examples is None)
+        if settings.sanitize:
+            recipes = self._plan.sweep_only(min(self._examples, _SANITIZED_CASES))
+        count = None if settings.examples is None else self._examples
+        planned = itertools.starmap(self._step, itertools.islice(recipes, count))
+        # Last, as the plan meets most of it anyway; but a time limit may never get there.
+        return itertools.chain(*(self._listed(), planned)[:: 1 if settings.seconds else -1])
+
+    def _listed(self) -> Iterator[Step]:
+        """Cases for whatever the declaration lists and no case has been judged at."""
+        coverage = self._coverage
+        for turn in range(LISTED_TURNS):
+            for item in list(coverage.unmet):
+                # After the first turn each goes alone, as another may be why it was not judged.
+                wanted = [item, *(coverage.unmet if turn == 0 else ())]
+                if item in coverage.unmet and (recipe := self._plan.having(wanted, turn)):
+                    yield self._step("listed", recipe)
+
+    def _step(self, source: str, recipe: Recipe) -> Step:
+        domain = self._trial.implementation.domain
+        return Step(source, recipe, functools.partial(build_case, domain, self._dtype, recipe))
