@@ -1,10 +1,13 @@
-"""How often zeros, or a 1% error, would be caught: python -m benchmarks.sharpness [OPERATOR ...]
+"""How often one wrong element would be caught: python -m benchmarks.sharpness [OPERATOR ...]
 
-Each wrong answer is really judged, on the float32 cases of a default search that have a finite,
-non-zero answer. Bands are by the case's longest dimension.
+For each float32 case of two default searches and each output, two elements with a finite,
+non-zero answer are picked at random. Each alone is made 1% too large, and then 0, and the result is
+really judged. Bands are by the case's longest dimension.
 """
 
+import itertools
 import sys
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -15,46 +18,64 @@ from diffcheck.inputs.sources import Plan
 from diffcheck.oracle.contract import Contract
 from diffcheck.oracle.expectation import expect
 from diffcheck.oracle.judge import judge
+from diffcheck.oracle.sharpness import has_answer
 from diffcheck.search.coverage import BANDS
 from diffcheck.settings import BUDGETS
 
 MAIN = "softmax cumsum online_softmax_step attention paged_attention pasa_step csr_attention"
 SEEDS = range(2)
+ELEMENTS = 2
 
 
-def tally(name: str) -> dict[str, np.ndarray]:
-    """For each band: cases, those that catch a 1% error, and those that catch zeros."""
-    operator = diffcheck.get_operator(name)
-    domain, counts = Domain(operator), {band: np.zeros(3) for band in BANDS}
-    for seed in SEEDS:
-        for _, recipe in Plan(domain, "float32", seed)(BUDGETS["default"]):
-            case = build_case(domain, "float32", recipe)
-            expectation = expect(operator, case, Contract("float32", "float32"))
-            right = [expected.value.astype(np.float32) for expected in expectation.outputs]
-            if any((np.isfinite(part) & (part != 0)).any() for part in right):
-                wrong = (
-                    [np.where(np.isfinite(p), p * np.float32(f), p) for p in right]
-                    for f in (1.01, 0)
-                )
-                caught = [judge(operator, case, expectation, w) is not None for w in wrong]
-                longest = max(case.sizes.values())
-                counts[next(b for b, limit in BANDS.items() if longest <= limit)] += (1, *caught)
+def spoilt(
+    operator: diffcheck.Operator, case: diffcheck.Case, rng: np.random.Generator
+) -> Iterator[tuple[str, list[bool]]]:
+    """For each element that is tried: its output, and whether 1% more, and 0, are caught."""
+    expectation = expect(operator, case, Contract("float32", "float32"))
+    right = [np.array(expected.value, np.float32, order="C") for expected in expectation.outputs]
+    for expected, part in zip(expectation.outputs, right, strict=True):
+        answers = np.flatnonzero(has_answer(expected, np.abs(expected.value)))
+        if not answers.size or expected.name in expectation.arithmetic.left_open:
+            continue
+        for place in rng.choice(answers, ELEMENTS):
+            kept, caught = part.flat[place], []
+            for factor in (1.01, 0):
+                part.flat[place] = kept * np.float32(factor)
+                caught.append(judge(operator, case, expectation, right) is not None)
+            part.flat[place] = kept
+            yield expected.name, caught
+
+
+def tally(name: str) -> dict[str, dict[str, np.ndarray]]:
+    """By output and band: elements tried, those caught 1% off, and those caught at 0."""
+    operator, rng = diffcheck.get_operator(name), np.random.default_rng(0)
+    domain = Domain(operator)
+    counts: dict[str, dict[str, np.ndarray]] = {}
+    plans = (Plan(domain, "float32", seed)(BUDGETS["default"]) for seed in SEEDS)
+    for _, recipe in itertools.chain.from_iterable(plans):
+        case = build_case(domain, "float32", recipe)
+        band = next(band for band, limit in BANDS.items() if max(case.sizes.values()) <= limit)
+        for output, caught in spoilt(operator, case, rng):
+            counts.setdefault(output, {b: np.zeros(3) for b in BANDS})[band] += (1, *caught)
     return counts
 
 
 def cell(counts: np.ndarray) -> str:
-    cases, percent, zeros = counts
-    return f"{percent / cases:.1%} / {zeros / cases:.1%}" if cases else "-"
+    tried, percent, zeros = counts
+    return f"{percent / tried:.1%} / {zeros / tried:.1%}" if tried else "-"
 
 
 def main() -> None:
-    print(f"| 1% error / zeros caught | all | {' | '.join(BANDS)} |")
+    print(f"| 1% off / 0 caught | all | {' | '.join(BANDS)} |")
     print("|---" * (len(BANDS) + 2) + "|")
     for name in sys.argv[1:] or MAIN.split():
         with np.errstate(all="ignore"):
-            bands = list(tally(name).values())
-        cells = map(cell, [np.sum(bands, axis=0), *bands])
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+            outputs = tally(name)
+        for output, counts in outputs.items():
+            bands = list(counts.values())
+            cells = map(cell, [np.sum(bands, axis=0), *bands])
+            label = name if len(outputs) == 1 else f"{name}: {output}"
+            print(f"| {label} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -29,3 +29,22 @@ def failure(operator, kernel, **options):
     report = check(operator, kernel, **options)
     assert report.failures, str(report)
     return report.failures[0]
+
+
+def rejects(operator, args, result, **options):
+    try:
+        diffcheck.assert_matches(operator, args, result, **options)
+    except AssertionError:
+        return True
+    return False
+
+
+def unnoticed(operator, args, right, factor, places=None):
+    """Of the flat `places` in `right`, those where that one element times `factor` passes."""
+    passing = []
+    for place in range(right.size) if places is None else places:
+        spoilt = np.array(right, order="C")
+        spoilt.flat[place] *= spoilt.dtype.type(factor)
+        if spoilt.flat[place] != right.flat[place] and not rejects(operator, args, spoilt):
+            passing.append(place)
+    return passing

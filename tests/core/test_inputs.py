@@ -115,3 +115,8 @@ def test_bounded_values_fill_their_interval():
 def test_probabilities_sum_to_one_in_every_layout():
     cases = planned("softmax_backward", dims={"n": range(1, 9), "batch": [1, 3]})
     assert all(np.allclose(case.args[0].sum(axis=-1), 1) for case in cases)
+
+
+def test_padding_does_not_grow_with_the_number_of_axes():
+    array = np.zeros((2,) + (1,) * 19, np.float32)
+    assert place(array, "padded", "nan", guard=0).buffer.size < 200

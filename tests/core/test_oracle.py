@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 import diffcheck
 from diffcheck import assert_matches, strategies
 
+from .kernels import rejects, unnoticed
+
 F32 = np.float32
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -37,14 +39,6 @@ SHAPES = (st.integers(1, 3), strategies.sizes())
 @diffcheck.operator(x="rows n")
 def row_sum(x):
     return x.sum(axis=-1)
-
-
-def rejects(operator, args, result, **options):
-    try:
-        assert_matches(operator, args, result, **options)
-    except AssertionError:
-        return True
-    return False
 
 
 @settings(max_examples=60)
@@ -81,7 +75,7 @@ def test_a_sum_written_as_a_loop_admits_any_order_and_stays_sharp(spec):
     for order in ORDERS.values():
         assert_matches(operator, [alternating], order(alternating))
     x = noise.astype(F32)
-    assert rejects(operator, [x], sequential(x) * F32(1.001))
+    assert unnoticed(operator, [x], sequential(x), 1.001) == []
 
 
 @pytest.mark.parametrize("first", [0, 3])
@@ -132,12 +126,16 @@ def test_a_product_in_any_order_stays_inside(case):
 @pytest.mark.parametrize("operator", ["softmax", "cumsum", "log_softmax", "logsumexp", "gelu"])
 @settings(max_examples=20)
 @given(n=strategies.sizes(2), seed=st.integers(0, 99))
-def test_zeros_and_one_percent_fall_outside(operator, n, seed):
-    x = np.random.default_rng(seed).standard_normal((3, n)).astype(F32)
+def test_one_element_at_zero_or_one_percent_off_falls_outside(operator, n, seed):
+    rng = np.random.default_rng(seed)
+    # Sums that do not cancel, and no tail of gelu: there 1% is rightly within the tolerance.
+    x = (rng.standard_normal((3, n)).clip(-2) + 3 * (operator == "cumsum")).astype(F32)
     right = diffcheck.get_operator(operator)(x.astype(float)).astype(F32)
     assert_matches(operator, [x], right)
-    assert rejects(operator, [x], np.zeros_like(right))
-    assert rejects(operator, [x], right * F32(1.01))
+    places = np.flatnonzero(np.abs(right) > (1e-3 if operator.startswith("log") else 0))
+    places = [places[0], places[-1], *rng.choice(places, 4)]
+    assert unnoticed(operator, [x], right, 0, places) == []
+    assert unnoticed(operator, [x], right, 1.01, places) == []
 
 
 def test_whole_numbers_add_exactly():
@@ -256,3 +254,45 @@ def test_a_large_case_is_judged_in_every_chunk():
     result[-1, -1] *= 1.01
     with pytest.raises(AssertionError, match=r"out\[299, 999\]"):
         assert_matches("softmax", [x], result)
+
+
+@pytest.mark.parametrize("garbage", [np.nan, np.inf])
+def test_garbage_fails_where_the_tolerance_is_lost(garbage):
+    x = F32(1000 + np.random.default_rng(0).standard_normal((1, 6145)))
+    args = [x, np.ones(6145, F32), np.zeros(6145, F32), 1e-5]
+    result = np.full_like(x, 7)
+    with pytest.warns(UserWarning, match="no element of out was judged"):
+        assert_matches("layer_norm", args, result)
+    result[0, 99] = garbage
+    assert rejects("layer_norm", args, result)
+
+
+@pytest.mark.filterwarnings("ignore:.*was judged")
+def test_nan_is_fair_where_the_spec_itself_may_cancel_to_it():
+    @diffcheck.operator(x="n")
+    def deviation(x):
+        return np.sqrt((x * x).mean() - x.mean() ** 2)
+
+    assert_matches(deviation, [F32([1000, 1000.1])], F32(np.nan))
+    assert rejects(deviation, [F32([1, 2])], F32(np.nan))
+
+
+@pytest.mark.filterwarnings("ignore:.*was judged")
+def test_an_overflow_in_one_row_waives_no_law_in_another():
+    x = np.array([[np.finfo(F32).min] * 2, [1e30, 1e30]], F32)
+    assert_matches("softmax", [x], F32([[np.nan] * 2, [0.5, 0.5]]))
+    assert rejects("softmax", [x], F32([[np.nan] * 2, [1, 1]]))
+
+
+def test_an_allowance_excuses_no_overflow():
+    x, ones = np.float16([[300, 1]]), np.ones(2, np.float16)
+    squared_in_half = x / np.sqrt((x * x).mean()) * ones
+    assert rejects("rms_norm", [x, ones, 1e-5], squared_in_half, allow=["intermediates"])
+    q = np.full((1, 1, 1, 1), 300, np.float16)
+    assert rejects("attention", [q, q, q, 1.0, False], q * np.nan, allow=["scores"])
+
+
+def test_a_reciprocal_may_flush():
+    quotient = diffcheck.operator(a="n", b="n", name="quotient")(lambda a, b: a / b)
+    assert_matches(quotient, [F32([88]), F32([1.6e38])], F32([0]))
+    assert rejects(quotient, [F32([88]), F32([1.6e37])], F32([0]))

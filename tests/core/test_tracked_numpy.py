@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import diffcheck
 
-from .kernels import check
+from .kernels import check, rejects, unnoticed
 
 INDEX = np.array([4, 0, 0, 2])
 
@@ -103,14 +103,16 @@ SPECS = {
 
 
 @pytest.mark.parametrize("name", SPECS)
-def test_float32_stays_inside_and_one_percent_does_not(name):
+def test_float32_stays_inside_and_no_element_that_is_one_percent_off(name):
     operator = diffcheck.operator(x="4 6", name="idiom")(SPECS[name])
     for seed in range(10):
         x = np.random.default_rng(seed).standard_normal((4, 6)).astype(np.float32)
         result = np.asarray(SPECS[name](x.copy()), np.float32)
         diffcheck.assert_matches(operator, [x], result)
-        with pytest.raises(AssertionError):
-            diffcheck.assert_matches(operator, [x], result * np.float32(1.01))
+        # Of an element that has all but cancelled, 1% is within the rounding of its terms.
+        sizeable = np.flatnonzero(np.abs(result) > (0.1 if name == "cast" else 0.01))
+        assert sizeable.size
+        assert unnoticed(operator, [x], result, 1.01, sizeable[:: 1 if seed < 2 else 7]) == []
 
 
 def test_integer_and_boolean_arguments_and_outputs():
@@ -200,3 +202,89 @@ def test_an_explicit_tolerance_needs_no_tracking_and_is_reported():
     report = check(operator, lambda x: into_a_plain_array(x).astype(x.dtype), tolerance=(1e-6, 0))
     assert report.passed
     assert "explicit tolerance" in str(report)
+
+
+def top_two(x):
+    return np.take_along_axis(x, np.argsort(-x, axis=-1)[:, :2], -1)
+
+
+def by_index(x):
+    return x[np.arange(len(x))[:, None], np.argsort(-x, axis=-1)[:, :2]]
+
+
+def scattering(x):
+    out = np.zeros_like(x)
+    np.put_along_axis(out, np.argsort(-x, axis=-1)[:, :1], 1.0, -1)
+    return out + x
+
+
+def branching(x):
+    return np.stack([row if row[0] / 3 > row[1] / 3 else -row for row in x])
+
+
+@pytest.mark.parametrize("spec", [top_two, by_index, scattering, branching])
+def test_a_tie_in_one_row_leaves_the_others_judged(spec):
+    independent = "m" if spec is branching else None
+    operator = diffcheck.operator(x="m n", independent=independent)(spec)
+    x = np.float32([[9, 8, 1, 2], [5, 5, 1, 2]])
+    right = spec(x)
+    width = right.shape[1]
+    assert unnoticed(operator, [x], right, 2) == list(range(width, 2 * width))
+
+
+def test_a_mask_in_a_table_does_not_widen_its_other_entries():
+    @diffcheck.operator(x="n")
+    def biased(x):
+        at = np.arange(len(x))
+        return np.exp(x + np.where(at < 4, -0.1 * at, -1e30))
+
+    x = np.ones(8, np.float32)
+    assert unnoticed(biased, [x], biased(x).astype(np.float32), 1.001) == []
+
+
+def test_only_a_square_has_a_mean_without_welfords_allowance():
+    x = np.eye(1, 20_000, dtype=np.float32)[0]
+    for power, is_square in ((2, True), (3, False)):
+        operator = diffcheck.operator(x="n", name="moment")(lambda x, p=power: (x**p).mean())
+        assert rejects(operator, [x], np.float32(1.001 / x.size)) == is_square
+
+
+def test_a_cast_to_the_cases_own_type_is_a_rounding():
+    @diffcheck.operator(x="n")
+    def residue(x):
+        return (x * x).astype(np.float16) - x * x
+
+    x = np.float16([1.001, 3.3])
+    square = np.float32(x) ** 2
+    diffcheck.assert_matches(residue, [x], np.float16(np.float16(square) - square))
+    assert rejects(residue, [x], np.float16([0.01, 0]))
+
+
+def test_integers_compare_exactly_and_in_the_width_that_the_spec_chose():
+    @diffcheck.operator(x=diffcheck.Array("n", dtype="int64"))
+    def mix(x):
+        return x * 6364136223846793005 + 1442695040888963407
+
+    @diffcheck.operator(x="n")
+    def codes(x):
+        return np.rint(x).astype(np.int8), np.argmax(x)
+
+    whole, x = np.arange(1, 9), np.float32([1, 84.7])
+    assert not rejects(mix, [whole], mix(whole)) and rejects(mix, [whole], mix(whole) ^ 1)
+    assert not rejects(codes, [x], (np.int8([1, 85]), np.int32(1)))
+    assert rejects(codes, [x], (np.int64([1, 85]), np.int32(1)))
+    with pytest.raises(AssertionError, match="value: out0.1. is 84, expected 85"):  # noqa: RUF043
+        diffcheck.assert_matches(codes, [x], (np.int8([1, 84]), np.int32(1)))
+
+
+def test_an_integer_output_can_be_left_open():
+    @diffcheck.operator(x=diffcheck.Array("n", finite=True))
+    def largest(x):
+        return x.max(), diffcheck.unjudged(np.argmax(x)).astype(np.int32)
+
+    report = check(largest, lambda x: (x.max(), np.int32(-1)))
+    assert (
+        report.passed
+        and "out1, which the spec leaves open" in report.results[0].coverage["left_out"]
+    )
+    assert check(largest, lambda x: (x.min(), np.int32(0))).failures

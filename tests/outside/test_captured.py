@@ -272,10 +272,10 @@ def test_an_operator_with_hooks_takes_sentinels():
         read(captured_gather_or_zero, (W, torch.tensor([-100, 4])))
 
 
-def test_a_sentinel_that_breaks_a_requirement_is_named():
+def test_a_sentinel_that_the_operator_never_draws_is_refused():
     pages = torch.ones(1, 2, 1, 4)
     args = (X[:1, None], [0, 1], pages, pages, [[0, -100]], [2], 1.0, False)
-    with pytest.raises(UsageError, match="page_table holds -100"):
+    with pytest.raises(UsageError, match="page_table holds values that are not valid"):
         read("paged_attention", args)
 
 

@@ -1,4 +1,4 @@
-"""However a run is stopped, it leaves no process and no shared memory."""
+"""However a run is stopped, it reports what it has, and leaves no process or shared memory."""
 
 import contextlib
 import os
@@ -52,10 +52,14 @@ def shared_files(process):
     return []
 
 
-def stop(project, source, send, *options):
+RUN = ("diffcheck", "run", "kernel.py", "--json", "report.json")
+PYTEST = ("pytest", "kernel.py", "--diffcheck-json", "report.json")
+
+
+def stop(project, source, send, *options, program=RUN):
     """Returns the exit status of a run that gets a signal, once all its processes are gone."""
     project.write("kernel.py", source)
-    command = ["-m", "diffcheck", "run", "kernel.py", "--json", "report.json", *options]
+    command = ["-m", *program, *options]
 
     def hear_ctrl_c():  # a shell's background jobs inherit an ignored SIGINT
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -83,14 +87,30 @@ def ctrl_c(pid):
     os.killpg(pid, signal.SIGINT)
 
 
-@pytest.mark.parametrize("processes", [0, 2])
-def test_ctrl_c_during_the_search(project, processes):
-    assert stop(project, SEARCHING, ctrl_c, "-n", processes) == 130
-    assert "failed" not in project.statuses().values()
+def terminate(pid):
+    os.kill(pid, signal.SIGTERM)
 
 
-def test_ctrl_c_during_shrinking_keeps_the_smallest_failure(project):
-    assert stop(project, SHRINKING, ctrl_c) == 130
+@pytest.mark.parametrize(("send", "processes"), [(ctrl_c, 0), (terminate, 2)])
+def test_a_signal_during_the_search(project, send, processes):
+    assert stop(project, SEARCHING, send, "-n", processes) == 130
+    assert set(project.statuses().values()) == {"inconclusive"}
+
+
+@pytest.mark.parametrize(
+    ("program", "send", "processes", "status"),
+    [
+        (RUN, terminate, 0, 130),
+        (RUN, ctrl_c, 2, 130),
+        (PYTEST, terminate, 0, 2),
+        (PYTEST, ctrl_c, 1, 2),
+    ],
+)
+def test_a_signal_during_shrinking_keeps_the_smallest_failure(
+    project, program, send, processes, status
+):
+    source = SHRINKING.replace(', "float16"', "")
+    assert stop(project, source, send, "-n", processes, program=program) == status
     (failure,) = project.results()["kernel"]["failures"]
     assert not failure["minimal"]
     project.run(failure["reproducer"], status=1)
