@@ -17,11 +17,10 @@ from typing import Any, NamedTuple
 
 import diffcheck
 
-from .zoo.catalogue import CORRECT, FAULTY
+from .zoo.catalogue import CORRECT, ENTRIES, FAULTY
 from .zoo.entry import Entry
 from .zoo.faulty.fault import Cause, Fault
 
-ENTRIES: dict[str, Entry] = {entry.name: entry for entry in [*FAULTY, *CORRECT]}
 ALLOWANCES = ("allow", "accumulate")
 _OPTION = re.compile(r'\b(allow|accumulate|max_abs)=(\[.*?\]|"\w+"|[\d.e+-]+)')
 _MOST_ROUNDS = 4

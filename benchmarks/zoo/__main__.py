@@ -2,18 +2,20 @@
 
 import argparse
 import json
+import multiprocessing
 import random
-import sys
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 from .catalogue import CORRECT, FAULTY
 from .entry import Entry
 from .summary import lines
-from .tools import TOOLS, run
+from .tools import TOOLS, in_turn
 
 
 def parser() -> argparse.ArgumentParser:
@@ -27,6 +29,7 @@ def parser() -> argparse.ArgumentParser:
     half.add_argument("--correct", action="store_true", help="only the correct kernels")
     add("--examples", type=int, metavar="N", help="for each dtype, for diffcheck and Hypothesis")
     add("--sample", type=int, metavar="N", help="N entries, picked by the first seed")
+    add("-n", type=int, default=1, metavar="N", help="processes, which share out the entries")
     add("--json", type=Path, metavar="FILE", help="write every outcome")
     return parser
 
@@ -49,14 +52,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     entries = selected(options)
     if not entries:
         parser().error("no entry is selected")
-    # Tools take turns on each entry, so that a change in machine load falls on all of them.
-    runs, outcomes = list(product(options.seeds, entries, options.tools)), []
-    for seed, entry, tool in runs:
-        outcomes.append(outcome := run(tool, entry, seed, options.examples))
-        verdict = "rejected" if outcome.rejection else "passed"
-        progress = f"[{len(outcomes)}/{len(runs)}] {tool} {verdict} {entry.name}"
-        detail = f": {outcome.rejection.detail}" if outcome.rejection else ""
-        print(f"{progress} in {outcome.seconds:.2f} s{detail}", file=sys.stderr)
+    jobs = [(entry.name, seed) for seed, entry in product(options.seeds, entries)]
+    work = partial(in_turn, options.tools, options.examples)
+    with ProcessPoolExecutor(options.n, multiprocessing.get_context("spawn")) as pool:
+        each = (pool.map if options.n > 1 else map)(work, *zip(*jobs, strict=True))
+        outcomes = [outcome for own in each for outcome in own]
     print("\n".join(lines(outcomes)))
     if options.json:
         options.json.write_text(json.dumps([asdict(outcome) for outcome in outcomes], indent=1))

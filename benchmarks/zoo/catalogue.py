@@ -30,3 +30,4 @@ CORRECT: list[Entry] = [
     for name in ("softmax", "cumsum", "attention", "pasa_step", "layers")
     for entry in import_module(f".correct.{name}", __package__).CORRECT
 ]
+ENTRIES: dict[str, Entry] = {entry.name: entry for entry in [*FAULTY, *CORRECT]}

@@ -1,11 +1,14 @@
 """Running one tool on one entry."""
 
+import sys
 import time
+from collections.abc import Sequence
 
 import diffcheck
 
 from .baselines.fixed import kernelbench, opinfo
 from .baselines.plain_hypothesis import plain_hypothesis
+from .catalogue import ENTRIES
 from .entry import Entry
 from .faulty.fault import Fault
 from .outcome import Outcome, Rejection
@@ -50,3 +53,13 @@ def run(tool: str, entry: Entry, seed: int, examples: int | None = None) -> Outc
     seconds = time.perf_counter() - started
     witness = entry.witness_elements if isinstance(entry, Fault) else None
     return Outcome(tool, entry.name, seed, witness, seconds, count, rejection)
+
+
+def in_turn(tools: Sequence[str], examples: int | None, name: str, seed: int) -> list[Outcome]:
+    """The tools take turns on one entry, so that a change in machine load falls on all of them."""
+    outcomes = []
+    for tool in tools:
+        outcomes.append(outcome := run(tool, ENTRIES[name], seed, examples))
+        verdict = f"rejected: {outcome.rejection.detail}" if outcome.rejection else "passed"
+        print(f"{name}, {tool}, {outcome.seconds:.2f} s, {verdict}", file=sys.stderr)
+    return outcomes

@@ -22,7 +22,10 @@ def decide(
 ) -> Result:
     """`stopped_by` is what ended the check early. A replay of given cases has not `searched`."""
     result.interrupted = isinstance(stopped_by, KeyboardInterrupt)
-    doubt = next((doubt for each in coverages for doubt in _doubts(each, searched)), None)
+    # A known failure may have left nothing else to judge, but it excuses nothing that was owed.
+    rules = [_unfinished] if result.known else [_empty, _unfinished, _blunt, *[_idle] * searched]
+    doubts = (doubt for rule in (*rules, _missing) for each in coverages for doubt in rule(each))
+    doubt = next(doubts, None)
     if result.failures:
         result.status, result.reason = Status.FAILED, None
         if stopped_by is not None and not result.interrupted:
@@ -33,18 +36,15 @@ def decide(
         result.status, result.reason = Status.SKIPPED, str(stopped_by)
     elif stopped_by is not None:  # a device that goes missing halfway is no skip
         result.status, result.reason = Status.ERROR, str(stopped_by)
-    elif result.known:
-        result.status, result.reason = Status.KNOWN, None
     elif doubt or not coverages:
         result.status, result.reason = Status.INCONCLUSIVE, doubt or "no case was run"
     else:
-        result.status, result.reason = Status.PASSED, None
+        result.status, result.reason = Status.KNOWN if result.known else Status.PASSED, None
     return result
 
 
-def _doubts(coverage: Coverage, searched: bool) -> Iterator[str]:
-    """Why a pass has not been earned, the most basic reason first."""
-    examples, refused = coverage.examples, coverage.refusals.total()
+def _empty(coverage: Coverage) -> Iterator[str]:
+    examples = coverage.examples
     if coverage.invalid > examples:
         yield (
             f"{coverage.invalid} of {coverage.invalid + examples} cases broke what the operator "
@@ -52,21 +52,34 @@ def _doubts(coverage: Coverage, searched: bool) -> Iterator[str]:
         )
     if not examples:
         yield "no case was run"
-    if 2 * (refused + coverage.unjudged) > examples:
+
+
+def _unfinished(coverage: Coverage) -> Iterator[str]:
+    refused, settled = coverage.refusals.total(), coverage.in_known_region
+    if 2 * (refused + coverage.unjudged) > coverage.examples + settled:
         yield _mostly_refused(coverage) if refused >= coverage.unjudged else _blind(coverage)
     for pin, reason in coverage.refused_pins.items():
         yield f"the kernel refused the pinned case {pin} ({reason}). Mend it, or delete the pin"
-    if coverage.out_of_time and coverage.judged < _FEWEST_IN_A_HURRY:
+    if coverage.out_of_time and coverage.judged + settled < _FEWEST_IN_A_HURRY:
         yield f"time ran out at {coverage.judged} judged cases; a pass needs {_FEWEST_IN_A_HURRY}"
+
+
+def _blunt(coverage: Coverage) -> Iterator[str]:
     for name, counts in coverage.outputs.items():
         cases, blunt = counts["cases"], counts["cases"] - counts["zeros_caught"]
         if cases >= _ENOUGH_TO_TELL and blunt > _MOST_BLUNT * cases:
             yield f"0 would have passed for a typical element of {name} in {blunt} of {cases} cases"
-    if searched and not any(counts["zeros_caught"] for counts in coverage.outputs.values()):
+
+
+def _idle(coverage: Coverage) -> Iterator[str]:
+    if not any(counts["zeros_caught"] for counts in coverage.outputs.values()):
         yield (
-            f"a result of all zeros would have passed on all {examples} cases: the right ones are "
-            "empty, 0 or too small to tell. Widen dims or max_abs"
+            f"a result of all zeros would have passed on all {coverage.examples} cases: the right "
+            "ones are empty, 0 or too small to tell. Widen dims or max_abs"
         )
+
+
+def _missing(coverage: Coverage) -> Iterator[str]:
     if missing := [item for item in coverage.unmet if _is_owed(item, coverage)]:
         why = _why_missing(missing[0], coverage)
         alike = [str(item) for item in missing if _why_missing(item, coverage) == why]

@@ -173,3 +173,9 @@ def test_what_is_misspelt_is_no_skip(options, message):
 def test_check_works_inside_given(n):
     report = check("cumsum", cumsum, dims={"n": n}, examples=None, budget="quick")
     assert report.passed and report.results[0].examples == 100
+
+
+def test_a_known_finding_excuses_no_other_listed_size():
+    known = Known("wide rows", where=lambda n: n > 64)
+    report = check("softmax", np.zeros_like, dims={"n": [0, 99]}, known=[known])
+    assert "n=0" in reason(report) and report.results[0].known

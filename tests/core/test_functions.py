@@ -33,7 +33,8 @@ def test_torch(device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     x = torch.from_numpy(sweep()).to(device)
-    for name in SPECS.keys() - {"cbrt"}:
+    x.sin()  # a process's first such call, on several threads, has given an error of 1e-4
+    for name in sorted(SPECS.keys() - {"cbrt"}):
         assert_admitted(name, x, (getattr(torch, name, None) or getattr(torch.special, name))(x))
 
 

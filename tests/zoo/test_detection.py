@@ -2,10 +2,8 @@
 
 import pytest
 
-from benchmarks.zoo.catalogue import CORRECT, FAULTY
+from benchmarks.zoo.catalogue import ENTRIES
 from benchmarks.zoo.tools import run
-
-ENTRIES = {entry.name: entry for entry in [*FAULTY, *CORRECT]}
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ EXP_UNITS = 8
 EXP_UNITS_PER_ARGUMENT = 2.5  # exp(x) as exp2(x * log2(e)) rounds its argument
 FUNCTION_UNITS = 8
 SINE_UNITS = 12  # sin.approx is off by 2^-20.5 within two turns of 0
+SINE_UNITS_PER_ARGUMENT = 3  # and farther out, by a truncated product with a rounded 1 / 2 pi
 POWER_UNITS_PER_LOG = 8  # exp2(y * log2(x)) magnifies the error of log2 by log(result)
 ERF_UNITS = 16  # the usual five-term polynomial is off by 2.5 units before its own rounding
 FOLD_UNITS = 2  # a logit may be multiplied by log2(e) before the maximum is subtracted
@@ -246,7 +247,7 @@ def stepwise(function: Callable[..., Any]) -> Rule:
 def periodic(function: Callable[..., Any]) -> Rule:
     def rule(arithmetic: Arithmetic, x: Interval) -> Interval:
         x = bounded(arithmetic, x)
-        reduction = arithmetic.function_unit * (SINE_UNITS + 2 * x.magnitude)
+        reduction = arithmetic.function_unit * (SINE_UNITS + SINE_UNITS_PER_ARGUMENT * x.magnitude)
         return settle(arithmetic, function(x.value), plus(x.radius, reduction))
 
     return rule
