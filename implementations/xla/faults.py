@@ -46,12 +46,22 @@ def _scores_are_a_large_outer_product(
     return dtype == "bfloat16" and ungrouped and batch * q_heads * q_len * kv_len >= 4096
 
 
-def _has_a_vector_product(case: Case) -> bool:
-    """XLA computes a matrix product with a size of 1 as a multiplication and a sum."""
+def _sizes_of_scores(case: Case) -> tuple[int, int, int]:
+    """The rows, columns and depth of the product that gives one key head's scores."""
     q, k, _, _, causal = case.args
     (_, q_heads, q_len, head_dim), (kv_heads, kv_len) = q.shape, k.shape[1:3]
-    rows = q_heads // kv_heads * (min(q_len, kv_len) if causal else q_len)
-    return 1 in (rows, kv_len, head_dim)
+    return q_heads // kv_heads * (min(q_len, kv_len) if causal else q_len), kv_len, head_dim
+
+
+def _has_a_vector_product(case: Case) -> bool:
+    """XLA computes a matrix product with a size of 1 as a multiplication and a sum."""
+    return 1 in _sizes_of_scores(case)
+
+
+def _has_a_tiny_product(case: Case) -> bool:
+    """Operands of under 100 elements in all get a plain loop, which may round each product."""
+    rows, columns, depth = _sizes_of_scores(case)
+    return (rows + columns) * depth < 100
 
 
 def _values_are_summed_in_bfloat16(
@@ -97,6 +107,11 @@ XLA_ATTENTION_ON_GPU = [
     Known(
         "XLA rounds each product to bfloat16 when one operand is a vector",
         where=lambda case: case.dtype == "bfloat16" and _has_a_vector_product(case),
+    ),
+    Known(
+        "XLA rounds the scores to bfloat16 in some products of under 100 elements",
+        where=lambda case: case.dtype == "bfloat16" and _has_a_tiny_product(case),
+        kinds=["value"],
     ),
 ]
 CUDNN_ATTENTION = [leaking_mask(float16=2**15, bfloat16=2**41)]
