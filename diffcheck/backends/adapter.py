@@ -24,6 +24,9 @@ class Adapter:
     def watching(self, device: str) -> Any:
         return getattr(self.backend, "watching", lambda _: contextlib.nullcontext([]))(device)
 
+    def placement(self, value: Any) -> object:
+        return getattr(self.backend, "placement", lambda _: None)(value)
+
     def switches(self) -> dict[str, Any]:
         return dict(getattr(self.backend, "switches", dict)())
 

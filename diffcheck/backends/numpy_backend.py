@@ -40,6 +40,9 @@ class NumpyBackend:
     ) -> np.ndarray:
         return Placed(buffer, shape, strides, offset).view()
 
+    def placement(self, value: np.ndarray) -> object:
+        return value.shape, value.strides, value.dtype
+
     def allocate(self, length: int, dtype: np.dtype[Any], device: str) -> np.ndarray:
         return np.zeros(length, dtype)  # pages that are never touched cost nothing
 

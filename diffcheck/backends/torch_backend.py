@@ -108,6 +108,9 @@ class TorchBackend:
     ) -> Any:
         return buffer.as_strided(shape, strides, offset)
 
+    def placement(self, value: Any) -> object:
+        return value.shape, value.stride(), value.dtype, _extent(value)
+
     def allocate(self, length: int, dtype: np.dtype[Any], device: str) -> Any:
         import torch
 

@@ -19,7 +19,7 @@ from ..search.loop import unstarted
 from ..search.verdict import decide
 from ..storage import case_file
 from ..storage.case_file import Saved
-from ..storage.past_cases import Outside, fitted, saved_case_path
+from ..storage.past_cases import Outside, in_every_config, saved_case_path
 from ..storage.tensors import read_tensors
 from .captured import captured_cases
 from .checks import Job, checks_for, selection_from
@@ -56,7 +56,7 @@ def prepare(arguments: argparse.Namespace) -> Work:
             try:
                 if declared.declares_dtypes and dtype not in declared.dtypes:
                     raise Outside(f"it is {dtype}; convert it with --dtype {declared.dtypes[0]}")
-                jobs.append((declared, dtype, [fitted(saved, declared, dtype)]))
+                jobs.append((declared, dtype, in_every_config(saved, declared, dtype)))
             except Outside as reason:
                 skip = Unavailable(f"not in its domain: {reason}")
                 outside.append(decide(unstarted(declared, dtype), (), skip))

@@ -53,6 +53,10 @@ def select(selection: Selection) -> tuple[list[Implementation], list[Result]]:
             narrowed.dtypes = tuple(
                 d for d in dtypes if d in declared.dtypes or not declared.declares_dtypes
             )
+            dropped = [dtype for dtype in dtypes if dtype not in narrowed.dtypes]
+            narrowed.notes += tuple(
+                f"not checked in {d}, which it does not declare" for d in dropped
+            )
         if (
             operator in (None, declared.operator.name)
             and backend in (None, declared.backend)

@@ -1,5 +1,6 @@
 """What is checked is what the user calls: a decorated name as it is finally bound."""
 
+import contextlib
 import copy
 import functools
 import gc
@@ -12,10 +13,6 @@ from .implementation import DECLARED, Implementation
 
 _WRAPPER_DEPTH = 8  # references; a closure takes three to reach what it wraps
 _MOST_REFERENCES = 20_000
-_NEEDING_A_TEST_FUNCTION = {
-    "parametrize": "List the values in config={...} instead, which runs every one",
-    "usefixtures": "Call diffcheck.check in a test function instead",
-}
 
 
 @functools.lru_cache(maxsize=1)  # so that the next dtype finds the same object, and its worker
@@ -23,34 +20,40 @@ def as_called(declared: Implementation) -> Implementation:
     """`declared`, with the wrapper that a decorator above it, or a later line, has put round it."""
     if not declared.decorated:
         return declared
-    name, namespace = getattr(declared.kernel, "__name__", ""), declared.namespace
-    at_top_level = getattr(declared.kernel, "__qualname__", None) == name
-    at_top_level &= getattr(declared.kernel, "__module__", None) == namespace.get("__name__")
-    bound = namespace.get(name, declared.kernel) if at_top_level else declared.kernel
+    name, namespace = getattr(declared.kernel, "__qualname__", ""), declared.namespace
+    bound = declared.kernel
+    if getattr(bound, "__module__", None) == namespace.get("__name__") and "<" not in name:
+        first, *rest = name.split(".")  # a static method's name goes through its class
+        with contextlib.suppress(KeyError, AttributeError):
+            bound = functools.reduce(getattr, rest, namespace[first])
     refuse_dropped_marks(declared, getattr(declared.kernel, "pytestmark", ()))
     others = [other.kernel for other in namespace.get(DECLARED, ())]
-    if bound is declared.kernel or any(bound is kernel for kernel in others):
+    if any(_function(bound) is _function(kernel) for kernel in (declared.kernel, *others)):
         return declared
     called = copy.copy(declared)
     if not callable(bound) or not _holds(bound, declared.kernel):
         if not any(_holds(bound, kernel) for kernel in others):  # else the name was used twice
-            called.notes = (f"{name} is now something other than the function that was checked",)
+            called.notes += (f"{name} is now something other than the function that was checked",)
         return called
     refuse_dropped_marks(declared, getattr(bound, "pytestmark", ()))
     for takes_out in (declared.takes_out, False):
         if _accepts(bound, declared, takes_out):
             called.kernel, called.takes_out = bound, takes_out
             return called
-    called.notes = (f"the wrapper round {name} takes other arguments, so it was left out",)
+    called.notes += (f"the wrapper round {name} takes other arguments, so it was left out",)
     return called
 
 
 def refuse_dropped_marks(declared: Implementation, marks: Iterable[Any]) -> None:
-    for mark in marks:
-        if advice := _NEEDING_A_TEST_FUNCTION.get(mark.name):
-            raise UsageError(
-                f"pytest.mark.{mark.name} does not apply to the kernel {declared.name}. {advice}"
-            )
+    if any(mark.name == "parametrize" for mark in marks):
+        raise UsageError(
+            f"pytest.mark.parametrize does not apply to the kernel {declared.name}. "
+            "List the values in config={...} instead, which runs every one"
+        )
+
+
+def _function(kernel: Any) -> Any:
+    return kernel.__func__ if inspect.ismethod(kernel) or type(kernel) is staticmethod else kernel
 
 
 def _holds(wrapper: Any, kernel: Any) -> bool:

@@ -52,8 +52,21 @@ class GuardedArray:
             self.value = adapter.view(self.buffer, *self.placed[1:])
         else:
             self.value = adapter.to_device(array.copy(), device)
+        self._placement = adapter.placement(self.value)
+
+    def _rearranged(self, name: str) -> Fault | None:
+        """As by x.t_() or x.data = y, which leave the memory as it was."""
+        if self.adapter.placement(self.value) == self._placement:
+            return None
+        after = self.adapter.from_device(self.value)
+        if (after.shape, after.dtype) == (self.array.shape, self.array.dtype):
+            return _mutation(name, bits(after) != bits(self.array))
+        now = f"{after.dtype.name} of shape {list(after.shape)}"
+        return Fault(Kind.INPUT_MUTATED, f"changed its input {name}, which is now {now}")
 
     def damage(self, name: str, writable: bool) -> Fault | None:
+        if not writable and (rearranged := self._rearranged(name)):
+            return rearranged
         if self.placed is None:
             with contextlib.suppress(RuntimeError):  # a donated array is gone, not changed
                 after = self.adapter.from_device(self.value)
@@ -164,6 +177,10 @@ def perform(
         return _raised(error, adapter, device)
     if last is not None and call.outs is None:
         outcome = outcome._replace(note=last.replace(adapter, result, outcome.outputs))
+    elif last is not None and _returns_another(adapter, result, options["out"], outcome.outputs):
+        outcome = outcome._replace(
+            note="it returns other values than it writes to out; only out was judged"
+        )
 
     named = [(name, guarded, name in call.writable) for name, guarded in inputs.items()]
     named += [(f"out[{i}]" if call.several else "out", out, True) for i, out in enumerate(outs)]
@@ -171,6 +188,13 @@ def perform(
     damages += filter(None, (guarded.damage(name, writable) for name, guarded, writable in named))
     damages.sort(key=lambda damage: damage.kind != Kind.OUT_OF_BOUNDS)  # a stray write comes first
     return Outcome(outcome.outputs, damages[0]) if damages else outcome
+
+
+def _returns_another(adapter: Adapter, result: Any, out: Any, outputs: list[np.ndarray]) -> bool:
+    if result is None or result is out or any(got.size > GUARD for got in outputs):
+        return False
+    pairs = zip(_fetch(adapter, result).outputs, outputs, strict=False)
+    return any(a.shape == b.shape and a.tobytes() != b.tobytes() for a, b in pairs)
 
 
 def _fetch(adapter: Adapter, result: Any) -> Outcome:

@@ -17,8 +17,9 @@ import psutil
 from ..errors import UsageError, signal_name
 from ..faults import Fault, Kind
 from . import channel, limits, transport
-from .caller_state import CallerState, Place
+from .caller_state import CallerState
 from .guarded_call import Call, LastResult, Outcome, failed, perform
+from .reach import Place
 from .server import server_for, worker_environment
 
 Meanwhile = Callable[[], object] | None

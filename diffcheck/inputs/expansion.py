@@ -112,7 +112,9 @@ def build_case(domain: Domain, dtype: str, recipe: Recipe) -> Case:
                 arguments[name] = floats(form, values, sizes, dtype, domain.max_abs)
             else:
                 rng = np.random.default_rng(values.seed)
-                arguments[name] = expand_structure(form, values.lane.pattern, rng, sizes)
+                arguments[name] = expand_structure(
+                    form, values.lane.pattern, rng, sizes, domain.max_abs
+                )
         if operator.relations or any(form.unused for form in operator.arrays.values()):
             with running_spec(f"an input hook of {operator.name}", sizes):
                 _relate(domain, dtype, recipe, arguments)

@@ -69,6 +69,16 @@ def strides_for(array: np.ndarray, layout: str) -> tuple[int, ...]:
     return tuple(strides)
 
 
+def takes_effect(array: np.ndarray, layout: str) -> bool:
+    """Whether a kernel could tell it from "contiguous". A transposed vector is a plain one."""
+    if layout in ("contiguous", "offset"):
+        return array.size > 0
+    if layout == HUGE:
+        return array.size > 1
+    strides = zip(array.shape, strides_for(array, layout), strides_for(array, ""), strict=True)
+    return array.size > 0 and any(size > 1 and own != plain for size, own, plain in strides)
+
+
 def constant_axis(array: np.ndarray) -> int | None:
     for axis, size in enumerate(array.shape):
         if size > 1 and (bits(array) == np.take(bits(array), [0], axis)).all():

@@ -11,7 +11,7 @@ from .by_name import listed
 from .case import Case
 from .choices import MOST_VALUES, all_values
 from .domain import Domain
-from .space import SizeSpace
+from .space import SizeRule, SizeSpace
 
 _MOST_OF_AN_OPERATOR = 16  # an operator's strategy with more values is a range, not a list
 _FARTHEST_END = 2**24  # in cost: the end of a range that is dearer is left out, and said to be
@@ -29,7 +29,7 @@ class Standing(enum.Enum):
     """What follows if it is never judged."""
 
     DECLARED = enum.auto()  # by the kernel: the check is inconclusive
-    OFFERED = enum.auto()  # by the operator: the same, unless the kernel refuses it
+    OFFERED = enum.auto()  # by the operator, or a function: the same, unless the kernel refuses it
     IMPLIED = enum.auto()  # as the end of a range is: the report says that it was left out
 
 
@@ -89,6 +89,12 @@ def _sizes(domain: Domain) -> Iterator[Listed]:
     space = max(domain.spaces, key=lambda space: len(space.axes))
     smallest = domain.smallest(space)
     for name, rule in domain.declared_dims.items():
+        if callable(rule) and name in smallest:
+            # It may list other sizes for other arguments, so a kernel is free to refuse these.
+            given = SizeRule.parse(name, rule, domain.operator.dimensions).given(smallest)
+            if not isinstance(given, range) and 1 < len(given) <= _MOST_OF_AN_OPERATOR:
+                offered = (Listed(Aspect.SIZE, name, size, Standing.OFFERED) for size in given)
+                yield from (item for item in offered if item.within(space))
         if isinstance(rule, range) and name in smallest:
             ends = [min(rule[0], rule[-1])] + [max(rule[0], rule[-1])] * (rule.stop < UNBOUNDED)
             for end in ends:

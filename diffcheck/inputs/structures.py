@@ -1,5 +1,7 @@
 """Contents of the integer and boolean arguments."""
 
+import math
+
 import numpy as np
 
 from .arguments import Array, Indices, Lengths, Offsets, Sizes
@@ -11,6 +13,8 @@ _SEGMENTS |= {"empty first": 2, "empty last": 2, "empty middle": 2, "mostly empt
 _INDICES = Table({"ascending": 2, "shuffled": 6, "random": 4, "last": 1, "descending": 2})
 _LENGTHS = Table({"longest": 2, "random": 4, "boundaries": 6, "some empty": 3})
 _PLAIN = Table({"random": 4, "low": 1, "high": 1, "runs": 2})
+_SMALL_INTEGER = 127
+INTEGER_LIMIT = math.isqrt(2**31)  # past int16, yet a spec's product of two stays within int32
 
 
 def patterns_for(form: Array) -> Table[str]:
@@ -21,7 +25,9 @@ def patterns_for(form: Array) -> Table[str]:
     )
 
 
-def expand_structure(form: Array, pattern: str, rng: Rng, sizes: Sizes) -> np.ndarray:
+def expand_structure(
+    form: Array, pattern: str, rng: Rng, sizes: Sizes, max_abs: float = math.inf
+) -> np.ndarray:
     shape = form.shape(sizes)
     count = int(np.prod(shape))
     if isinstance(form, Offsets):
@@ -31,7 +37,9 @@ def expand_structure(form: Array, pattern: str, rng: Rng, sizes: Sizes) -> np.nd
     elif isinstance(form, Lengths):
         flat = _lengths(pattern, rng, count, form.longest(sizes), sizes)
     else:
-        flat = _plain(form, pattern, rng, count)
+        wide = rng.random() < 0.5
+        low, high = integer_range(form, max_abs if wide else _SMALL_INTEGER)
+        flat = _plain(low, high, pattern, rng, count)
     return form.repair(flat.reshape(shape), sizes).astype(form.dtype)
 
 
@@ -82,16 +90,19 @@ def _lengths(pattern: str, rng: Rng, count: int, longest: int, sizes: Sizes) -> 
     return lengths
 
 
-def _plain(form: Array, pattern: str, rng: Rng, count: int) -> np.ndarray:
-    low, high = 0, 1
-    if form.dtype != "bool":
-        info = np.iinfo(str(form.dtype))
-        high = (
-            min(info.max, max(127, int(form.low or 0) + 127))
-            if form.high is None
-            else int(form.high)
-        )
-        low = max(info.min, min(-128, high - 128)) if form.low is None else int(form.low)
+def integer_range(form: Array, max_abs: float) -> tuple[int, int]:
+    """The least and the greatest value that is drawn for an array of plain integers."""
+    if form.dtype == "bool":
+        return 0, 1
+    info, reach = np.iinfo(str(form.dtype)), int(np.clip(max_abs, _SMALL_INTEGER, INTEGER_LIMIT))
+    high = (
+        min(info.max, max(int(form.low or 0), 0) + reach) if form.high is None else int(form.high)
+    )
+    below = min(high, 0) - reach - (reach == _SMALL_INTEGER)
+    return max(info.min, below) if form.low is None else int(form.low), high
+
+
+def _plain(low: int, high: int, pattern: str, rng: Rng, count: int) -> np.ndarray:
     if pattern == "random":
         return rng.integers(low, high, size=count, endpoint=True)
     if pattern == "runs":

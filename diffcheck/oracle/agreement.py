@@ -14,6 +14,8 @@ class Expected(NamedTuple):
     value: np.ndarray
     tolerance: np.ndarray  # infinite where the element is not judged
     largest: float  # of the output type
+    # Of indices that a tie leaves in doubt: the length that they index, and an axis of no repeats.
+    positions: tuple[int, int | None] | None = None
 
 
 def disagreeing(expected: Expected, got: np.ndarray) -> np.ndarray:
@@ -21,6 +23,8 @@ def disagreeing(expected: Expected, got: np.ndarray) -> np.ndarray:
     if expected.value.dtype.kind in "biu":  # float64 would round large integers together
         distance = np.abs(got.astype(np.float64) - expected.value)
         near = (expected.tolerance > 0) & (distance <= expected.tolerance)
+        if expected.positions is not None:
+            near &= _is_a_selection(got, *expected.positions)
         return np.asarray((got != expected.value) & ~near)
     with np.errstate(all="ignore"):
         error = got.astype(np.float64)
@@ -34,6 +38,19 @@ def disagreeing(expected: Expected, got: np.ndarray) -> np.ndarray:
         both_nan = np.isnan(got) & np.isnan(value)
         wrong[wrong.copy()] = ~(np.isinf(tolerance) | overflows | both_nan)
     return wrong
+
+
+def _is_a_selection(got: np.ndarray, length: int, distinct_along: int | None) -> np.ndarray:
+    valid = (got >= 0) & (got < length)
+    if distinct_along is not None and got.size:
+        lanes = np.moveaxis(got, distinct_along, -1)
+        order = np.argsort(lanes, kind="stable")
+        same = np.diff(np.take_along_axis(lanes, order, -1)) == 0
+        repeated = np.zeros(lanes.shape, bool)
+        for side in (order[..., 1:], order[..., :-1]):
+            np.put_along_axis(repeated, side, same | np.take_along_axis(repeated, side, -1), -1)
+        valid &= ~np.moveaxis(repeated, -1, distinct_along)
+    return np.asarray(valid)
 
 
 def same_type(expected: str, got: np.ndarray) -> bool:

@@ -90,6 +90,14 @@ def looseness(expectation: Expectation, output: str | None, where: np.ndarray | 
     return tolerance / size if size else 0.0 if tolerance < 1e-6 else np.inf
 
 
+def typical_tolerance(expectation: Expectation) -> float:
+    """The median element's tolerance over its value, in the output where that is largest."""
+    with np.errstate(all="ignore"):
+        shares = [e.tolerance / np.abs(e.value * 1.0) for e in expectation.outputs]
+    finite = [share[np.isfinite(share)] for share in map(np.asarray, shares)]
+    return max((float(np.median(share)) for share in finite if share.size), default=0.0)
+
+
 def share_of_tolerance(expectation: Expectation, outputs: Sequence[np.ndarray]) -> float:
     """The worst error over its tolerance, among the finite elements."""
     worst = 0.0

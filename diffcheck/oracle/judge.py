@@ -1,5 +1,8 @@
 """Compares a kernel's outputs with the expectation and the operator's laws."""
 
+import functools
+import inspect
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -74,6 +77,9 @@ def _mismatch(expected: Expected, got: np.ndarray, wrong: np.ndarray) -> Fault:
     message = f"{place} is {values[index]:{digits}}, expected {want:{digits}}"
     if kind == Kind.UNWRITTEN:
         message = f"{place} was never written, or read before it was; expected {want:{digits}}"
+    elif expected.positions and np.isinf(expected.tolerance[index]):
+        ratio = None
+        message += ", or another of a near tie, but this one is out of range or a repeat"
     elif ratio is not None:
         message += f" +- {expected.tolerance[index]:.2g} ({show_ratio(ratio)} times the tolerance)"
     return Fault(kind, message, output=expected.name, index=index, ratio=ratio, wrong=wrong)
@@ -157,7 +163,24 @@ def _apply(operator: Operator, law: Callable[..., Any], offered: dict[str, Any])
         raise SpecError(
             f"the law {law.__name__} of {operator.name} raised {describe(error)}"
         ) from error
+    if holds is None and _cannot_fail(law):
+        raise SpecError(
+            f"the law {law.__name__} of {operator.name} neither returns nor asserts anything. "
+            "Return where it holds"
+        )
     return np.asarray(True if holds is None else holds, bool)
+
+
+@functools.cache
+def _cannot_fail(law: Callable[..., Any]) -> bool:
+    """Whether it states no verdict, and calls nothing but numpy, which could state one for it."""
+    try:
+        source, named = inspect.getsource(law), inspect.getclosurevars(law)
+    except (OSError, TypeError):
+        return False
+    used = [*named.globals.values(), *named.nonlocals.values()]
+    only_numpy = all(x is np or isinstance(x, (int, float, np.ndarray)) for x in used)
+    return only_numpy and not re.search(r"\b(return|assert|raise|lambda|import)", source)
 
 
 def _violation(law: Callable[..., Any], holds: np.ndarray, name: str, got: np.ndarray) -> Fault:

@@ -14,6 +14,7 @@ from ..execution.runner import Unavailable
 from ..reporting.text import failure_text, result_text
 from ..results import Result, Status
 from ..search.loop import search, unstarted
+from ..search.trial import release
 from ..search.verdict import decide
 from .options import settings_of
 
@@ -27,18 +28,45 @@ def items_for(collector: pytest.Collector, declared: list[Implementation]) -> li
             name = f"{implementation.name}[{dtype}]"
             seen[name] += 1
             name = name if seen[name] == 1 else f"{name[:-1]}-{seen[name]}]"
-            items.append(
-                Check.from_parent(collector, name=name, implementation=implementation, dtype=dtype)
-            )
+            items += _checks(collector, name, implementation, dtype)
     return items
 
 
-class Check(pytest.Item):
+def _checks(
+    collector: Any, name: str, implementation: Implementation, dtype: str
+) -> list[pytest.Item]:
+    """One, or one for each parameter of the fixtures that a test function there would get."""
+
+    def stand_in() -> None:
+        """Fixtures and marks attach to a function, so each check has one."""
+
+    marks = getattr(implementation.kernel, "pytestmark", [])
+    vars(stand_in).update(__test__=True, pytestmark=marks)
+    options: dict[str, Any] = {
+        "implementation": implementation,
+        "dtype": dtype,
+        "callobj": stand_in,
+    }
+    options["originalname"] = name
+    if any(mark.name == "parametrize" for mark in (*marks, *collector.iter_markers())):
+        return [Check.from_parent(collector, name=name, **options)]  # which will refuse to run
+    with pytest.MonkeyPatch.context() as patch:  # pytest looks the function up by its name
+        patch.setattr(collector.obj, name, stand_in, raising=False)
+        make = collector.ihook.pytest_pycollect_makeitem
+        tests = make(collector=collector, name=name, obj=stand_in)
+    return [
+        Check.from_parent(
+            collector, name=test.name, callspec=getattr(test, "callspec", None), **options
+        )
+        for test in tests
+    ]
+
+
+class Check(pytest.Function):
     def __init__(self, *, implementation: Implementation, dtype: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.implementation, self.dtype = implementation, dtype
         self.add_marker("diffcheck")
-        self.own_markers.extend(getattr(implementation.kernel, "pytestmark", ()))
         self.extra_keyword_matches |= {
             implementation.operator.name,
             implementation.backend,
@@ -60,6 +88,8 @@ class Check(pytest.Item):
             settings = settings_of(self.config, marked, str(self.path))
         except UsageError as error:
             return decide(unstarted(self.implementation, self.dtype), (), error)
+        if self.fixturenames:
+            release()  # the last check's worker has the state that its own fixtures set
         return search(self.implementation, self.dtype, settings)
 
     def runtest(self) -> None:

@@ -135,6 +135,7 @@ def _share(part: int, whole: int) -> str:
 
 def _layouts(coverage: dict[str, Any]) -> str:
     names = list(coverage["layouts"])
+    names = names or ["contiguous"]
     return names[0] if len(names) == 1 else f"{len(names)} layouts"
 
 

@@ -186,7 +186,9 @@ class Reproducer:
             parts.append(f"    {part}={self._array(key, array)},\n")
         return (
             f"Expected(\n    {expected.name!r},\n    {expected.dtype!r},\n"
-            f"{''.join(parts)}    largest={expected.largest!r},\n),"
+            f"{''.join(parts)}    largest={expected.largest!r},\n"
+            + f"    positions={expected.positions!r},\n" * bool(expected.positions)
+            + "),"
         )
 
     def _array(self, key: str, array: np.ndarray) -> str:

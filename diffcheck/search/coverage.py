@@ -4,11 +4,15 @@ import math
 from collections import Counter, defaultdict
 from typing import Any
 
+import numpy as np
+
+from ..inputs.arguments import Array
 from ..inputs.case import Case
 from ..inputs.domain import Domain, show_rule, show_sizes
-from ..inputs.layouts import LAYOUTS
+from ..inputs.layouts import LAYOUTS, takes_effect
 from ..inputs.listed import Aspect, Listed
 from ..inputs.recipe import Recipe
+from ..inputs.structures import integer_range
 from ..oracle.judge import laws_apply
 from ..oracle.sharpness import Sharpness, sharpness_of
 from .trial import Attempt
@@ -27,11 +31,16 @@ class Coverage:
         self.unmet = list(listed)
         self.refused: dict[Listed, str] = {}  # with the kernel's reason
         self.tried: set[Listed] = set()  # not refused, but not judged either
+        # Met only where it could not be judged: in a known region, or as a layout of no effect.
+        self.moot: set[Listed] = set()
         self.refused_pins: dict[str, str] = {}
         self.out_of_time = False
         # For each output, its sharpness, and as "unjudged" the cases in which nothing of it was.
         self.outputs: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._left_open: set[str] = set()
+        self._near_ties = 0
+        self._refused_layouts: set[str] = set()
+        self._blunt_at: defaultdict[str, int] = defaultdict(int)  # the largest size, by axis
         self._counts: dict[str, Counter[str]] = {
             key: Counter() for key in ("sources", "layouts", "values")
         }
@@ -43,26 +52,38 @@ class Coverage:
         case = attempt.case
         self.examples += 1
         self._counts["sources"][source] += 1
+        given = {(name, case.layouts.get(name, "contiguous")) for name in case.arrays}
+        layouts = {layout for name, layout in given if takes_effect(case.arguments[name], layout)}
         present = [item for item in self.unmet if item.is_in(case)]
+        idle = [i for i in present if i.aspect is Aspect.LAYOUT and i.value not in layouts]
+        present = [item for item in present if item not in idle]
+        self.moot.update(idle)
         if attempt.refusal is not None:
             known = attempt.refusal in self.refusals or len(self.refusals) < _MOST_REASONS
             self.refusals[attempt.refusal if known else "other reasons"] += 1
             self.refused |= dict.fromkeys(present, attempt.refusal)
+            self._refused_layouts |= layouts
             return
-        self.tried.update(present)
-        if not self._add_outputs(attempt):
-            return
-        self.judged += 1
+        sizes = dict(case.sizes)
         if not any(expected.value.size for expected in attempt.expectation.outputs):
             # An empty result vouches for the size that empties it, and for nothing else.
             present = [i for i in present if i.aspect is Aspect.SIZE and i.value == 0]
-            sizes = {axis: 0 for axis, size in case.sizes.items() if not size}
-        else:
-            sizes = dict(case.sizes)
-            self._counts["layouts"].update(set(case.layouts.values()) or {"contiguous"})
-        self.unmet = [item for item in self.unmet if item not in present]
+            sizes, layouts = {axis: 0 for axis, size in sizes.items() if not size}, set()
+        self.tried.update(present)
+        measured = self._add_outputs(attempt)
+        telling = measured is not None and all(sharpness.telling for sharpness in measured)
+        # Where 0 would pass for most of the answer, the size is not one that the kernel held at.
+        blunt = any(s.has_answer and not s.zeros_caught for s in measured or ())
         for axis, size in sizes.items():
-            self._sizes[axis].add(size)
+            if blunt:
+                self._blunt_at[axis] = max(self._blunt_at[axis], size)
+            elif telling:
+                self._sizes[axis].add(size)
+        if not telling:
+            return
+        self.judged += 1
+        self._counts["layouts"].update(layouts)
+        self.unmet = [item for item in self.unmet if item not in present]
         if self._listed:
             self._shapes.add(tuple(sizes.items()))
         lanes = [values.lane for values in recipe.values.values()] if recipe else []
@@ -70,8 +91,8 @@ class Coverage:
             {name for lane in lanes for name in (lane.pattern, lane.special)} - {"none"}
         )
 
-    def _add_outputs(self, attempt: Attempt) -> bool:
-        """Returns whether the case says something of every output."""
+    def _add_outputs(self, attempt: Attempt) -> list[Sharpness] | None:
+        """Returns how much the case says of each output, or None if the spec leaves all open."""
         expectation = attempt.expectation
         left_open = expectation.arithmetic.left_open
         filled = [expected for expected in expectation.outputs if expected.value.size]
@@ -84,15 +105,16 @@ class Coverage:
         if blind or (filled and not measured):
             self.unjudged += 1
             self.ties += expectation.arithmetic.met_a_tie
+        self._near_ties += expectation.arithmetic.met_a_tie
         longest = max(attempt.case.sizes.values(), default=1)
         band = next(band for band, limit in BANDS.items() if longest <= limit)
         self._bands[band].update(_tally(list(measured.values())))
-        return all(s.telling for s in measured.values()) and bool(measured or not filled)
+        return list(measured.values()) if measured or not filled else None
 
     def pass_over(self, case: Case) -> None:
         """A case in the region of a known failure that has been seen."""
         self.in_known_region += 1
-        self.unmet = [item for item in self.unmet if not item.is_in(case)]
+        self.moot.update(item for item in self.unmet if item.is_in(case))
 
     def summary(self) -> dict[str, Any]:
         def sharpness(counts: Counter[str]) -> dict[str, int]:
@@ -121,6 +143,9 @@ class Coverage:
         domain = self.domain
         layouts = [layout for layout in LAYOUTS if layout not in domain.layouts]
         left_out = [f"the layouts {', '.join(layouts)}"] if layouts else []
+        refused = self._refused_layouts - self._counts["layouts"].keys()
+        refused -= {item.value for item in self.unmet if item.aspect is Aspect.LAYOUT}
+        left_out += [f"the layout {layout} (refused)" for layout in sorted(refused)]
         left_out += [f"{n} outside {show_rule(rule)}" for n, rule in domain.declared_dims.items()]
         left_out += [f"{item}{' (refused)' * (item in self.refused)}" for item in self.unmet]
         longest: dict[str, int] = {}
@@ -130,6 +155,16 @@ class Coverage:
         together = any(longest.items() <= set(shape) for shape in self._shapes)
         if len(longest) > 1 and not together:
             left_out.append(f"{show_sizes(longest)} all at once")
+        for axis, size in self._blunt_at.items():
+            if size > 2 * (held := max(self._sizes.get(axis, [size]))):
+                left_out.append(f"{axis} above {held:,}, where 0 would have passed")
+        for name, form in domain.operator.arrays.items():
+            if type(form) is Array and not form.is_float and form.dtype != "bool":
+                (low, high), info = integer_range(form, domain.max_abs), np.iinfo(str(form.dtype))
+                if (form.low is None and low > info.min) or (form.high is None and high < info.max):
+                    left_out.append(f"{name} outside {low:,} to {high:,} (give it low and high)")
+        if self._near_ties:
+            left_out.append(f"what hangs on a near tie, in {self._near_ties} cases")
         if domain.max_abs < math.inf:
             left_out.append(f"magnitudes above {domain.max_abs:g}, infinities and NaN")
         unjudged = sorted(self._left_open - self.outputs.keys())

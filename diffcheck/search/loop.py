@@ -30,7 +30,8 @@ from .coverage import Coverage
 from .explanation import explain
 from .investigation import Finding, Investigation
 from .known_regions import KnownRegions
-from .magnifying import beyond
+from .magnifying import LongSums, beyond
+from .rounding import advice
 from .schedule import Schedule, Step
 from .trial import Attempt, Trial
 from .verdict import decide
@@ -105,6 +106,7 @@ class _Search:
         domain, names_layouts = implementation.domain, implementation.declares_layouts
         self.coverage = Coverage(domain, listed_in(domain, names_layouts) if only is None else [])
         self._known = KnownRegions(self._trial, settings.shrink_seconds, progress)
+        self._long_sums = LongSums(domain)
         self._worst: Finding | None = None
         self._imprecision: Finding | None = None
         self._overflow: Finding | None = None  # an infinity that the imprecision leads to
@@ -174,6 +176,13 @@ class _Search:
             if not self._known.claims(attempt, regions):
                 self._pursue(attempt)
         self._trial.earlier.append(step.build)
+        if attempt.passed and self._only is None:
+            for sparse in self._long_sums.after(case, attempt.expectation.contract):
+                if self._worst is None:
+                    self._try_derived(sparse)
+
+    def _try_derived(self, case: Case) -> None:
+        self._try(Step("magnified", None, functools.partial(dataclasses.replace, case)))
 
     def _look_for_swallowed_nan(self, attempt: Attempt) -> None:
         contract = attempt.expectation.contract
@@ -231,7 +240,7 @@ class _Search:
     def _look_beyond(self, contract: Contract, *cases: Case) -> None:
         suspect = beyond(contract, self._trial, cases, lambda case: not self._known.around(case))
         if suspect is not None:
-            self._try(Step("magnified", None, functools.partial(dataclasses.replace, suspect)))
+            self._try_derived(suspect)
 
     def _look_inside_allowances(self, attempt: Attempt) -> None:
         """The first case that only a declared allowance lets pass may owe that to a mistake."""
@@ -249,7 +258,7 @@ class _Search:
             findings = [worst]  # where the worse fault is already at work, rounding need not be
         if imprecision and imprecision.loosening and self._ran_to_its_end:
             # Only now is it known that the option would hide nothing that this search found.
-            imprecision.hints[1:] = [f"if that is intended, declare {imprecision.loosening.option}"]
+            imprecision.hints[1:] = advice(trial, imprecision.shrunk.case, imprecision.loosening)
         written = [write_up(trial, f, self._settings, result.notes) for f in findings]
         result.failures = written + self._before[0]
         result.known = [

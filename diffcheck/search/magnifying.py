@@ -1,22 +1,41 @@
 """Looks for a mistake that hides inside an allowance.
 
 No rounding can exceed the looser contract's tolerance, but a mistake grows with the right values.
-So the error is raised against that tolerance, at the sizes where the stricter one was broken.
+So the error is raised against that tolerance, at the sizes where the stricter one was broken. And
+where a long sum makes that tolerance say nothing, the sum is given fewer terms.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from ..dtypes import limits
 from ..inputs.case import Case
+from ..inputs.domain import Domain
 from ..oracle.contract import Contract
 from ..oracle.diagnosis import share_of_tolerance
-from .probes import LARGE, mutated, redrawn
+from .probes import LARGE, mutated, needles, redrawn
 from .trial import Trial
 
 _STEPS = 160
 _PATTERNS = ("integers", "counts", "normal")  # whole numbers leave a sum nothing to round
+_SHORT = 32  # terms, on which any accumulator is sharp
+
+
+class LongSums:
+    """Under a 16-bit accumulator, one case of few terms for each doubling of each axis."""
+
+    def __init__(self, domain: Domain) -> None:
+        self._domain = domain
+        self._seen: set[tuple[str, int]] = set()
+
+    def after(self, case: Case, contract: Contract) -> Iterator[Case]:
+        if limits(contract.accumulate).unit > limits("float32").unit and all(case.sizes.values()):
+            for axis, size in case.sizes.items():
+                if size > _SHORT and (band := (axis, (size - 1).bit_length())) not in self._seen:
+                    self._seen.add(band)
+                    yield needles(self._domain, case, axis)
 
 
 def beyond(

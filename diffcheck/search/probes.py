@@ -14,6 +14,7 @@ from ..inputs.expansion import build_case, with_values
 from ..inputs.recipe import Frame, draw_recipe, frame_for, with_pattern
 
 LARGE = 2**16  # in cost: a case that is too slow to try in many forms
+_ABSENT_LOGIT = -200
 
 
 def floats_of(domain: Domain, case: Case) -> dict[str, np.ndarray]:
@@ -31,6 +32,21 @@ def redrawn(domain: Domain, case: Case, seed: int, pattern: str | None = None) -
     return build_case(
         domain, case.dtype, with_pattern(domain, recipe, pattern) if pattern else recipe
     )
+
+
+def needles(domain: Domain, case: Case, axis: str) -> Case:
+    """`case` with few terms that count along `axis`, so that even a 16-bit sum has to be right."""
+    plain, length = redrawn(domain, case, case.sizes[axis], "counts"), case.sizes[axis]
+    forms = domain.operator.arrays
+    floats = floats_of(domain, plain)
+    name = next((name for name in floats if axis in forms[name].axes(case.sizes)), None)
+    if name is None:
+        return plain
+    absent = np.ones(length, bool)
+    absent[[0, length - 1, *np.random.default_rng(length).integers(length, size=3)]] = False
+    lanes = np.moveaxis(floats[name], forms[name].axes(case.sizes).index(axis), 0)
+    lanes[absent] = _ABSENT_LOGIT if forms[name].role == "logits" else 0
+    return with_values(domain, plain, {name: floats[name]})
 
 
 def ordinary(domain: Domain, case: Case) -> Case:

@@ -5,6 +5,7 @@ smooth function of the input, and rounding is noise. So the failing input is sca
 times, and the error has to behave as the supposed cause would make it.
 """
 
+import contextlib
 import itertools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,10 +13,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ..dtypes import limits, widen
+from ..errors import SpecError
 from ..faults import WRONG_NUMBERS
 from ..inputs.case import Case
 from ..inputs.expansion import with_values
-from ..oracle.diagnosis import Loosening, Signature, looseness, loosenings, share_of_tolerance
+from ..oracle.diagnosis import (
+    Loosening,
+    Signature,
+    looseness,
+    loosenings,
+    share_of_tolerance,
+    typical_tolerance,
+)
 from ..oracle.expectation import Expectation, expect
 from ..oracle.judge import judge
 from ..storage.capture import converted
@@ -52,6 +61,23 @@ def _met(trial: Trial, attempt: Attempt, loosening: Loosening) -> Expectation | 
         return None
     looser = expect(trial.operator, attempt.case, loosening.contract)
     return None if judge(trial.operator, attempt.case, looser, attempt.outputs) else looser
+
+
+def advice(trial: Trial, case: Case, loosening: Loosening) -> list[str]:
+    """The option that admits the rounding, and what else it would admit."""
+    lines = [f"if that is intended, declare {loosening.option}"]
+    plain = ordinary(trial.implementation.domain, case)
+    if loosening.signature is not Signature.FLUSHES and trial.operator.accepts(plain):
+        with contextlib.suppress(SpecError):
+            share = typical_tolerance(expect(trial.operator, plain, loosening.contract))
+            narrow = limits(case.dtype).unit > limits("float32").unit
+            if 0 < share < np.inf:
+                percent = float(f"{100 * share:.1g}")
+                lines.append(
+                    f"that also lets a mistake of about {percent:g}% pass on a small input, and "
+                    f"more in a long sum{': check in float32 too' * narrow}"
+                )
+    return lines
 
 
 def in_float32(trial: Trial, case: Case) -> Case | None:

@@ -23,7 +23,11 @@ def decide(
     """`stopped_by` is what ended the check early. A replay of given cases has not `searched`."""
     result.interrupted = isinstance(stopped_by, KeyboardInterrupt)
     # A known failure may have left nothing else to judge, but it excuses nothing that was owed.
-    rules = [_unfinished] if result.known else [_empty, _unfinished, _blunt, *[_idle] * searched]
+    rules = (
+        [_unfinished, _blunt]
+        if result.known
+        else [_empty, _unfinished, _blunt, *[_idle] * searched]
+    )
     doubts = (doubt for rule in (*rules, _missing) for each in coverages for doubt in rule(each))
     doubt = next(doubts, None)
     if result.failures:
@@ -110,6 +114,8 @@ def _blind(coverage: Coverage) -> str:
 
 def _is_owed(item: Listed, coverage: Coverage) -> bool:
     declined = item in coverage.refused and item not in coverage.tried
+    if item in coverage.moot and item not in coverage.refused and item not in coverage.tried:
+        return False
     if item.standing is Standing.OFFERED:
         return not declined
     return item.standing is Standing.DECLARED

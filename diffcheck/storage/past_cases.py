@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from ..declare.implementation import Implementation
 from ..errors import UsageError
 from ..inputs.case import Case
-from ..inputs.choices import pool
+from ..inputs.choices import MOST_VALUES, all_values, pool
 from ..settings import Settings
 from ..shrinking.slicing import regrouped
 from . import case_file
@@ -43,10 +43,13 @@ def past_cases(
                 continue  # the declaration has changed since
             except UsageError as error:
                 notes.append(f"a past failure was not replayed: {error}")
+    folder = Path(settings.cases or str(Settings.cases))
+    if folder.name != Settings.cases and not folder.is_dir():
+        notes.append(f"no pinned case was replayed, as the folder {folder} does not exist")
     for path in _pinned(implementation.operator.name, settings):
         saved = dataclasses.replace(case_file.read(path), pin=path.name)
         try:
-            found.append(fitted(saved, implementation, dtype))
+            found += in_every_config(saved, implementation, dtype)
         except Outside as reason:
             notes.append(f"the pinned case {path.name} was not replayed: {reason}")
         except UsageError as error:
@@ -91,6 +94,20 @@ def fitted(saved: Saved, implementation: Implementation, dtype: str) -> Saved:
         for call in (*saved.primers, saved.case)
     )
     return dataclasses.replace(saved, case=case, primers=primers)
+
+
+def in_every_config(saved: Saved, implementation: Implementation, dtype: str) -> list[Saved]:
+    """`fitted`, and again with each listed value of the config keys that `saved` leaves open."""
+    first = fitted(saved, implementation, dtype)
+    settled = saved.case.config if saved.origin.get("name") == implementation.name else {}
+    configs = [
+        {**first.case.config, key: value}
+        for key, strategy in implementation.domain.config.items()
+        for value in all_values(strategy, MOST_VALUES) or ()
+        if key not in settled and repr(value) != repr(first.case.config[key])
+    ]
+    cases = (dataclasses.replace(first.case, config=config) for config in configs)
+    return [first, *(dataclasses.replace(first, case=case, pin="") for case in cases)]
 
 
 def _fit(case: Case, implementation: Implementation, dtype: str, own: bool) -> Case:

@@ -1,5 +1,7 @@
 """Advice and `depends` lines are claims, and have been tested before they are printed."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -142,3 +144,32 @@ def test_a_size_is_named_only_if_other_values_pass_there_too():
         dims={"n": range(5, 9)},
     )
     assert not [line for line in hurried.depends if line.startswith("passes at n")]
+
+
+@diffcheck.operator(x=diffcheck.Array("n", finite=True))
+def total(x):
+    return x.sum()
+
+
+def narrow_sum(x, most=None):
+    return np.cumsum(x[:most], dtype=x.dtype)[-1]
+
+
+def narrow_scan(x):
+    blocks = [np.cumsum(x[..., at : at + 2048], -1, x.dtype) for at in range(0, x.shape[-1], 2048)]
+    return np.concatenate([x[..., :0], *blocks], -1)
+
+
+@pytest.mark.parametrize(
+    ("operator", "kernel"), [(total, lambda x: narrow_sum(x, 4096)), ("cumsum", narrow_scan)]
+)
+def test_a_narrow_accumulator_hides_no_lost_term_of_a_long_sum(operator, kernel):
+    options = {"dtypes": "bfloat16", "examples": 200, "shrink_seconds": 1}
+    assert advice_in(check(operator, kernel, **options)) == {}
+    assert failure(operator, kernel, accumulate="bfloat16", **options).kind == "value"
+
+
+def test_advice_says_what_else_its_option_admits():
+    hints = failure("softmax", composed, dtypes="bfloat16").hints
+    assert re.search(r"mistake of about \d% pass.*check in float32 too", hints[-1])
+    assert check(total, narrow_sum, dtypes="bfloat16", accumulate="bfloat16").passed

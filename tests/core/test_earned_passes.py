@@ -14,7 +14,7 @@ from diffcheck import Known
 from diffcheck.execution.runner import Unavailable
 from diffcheck.search.verdict import decide
 
-from .kernels import check, cumsum, failure, softmax, wrong_when
+from .kernels import check, cumsum, failure, rejects, softmax, wrong_when
 
 
 def reason(report):
@@ -179,3 +179,124 @@ def test_a_known_finding_excuses_no_other_listed_size():
     known = Known("wide rows", where=lambda n: n > 64)
     report = check("softmax", np.zeros_like, dims={"n": [0, 99]}, known=[known])
     assert "n=0" in reason(report) and report.results[0].known
+
+
+def test_a_known_finding_excuses_neither_a_refused_value_nor_a_blunt_tolerance():
+    def kernel(x, block):
+        if block == 128:
+            raise diffcheck.Unsupported("no shared memory")
+        return wrong_when(lambda x: x.shape[-1] > 4)(x)
+
+    options = {"known": [Known("wide rows", where=lambda n: n > 4)], "shrink_seconds": 0.2}
+    refusing = check("softmax", kernel, config={"block": [8, 16, 32, 64, 128]}, **options)
+    assert "block=128: the kernel refused" in reason(refusing)
+
+    def zeros(x):
+        return np.zeros_like(x[..., : 1 if x.shape[-1] > 999 else None])
+
+    options["known"] = [Known("wide rows", where=lambda n: n > 999)]
+    assert "typical element" in reason(check("softmax", zeros, tolerance=(0, 1), **options))
+
+
+def refusing_strides(x):
+    if x.size and not x.flags.c_contiguous:
+        raise diffcheck.Unsupported("strided")
+    return cumsum(x)
+
+
+@pytest.mark.parametrize("layout", ["transposed", "stepped"])
+def test_a_layout_counts_only_where_it_changes_the_strides(layout):
+    said = reason(check("cumsum", refusing_strides, layouts=["contiguous", layout], examples=200))
+    assert f"the layout {layout}: the kernel refused it" in said
+    left_out = check("cumsum", refusing_strides).results[0].coverage["left_out"]
+    assert f"the layout {layout} (refused)" in left_out
+
+
+def test_a_layout_that_no_array_can_show_is_not_owed():
+    double = diffcheck.operator(x="n", name="double")(lambda x: 2 * x)
+    assert check(double, lambda x: x + x, layouts=["contiguous", "transposed"]).passed
+
+
+def test_a_size_that_a_function_lists_runs_or_is_named():
+    def kernel(x):
+        if x.shape[-1] == 77:
+            raise diffcheck.Unsupported("odd")
+        return cumsum(x)
+
+    report = check("cumsum", kernel, dims={"n": lambda batch: [2, 4, 8, 64, 77, 128]})
+    assert "n=77 (refused)" in report.results[0].coverage["left_out"]
+
+
+@diffcheck.operator(x=diffcheck.Array("n", dtype="int32"))
+def total(x):
+    return x.sum()
+
+
+@pytest.mark.parametrize("narrow", [np.int8, np.int16])
+def test_integers_reach_past_the_narrower_types(narrow):
+    assert failure(total, lambda x: x.astype(narrow).sum(), shrink_seconds=0.5).kind == "value"
+
+
+def test_a_pass_says_how_far_its_integers_went():
+    (result,) = check(total, lambda x: x.sum()).results
+    assert result.status == "passed"
+    assert "x outside -46,340 to 46,340 (give it low and high)" in result.coverage["left_out"]
+
+
+@diffcheck.operator(x=diffcheck.Array("m n", finite=True), dims={"n": range(2, 9)})
+def best_two(x):
+    return np.argsort(-np.exp(x / 1e16))[:, :2].astype(np.int32)
+
+
+@pytest.mark.parametrize(("given", "wrong"), [([2, 1], False), ([0, 3], True), ([1, 1], True)])
+@pytest.mark.filterwarnings("ignore:.*no element")
+def test_a_tie_excuses_no_index_that_is_out_of_range_or_repeated(given, wrong):
+    x = np.ones((1, 3), np.float32)
+    assert rejects(best_two, [x], np.array([given], np.int32)) == wrong
+
+
+def test_a_law_that_states_nothing_is_an_error():
+    double = diffcheck.operator(x="n", name="double")(lambda x: 2 * x)
+
+    @double.law
+    def forgetful(x, result):
+        np.all(np.sign(result) == np.sign(x))
+
+    with pytest.raises(diffcheck.DiffcheckError, match="forgetful of double neither returns"):
+        check(double, lambda x: x + x)
+
+
+def test_assert_matches_warns_where_zero_would_pass():
+    summed = diffcheck.operator(x="n", name="summed")(lambda x: x.sum())
+    x = np.full(8192, 0.3, np.float32)
+    with pytest.warns(UserWarning, match="0 would have passed"):
+        diffcheck.assert_matches(summed, [x], np.float32(0), accumulate="bfloat16")
+
+
+def test_a_result_that_is_returned_beside_out_is_noted():
+    def kernel(x, out):
+        out[...] = cumsum(x)
+        return out + 1
+
+    assert "only out was judged" in check("cumsum", kernel).results[0].notes[0]
+    returning_out = check("cumsum", lambda x, out: np.cumsum(x, -1, out=out)[...])
+    assert returning_out.results[0].notes == []
+
+
+@pytest.mark.parametrize(
+    "change", [lambda x: x.t_(), lambda x: x.unsqueeze_(0), lambda x: setattr(x, "data", x + 1)]
+)
+def test_an_input_that_is_rearranged_in_place_has_been_changed(change):
+    pytest.importorskip("torch")
+    found = failure("cumsum", lambda x: (x.cumsum(-1), change(x))[0], backend="torch")
+    assert found.kind == "input-mutated"
+
+
+def test_an_input_that_is_only_moved_has_not():
+    pytest.importorskip("torch")
+
+    def kernel(x):
+        x.data = x.data.clone()
+        return x.cumsum(-1)
+
+    assert check("cumsum", kernel, backend="torch", examples=20).passed

@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 
+import numpy as np
+
 HEAD = """\
 import functools, os, sys, time
 import numpy as np, pytest, diffcheck
@@ -99,3 +101,50 @@ def test_an_edit_within_the_second_is_seen_in_a_lazy_import(project):
     os.utime(next(project.folder.glob("__pycache__/helper*")), (1000.2, 1000.2))
     os.utime(project.write("helper.py", "S = 2\n"), (1000.5, 1000.5))
     project.diffcheck("run", "k.py", *FEW, status=1)
+
+
+def test_a_kernel_gets_its_fixtures_and_a_static_methods_wrapper(project):
+    tests = """
+FACTOR = 1
+
+@pytest.fixture(autouse=True, params=[1, 2])
+def factor(request, monkeypatch):
+    monkeypatch.setitem(globals(), "FACTOR", request.param)
+
+@pytest.fixture
+def variable(monkeypatch):
+    monkeypatch.setenv("SCAN_IS_OFF", "1")
+
+@declared()
+def patched(x): return x.cumsum(-1) * FACTOR
+
+@pytest.mark.usefixtures("variable")
+@declared()
+def switched(x): return x if "SCAN_IS_OFF" in os.environ else x.cumsum(-1)
+
+class Kernels:
+    @staticmethod
+    @(lambda f: lambda x: -f(x))
+    @declared(name="wrapped")
+    def wrapped(x): return x.cumsum(-1)
+
+    @declared(name="plain")
+    @staticmethod
+    def plain(x): return x.cumsum(-1)
+"""
+    project.write("test_all.py", HEAD + tests)
+    printed = project.run("-m", "pytest", "-rp", "--diffcheck-examples=20", status=1)
+    passed = [line.split("::")[1] for line in printed.splitlines() if line.startswith("PASSED")]
+    assert passed == ["patched[float32][1]", "plain[float32][1]", "plain[float32][2]"]
+    assert "5 failed" in printed and "something other" not in printed
+
+
+def test_given_tensors_run_in_every_config_and_what_is_dropped_is_named(project):
+    kernel = "@declared(config={'block': [1, 2]})\ndef scan(x, block): return x.cumsum(-1) * block"
+    project.write("scan.py", HEAD + kernel)
+    np.save(project.folder / "x.npy", np.ones((2, 3), np.float32))
+    assert "block=2" in project.diffcheck("replay", "x.npy", "scan.py", status=1)
+    project.write("pyproject.toml", "[tool.diffcheck]\ncases = 'pins'\n")
+    printed = project.diffcheck("run", "scan.py", "--dtype", "fp32,fp16", *FEW, status=1)
+    said = " ".join(printed.split())
+    assert "not checked in float16" in said and "pins does not exist" in said

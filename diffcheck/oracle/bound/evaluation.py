@@ -61,7 +61,8 @@ def _in_pieces(
 
 def _allocated(part: Expected, length: int) -> Expected:
     shape = (length, *part.value.shape[1:])
-    return part._replace(value=np.empty(shape, part.value.dtype), tolerance=np.empty(shape))
+    value = np.empty(shape, part.value.dtype)
+    return part._replace(value=value, tolerance=np.empty(shape), positions=None)
 
 
 def _chunks(
@@ -182,7 +183,10 @@ def _one(name: str, dtype: str, result: Any, arithmetic: Arithmetic) -> Expected
     if plain.dtype.kind in "biu":
         radius = result.radius if isinstance(result, Tracked) else None
         tolerance = np.zeros(plain.shape) if radius is None else radius
-        return Expected(name, name_of(plain.dtype), plain, tolerance, np.inf)
+        known = result.positions if isinstance(result, Tracked) else None
+        holds = known and known.stores == arithmetic.stores and not arithmetic.undecided
+        positions = known[:2] if known and holds and name not in arithmetic.left_open else None
+        return Expected(name, name_of(plain.dtype), plain, tolerance, np.inf, positions)
     if not is_float(plain.dtype):
         raise SpecError(
             f"the spec's output {name} is of type {plain.dtype}, which is no real number"

@@ -12,6 +12,7 @@ from .marks import cast, unjudged
 from .tracked import (
     FUNCTIONS,
     Origin,
+    Positions,
     Tracked,
     Untracked,
     arithmetic_of,
@@ -265,12 +266,20 @@ def _argsort(x: Any, axis: int | None = -1, kind: str | None = None, stable: Any
         not isinstance(rises, Tracked) and (stable or kind in ("stable", "mergesort"))
     ):
         return order
-    x.arithmetic.met_a_tie = True
     edges = [(0, 0)] * (close.ndim - 1)
     doubt = np.pad(close, [*edges, (0, 1)]) | np.pad(close, [*edges, (1, 0)])
-    return Tracked(
-        x.arithmetic, order, np.where(np.moveaxis(doubt, -1, axis or 0), np.inf, 0.0), [False]
-    )
+    return _in_doubt(x, axis, order, np.moveaxis(doubt, -1, axis or 0), (axis or 0) % order.ndim)
+
+
+def _in_doubt(
+    x: Tracked, axis: int | None, index: np.ndarray, doubt: np.ndarray, distinct_along: int | None
+) -> Tracked:
+    result = Tracked(x.arithmetic, index, np.where(doubt, np.inf, 0.0), [False])
+    x.arithmetic.met_a_tie = True
+    if x.interval.ordinary:  # on NaN or -inf, a kernel may never find a winner
+        length = x.size if axis is None else x.shape[axis]
+        result.positions = Positions(length, distinct_along, x.arithmetic.stores)
+    return result
 
 
 def _position(find: Function, sign: float) -> Function:
@@ -283,9 +292,7 @@ def _position(find: Function, sign: float) -> Function:
         doubt = (rivals.sum(axis) > 1) & (rivals & ((spread > 0) | np.isnan(old.value))).any(axis)
         if not np.any(doubt):
             return index[()]
-        x.arithmetic.met_a_tie = True
-        radius = np.where(doubt, np.inf, 0.0).reshape(index.shape)
-        return Tracked(x.arithmetic, index, radius, [False])
+        return _in_doubt(x, axis, index, np.reshape(doubt, index.shape), None)
 
     return position
 

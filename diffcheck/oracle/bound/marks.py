@@ -76,7 +76,12 @@ def cast(x: Tracked, dtype: np.dtype[Any]) -> Any:
     representable = np.isfinite(whole.value) & (whole.magnitude <= np.iinfo(dtype).max + 1)
     radius = np.where(representable, whole.spread, np.inf)
     value = np.where(representable, whole.value, 0).astype(dtype)
-    return Tracked(arithmetic, value, radius, [False]) if radius.any() else value[()]
+    if not radius.any():
+        return value[()]
+    converted = Tracked(arithmetic, value, radius, [False])
+    if x.positions and x.positions.length <= np.iinfo(dtype).max:
+        converted.positions = x.positions
+    return converted
 
 
 def _stored_as(x: Tracked, dtype: str, divisor: Any, may_overflow: bool = True) -> Tracked:

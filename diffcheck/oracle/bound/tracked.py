@@ -4,7 +4,7 @@ import enum
 import operator
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -41,6 +41,14 @@ class Origin(enum.Enum):
     LEFT_OPEN = enum.auto()
 
 
+class Positions(NamedTuple):
+    """What holds of an argmax or an argsort, whichever way its ties fall."""
+
+    length: int  # each lies below it
+    distinct_along: int | None
+    stores: int  # after a further store, into it or a view of it, none of this need hold
+
+
 def origin_of(item: Any) -> Origin | None:
     return item.origin if isinstance(item, Tracked) else None
 
@@ -63,6 +71,7 @@ class Tracked(NDArrayOperatorsMixin):
         self.value = value
         self.radius = radius
         self.origin: Origin | None = None
+        self.positions: Positions | None = None
         self._chain: Chain | None = None
         self._owns_chain = False
         self._whole = whole  # one cell for an array and its views, as a store affects them all
@@ -106,6 +115,7 @@ class Tracked(NDArrayOperatorsMixin):
         whole = self._whole if is_view else [self._whole[0]]
         part = Tracked(self.arithmetic, value, radius, whole)
         part.origin = self.origin
+        part.positions = self.positions and self.positions._replace(distinct_along=None)
         return part
 
     def _own_radius(self) -> np.ndarray:
@@ -152,7 +162,11 @@ class Tracked(NDArrayOperatorsMixin):
         return Tracked(self.arithmetic, np.array(pick(self.value)), radius, [False])
 
     def __getitem__(self, key: Any) -> Any:
-        return self.gathered(operator.getitem, key)
+        part = self.gathered(operator.getitem, key)
+        keys = key if isinstance(key, tuple) else (key,)
+        if self.positions and all(isinstance(k, slice) or k is ... for k in keys):
+            part.positions = self.positions
+        return part
 
     def __setitem__(self, key: Any, item: Any) -> None:
         if not self.value.flags.writeable:
