@@ -51,7 +51,8 @@ def describe(error: BaseException) -> str:
 
 def is_users(file: str) -> bool:
     """Whether a source file is neither diffcheck's, nor Python's, nor an installed package's."""
-    return not file.startswith(_NOT_USERS)
+    installed = "/site-packages/" in file or "/dist-packages/" in file  # also in a shared base
+    return not (installed or file.startswith(_NOT_USERS))
 
 
 def users_line(error: BaseException) -> str:

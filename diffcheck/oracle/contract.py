@@ -61,6 +61,7 @@ class Arithmetic:
         self.rounding_points: dict[str, bool] = {}  # those met, and whether on by default
         self.relevant: set[str] = set()  # the allowances that bear on a step of this spec
         self.largest_logit = 0.0  # the largest maximum that was subtracted
+        self.largest_offset = 0  # of the integer scalars, the largest that may be a position
         self.left_open: set[str] = set()  # outputs that the spec marks as unjudged
         self.met_a_tie = False  # an order or a position is in doubt
         self.stores = 0  # counts item assignments, which outdate cached magnitudes

@@ -73,7 +73,7 @@ def _mismatch(expected: Expected, got: np.ndarray, wrong: np.ndarray) -> Fault:
     index = tuple(int(i) for i in np.unravel_index(np.argmax(worst), got.shape))
     place, want = element(expected.name, index), expected.value[index]
     ratio = float(ratios[index]) if kind == Kind.VALUE and np.isfinite(ratios[index]) else None
-    digits = "" if want.dtype.kind in "biu" else ".8g"
+    digits = "" if want.dtype.kind in "biu" else ".17g" if got.dtype == np.float64 else ".8g"
     message = f"{place} is {values[index]:{digits}}, expected {want:{digits}}"
     if kind == Kind.UNWRITTEN:
         message = f"{place} was never written, or read before it was; expected {want:{digits}}"

@@ -5,6 +5,8 @@ import numpy as np
 from ..contract import Arithmetic
 from .interval import Chain, Interval, Radius
 
+_FOLDING_UNITS = 2  # each term's factor is rounded, and then its product
+
 
 def joined(
     arithmetic: Arithmetic, a: Interval, b: Interval, subtracts: bool
@@ -22,6 +24,23 @@ def joined(
 def scaled(x: Interval, factor: np.ndarray) -> Chain | None:
     """A factor distributes over the terms, as it does when a recurrence is computed as a scan."""
     return None if x.chain is None else x.chain._replace(mass=x.chain.mass * factor)
+
+
+def multiplied_out(arithmetic: Arithmetic, chain: Chain | None, size: np.ndarray) -> Radius:
+    """What q * s - z * s errs by beyond (q - z) * s, which is of this `size`."""
+    if chain is None:
+        return None
+    return np.asarray(_FOLDING_UNITS * arithmetic.sum_unit * np.fmax(chain.mass - size, 0))
+
+
+def clipped(
+    arithmetic: Arithmetic, x: Interval, bound: Interval, value: np.ndarray
+) -> Chain | None:
+    """A factor may move inside a constant bound, as in a hard sigmoid."""
+    if x.chain is None or bound.value.ndim:
+        return None
+    reach = _FOLDING_UNITS * arithmetic.sum_unit * x.chain.mass
+    return x.chain._replace(mass=np.where(np.abs(x.value - value) <= reach, x.chain.mass, 0.0))
 
 
 def may_cancel(x: Interval) -> np.ndarray | bool:

@@ -100,10 +100,12 @@ def multiply(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
         if not infinite.ordinary and radius is not None:
             unsure = unsure_sign(other) | chains.may_cancel(other)
             radius = np.where(np.isinf(infinite.value) & unsure, np.inf, radius)
+    chain = None
+    if (a.chain is None) != (b.chain is None):  # to multiply out (x - mean)^2 is to cancel
+        chain = chains.scaled(a, b.magnitude) or chains.scaled(b, a.magnitude)
+        radius = plus(radius, chains.multiplied_out(arithmetic, chain, a.magnitude * b.magnitude))
     result = settle(arithmetic, a.value * b.value, radius, whole=a.whole and b.whole)
-    if (a.chain is None) == (b.chain is None):
-        return result  # to multiply out two sums, as in (x - mean)^2, is to cancel
-    return result._replace(chain=chains.scaled(a, b.magnitude) or chains.scaled(b, a.magnitude))
+    return result._replace(chain=chain)
 
 
 def divide(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
@@ -124,8 +126,11 @@ def divide(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
         # A kernel may multiply by 1 / b, which is subnormal here, and may be flushed.
         subnormal = 2 * b.magnitude * arithmetic.least_normal > 1
         radius = plus(radius, a.magnitude * np.minimum(_inverse(b), arithmetic.floor) * subnormal)
-    result = settle(arithmetic, value, radius, function_units=DIVISION_UNITS)
-    return result if a.chain is None else result._replace(chain=chains.scaled(a, _inverse(b)))
+    chain = None
+    if a.chain is not None:
+        chain = chains.scaled(a, inverse := _inverse(b))
+        radius = plus(radius, chains.multiplied_out(arithmetic, chain, a.magnitude * inverse))
+    return settle(arithmetic, value, radius, function_units=DIVISION_UNITS)._replace(chain=chain)
 
 
 def _inverse(x: Interval) -> np.ndarray:
@@ -269,7 +274,8 @@ def extreme(function: Callable[..., Any]) -> Rule:
         radius = None
         if a.radius is not None or b.radius is not None:
             radius = np.asarray(np.maximum(overhang(a, value), overhang(b, value)))
-        return measure(value, radius, arithmetic.largest, a.whole and b.whole)
+        result = measure(value, radius, arithmetic.largest, a.whole and b.whole)
+        return result._replace(chain=chains.clipped(arithmetic, a, b, value))
 
     return rule
 

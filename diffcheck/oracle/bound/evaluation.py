@@ -1,5 +1,6 @@
 """Runs a spec on tracked arrays, and turns its radii into tolerances."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from ...dtypes import is_float, limits, name_of, widen
 from ...errors import SpecError, describe, users_line
-from ...inputs.arguments import dimension_of
+from ...inputs.arguments import Array, Indices, dimension_of
 from ...inputs.case import Case
 from ...inputs.domain import show_sizes
 from ...inputs.operator import Operator
@@ -16,12 +17,14 @@ from ..agreement import Expected
 from ..contract import FLUSH, Arithmetic, Contract
 from . import functions, movement, ufuncs  # noqa: F401  (they fill the dispatch tables)
 from .elementwise import FOLD_UNITS
+from .integers import Integers
 from .interval import bounded, highest, is_whole, measure
 from .scalar import Parameter
 from .tracked import EVALUATING, Origin, Tracked, Untracked, WritesArgument, interval_of, origin_of
 
 CHUNK = 2**16  # elements at a time, so that a rule's temporaries stay in the cache
 _PIECES_IN_DOUBT = 64
+_FARTHEST_POSITION = 2**20  # a larger integer is a seed or a sentinel
 _EXPONENT_BITS = np.uint64(0x7FF0_0000_0000_0000)
 
 
@@ -88,10 +91,9 @@ def _evaluate(
     token = EVALUATING.set(arithmetic if arithmetic.contract.tolerance is None else None)
     with running_spec(f"the spec of {operator.name}", case.sizes):
         try:
-            try:
-                result = _call_spec(operator, arguments, arithmetic, writable=False)
-            except WritesArgument:
-                result = _call_spec(operator, arguments, arithmetic, writable=True)
+            result = _with_tracked_integers(operator, arguments, arithmetic)
+            if result is None:
+                result = _call_spec(operator, arguments, arithmetic)
         except Exception as error:
             raise SpecError(_explain(operator, case, error)) from error
         finally:
@@ -101,8 +103,29 @@ def _evaluate(
     return result
 
 
+def _with_tracked_integers(
+    operator: Operator, arguments: Mapping[str, Any], arithmetic: Arithmetic
+) -> Any:
+    """None for a spec that needs its integers plain, as for a loop bound of ceil(n / 16)."""
+    names = [
+        name
+        for name, form in operator.arrays.items()
+        if type(form) in (Array, Indices) and arguments[name].dtype.kind in "iu"
+    ]
+    if names and arithmetic.contract.tolerance is None:
+        given = {name: Integers.of(arithmetic, arguments[name]) for name in names}
+        with contextlib.suppress(Exception):  # the plain run raises it again, if it is the spec's
+            result = _call_spec(operator, {**arguments, **given}, arithmetic)
+            parts = result if isinstance(result, (tuple, list)) else [result]
+            inexact = any(isinstance(part, Tracked) and part.dtype.kind != "f" for part in parts)
+            if not (inexact or arithmetic.undecided):
+                return result
+        arithmetic.undecided = False
+    return None
+
+
 def _call_spec(
-    operator: Operator, arguments: Mapping[str, Any], arithmetic: Arithmetic, writable: bool
+    operator: Operator, arguments: Mapping[str, Any], arithmetic: Arithmetic, writable: bool = False
 ) -> Any:
     given = {
         name: _argument(operator, name, value, arithmetic) for name, value in arguments.items()
@@ -110,11 +133,18 @@ def _call_spec(
     for argument in given.values():
         if isinstance(argument, Tracked):
             argument.value.flags.writeable = writable
-    return operator.spec(**given)
+    try:
+        return operator.spec(**given)
+    except WritesArgument:
+        if writable:
+            raise
+        return _call_spec(operator, arguments, arithmetic, writable=True)
 
 
 def _argument(operator: Operator, name: str, value: Any, arithmetic: Arithmetic) -> Any:
     derived = arithmetic.contract.tolerance is None
+    if type(value) is int and abs(value) <= _FARTHEST_POSITION:
+        arithmetic.largest_offset = max(arithmetic.largest_offset, abs(value))
     if not isinstance(value, np.ndarray):
         return Parameter(value) if derived and type(value) is float else value
     if not is_float(value.dtype):

@@ -304,6 +304,8 @@ def interval_of(arithmetic: Arithmetic, item: Any) -> Interval:
     """Any operand as an interval. A kernel rounds the constants that its type cannot hold."""
     if isinstance(item, Tracked):
         return item.interval
+    if isinstance(item, np.ndarray) and hasattr(item, "tracked"):  # see integers.py
+        return interval_of(arithmetic, item.tracked())
     value = np.asarray(item)
     value = widen(value) if is_float(value.dtype) else value.astype(np.float64)
     x = measure(value, None, arithmetic.largest, is_whole(value, arithmetic.whole_limit))
@@ -318,11 +320,22 @@ def interval_of(arithmetic: Arithmetic, item: Any) -> Interval:
     relative = arithmetic.unit + DIVISION_UNITS * arithmetic.function_unit
     own = relative * x.magnitude + np.minimum(x.magnitude, arithmetic.floor)
     if value.ndim:
-        # A table, such as rotary angles: a kernel computes it in its own precision from positions.
-        usual = np.max(x.magnitude, where=x.magnitude < _SMALLEST_MASK, initial=0)
-        scale = np.maximum(x.magnitude, usual)
-        own = own + _TABLE_UNITS * arithmetic.function_unit * max(value.shape) * scale
+        own = own + _table_units(arithmetic, x) * arithmetic.function_unit
+        inexact = np.isfinite(value) & (inexact | (x.magnitude < _SMALLEST_MASK))
     return x._replace(radius=np.where(inexact, own, 0.0) + radius, whole=False)
+
+
+def _table_units(arithmetic: Arithmetic, x: Interval) -> np.ndarray:
+    """A kernel computes a table, such as rotary angles, from positions and in its own precision."""
+    length = max(x.value.shape)
+    if 2 < length == x.value.size and x.value.min() > 0:
+        logs = np.log(x.value.ravel())
+        if np.ptp(np.diff(logs)) < 1e-9:  # powers of one base, each good to its own last bits
+            return np.asarray((length + _TABLE_UNITS * (1 + np.abs(np.log(x.value)))) * x.value)
+    usual = np.max(x.magnitude, where=x.magnitude < _SMALLEST_MASK, initial=0)
+    # Sines may be those of positions that start at an integer argument.
+    positions = length + arithmetic.largest_offset * (x.peak <= 1)
+    return np.asarray(_TABLE_UNITS * positions * np.maximum(x.magnitude, usual))
 
 
 def lifted(arithmetic: Arithmetic, item: Any) -> Tracked:
