@@ -8,7 +8,7 @@ run: $(VENV)/installed
 	$(BIN)/diffcheck run -n auto --budget quick
 
 test: $(VENV)/installed
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
