@@ -116,7 +116,7 @@ def assert_matches(
                     "overflows or is in doubt on these arguments",
                     stacklevel=2,
                 )
-            elif sharpness.has_answer and not (sharpness.zeros_caught or by_law):
+            elif sharpness.blunt and not by_law:
                 warnings.warn(
                     f"{spec.name}: 0 would have passed for most of {expected.name}, as the "
                     "tolerance is that wide on these arguments",

@@ -60,6 +60,10 @@ def widen(array: np.ndarray) -> np.ndarray:
         return array.astype(np.float64, order="C")
 
 
+def is_16_bit(name: str) -> bool:
+    return limits(name).unit > limits("float32").unit
+
+
 def narrow(values: np.ndarray, name: str, bound: float = np.inf) -> np.ndarray:
     """`values` in the type `name`, with finite ones kept finite and within `bound`."""
     if name not in FLOATS:

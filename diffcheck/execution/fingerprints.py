@@ -49,9 +49,8 @@ def _parts(value: Any) -> list[Any] | None:
         items = value.items() if isinstance(value, dict) else value
         return list(items) if len(value) <= MOST_ITEMS else [len(value)]
     if inspect.isfunction(value):
-        code = (
-            value.__code__
-        )  # not its bytecode, which pytest rewrites, nor its file: a copy has none
+        # Not its bytecode, which pytest rewrites, nor its file, which a copy lacks.
+        code = value.__code__
         settings = [x for x in enclosed(value) if isinstance(x, (int, float, str))]
         overloads = [*getattr(value, "registry", {}).values()] if dispatches(value) else []
         return [value.__module__, code.co_qualname, code.co_firstlineno, *settings, *overloads]

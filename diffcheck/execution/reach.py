@@ -61,7 +61,8 @@ class Reach:
         # A flag that the kernel sets may vouch for what a worker lacks; a function stands alone.
         own = {p for p, v in fresh.items() if root_of(p) in self._written and not _is_plain_code(v)}
         self.unsafe = {place for place in own if self._has_a_setter(root_of(place))}
-        self.values = {p: value for p, value in fresh.items() if p not in own - self.unsafe}
+        rebuilt = own - self.unsafe
+        self.values = {place: value for place, value in fresh.items() if place not in rebuilt}
 
     def _has_a_setter(self, place: Place) -> bool:
         """Whether a function that the kernel never calls assigns that global too."""

@@ -19,6 +19,11 @@ class Sharpness(NamedTuple):
     zeros_caught: bool
     one_percent_caught: bool
 
+    @property
+    def blunt(self) -> bool:
+        """Whether 0 would pass for most of the answer."""
+        return self.has_answer and not self.zeros_caught
+
 
 def sharpness_of(expected: Expected) -> Sharpness:
     value, tolerance = expected.value.reshape(-1), expected.tolerance.reshape(-1)

@@ -46,8 +46,8 @@ def _checks(
         "implementation": implementation,
         "dtype": dtype,
         "callobj": stand_in,
+        "originalname": name,
     }
-    options["originalname"] = name
     if any(mark.name == "parametrize" for mark in (*marks, *collector.iter_markers())):
         return [Check.from_parent(collector, name=name, **options)]  # which will refuse to run
     with pytest.MonkeyPatch.context() as patch:  # pytest looks the function up by its name

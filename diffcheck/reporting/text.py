@@ -134,8 +134,7 @@ def _share(part: int, whole: int) -> str:
 
 
 def _layouts(coverage: dict[str, Any]) -> str:
-    names = list(coverage["layouts"])
-    names = names or ["contiguous"]
+    names = list(coverage["layouts"]) or ["contiguous"]
     return names[0] if len(names) == 1 else f"{len(names)} layouts"
 
 

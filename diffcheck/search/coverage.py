@@ -73,7 +73,7 @@ class Coverage:
         measured = self._add_outputs(attempt)
         telling = measured is not None and all(sharpness.telling for sharpness in measured)
         # Where 0 would pass for most of the answer, the size is not one that the kernel held at.
-        blunt = any(s.has_answer and not s.zeros_caught for s in measured or ())
+        blunt = any(sharpness.blunt for sharpness in measured or ())
         for axis, size in sizes.items():
             if blunt:
                 self._blunt_at[axis] = max(self._blunt_at[axis], size)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ..dtypes import limits
+from ..dtypes import is_16_bit
 from ..inputs.case import Case
 from ..inputs.domain import Domain
 from ..oracle.contract import Contract
@@ -31,7 +31,7 @@ class LongSums:
         self._seen: set[tuple[str, int]] = set()
 
     def after(self, case: Case, contract: Contract) -> Iterator[Case]:
-        if limits(contract.accumulate).unit > limits("float32").unit and all(case.sizes.values()):
+        if is_16_bit(contract.accumulate) and all(case.sizes.values()):
             for axis, size in case.sizes.items():
                 if size > _SHORT and (band := (axis, (size - 1).bit_length())) not in self._seen:
                     self._seen.add(band)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dtypes import limits, widen
+from ..dtypes import is_16_bit, limits, widen
 from ..errors import SpecError
 from ..faults import WRONG_NUMBERS
 from ..inputs.case import Case
@@ -70,20 +70,18 @@ def advice(trial: Trial, case: Case, loosening: Loosening) -> list[str]:
     if loosening.signature is not Signature.FLUSHES and trial.operator.accepts(plain):
         with contextlib.suppress(SpecError):
             share = typical_tolerance(expect(trial.operator, plain, loosening.contract))
-            narrow = limits(case.dtype).unit > limits("float32").unit
             if 0 < share < np.inf:
                 percent = float(f"{100 * share:.1g}")
                 lines.append(
                     f"that also lets a mistake of about {percent:g}% pass on a small input, and "
-                    f"more in a long sum{': check in float32 too' * narrow}"
+                    f"more in a long sum{': check in float32 too' * is_16_bit(case.dtype)}"
                 )
     return lines
 
 
 def in_float32(trial: Trial, case: Case) -> Case | None:
-    narrow = limits(case.dtype).unit > limits("float32").unit
     offered = "float32" in trial.implementation.dtypes
-    return converted(trial.operator, case, "float32") if narrow and offered else None
+    return converted(trial.operator, case, "float32") if is_16_bit(case.dtype) and offered else None
 
 
 class RoundingTest:
@@ -111,8 +109,7 @@ class RoundingTest:
         wide = wider and self._attempt(wider)
         if wide and wide.fault and self._error_at_fault(wide) > self._error_at_fault(shrunk) / 4:
             return None  # rounding would have shrunk with the type
-        is_narrow = limits(shrunk.case.dtype).unit > limits("float32").unit
-        bluntest = _BLUNT if is_narrow and not (wide and wide.fault) else _SHARP
+        bluntest = _BLUNT if is_16_bit(shrunk.case.dtype) and not (wide and wide.fault) else _SHARP
         return next((each for each, met in fitting if self._shows(each, met, bluntest)), None)
 
     def _shows(self, loosening: Loosening, looser: Expectation, bluntest: float) -> bool:
@@ -155,7 +152,7 @@ class RoundingTest:
     def _errors_on(self, case: Case) -> Errors:
         if id(case) not in self._errors:
             # Far enough to change how an intermediate of 16 bits rounds, and little else.
-            reach = 0.12 if limits(case.dtype).unit > limits("float32").unit else 0.03
+            reach = 0.12 if is_16_bit(case.dtype) else 0.03
             copies = itertools.islice(rescaled(self._domain, case, 1 - reach, 1 + reach), _COPIES)
             seen = [output for copy in copies if (output := self._output_of(self._attempt(copy)))]
             if not seen:

@@ -15,7 +15,7 @@ from .tracked import Tracked
 # A kernel may do these in floats instead, with a later scale moved in front of them.
 _LINEAR = (np.add, np.subtract, np.multiply, np.negative, np.matmul)
 _PRODUCTS = (np.einsum, np.dot, np.tensordot, np.inner, np.convolve, np.correlate)
-_STATISTICS = (np.mean, np.var, np.std, np.average, np.linalg.norm)
+_REDUCTIONS = (np.sum, np.cumsum, np.mean, np.var, np.std, np.average, np.linalg.norm)
 
 
 class Integers(np.ndarray[Any, Any]):
@@ -38,10 +38,10 @@ class Integers(np.ndarray[Any, Any]):
             # It differs after a store, or where the integers wrapped.
             if isinstance(again, Tracked) and np.array_equal(again.value, value):
                 return again
-        whole = is_whole(value, arithmetic.whole_limit)
-        size = np.abs(value)
-        rounding = np.asarray(size * arithmetic.unit * (size > arithmetic.whole_limit))
-        radius = None if whole else rounding
+        whole, radius = is_whole(value, arithmetic.whole_limit), None
+        if not whole:
+            size = np.abs(value)
+            radius = np.asarray(size * arithmetic.unit * (size > arithmetic.whole_limit))
         return Tracked.of(arithmetic, measure(value, radius, arithmetic.largest, whole))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -57,7 +57,7 @@ class Integers(np.ndarray[Any, Any]):
         if Tracked in types:
             return NotImplemented
         result = function(*_plain(args), **{key: _plain(item) for key, item in options.items()})
-        if function in _PRODUCTS or function in _STATISTICS or function in (np.sum, np.cumsum):
+        if function in _PRODUCTS or function in _REDUCTIONS:
             return self._followed(result, lambda: function(*_tracked(args), **options), True)
         return self._kept(result)
 
