@@ -1,0 +1,1 @@
+"""Idiomatic torch and JAX references, each with correct and faulty kernels."""
