@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .api import assert_matches, check
     from .backends import Backend, backend
     from .backends.conformance import check_backend
-    from .declare.implementation import implementation
+    from .declare.decorator import implementation
     from .declare.known import Known
     from .declare.operator import operator
     from .declare.registry import get_operator
@@ -67,7 +67,7 @@ _HOMES = {
     "api": "assert_matches check",
     "backends": "Backend backend",
     "backends.conformance": "check_backend",
-    "declare.implementation": "implementation",
+    "declare.decorator": "implementation",
     "declare.known": "Known",
     "declare.operator": "operator",
     "declare.registry": "get_operator",

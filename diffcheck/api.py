@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 
 from .backends import to_numpy
+from .backends.convention import Misfit
 from .declare import ledger
-from .declare.implementation import declare
+from .declare.decorator import declare_all
 from .declare.precision import Precision
 from .declare.registry import get_operator
 from .errors import DiffcheckError
+from .faults import Kind
 from .inputs.case import Case
 from .inputs.operator import Operator
 from .oracle.expectation import expect
 from .oracle.judge import judge, laws_apply
 from .oracle.sharpness import sharpness_of
+from .references.single_call import single_call
 from .reporting.report import Report
 from .reporting.wording import input_lines
 from .results import Status, listeners
@@ -41,7 +44,7 @@ _SETTINGS = (
 
 
 def check(
-    operator: str | Operator,
+    operator: str | Operator | Callable[..., Any],
     kernel: Callable[..., Any],
     *,
     seed: int | None = None,
@@ -50,6 +53,7 @@ def check(
 ) -> Report:
     """Searches for inputs on which `kernel` departs from `operator`'s spec.
 
+    With `example=`, `operator` may be a torch, JAX or numpy function, or a module.
     It takes the options of `implementation`, and the settings of [tool.diffcheck] such as
     `examples`. A decorated kernel's own options hold where none are given here. With
     `stop_at_first`, a failure ends the check before the remaining dtypes.
@@ -57,12 +61,13 @@ def check(
     __tracebackhide__ = True
     given = {key: options.pop(key) for key in _SETTINGS if key in options}
     given |= {key: str(value) for key, value in given.items() if isinstance(value, PathLike)}
-    options = ledger.options_of(kernel, get_operator(operator)) | options
-    declared = declare(operator, kernel, sys._getframe(1).f_globals, options)
-    settings = project_settings(declared.file, seed=seed, **given)
+    origin = get_operator(operator) if isinstance(operator, str) else operator
+    options = ledger.options_of(kernel, origin) | options
+    each = declare_all(operator, kernel, sys._getframe(1).f_globals, options)
+    settings = project_settings(each[0].file, seed=seed, **given)
     report = Report([])
     try:
-        for dtype in declared.dtypes:
+        for declared, dtype in [(one, dtype) for one in each for dtype in one.dtypes]:
             report.results.append(result := search(declared, dtype, settings))
             for listener in listeners:
                 listener(result)
@@ -79,7 +84,7 @@ def check(
 
 
 def assert_matches(
-    operator: str | Operator,
+    operator: str | Operator | Callable[..., Any],
     args: Sequence[Any] | Mapping[str, Any] | Case,
     result: Any,
     *,
@@ -91,16 +96,32 @@ def assert_matches(
     """Raises AssertionError unless `result` is what a correct kernel may give for `args`.
 
     The arrays may be numpy's, torch's or JAX's. The options are those of `implementation`.
+    For a plain reference, `args` are its example.
     """
     __tracebackhide__ = True
-    spec = get_operator(operator)
-    if not isinstance(args, Case):
-        args = case_of(spec, args if isinstance(args, (Sequence, Mapping)) else [args])
+    spec: Operator
+    if isinstance(operator, (str, Operator)) or not callable(operator):
+        spec = get_operator(operator)
+        if not isinstance(args, Case):
+            args = case_of(spec, args if isinstance(args, (Sequence, Mapping)) else [args])
+    else:
+        spec, args = single_call(operator, args)
     contract = Precision.parse(spec, accumulate, allow, nonfinite, tolerance).contract(args.dtype)
     expectation = expect(spec, args, contract)
     parts = result if isinstance(result, tuple) or expectation.several else [result]
+    unseen = spec.convention.written if spec.convention else ()
+    try:
+        parts = spec.convention.named(result).values() if spec.convention else parts
+    except Misfit as error:
+        raise AssertionError(f"{spec.name}: {Kind.SHAPE}: it {error}") from None
+    outputs = [np.asarray(to_numpy(part), order="C") for part in parts]
     with np.errstate(all="ignore"):
-        fault = judge(spec, args, expectation, [np.asarray(to_numpy(p), order="C") for p in parts])
+        # What the reference writes into is not at hand, so its own values stand in.
+        outputs += [e.value.astype(e.dtype) for e in expectation.outputs if e.name in unseen]
+        fault = judge(spec, args, expectation, outputs)
+    remarks = [f"{name}, which it writes into, was not judged" for name in unseen]
+    for remark in (*remarks, *spec.remarks()):
+        warnings.warn(f"{spec.name}: {remark}", stacklevel=2)
     if fault is not None:
         raise AssertionError(
             "\n  ".join([f"{spec.name}: {fault.kind}: {fault.message}", *input_lines(args)])

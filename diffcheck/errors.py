@@ -30,6 +30,10 @@ class SpecError(DiffcheckError):
     """An operator's spec, law or input hook is broken."""
 
 
+class OutsideDomain(SpecError):
+    """A reference raises on a case, which therefore no kernel need take."""
+
+
 class Unsupported(Exception):
     """Raised by a kernel to refuse a case. The case is neither a pass nor a failure."""
 

@@ -17,7 +17,7 @@ _MOVED = {
     "commands.parallel": "cli.supervisor",
     "commands.session": "cli.session cli.checks cli.launch",
     "coverage": "search.coverage",
-    "declaration": "declare.implementation",
+    "declaration": "declare.implementation declare.decorator",
     "execution.calling": "execution.guarded_call",
     "explanation": "search.explanation",
     "inputs.capture": "storage.capture",

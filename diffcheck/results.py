@@ -70,6 +70,8 @@ class Result:
     notes: list[str] = field(default_factory=list)
     coverage: dict[str, Any] = field(default_factory=dict, repr=False)
     interrupted: bool = False
+    oracle: str = ""  # "bound", "replay" or "bound and replay", once a case has been judged
+    declaration: str = ""  # what an example showed, as options that can be pasted
 
     def to_json(self) -> dict[str, Any]:
         lists = {

@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 from ..inputs.layouts import LAYOUTS
+from .convention import call_forward
 
 
 class Adapter:
@@ -23,6 +24,9 @@ class Adapter:
 
     def watching(self, device: str) -> Any:
         return getattr(self.backend, "watching", lambda _: contextlib.nullcontext([]))(device)
+
+    def call(self, kernel: Any, convention: Any, values: dict[str, Any], config: Any) -> list[Any]:
+        return list(getattr(self.backend, "call", call_forward)(kernel, convention, values, config))
 
     def placement(self, value: Any) -> object:
         return getattr(self.backend, "placement", lambda _: None)(value)

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from .jax_call import call_jax
+
 # What JAX may call a device. "cuda" stands for an AMD GPU too, as it does in torch.
 _JAX_PLATFORMS = {"cuda": ("cuda", "rocm"), "mps": ("mps", "METAL"), "xpu": ("oneapi", "sycl")}
 _JAX_NEEDS = {
@@ -34,6 +36,7 @@ _JAX_SWITCHES = {
 
 class JaxBackend:
     requires = ("jax",)
+    call = staticmethod(call_jax)
     cases_per_shape = 12  # a new shape costs a compilation, some hundred times a call
 
     def unavailable(self, device: str) -> str | None:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..inputs.layouts import GUARD, HUGE, LAYOUTS, poison_bits
+from .torch_call import call_torch
 
 _ROCM_ADVICE = 'torch calls an AMD GPU "cuda": use that device, with a ROCm build of torch'
 _TORCH_ADVICE = {
@@ -30,6 +31,7 @@ _TORCH_ADVICE = {
 class TorchBackend:
     layouts = tuple(layout for layout in (*LAYOUTS, HUGE) if layout != "reversed")
     requires = ("torch",)
+    call = staticmethod(call_torch)
 
     def unavailable(self, device: str) -> str | None:
         if importlib.util.find_spec("torch") is None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..declare.binding import as_called
 from ..declare.implementation import Implementation, declare, parse_device
+from ..declare.pending import Pending
 from ..declare.registry import get_operator
 from ..dtypes import float_name
 from ..errors import UsageError
@@ -17,12 +18,14 @@ from ..inputs.arguments import dimension_of
 from ..results import Result
 from ..search.loop import unstarted
 from ..search.verdict import decide
+from ..settings import project_settings
 from ..storage import case_file
 from ..storage.case_file import Saved
 from ..storage.past_cases import Outside, in_every_config, saved_case_path
 from ..storage.tensors import read_tensors
 from .captured import captured_cases
 from .checks import Job, checks_for, selection_from
+from .launch import given_settings
 from .session import Work
 from .targets import Selection, declared_in, import_place, select
 
@@ -33,13 +36,17 @@ def prepare(arguments: argparse.Namespace) -> Work:
     dtypes = [float_name(dtype) for dtype in arguments.dtype]
     if case_file.is_saved_case(path):
         saved = case_file.read(path)
-        selection = dataclasses.replace(selection, op=saved.case.operator)
+        inferred = saved.origin.get("inferred")  # its reference is known only to its declaration
+        selection = dataclasses.replace(selection, op=None if inferred else saved.case.operator)
         if not selection.targets:
             implementations = [_origin(saved, path, selection)]
         else:
             backend = selection.backend or _undecorated_backend(saved, selection)
-            implementations = select(dataclasses.replace(selection, backend=backend))[0]
-        pairs = [(implementation, saved) for implementation in implementations]
+            selected = select(dataclasses.replace(selection, backend=backend))[0]
+            implementations = [d for d in selected if d.operator.name == saved.case.operator]
+            if not implementations:
+                raise UsageError(f"none of those kernels implements {saved.case.operator}")
+        pairs = [(_resolved(declared, arguments), saved) for declared in implementations]
     else:
         if not selection.targets and not selection.op:
             read_tensors(path)  # a missing or damaged file is reported as that
@@ -47,7 +54,8 @@ def prepare(arguments: argparse.Namespace) -> Work:
                 f"{path} is not a case that diffcheck saved. To judge its tensors, name a kernel: "
                 f"diffcheck replay {path} file.py::function --op OPERATOR"
             )
-        pairs = captured_cases(path, arguments.arg, select(selection)[0], dtypes)
+        implementations = [_resolved(declared, arguments) for declared in select(selection)[0]]
+        pairs = captured_cases(path, arguments.arg, implementations, dtypes)
 
     jobs: list[Job] = []
     outside: list[Result] = []
@@ -63,6 +71,17 @@ def prepare(arguments: argparse.Namespace) -> Work:
     return Work(checks_for(jobs, arguments), outside)
 
 
+def _resolved(declared: Implementation, arguments: argparse.Namespace) -> Implementation:
+    if not isinstance(declared, Pending):
+        return declared
+    try:
+        return as_called(declared).resolved(
+            project_settings(declared.file, **given_settings(arguments))
+        )
+    except Unavailable as reason:
+        raise UsageError(f"{declared.name} cannot run here: {reason}") from None
+
+
 def _undecorated_backend(saved: Saved, selection: Selection) -> str | None:
     """The backend that the case failed on, if the target is that same function."""
     same = any(t.endswith(f":{saved.origin.get('name')}") for t in selection.targets)
@@ -74,6 +93,7 @@ def _origin(saved: Saved, path: Path, selection: Selection) -> Implementation:
     home, name = saved.origin.get("home"), saved.origin.get("name")
     advice = f"Name the kernel: diffcheck replay {path} file.py::function"
     if home is None:
+        advice = "Run the reproducer beside it" if saved.origin.get("inferred") else advice
         raise UsageError(f"{path} was found with {name}, which has no file of its own. {advice}")
     installed = home["module"].startswith("diffcheck.implementations.")
     place = home["module"] if installed else _in_this_checkout(home, path)
@@ -87,6 +107,11 @@ def _origin(saved: Saved, path: Path, selection: Selection) -> Implementation:
     declarations = [d for d in declared_in(module) if d.operator.name == saved.case.operator]
     named = (d for d in declarations if d.name == name)
     declared = next((d for d in named if as_called(d).kernel is kernel), None)
+    if declared is None and saved.origin.get("inferred"):
+        raise UsageError(
+            f"{path} was found by check() against a reference, which is not saved. Run the "
+            "reproducer beside it, or pin it and check again"
+        )
     if declared is None:
         # Its domain was not saved, and a smaller case might lie outside it, so sizes are fixed.
         case, options = saved.case, dict(saved.origin["options"], name=name)

@@ -11,6 +11,7 @@ from types import ModuleType
 from ..backends import backend_name
 from ..declare import ledger, registry
 from ..declare.implementation import DECLARED, Implementation, declare, parse_device
+from ..declare.pending import Pending
 from ..dtypes import float_name
 from ..entry_points import entry_points, load
 from ..errors import DiffcheckError, UsageError, describe, unknown, users_line
@@ -37,7 +38,12 @@ def select(selection: Selection) -> tuple[list[Implementation], list[Result]]:
     for target in selection.targets:
         found += _in_target(target, selection)
     # Only now, as a target may declare the operator or the backend.
-    operator = selection.op and registry.get_operator(selection.op).name
+    references = {declared.operator.name for declared in found if isinstance(declared, Pending)}
+    operator = (
+        selection.op
+        if selection.op in (None, *references)
+        else registry.get_operator(selection.op).name
+    )
     backend = selection.backend and backend_name(selection.backend)
     device = selection.device and parse_device(selection.device)
     chosen = []

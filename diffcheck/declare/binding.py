@@ -10,6 +10,7 @@ from typing import Any
 
 from ..errors import UsageError
 from .implementation import DECLARED, Implementation
+from .pending import Pending
 
 _WRAPPER_DEPTH = 8  # references; a closure takes three to reach what it wraps
 _MOST_REFERENCES = 20_000
@@ -74,6 +75,8 @@ def _is_shared(item: Any) -> bool:
 
 
 def _accepts(wrapper: Any, declared: Implementation, takes_out: bool) -> bool:
+    if isinstance(declared, Pending):
+        return True  # its example will tell
     keywords = dict.fromkeys([*declared.domain.config, *["out"] * takes_out])
     try:
         signature = inspect.signature(wrapper, follow_wrapped=False)

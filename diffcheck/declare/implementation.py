@@ -3,10 +3,8 @@
 import difflib
 import inspect
 import numbers
-import sys
-import traceback
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar, final
+from typing import Any
 
 from ..backends import backend_name, get_backend
 from ..backends.adapter import Adapter
@@ -17,22 +15,20 @@ from ..inputs.by_name import listed
 from ..inputs.domain import Domain, parse_layouts
 from ..inputs.layouts import HUGE
 from ..inputs.operator import Operator
-from . import ledger
+from ..settings import Settings
 from .known import Known
 from .precision import Precision
 from .registry import get_operator
 from .requirements import require_spelt_rightly
 
-Kernel = TypeVar("Kernel", bound=Callable[..., Any])
-
 DECLARED = "__diffcheck__"  # the list of a module's implementations, which pytest and the CLI read
 
 
-@final
 class Implementation:
     options: Mapping[str, Any]  # as they were written
     decorated = False  # then its name may be bound to something else by the time it is checked
     notes: tuple[str, ...] = ()
+    example: Any = None  # a case, or the arguments of one, that is run first
 
     def __init__(
         self,
@@ -80,7 +76,7 @@ class Implementation:
         if not self.dtypes:
             raise UsageError("the domain is empty: dtypes lists none")
         self.inplace = _parse_inplace(self.operator, inplace)
-        self.takes_out = self._check_signature(config or {})
+        self.takes_out = not self.operator.convention and self._check_signature(config or {})
         self.domain = Domain(
             self.operator,
             dims=dims,
@@ -105,6 +101,10 @@ class Implementation:
         self.requires = [*self.adapter.requires, *listed(requires)]
         require_spelt_rightly(listed(requires))
         self.env = {key: str(value) for key, value in (env or {}).items()}
+
+    def resolved(self, settings: Settings) -> "Implementation":
+        """Itself, once all that its example shows has been worked out."""
+        return self
 
     @property
     def home(self) -> transport.Home | None:
@@ -163,6 +163,7 @@ class Implementation:
 
 
 OPTIONS = tuple(inspect.signature(Implementation).parameters)[3:]
+EXAMPLE_OPTIONS = ("example", "inputs", "grad")
 
 
 def declare(
@@ -172,48 +173,13 @@ def declare(
     options: Mapping[str, Any],
 ) -> Implementation:
     for option in options:
+        if option in EXAMPLE_OPTIONS:
+            raise UsageError(f"{option}= needs a reference and example=, the arguments of one call")
         if option not in OPTIONS:
-            raise unknown("option", option, OPTIONS)
+            raise unknown("option", option, (*OPTIONS, *EXAMPLE_OPTIONS))
     declared = Implementation(operator, kernel, namespace, **options)
     declared.options = options
     return declared
-
-
-def implementation(operator: str | Operator, **options: Any) -> Callable[[Kernel], Kernel]:
-    """Declares the decorated function an implementation of `operator`, and leaves it as it was.
-
-    pytest collects one item for each dtype from a test file, and `diffcheck run` from any file.
-    The options are in docs/reference.md.
-    """
-    __tracebackhide__ = True
-    caller = sys._getframe(1).f_globals
-    if not transport.in_worker:
-        get_operator(operator)  # so that a bare @implementation is an error, not a lost kernel
-
-    def record(kernel: Kernel) -> Kernel:
-        __tracebackhide__ = True
-        if not transport.in_worker:
-            namespace = _module_being_run() or caller
-            try:
-                declared = declare(operator, kernel, namespace, options)
-            except UsageError as error:
-                raise error.with_traceback(None) from None
-            declared.decorated = True
-            namespace.setdefault(DECLARED, []).append(declared)
-            ledger.enter(declared)
-        return kernel
-
-    return record
-
-
-def _module_being_run() -> dict[str, Any] | None:
-    """The file that a declaration belongs to, whichever helper of the project's made it."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_code.co_name == "<module>":
-            return frame.f_globals
-        if frame.f_globals.get("__name__", "").startswith("_pytest."):
-            break  # inside a test, where no file is being imported
-    return None
 
 
 def parse_device(device: Any) -> str:

@@ -13,9 +13,9 @@ def enter(implementation: Any) -> None:
     _declared.append(implementation)
 
 
-def options_of(kernel: Any, operator: Any) -> dict[str, Any]:
+def options_of(kernel: Any, origin: Any) -> dict[str, Any]:
     """Those that a decorator gave `kernel`."""
-    own = (d.options for d in _declared if d.kernel is kernel and d.operator is operator)
+    own = (d.options for d in _declared if d.kernel is kernel and d.operator.origin is origin)
     return dict(next(own, {}))
 
 
@@ -23,7 +23,7 @@ def tick(implementation: Any) -> None:
     """Counts a kernel as checked, under whichever options."""
     kernel, operator = implementation.kernel, implementation.operator
     wrapped = getattr(kernel, "__wrapped__", kernel)
-    same = (d for d in _declared if d.operator is operator)
+    same = (d for d in _declared if d.operator.origin is operator.origin)
     _checked.update(_label(d) for d in same if d.kernel is kernel or d.kernel is wrapped)
 
 

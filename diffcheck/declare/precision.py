@@ -55,6 +55,8 @@ class Precision:
 @functools.cache
 def _points(operator: Operator) -> tuple[str, ...]:
     """The spec's named rounding points, which show only when it runs."""
+    if operator.convention is not None:
+        return ()
     domain = Domain(operator)
     found: dict[str, bool] = {}
     for seed in range(6):

@@ -20,14 +20,15 @@ def operator_names() -> list[str]:
     return sorted({*_operators, *entry_points("operators")})
 
 
-def get_operator(operator: str | Operator) -> Operator:
+def get_operator(operator: object) -> Operator:
     """The operator of that name. It can be called, as its plain numpy spec."""
     if isinstance(operator, Operator):
         return operator
     if not isinstance(operator, str):
         raise UsageError(
             f"an operator is a name or a function decorated with @diffcheck.operator, "
-            f'not {operator!r}. The operator comes first, as in implementation("softmax")'
+            f'not {operator!r}. The operator comes first, as in implementation("softmax"). '
+            "A plain reference needs example=, the arguments of one call"
         )
     name = {known.lower(): known for known in operator_names()}.get(operator.lower(), operator)
     name = operator if operator in _operators else name

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backends.adapter import Adapter
+from ..backends.convention import Convention, Misfit
 from ..faults import Fault, Kind
 from ..inputs.layouts import GUARD, HUGE, Placed, bits, place, poison_bits
 
@@ -22,6 +23,7 @@ class Call(NamedTuple):
     aliases: Mapping[int, str]  # the parts of `out` that are an input's memory
     writable: tuple[str, ...]  # the inputs that the kernel may change
     guard: int = GUARD
+    convention: Convention | None = None  # without one, the arguments go by position
 
 
 class Outcome(NamedTuple):
@@ -95,7 +97,9 @@ def _mutation(name: str, changed: np.ndarray) -> Fault | None:
     if not changed.any():
         return None
     first = ", ".join(map(str, np.argwhere(changed)[0]))
-    return Fault(Kind.INPUT_MUTATED, f"changed its input {name}, first at {name}[{first}]")
+    return Fault(
+        Kind.INPUT_MUTATED, f"changed its input {name}, first at {name}[{first}]", output=name
+    )
 
 
 def _far_apart(adapter: Adapter, device: str, array: np.ndarray) -> Any:
@@ -161,18 +165,25 @@ def perform(
                 adapter, device, blank, "", "huge" if call.poison == "nan" else "nan", call.guard
             )
         )
-    arguments = [inputs[name].value if name in inputs else a for name, a in call.arguments.items()]
+    values = {
+        name: inputs[name].value if name in inputs else a for name, a in call.arguments.items()
+    }
     options = dict(call.config)
     if call.outs is not None:
         options["out"] = tuple(out.value for out in outs) if call.several else outs[0].value
 
     try:
         with adapter.watching(device) as overruns:
-            result = kernel(*arguments, **options)
+            if call.convention is None:
+                result = kernel(*values.values(), **options)
+            else:
+                result = adapter.call(kernel, call.convention, values, options)
             adapter.synchronize(device)
         outcome = _fetch(adapter, options["out"] if call.outs is not None else result)
     except KeyboardInterrupt:
         raise
+    except Misfit as error:
+        return failed(Kind.SHAPE, str(error))
     except BaseException as error:
         return _raised(error, adapter, device)
     if last is not None and call.outs is None:

@@ -21,6 +21,7 @@ from .caller_state import CallerState
 from .guarded_call import Call, LastResult, Outcome, failed, perform
 from .reach import Place
 from .server import server_for, worker_environment
+from .worker import Request
 
 Meanwhile = Callable[[], object] | None
 
@@ -58,6 +59,10 @@ class Runner:
         """`meanwhile` is run while the kernel is, if they are in different processes."""
         self.calls += 1
         return perform(self.kernel, self.adapter, self.device, call, self._last)
+
+    def ask(self, request: Request, seconds: float, case_bytes: int) -> Any:
+        """The answer, or an Outcome if the worker died or had to be stopped."""
+        return request.function(self.kernel, *request.arguments)
 
     def stop(self) -> None:
         """The next call finds a fresh worker."""
@@ -148,8 +153,7 @@ class WorkerRunner(Runner):
         self.start()
         self._log.truncate(0)
         self.calls += 1
-        scalars = (*call.config.values(), *call.arguments.values())
-        plain = all(type(value).__module__ in ("builtins", "numpy") for value in scalars)
+        plain = _is_plain([call.config, call.arguments, call.convention])
         size = sum(getattr(argument, "nbytes", 0) for argument in call.arguments.values())
         reply = self._exchange(
             call if plain else transport.by_value(call), seconds, size, meanwhile
@@ -160,6 +164,12 @@ class WorkerRunner(Runner):
         if reply.fault and reply.fault.kind == Kind.CRASH:
             self.stop()
         return reply
+
+    def ask(self, request: Request, seconds: float, case_bytes: int) -> Any:
+        self.start()
+        self._log.truncate(0)
+        message = request if _is_plain(request.arguments) else transport.by_value(request)
+        return self._exchange(message, lambda: seconds, case_bytes)
 
     def stop(self) -> None:
         self._finish()
@@ -248,6 +258,15 @@ class WorkerRunner(Runner):
     def _printed(self, most: int = 2000) -> str:
         size = os.fstat(self._log.fileno()).st_size
         return os.pread(self._log.fileno(), most, max(size - most, 0)).decode(errors="replace")
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether a worker can unpickle it without any of the user's code."""
+    if type(value).__module__.partition(".")[0] not in ("builtins", "numpy", "diffcheck", "torch"):
+        return False
+    if isinstance(value, (tuple, list, dict)):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return not callable(value)
 
 
 def _death(code: int, printed: str) -> Outcome:

@@ -114,7 +114,7 @@ def serve(descriptor: int, preload: list[str]) -> None:
     from . import worker
 
     # Declaring is what a kernel's file does on import. The user's own modules are never preloaded.
-    for module in ("diffcheck.declare.implementation", *preload):
+    for module in ("diffcheck.declare.decorator", *preload):
         with contextlib.suppress(Exception):  # the worker says what is wrong with it
             importlib.import_module(module)
     connection = socket.socket(fileno=descriptor)

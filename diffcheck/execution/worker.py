@@ -11,7 +11,8 @@ import socket
 import sys
 import traceback
 import warnings
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
 
 from ..errors import describe, users_line
 from . import caller_state, channel, transport
@@ -19,6 +20,13 @@ from .guarded_call import LastResult, perform
 
 _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+class Request(NamedTuple):
+    """In place of a guarded call: `function` is given what was loaded, and then `arguments`."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
 
 
 def work(descriptor: int, log: int) -> NoReturn:
@@ -84,6 +92,9 @@ def _serve(connection: socket.socket) -> None:
     while True:
         message: Any = channel.receive(connection)
         call = pickle.loads(message) if isinstance(message, bytes) else message
+        if isinstance(call, Request):
+            channel.send(connection, call.function(kernel, *call.arguments))
+            continue
         try:
             outcome = perform(kernel, adapter, shipment.device, call, last)
         except Exception as error:

@@ -41,6 +41,8 @@ class Array:
     `unused` takes arguments and dimensions by name and returns where the array may hold garbage.
     """
 
+    exact_shape = True
+
     def __init__(
         self,
         shape: str,
@@ -100,6 +102,10 @@ class Array:
         """What the argument demands of sizes: (dimension, those it depends on, allowed sizes)."""
         return []
 
+    def adapted(self, values: np.ndarray, seed: int, sizes: Sizes) -> np.ndarray:
+        """Freshly drawn floats, as this argument should have them."""
+        return values
+
     def take(self, array: np.ndarray, sizes: Sizes, axis: str, keep: np.ndarray) -> np.ndarray:
         """The argument once only the sorted positions `keep` of `axis` remain."""
         for position, own in enumerate(self.axes(sizes)):
@@ -155,11 +161,36 @@ class Offsets(Array):
 
 
 class Indices(Array):
-    """Positions along the dimension `into`, in any order and with repeats."""
+    """Positions along the dimension `into`, in any order.
 
-    def __init__(self, shape: str, *, into: str, dtype: Any = "int32") -> None:
+    With `unique`, none repeats along the last axis. `pad` is a sentinel, such as -1 or -100, that is
+    drawn too.
+    """
+
+    ascending = False
+
+    def __init__(
+        self,
+        shape: str,
+        *,
+        into: str,
+        dtype: Any = "int32",
+        unique: bool = False,
+        pad: int | None = None,
+    ) -> None:
         super().__init__(shape, dtype=dtype)
-        self.into = into
+        info = np.iinfo(str(self.dtype))
+        if pad is not None and not (
+            isinstance(pad, (int, np.integer)) and info.min <= pad <= info.max
+        ):
+            raise UsageError(f"pad must be an integer that fits {self.dtype}, not {pad!r}")
+        self.into, self.unique, self.pad = into, bool(unique), pad
+
+    def size_rules(self) -> list[tuple[str, tuple[str, ...], Callable[..., Any]]]:
+        last = self.tokens[-1].lstrip("*") if self.unique and self.tokens else self.into
+        if last.isdigit():
+            return [(self.into, (), lambda: range(int(last), UNBOUNDED))]
+        return [(self.into, (last,), lambda count: range(count, UNBOUNDED))] * (last != self.into)
 
     @property
     def names(self) -> list[str]:
@@ -169,14 +200,25 @@ class Indices(Array):
         array = super().take(array, sizes, axis, keep)
         if axis != self.into:
             return array
-        return np.where(array < 0, array, np.searchsorted(keep, array)).astype(array.dtype)
+        return np.where(
+            (array < 0) | (array == self.pad), array, np.searchsorted(keep, array)
+        ).astype(array.dtype)
 
     def repair_like(self, array: np.ndarray, before: np.ndarray, sizes: Sizes) -> np.ndarray:
         """A negative index that was there before is a sentinel from a hook, and stays."""
         return np.where(np.isin(array, before[before < 0]), array, self.repair(array, sizes))
 
     def repair(self, array: np.ndarray, sizes: Sizes) -> np.ndarray:
-        return np.asarray(array.clip(0, max(sizes[self.into] - 1, 0)))
+        limit, padding = max(sizes[self.into], 1), np.asarray(array == self.pad)
+        array = np.where(padding, array, array.clip(0, limit - 1))
+        if self.unique and array.ndim and array.size:
+            for place in np.ndindex(array.shape[:-1]):
+                lane, repeats = array[place], ~padding[place]
+                repeats[np.unique(lane, return_index=True)[1]] = False
+                if repeats.any():
+                    spare = np.setdiff1d(np.arange(min(limit, 2 * len(lane))), lane)
+                    lane[repeats] = np.resize(spare, repeats.sum())
+        return np.sort(array, axis=-1) if self.ascending else array
 
 
 class Lengths(Array):

@@ -1,5 +1,7 @@
 """The inputs on which a kernel is to be checked: the operator's domain, narrowed by options."""
 
+import copy
+import functools
 import itertools
 import math
 import numbers
@@ -49,7 +51,10 @@ class Domain:
         self.in_place = in_place
         self.config = {name: _as_strategy(name, v) for name, v in (config or {}).items()}
         self.scalars: dict[str, st.SearchStrategy[Any]] = dict(operator.scalars)
-        self.computed_scalars = {}
+        self.computed_scalars = dict(operator.computed)
+        self.declared_params = tuple(params or ())
+        self.refused_layouts: set[tuple[str, str]] = set()  # by argument
+        self._limits: list[SizeRule] = []
         for name, values in (params or {}).items():
             if name not in operator.scalars:
                 raise unknown("scalar", name, operator.scalars, f"of {operator.name}")
@@ -58,13 +63,37 @@ class Domain:
                 self.computed_scalars[name] = values
             else:
                 self.scalars[name] = _as_strategy(name, values)
-        self.spaces = self._spaces(self.declared_ranks)
+        self.spaces = self._spaces()
         least = min(self.cost(self.smallest(space)) for space in self.spaces)
         self._refuse_past_limit()
-        self.budget = max(CASE_BUDGET, least)
+        # A module's parameters are a cost that no size lowers.
+        self.budget = (
+            max(CASE_BUDGET, least) if operator.example is None else CASE_BUDGET + 2 * least
+        )
 
-    def _spaces(self, ranks: Mapping[str, Any]) -> list[SizeSpace]:
+    @functools.cached_property
+    def thrifty(self) -> "Domain":
+        """With a lower budget. A replay is dear, and the sweep has the large cases anyway."""
+        part = copy.copy(self)
+        part.budget -= CASE_BUDGET - CASE_BUDGET // 8
+        return part
+
+    def within(
+        self, sizes: list[SizeRule], scalars: Mapping[str, list[Any]], layouts: set[tuple[str, str]]
+    ) -> "Domain":
+        """The part that a kernel has shown that it takes. `layouts` are those that it does not."""
+        part = copy.copy(self)
+        vars(part).pop("thrifty", None)
+        part._limits, part.refused_layouts = sizes, layouts
+        part.scalars = self.scalars | {name: listing(values) for name, values in scalars.items()}
+        part.spaces = part._spaces()
+        return part
+
+    def _spaces(self) -> list[SizeSpace]:
         operator = self.operator
+        ranks: dict[str, Any] = {
+            name: [rank] for name, rank in operator.default_ranks.items()
+        } | self.declared_ranks
         for name in ranks:
             if name not in operator.starred:
                 raise unknown("starred dimension", name, operator.starred, f"of {operator.name}")
@@ -81,7 +110,7 @@ class Domain:
         spaces = []
         for counts in itertools.product(*(ranks.get(name, [1]) for name in operator.dimensions)):
             axes = list(itertools.chain(*map(axes_of, operator.dimensions, counts)))
-            space = SizeSpace(axes, rules + operator.size_rules)
+            space = SizeSpace(axes, rules + operator.size_rules + self._limits)
             if space.solve(lambda axis, allowed: allowed[0]) is not None:
                 spaces.append(space)
         if not spaces:
@@ -120,12 +149,7 @@ class Domain:
     def cost(self, sizes: Sizes) -> int:
         # An empty axis does not make the others free: kernels and specs still loop over them.
         sizes = {axis: max(size, 1) for axis, size in sizes.items()}
-        if self.operator.work is None:
-            work = math.prod(sizes.values()) // 4
-        else:
-            named = dict.fromkeys(self.operator.starred, 1) | dimensions(sizes)
-            work = int(call_by_name(self.operator.work, named))
-        return max(self.elements(sizes), work)
+        return max(self.elements(sizes), self.operator.cost(sizes))
 
     def space_of(self, sizes: Sizes) -> SizeSpace | None:
         return next((space for space in self.spaces if space.axes == tuple(sizes)), None)

@@ -40,7 +40,13 @@ class Draw:
 
 
 def floats(
-    form: Array, recipe: Values, sizes: Sizes, dtype: str, max_abs: float, axis: int | None = None
+    form: Array,
+    recipe: Values,
+    sizes: Sizes,
+    dtype: str,
+    max_abs: float,
+    axis: int | None = None,
+    usual_limit: float = math.inf,
 ) -> np.ndarray:
     shape = form.shape(sizes)
     if form.along is not None:
@@ -53,8 +59,10 @@ def floats(
     role = "logits" if form.role == "probabilities" else form.role
     largest = min(limits(form.dtype or dtype).largest, limits("float32").largest)
     limit = min(LOGIT_LIMIT if role == "logits" else VALUE_LIMIT, largest, max_abs)
-    if form.low is not None and form.high is not None:
-        limit = min(limit, max(-form.low, form.high))
+    if max_abs == math.inf:
+        limit = min(limit, usual_limit)
+    if form.high is not None and (form.low is not None or form.role == "positive"):
+        limit = min(limit, max(-(form.low or 0), form.high))
     bounded = max_abs < math.inf or form.low is not None or form.high is not None
     finite = form.finite or bounded or form.role in ("positive", "probabilities")
     lanes = (math.prod(moved), length)
@@ -109,7 +117,10 @@ def build_case(domain: Domain, dtype: str, recipe: Recipe) -> Case:
         for name, form in operator.arrays.items():
             values = recipe.values[name]
             if form.is_float:
-                arguments[name] = floats(form, values, sizes, dtype, domain.max_abs)
+                drawn = floats(
+                    form, values, sizes, dtype, domain.max_abs, usual_limit=operator.largest
+                )
+                arguments[name] = form.adapted(drawn, values.seed, sizes)
             else:
                 rng = np.random.default_rng(values.seed)
                 arguments[name] = expand_structure(

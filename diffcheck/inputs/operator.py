@@ -1,14 +1,16 @@
 """An operator: a plain numpy spec, the forms of its arguments, and its hooks."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar, final
+from types import MappingProxyType
+from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
 from ..dtypes import DEFAULT_FLOATS, float_name
 from ..errors import SpecError, UsageError, describe, unknown, users_line
-from .arguments import UNBOUNDED, Array, Offsets
+from .arguments import UNBOUNDED, Array, Offsets, Sizes, dimensions
 from .by_name import call_by_name, listed, require_known
 from .case import Case
 from .space import SizeRule
@@ -16,10 +18,23 @@ from .watchdog import running_spec
 
 Hook = TypeVar("Hook", bound=Callable[..., Any])
 
+_NONE: Mapping[str, Any] = MappingProxyType({})
 
-@final
+
 class Operator:
     """A spec with its declaration. Calling it calls the spec."""
+
+    # What only an operator that was inferred from an example has:
+    example: Case | None = None
+    convention: Any = None  # how its kernel is called
+    declaration = ""
+    computed: Mapping[str, Callable[..., Any]] = _NONE  # scalars that follow from sizes
+    default_ranks: Mapping[str, int] = _NONE
+    small_sizes: Sizes = _NONE  # that it is known to accept
+    always_contiguous: frozenset[str] = frozenset()
+    vanishing: frozenset[str] = frozenset()  # outputs that are 0 but for rounding
+    largest = math.inf  # of the magnitudes that are drawn
+    kept: Sequence[str] = ()  # what it leaves out, in words
 
     def __init__(
         self,
@@ -36,6 +51,7 @@ class Operator:
     ) -> None:
         functools.update_wrapper(self, spec)
         self.spec = spec
+        self.origin: Any = self  # what the user passed for it
         self.name: str = name or spec.__name__
         self.parameters = tuple(arguments)
         forms = {name: _form(self.name, name, form) for name, form in arguments.items()}
@@ -71,7 +87,9 @@ class Operator:
         for name in self.dimensions:
             if name not in self.dims and name not in may_be_empty:
                 rules.append(SizeRule.parse(name, range(1, UNBOUNDED), ()))
-        return rules + [SizeRule(*rule) for form in segmented for rule in form.size_rules()]
+        return rules + [
+            SizeRule(*rule) for form in self.arrays.values() for rule in form.size_rules()
+        ]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.spec(*args, **kwargs)
@@ -112,6 +130,28 @@ class Operator:
         require_known(predicate, self.parameters, "a requirement")
         self.requirements.append(predicate)
         return predicate
+
+    def cost(self, sizes: Sizes) -> int:
+        if self.work is None:
+            return math.prod(sizes.values()) // 4
+        return int(call_by_name(self.work, dict.fromkeys(self.starred, 1) | dimensions(sizes)))
+
+    def admits(self, sizes: Sizes, scalars: Mapping[str, Any]) -> bool:
+        """Whether some case has them, beyond what the rules for sizes say."""
+        return True
+
+    def completed(self, case: Case) -> Case:
+        """`case` with the arrays whose shapes hang on the others fitted to them."""
+        return case
+
+    def expectation(self, case: Case, contract: Any) -> Any:
+        """None, unless it has an oracle of its own."""
+
+    def remarks(self) -> list[str]:
+        return []
+
+    def close(self) -> None:
+        """Lets go of any process. It is started again when needed."""
 
     def accepts(self, case: Case) -> bool:
         if not self.requirements:

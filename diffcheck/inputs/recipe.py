@@ -1,6 +1,7 @@
 """Draws a recipe: the few choices that describe a case. Every source of cases shares these."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,7 +57,14 @@ _SHAPES: Table[tuple[Table[int], ...]] = Table(
 def draw_frame(chooser: Chooser, domain: Domain, *, fast_paths: bool = True) -> Frame:
     space = one_of(chooser, domain.spaces)
     wishes = {axis: size_tables.TINY.pick(chooser) for axis in space.axes}
+    domain = domain.thrifty if domain.operator.example and chance(chooser, 90) else domain
     inner = [axis for axis in space.axes if dimension_of(axis) in domain.operator.inner]
+    if (example := domain.operator.example) and space.axes and chance(chooser, 20):
+        # What a kernel was tuned for may take a path of its own, whatever one other axis is.
+        axis = one_of(chooser, space.axes)
+        wishes |= {a: n for a, n in example.sizes.items() if a in wishes and chance(chooser, 85)}
+        wishes[axis] = one_of(chooser, (size_tables.FEW, size_tables.SMALL)).pick(chooser)
+        return frame_for(chooser, domain, space, wishes, [])
     if fast_paths and len(inner) > 1 and chance(chooser, 10):
         return frame_for(chooser, domain, space, wishes | _whole_tiles(chooser, inner), inner)
     grown: list[str] = []
@@ -88,7 +96,35 @@ def frame_for(
     sizes = _within_budget(domain, space, wishes, grown)
     scalars = {name: chooser.draw(strategy) for name, strategy in domain.scalars.items()}
     config = {name: chooser.draw(strategy) for name, strategy in domain.config.items()}
-    return Frame(sizes, scalars | domain.computed(sizes), config)
+    frames = (
+        Frame(sizes, scalars | domain.computed(sizes), config)
+        for sizes, scalars in _toward_example(domain, space, sizes, scalars, grown)
+    )
+    first = next(frames)
+    admitted = (
+        f for f in itertools.chain([first], frames) if domain.operator.admits(f.sizes, f.scalars)
+    )
+    return next(admitted, first)
+
+
+def _toward_example(
+    domain: Domain,
+    space: SizeSpace,
+    sizes: dict[str, int],
+    scalars: dict[str, Any],
+    grown: list[str],
+) -> Iterator[tuple[dict[str, int], dict[str, Any]]]:
+    """A reference may refuse a combination, such as a window that is wider than its image."""
+    yield sizes, scalars
+    operator = domain.operator
+    if operator.example is None:
+        return
+    usual = {n: v for n, v in operator.example.scalars.items() if n not in domain.declared_params}
+    small = {axis: operator.small_sizes.get(axis, size) for axis, size in sizes.items()}
+    raised = {axis: max(size, small[axis]) for axis, size in sizes.items()}
+    for wishes in (raised, small | {axis: raised[axis] for axis in grown[:1]}, small):
+        moved = _within_budget(domain, space, dict(wishes), grown)
+        yield from ((moved, scalars), (moved, scalars | usual))
 
 
 def _within_budget(
@@ -169,4 +205,10 @@ def _draw_layouts(
         last = form.shape(frame.sizes)[-2:]
         if len(last) == 2 and last[0] == last[1] > 4 and chance(chooser, 25):
             layouts[name] = "transposed"
-    return {name: layout for name, layout in layouts.items() if layout != "contiguous"}
+    return {
+        name: layout
+        for name, layout in layouts.items()
+        if layout != "contiguous"
+        and name not in domain.operator.always_contiguous
+        and (name, layout) not in domain.refused_layouts
+    }

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -28,6 +29,7 @@ _SAME_SHAPE_EVERY = 10
 _OPEN_ENDED = 2**20  # an axis that may be longer has no edge worth reaching
 _LONG = 12_288
 _SEVERAL_TILES = 131
+_MOST_CUT_DOWN = 2
 LISTED_TURNS = 4
 SWEEP_SHARE = 0.3
 STRUCTURED_SHARE = 0.1  # Hypothesis repeats itself and draws slowly, so most cases are wide draws
@@ -107,7 +109,11 @@ class Plan:
                 (scalars if item.aspect is Aspect.SCALAR else config)[item.name] = item.value
         recipe = draw_recipe(chooser, domain, Frame(frame.sizes, scalars, config), sweep=True)
         if first.aspect is Aspect.LAYOUT:
-            floats = [name for name, form in domain.operator.arrays.items() if form.is_float]
+            floats = [
+                name
+                for name, form in domain.operator.arrays.items()
+                if form.is_float and name not in domain.operator.always_contiguous
+            ]
             names = floats[: 1 if first.value == HUGE else None] * (first.value != "contiguous")
             recipe = dataclasses.replace(
                 recipe, layouts=dict.fromkeys(names, first.value), in_place=False
@@ -122,8 +128,16 @@ class Plan:
 
     def _sweep_frames(self, count: int) -> list[Frame]:
         frames: dict[tuple[Any, ...], Frame] = {}
+        cut_down: Counter[tuple[str, ...]] = Counter()
         for _, grown in sorted(self._boundaries(), key=lambda ranked: ranked[0]):
             frame = self._sweep_frame(grown)
+            if self.domain.operator.example and any(
+                2 * frame.sizes[a] <= n + 1 for a, n in grown.items()
+            ):
+                # Each that the budget cuts down costs all of it, as where a reference is a loop.
+                cut_down[tuple(grown)] += 1
+                if cut_down[tuple(grown)] > _MOST_CUT_DOWN:
+                    continue
             frames.setdefault(tuple(frame.sizes.items()), frame)
             if len(frames) >= count:
                 break

@@ -34,6 +34,8 @@ def expand_structure(
         flat = _offsets(pattern, rng, sizes[form.count], sizes[form.total])
     elif isinstance(form, Indices):
         flat = _indices(pattern, rng, count, max(sizes[form.into], 1))
+        if form.pad is not None:
+            flat = np.where(_padding(rng, count), form.pad, flat)
     elif isinstance(form, Lengths):
         flat = _lengths(pattern, rng, count, form.longest(sizes), sizes)
     else:
@@ -74,6 +76,15 @@ def _indices(pattern: str, rng: Rng, count: int, limit: int) -> np.ndarray:
     if count and limit - 1 not in indices:
         indices[rng.integers(count)] = limit - 1  # the one that a narrow index type loses first
     return indices
+
+
+def _padding(rng: Rng, count: int) -> np.ndarray:
+    """None, some, a run at either end, or all."""
+    kind, places = rng.random(), np.arange(count)
+    if kind < 0.3:
+        cut = rng.integers(count + 1)
+        return np.asarray(places >= cut if kind < 0.2 else places < cut)
+    return rng.random(count) < rng.choice([0, 0, 0, 0.1, 0.3, 0.3, 0.5, 1])
 
 
 def _lengths(pattern: str, rng: Rng, count: int, longest: int, sizes: Sizes) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 
 ANY_FINITE = 1e300  # as a tolerance: rounding could give any number here, but no NaN or infinity
 _OF_ANY_WIDTH = ("int64", "uint64")  # numpy's defaults, which no spec chose
+_RUN, _IN_BULK = 512, 0.45  # elements, and the root mean square of their errors in tolerances
 
 
 class Expected(NamedTuple):
@@ -16,6 +17,7 @@ class Expected(NamedTuple):
     largest: float  # of the output type
     # Of indices that a tie leaves in doubt: the length that they index, and an axis of no repeats.
     positions: tuple[int, int | None] | None = None
+    in_bulk: bool = False  # the tolerance is for the rare element, and most must be well inside it
 
 
 def disagreeing(expected: Expected, got: np.ndarray) -> np.ndarray:
@@ -31,12 +33,27 @@ def disagreeing(expected: Expected, got: np.ndarray) -> np.ndarray:
         error -= expected.value
         wrong = np.asarray(~(np.abs(error, out=error) <= expected.tolerance))
         if not wrong.any():
-            return wrong
+            return _wrong_in_bulk(expected, error, wrong) if expected.in_bulk else wrong
         got, value, tolerance = (x[wrong].astype(np.float64) for x in (got, *expected[2:4]))
         overflows = np.isinf(got) & (np.sign(got) * value + tolerance > expected.largest)
         overflows &= tolerance != ANY_FINITE
         both_nan = np.isnan(got) & np.isnan(value)
         wrong[wrong.copy()] = ~(np.isinf(tolerance) | overflows | both_nan)
+    return wrong
+
+
+def _wrong_in_bulk(expected: Expected, error: np.ndarray, wrong: np.ndarray) -> np.ndarray:
+    """Marks each run of elements whose typical error is a large share of the tolerance."""
+    whole = error.size // _RUN * _RUN
+    shares = np.asarray(error / expected.tolerance).reshape(-1)[:whole].reshape(-1, _RUN)
+    for run in np.flatnonzero(np.einsum("ij,ij->i", shares, shares) > _RUN * _IN_BULK**2):
+        inside = slice(run * _RUN, (run + 1) * _RUN)
+        values = expected.value.reshape(-1)[inside]
+        # Equal values err alike, and a bare rounding to the output type may use all its tolerance.
+        rounding = np.abs(values.astype(expected.dtype).astype(np.float64) - values)
+        beyond = (error.reshape(-1)[inside] - rounding) / expected.tolerance.reshape(-1)[inside]
+        if np.mean(beyond**2) > _IN_BULK**2 and len(np.unique(values)) > _RUN // 2:
+            wrong.reshape(-1)[inside] = shares[run] > _IN_BULK
     return wrong
 
 

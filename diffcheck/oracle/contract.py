@@ -9,7 +9,8 @@ TF32X3 = "tf32x3"
 INTERMEDIATES = "intermediates"
 FAST_MATH = "fast_math"
 FLUSH = "flush"
-ALLOWANCES = (TF32, TF32X3, INTERMEDIATES, FAST_MATH, FLUSH)
+REFORMULATED = "reformulated"
+ALLOWANCES = (TF32, TF32X3, INTERMEDIATES, FAST_MATH, FLUSH, REFORMULATED)
 
 
 @dataclass(frozen=True)
@@ -65,3 +66,7 @@ class Arithmetic:
         self.left_open: set[str] = set()  # outputs that the spec marks as unjudged
         self.met_a_tie = False  # an order or a position is in doubt
         self.stores = 0  # counts item assignments, which outdate cached magnitudes
+        self.marked = False  # the spec uses shift, rounded or unjudged
+        self.sums = self.exponentials = 0  # steps of these kinds; a matrix product is two sums
+        self.replayed = False  # a tolerance is the replay's, and so statistical
+        self.sampled_only = False  # there is no bound to fall back on

@@ -8,7 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ..dtypes import limits, widen
-from .contract import FAST_MATH, FLUSH, INTERMEDIATES, TF32, TF32X3, Arithmetic, Contract
+from .contract import (
+    FAST_MATH,
+    FLUSH,
+    INTERMEDIATES,
+    REFORMULATED,
+    TF32,
+    TF32X3,
+    Arithmetic,
+    Contract,
+)
 from .expectation import Expectation
 
 
@@ -80,6 +89,9 @@ def loosenings(arithmetic: Arithmetic) -> Iterator[Loosening]:
             bits = f"{8 * np.dtype(accumulator).itemsize}-bit"
             looser = dataclasses.replace(contract, accumulate=accumulator)
             yield Loosening(f"a {bits} accumulator ({accumulator})", looser)
+    if REFORMULATED in arithmetic.relevant - contract.allow:
+        cause = "another algorithm, which rounds at the scale of the whole output"
+        yield Loosening(cause, allowing(REFORMULATED))
 
 
 def looseness(expectation: Expectation, output: str | None, where: np.ndarray | None) -> float:

@@ -1,7 +1,7 @@
 """What a kernel should give on a case, and how nearly. The rest of diffcheck asks only here."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..inputs.operator import Operator
 from .agreement import ANY_FINITE, Expected, disagreeing
 from .bound.evaluation import evaluate
 from .contract import Arithmetic, Contract
+from .replay.for_specs import SpecReplay
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Expectation:
     arithmetic: Arithmetic
     # `outputs`, with a finite result demanded where the tolerance is lost. It may rerun the spec.
     tightened: Callable[[], list[Expected]]
+    # Samples on until a kernel's outputs are explained or cannot be, and updates `outputs`.
+    settle: Callable[[Sequence[np.ndarray] | None, bool], object] = lambda outputs, hurried: None
 
     @property
     def contract(self) -> Contract:
@@ -29,17 +32,27 @@ class Expectation:
 
 
 def expect(operator: Operator, case: Case, contract: Contract) -> Expectation:
+    if (own := operator.expectation(case, contract)) is not None:
+        return own
     arithmetic = Arithmetic(contract)
     outputs, several = evaluate(operator, case, arithmetic)
-    tightened = functools.cache(functools.partial(_tightened, operator, case, contract, outputs))
-    return Expectation(outputs, several, arithmetic, tightened)
+    if contract.tolerance is not None:
+        return Expectation(outputs, several, arithmetic, lambda: outputs)
+    replay = SpecReplay(operator, case, arithmetic, outputs)
+
+    @functools.cache
+    def tightened() -> list[Expected]:
+        replay.settle(None)
+        return _tightened(operator, case, contract, outputs)
+
+    return Expectation(outputs, several, arithmetic, tightened, replay.settle)
 
 
 def _tightened(
     operator: Operator, case: Case, contract: Contract, outputs: list[Expected]
 ) -> list[Expected]:
     lost = [np.isinf(e.tolerance) & np.isfinite(e.value) for e in outputs]
-    if contract.tolerance is not None or not any(mask.any() for mask in lost):
+    if not any(mask.any() for mask in lost):
         return outputs
     ranged, _ = evaluate(operator, case, Arithmetic(contract, range_only=True))
     tightened = []
@@ -52,6 +65,8 @@ def _tightened(
 
 def require_faithful(operator: Operator, case: Case, expectation: Expectation) -> None:
     """Before a kernel is blamed: the spec, run on plain arrays, must meet its own expectation."""
+    if operator.convention is not None:
+        return  # a reference's own result has been one of the replay's samples
     contract = replace(expectation.arithmetic.contract, tolerance=(0.0, 0.0))
     for tracked, plain in zip(
         expectation.outputs, expect(operator, case, contract).outputs, strict=True

@@ -26,8 +26,13 @@ _LARGE = 2**17  # elements
 
 
 def judge(
-    operator: Operator, case: Case, expectation: Expectation, outputs: Sequence[np.ndarray]
+    operator: Operator,
+    case: Case,
+    expectation: Expectation,
+    outputs: Sequence[np.ndarray],
+    hurried: bool = False,
 ) -> Fault | None:
+    """A `hurried` verdict may rest on fewer samples, so it has to be confirmed."""
     if len(outputs) != len(expectation.outputs):
         names = ", ".join(expected.name for expected in expectation.outputs)
         return Fault(Kind.SHAPE, f"expected the outputs ({names}), but got {len(outputs)} arrays")
@@ -39,16 +44,26 @@ def judge(
         if not same_type(expected.dtype, got):
             message = f"{expected.name} has dtype {got.dtype.name}, expected {expected.dtype}"
             return Fault(Kind.DTYPE, message, output=expected.name)
-    for expected, got in pairs:
-        wrong = disagreeing(expected, got)
-        if wrong.any():
-            return _mismatch(expected, got, wrong)
+    if _first_mismatch(expectation, outputs):
+        expectation.settle(outputs, hurried)
+        if fault := _first_mismatch(expectation, outputs):
+            return fault
     return broken_law(operator, case, expectation, outputs) or _garbage(expectation, outputs)
+
+
+def _first_mismatch(expectation: Expectation, outputs: Sequence[np.ndarray]) -> Fault | None:
+    for expected, got in zip(expectation.outputs, outputs, strict=True):
+        if (wrong := disagreeing(expected, got)).any():
+            return _mismatch(expected, got, wrong)
+    return None
 
 
 def _garbage(expectation: Expectation, outputs: Sequence[np.ndarray]) -> Fault | None:
     """NaN or an infinity where the tolerance is lost, but nothing comes near an overflow."""
-    for position, (expected, got) in enumerate(zip(expectation.outputs, outputs, strict=True)):
+    pairs = zip(expectation.outputs, outputs, strict=True)
+    for position, (expected, got) in enumerate(
+        () if expectation.arithmetic.sampled_only else pairs
+    ):
         lost = np.isinf(expected.tolerance)
         if lost.any() and (lost & np.isfinite(expected.value) & ~np.isfinite(got)).any():
             expected = expectation.tightened()[position]
@@ -80,6 +95,9 @@ def _mismatch(expected: Expected, got: np.ndarray, wrong: np.ndarray) -> Fault:
     elif expected.positions and np.isinf(expected.tolerance[index]):
         ratio = None
         message += ", or another of a near tie, but this one is out of range or a repeat"
+    elif ratio is not None and ratio <= 1:
+        message += f" +- {expected.tolerance[index]:.2g}; that holds, but too many around it are nearly as far off"
+        ratio = None
     elif ratio is not None:
         message += f" +- {expected.tolerance[index]:.2g} ({show_ratio(ratio)} times the tolerance)"
     return Fault(kind, message, output=expected.name, index=index, ratio=ratio, wrong=wrong)

@@ -53,6 +53,8 @@ def failure_text(result: Result, failure: Failure) -> str:
     lines = [f"{'KNOWN' if failure.known else 'FAILED'} {title(result)}: {failure.kind}"]
     for label, texts in failure_rows(failure).items():
         lines += [f"  {'' if n else label:<8} {text}" for n, text in enumerate(texts)]
+    lines += [f"  oracle   {result.oracle}"] * ("replay" in result.oracle)
+    lines += [f"  inferred {result.declaration}"] * bool(result.declaration)
     return printable("\n".join(lines))
 
 
@@ -73,7 +75,10 @@ def result_text(result: Result) -> str:
     """Everything about one result that needs more than a cell of the table."""
     if result.failures:
         return "\n\n".join(failure_text(result, failure) for failure in result.failures)
-    return printable(f"{result.status.upper()} {title(result)}: {result.reason}")
+    return printable(
+        f"{result.status.upper()} {title(result)}: {result.reason}"
+        + f"\n  inferred {result.declaration}" * bool(result.declaration)
+    )
 
 
 def cell(result: Result) -> str:
@@ -88,7 +93,13 @@ def cell(result: Result) -> str:
 
 def matrix(results: list[Result]) -> tuple[list[str], dict[tuple[str, ...], dict[str, Result]]]:
     """The dtypes, and for each operator, implementation and backend its results by dtype."""
-    order = ["float32", "float16", "bfloat16", "float64"]
+    order = [
+        "float32",
+        "float16",
+        "bfloat16",
+        "float64",
+        "example",
+    ]  # the last until it has been made
     dtypes = [dtype for dtype in order if any(result.dtype == dtype for result in results)]
     rows: dict[tuple[str, ...], dict[str, Result]] = {}
     for result in results:
@@ -145,6 +156,7 @@ def coverage_text(result: Result) -> str:
         for axis, size in coverage["sizes"].items()
     )
     parts = [f"held at {sizes}" if sizes else "held", _layouts(coverage), result.contract]
+    parts += [f"judged by {result.oracle}"] * bool(result.oracle)
     outputs = coverage.get("outputs", {})
     several = {f"of {name} ": [counts] for name, counts in outputs.items() if len(outputs) > 1}
     for label, counts in (several or {"": list(coverage["sharpness"].values())}).items():
@@ -156,7 +168,8 @@ def coverage_text(result: Result) -> str:
             )
     parts += [f"{coverage[key]} {key}" for key in ("refused", "unjudged") if coverage[key]]
     parts += [f"left out: {'; '.join(coverage['left_out'])}"] * bool(coverage["left_out"])
-    return textwrap.fill(f"{result.dtype}: " + "; ".join(parts), 100, subsequent_indent="  ")
+    text = textwrap.fill(f"{result.dtype}: " + "; ".join(parts), 100, subsequent_indent="  ")
+    return text + f"\ninferred: {result.declaration}" * bool(result.declaration)
 
 
 def remarks(results: list[Result], unchecked: Sequence[str] = ()) -> list[str]:

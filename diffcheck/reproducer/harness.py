@@ -1,9 +1,12 @@
 """Loads the kernel and judges the calls. This runs only as the copy that a reproducer carries."""
 
 import contextlib
+import functools
 import importlib
 import importlib.util
+import io
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -78,6 +81,9 @@ def load(module: str, attribute: str, *files: str) -> Any:
         with contextlib.suppress(ModuleNotFoundError):
             return getattr(importlib.import_module(module), attribute)
     sys.path.insert(0, str(file.parent))
+    earlier = sys.modules.get(file.stem)
+    if getattr(earlier, "__file__", None) == str(file) and hasattr(earlier, attribute):
+        return getattr(earlier, attribute)
     loaded = sys.modules[file.stem] = types.ModuleType(file.stem)
     loaded.__file__ = str(file)
 
@@ -89,6 +95,19 @@ def load(module: str, attribute: str, *files: str) -> Any:
     with mock.patch("diffcheck.check", check), contextlib.suppress(_Loaded):
         exec(compile(file.read_bytes(), str(file), "exec"), vars(loaded))
     return getattr(loaded, attribute)
+
+
+def unpickled(key: str, files: dict[str, list[str]]) -> Any:
+    """An object from the .npz. The user's own classes and functions are loaded from `files`."""
+
+    class Loading(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            if module not in files:
+                return super().find_class(module, name)
+            first, *rest = name.split(".")
+            return functools.reduce(getattr, rest, load(module, first, *files[module]))
+
+    return Loading(io.BytesIO(stored(key, "uint8").tobytes())).load()
 
 
 def compare(expected: list[Expected], outputs: list[np.ndarray]) -> str | None:

@@ -4,6 +4,7 @@ The case comes first, to be read. Below it is a copy of the code that ran and ju
 that the two cannot disagree. Users' text enters only through repr().
 """
 
+import inspect
 import os
 import sys
 import textwrap
@@ -16,6 +17,7 @@ import numpy as np
 
 from .. import faults
 from ..backends import adapter as defaults
+from ..backends import convention
 from ..declare.implementation import Implementation
 from ..dtypes import widen
 from ..execution import guarded_call, limits
@@ -31,6 +33,7 @@ from ..results import Failure
 from ..storage.case_file import literal
 from . import harness
 from .inlining import alias, self_contained, standalone
+from .pickling import pickled
 
 _LITERAL_ELEMENTS = 300
 _FLAKY_REPEATS = 200
@@ -108,20 +111,30 @@ class Evidence:
 
 
 class Reproducer:
-    def __init__(self, declared: Implementation, evidence: Evidence, failure: Failure) -> None:
+    def __init__(
+        self, declared: Implementation, evidence: Evidence, failure: Failure, folder: Path
+    ) -> None:
         self._declared, self._evidence, self._failure = declared, evidence, failure
         self._imports: set[str] = set()
         self._packages = ""
         self.extra_arrays: dict[str, np.ndarray] = {}
+        self._folder = folder
+        home, kernel = declared.home, declared.kernel
+        # An object's name may be bound only where the file runs as a script.
+        has_no_name = evidence.calls[-1].convention and not (home and inspect.isfunction(kernel))
+        self._kernel = (has_no_name and self._carried(kernel)) or _loader(home, folder)
+        self.needs_kernel = home is None and not self.extra_arrays
         self._calls = [self._call(number, call) for number, call in enumerate(evidence.calls)]
         self._expected = [self._expectation(e) for e in evidence.expectation.tightened()]
 
-    def source(self, folder: Path) -> str:
+    def source(self) -> str:
+        folder = self._folder
         declared, evidence, failure = self._declared, self._evidence, self._failure
         case, adapter = evidence.case, type(declared.adapter.backend)
-        modules = [layouts, faults, defaults, agreement, guarded_call, harness]
+        modules = [layouts, faults, convention, defaults, agreement, guarded_call, harness]
         if adapter.__module__.startswith("diffcheck.backends."):
-            modules.append(sys.modules[adapter.__module__])
+            calling = [sys.modules[adapter.call.__module__]] if hasattr(adapter, "call") else []
+            modules += [*calling, sys.modules[adapter.__module__]]
             make_adapter = f"{adapter.__name__}()"
         else:
             make_adapter = f"{_loader(Home.of(adapter), folder)}()"
@@ -140,7 +153,7 @@ class Reproducer:
             imports="\n".join(sorted(standard, key=lambda line: (line[0] == "f", line))),
             packages=self._packages,
             found="[\n" + "".join(f"    {line!r},\n" for line in [*found, *failure.hints]) + "]",
-            find_kernel=f"return {_loader(declared.home, folder)}",
+            find_kernel=f"return {self._kernel}",
             calls=textwrap.indent("\n".join(self._calls), " " * 8),
             expected=textwrap.indent("\n".join(self._expected), " " * 8),
             verdict=verdict,
@@ -158,22 +171,46 @@ class Reproducer:
 
     def _call(self, number: int, call: Call) -> str:
         types = [getattr(argument, "dtype", "") for argument in call.arguments.values()]
+        types += [expected.dtype for expected in self._evidence.expectation.outputs]
         if "bfloat16" in str([self._evidence.case.dtype, call.outs, *types]):
             self._packages = "import ml_dtypes  # gives numpy its bfloat16"
         arguments = "".join(
             f"        {name!r}: "
-            f"{self._array(f'{number}.{name}', a) if isinstance(a, np.ndarray) else _scalar(a)},\n"
+            f"{self._array(f'{number}.{name}', a) if isinstance(a, np.ndarray) else self._scalar(a)},\n"
             for name, a in call.arguments.items()
         )
-        config = ", ".join(f"{name!r}: {_scalar(value)}" for name, value in call.config.items())
+        config = ", ".join(
+            f"{name!r}: {self._scalar(value)}" for name, value in call.config.items()
+        )
         rest = (
             f"{key}={getattr(call, key)!r}"
             for key in ("poison", "outs", "several", "aliases", "writable")
         )
         return (
             f"Call(\n    arguments={{\n{arguments}    }},\n    layouts={call.layouts!r},\n"
-            f"    config={{{config}}},\n    {', '.join(rest)},\n),"
+            f"    config={{{config}}},\n    {', '.join(rest)},\n{self._convention(call)}),"
         )
+
+    def _convention(self, call: Call) -> str:
+        if call.convention is None:
+            return ""
+        fields = call.convention._asdict().items()
+        lines = "".join(f"        {key}={self._scalar(value)},\n" for key, value in fields)
+        return f"    convention=Convention(\n{lines}    ),\n"
+
+    def _scalar(self, value: Any) -> str:
+        if isinstance(value, float):
+            return repr(float(value))
+        return literal(value) or self._carried(value) or f"...  # fill in {repr(value)!r}\n"
+
+    def _carried(self, thing: Any) -> str | None:
+        packed = pickled(thing) if self._evidence.calls[-1].convention else None
+        if packed is None:
+            return None
+        key = f"pickled.{len(self.extra_arrays)}"
+        self.extra_arrays[key] = packed.content
+        files = {name: _places(file, self._folder) for name, file in packed.files.items()}
+        return f"unpickled({key!r}, {files!r})"
 
     def _expectation(self, expected: agreement.Expected) -> str:
         parts = []
@@ -188,6 +225,7 @@ class Reproducer:
             f"Expected(\n    {expected.name!r},\n    {expected.dtype!r},\n"
             f"{''.join(parts)}    largest={expected.largest!r},\n"
             + f"    positions={expected.positions!r},\n" * bool(expected.positions)
+            + "    in_bulk=True,\n" * expected.in_bulk
             + "),"
         )
 
@@ -226,15 +264,14 @@ class Reproducer:
         return [f"recurs({self._array('wrong', wrong)}, outputs[0])"]
 
 
-def _scalar(value: Any) -> str:
-    if isinstance(value, float):
-        return repr(float(value))
-    return literal(value) or f"...  # fill in {repr(value)!r}\n"
+def _places(file: str, folder: Path) -> list[str]:
+    """The relative path comes first, so that the project may move with its reproducers."""
+    return [os.path.relpath(file, folder.resolve()), str(Path(file).absolute())]
 
 
 def _loader(home: Home | None, folder: Path) -> str:
     if home is None:
         return "sys.exit('this has no file of its own: import this one and call reproduce(kernel)')"
-    # The relative path comes first, so that the project may move with its reproducers.
-    relative = os.path.relpath(home.file, folder.resolve())
-    return f"load({home.module!r}, {home.attribute!r}, {relative!r}, {home.file!r})"
+    return (
+        f"load({', '.join(map(repr, [home.module, home.attribute, *_places(home.file, folder)]))})"
+    )

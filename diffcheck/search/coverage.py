@@ -9,6 +9,7 @@ import numpy as np
 from ..inputs.arguments import Array
 from ..inputs.case import Case
 from ..inputs.domain import Domain, show_rule, show_sizes
+from ..inputs.inferred import Frozen
 from ..inputs.layouts import LAYOUTS, takes_effect
 from ..inputs.listed import Aspect, Listed
 from ..inputs.recipe import Recipe
@@ -28,6 +29,8 @@ class Coverage:
         self.examples = self.judged = self.unjudged = self.in_known_region = self.invalid = 0
         self.ties = 0  # of the unjudged cases, those with an order or a branch in doubt
         self.refusals: Counter[str] = Counter()
+        self.explained_refusals = 0  # those that went into learning the kernel's limits
+        self._oracles: set[str] = set()
         self.unmet = list(listed)
         self.refused: dict[Listed, str] = {}  # with the kernel's reason
         self.tried: set[Listed] = set()  # not refused, but not judged either
@@ -94,9 +97,20 @@ class Coverage:
     def _add_outputs(self, attempt: Attempt) -> list[Sharpness] | None:
         """Returns how much the case says of each output, or None if the spec leaves all open."""
         expectation = attempt.expectation
-        left_open = expectation.arithmetic.left_open
+        arithmetic, left_open = expectation.arithmetic, expectation.arithmetic.left_open
+        self._oracles.update(
+            ["replay"] * arithmetic.replayed + ["bound"] * (not arithmetic.sampled_only)
+        )
         filled = [expected for expected in expectation.outputs if expected.value.size]
         measured = {e.name: sharpness_of(e) for e in filled if e.name not in left_open}
+        # They are judged, but that 0 passes for them says nothing of how sharply.
+        vanishing = {
+            n
+            for n in self.domain.operator.vanishing
+            if n in measured and not measured[n].zeros_caught
+        }
+        if vanishing != measured.keys():
+            measured = {name: each for name, each in measured.items() if name not in vanishing}
         self._left_open |= left_open
         by_law = laws_apply(self.domain.operator, expectation)
         blind = [n for n, s in measured.items() if not (s.judged or (by_law and s.has_answer))]
@@ -110,6 +124,24 @@ class Coverage:
         band = next(band for band, limit in BANDS.items() if longest <= limit)
         self._bands[band].update(_tally(list(measured.values())))
         return list(measured.values()) if measured or not filled else None
+
+    @property
+    def oracle(self) -> str:
+        return " and ".join(sorted(self._oracles))
+
+    def unexplained_refusals(self) -> list[str]:
+        """Away from an example, an exception counts as a refusal, so it must not go unseen."""
+        count = self.refusals.total() - self.explained_refusals
+        if not count or self.domain.operator.example is None:
+            return []
+        reason = (
+            list(self.refusals)[-1]
+            if self.explained_refusals
+            else self.refusals.most_common(1)[0][0]
+        )
+        return [
+            f"it raised on {count} cases away from the example, which were not judged ({reason})"
+        ]
 
     def pass_over(self, case: Case) -> None:
         """A case in the region of a known failure that has been seen."""
@@ -167,6 +199,13 @@ class Coverage:
             left_out.append(f"what hangs on a near tie, in {self._near_ties} cases")
         if domain.max_abs < math.inf:
             left_out.append(f"magnitudes above {domain.max_abs:g}, infinities and NaN")
+        elif domain.operator.example is not None:
+            floats = (form for form in domain.operator.arrays.values() if form.is_float)
+            finite = all(form.finite or isinstance(form, Frozen) for form in floats)
+            left_out.append(
+                f"magnitudes above {domain.operator.largest:g}{', infinities and NaN' * finite}"
+            )
+        left_out += domain.operator.kept
         unjudged = sorted(self._left_open - self.outputs.keys())
         return left_out + [f"{name}, which the spec leaves open" for name in unjudged]
 

@@ -49,6 +49,11 @@ def explain(
     if finding.kind in (Kind.VALUE, Kind.LAW) and not finding.hints:
         _name_precision(trial, finding, within)
     finding.hints += [] if finding.hints else _other_backends(trial, finding)
+    if finding.kind == Kind.INPUT_MUTATED and trial.operator.convention and finding.fault.output:
+        names = ", ".join(
+            f'"{name}"' for name in [*trial.implementation.inplace.values(), finding.fault.output]
+        )
+        finding.hints.append(f"if that is intended, declare inplace=[{names}]")
     if finding.kind not in (Kind.TIMEOUT, Kind.PRECISION):
         finding.depends += dependence(trial, finding, functools.partial(_passing, trial, finding))
 

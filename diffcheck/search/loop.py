@@ -12,12 +12,14 @@ import threadpoolctl
 from ..declare import ledger
 from ..declare.binding import as_called
 from ..declare.implementation import Implementation
+from ..declare.pending import UNKNOWN_DTYPE
 from ..errors import DiffcheckError, SpecError, unforeseen
 from ..execution.runner import Unavailable
 from ..execution.worker import keep_freed_memory
 from ..faults import WRONG_NUMBERS, Kind
 from ..inputs.case import Case
 from ..inputs.listed import listed_in
+from ..inputs.recipe import Recipe
 from ..inputs.watchdog import watched
 from ..oracle.contract import Contract
 from ..oracle.expectation import expect, require_faithful
@@ -33,6 +35,7 @@ from .known_regions import KnownRegions
 from .magnifying import LongSums, beyond
 from .rounding import advice
 from .schedule import Schedule, Step
+from .stated_limits import StatedLimits
 from .trial import Attempt, Trial
 from .verdict import decide
 from .write_up import write_up
@@ -41,6 +44,7 @@ Progress = Callable[[str], None]
 
 _REPEAT_EVERY = 8  # on a CPU; on a GPU, where races live and calls are cheap, every case repeats
 _NAN_LOOKS = 3
+_REFUSALS, _REFUSED_SHARE = 4, 0.1  # from which a kernel's limits are worth learning
 
 
 def search(
@@ -64,7 +68,11 @@ def search(
             watched(math.inf if settings.in_process else settings.spec_seconds),
         ):
             ledger.tick(implementation)
-            implementation = as_called(implementation)
+            progress("loading")
+            implementation = as_called(implementation).resolved(settings)
+            result.backend, result.device = implementation.backend, implementation.device
+            result.dtype = implementation.dtypes[0] if dtype == UNKNOWN_DTYPE else dtype
+            result.declaration = implementation.operator.declaration
             for sanitizer in settings.sanitize or [None]:
                 turn = _Search(implementation, settings, progress, result, sanitizer, only)
                 coverages.append(turn.coverage)
@@ -101,7 +109,6 @@ class _Search:
         self._implementation, self._settings, self._only = implementation, settings, only
         self._progress, self._result = progress, result
         self._sanitizer, self._started = sanitizer, time.monotonic()
-        progress("loading")
         self._trial = Trial(implementation, result.dtype, settings.in_process, sanitizer)
         domain, names_layouts = implementation.domain, implementation.declares_layouts
         self.coverage = Coverage(domain, listed_in(domain, names_layouts) if only is None else [])
@@ -110,6 +117,7 @@ class _Search:
         self._worst: Finding | None = None
         self._imprecision: Finding | None = None
         self._overflow: Finding | None = None  # an infinity that the imprecision leads to
+        self._may_have_limits = implementation.operator.example is not None and only is None
         self._nan_looks, self._ran_to_its_end = _NAN_LOOKS, False
         # Until it is seen to be needed: the contract without what it allows.
         contract = self._trial.contract
@@ -124,6 +132,7 @@ class _Search:
         try:
             for step in schedule:
                 self._try(step)
+                self._keep_within_limits(schedule)
                 if self._worst is not None:
                     break
                 bound = f" of {settings.examples}" if settings.examples else ""
@@ -139,15 +148,33 @@ class _Search:
                 raise
         return self._worst is not None and self._worst.fault.cause == self._sanitizer
 
-    def _try(self, step: Step) -> None:
+    def _keep_within_limits(self, schedule: Schedule) -> None:
+        coverage, refused = self.coverage, self.coverage.refusals.total()
+        if not self._may_have_limits or refused < max(
+            _REFUSALS, _REFUSED_SHARE * coverage.examples
+        ):
+            return
+        self._may_have_limits = False
+
+        def refusal(recipe: Recipe) -> str | None:
+            return None if self._worst else self._try(schedule.step("limits", recipe))
+
+        limits = StatedLimits(self._implementation.domain, refusal)
+        schedule.keep_within(limits.narrowed())
+        if self._worst is None:
+            self._trial.notes += limits.found
+            coverage.explained_refusals = coverage.refusals.total() if limits.found else 0
+
+    def _try(self, step: Step) -> str | None:
+        """Returns the kernel's reason, if it refuses the case."""
         case, declared, coverage = step.build(), self._implementation, self.coverage
         if not declared.operator.accepts(case):
             coverage.invalid += 1
-            return
+            return None
         regions = self._known.around(case)
         if self._known.settles(regions):
             coverage.pass_over(case)
-            return
+            return None
         saved = step.recipe is None
         often = declared.deterministic or declared.device != "cpu" or saved
         repeats = 3 if often else 2 if coverage.examples % _REPEAT_EVERY == 1 else 1
@@ -159,8 +186,11 @@ class _Search:
             )
         except SpecError as error:
             if 0 in case.sizes.values() and not saved and error.__cause__ is not None:
-                return  # the spec has no answer for empty input, so nor need the kernel
+                return None  # the spec has no answer for empty input, so nor need the kernel
             raise
+        if attempt.outside:
+            coverage.invalid += 1
+            return None
         coverage.add(step.source, step.recipe, attempt)
         if step.pin and attempt.refusal is not None:
             coverage.refused_pins[step.pin] = attempt.refusal
@@ -172,7 +202,7 @@ class _Search:
                 self._look_for_overflow(attempt)
         elif attempt.fault is not None:
             if self._result.failures and attempt.fault.cause != self._sanitizer:
-                return  # an earlier tool's turn has reported what shows without a tool
+                return None  # an earlier tool's turn has reported what shows without a tool
             if not self._known.claims(attempt, regions):
                 self._pursue(attempt)
         self._trial.earlier.append(step.build)
@@ -180,6 +210,7 @@ class _Search:
             for sparse in self._long_sums.after(case, attempt.expectation.contract):
                 if self._worst is None:
                     self._try_derived(sparse)
+        return attempt.refusal
 
     def _try_derived(self, case: Case) -> None:
         self._try(Step("magnified", None, functools.partial(dataclasses.replace, case)))
@@ -269,7 +300,9 @@ class _Search:
         result.coverage = self.coverage.summary()
         result.contract = contract_text(trial.contract)
         result.notes += [] if result.failures else self._known.stale()
+        result.oracle = self.coverage.oracle if trial.contract.tolerance is None else ""
         result.notes += [*self._implementation.notes, *trial.notes, *trial.runner.notes]
+        result.notes += [*trial.operator.remarks(), *self.coverage.unexplained_refusals()]
         if trial.contract.tolerance is not None:
             result.notes.append(f"judged by {result.contract}, not by the derived bound")
         result.notes = list(dict.fromkeys(result.notes))

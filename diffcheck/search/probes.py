@@ -39,7 +39,14 @@ def needles(domain: Domain, case: Case, axis: str) -> Case:
     plain, length = redrawn(domain, case, case.sizes[axis], "counts"), case.sizes[axis]
     forms = domain.operator.arrays
     floats = floats_of(domain, plain)
-    name = next((name for name in floats if axis in forms[name].axes(case.sizes)), None)
+    name = next(
+        (
+            name
+            for name in floats
+            if axis in forms[name].axes(case.sizes) and forms[name].exact_shape
+        ),
+        None,
+    )
     if name is None:
         return plain
     absent = np.ones(length, bool)

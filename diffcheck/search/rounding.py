@@ -69,7 +69,9 @@ def advice(trial: Trial, case: Case, loosening: Loosening) -> list[str]:
     plain = ordinary(trial.implementation.domain, case)
     if loosening.signature is not Signature.FLUSHES and trial.operator.accepts(plain):
         with contextlib.suppress(SpecError):
-            share = typical_tolerance(expect(trial.operator, plain, loosening.contract))
+            share = typical_tolerance(
+                expect(trial.operator, trial.operator.completed(plain), loosening.contract)
+            )
             if 0 < share < np.inf:
                 percent = float(f"{100 * share:.1g}")
                 lines.append(

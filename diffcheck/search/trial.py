@@ -7,24 +7,27 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ..backends import BUILT_IN
 from ..declare.implementation import Implementation
 from ..declare.requirements import missing_module, require_a_real_device
-from ..errors import DiffcheckError, UsageError
+from ..errors import DiffcheckError, OutsideDomain, UsageError
 from ..execution import transport
 from ..execution.caller_state import CallerState
 from ..execution.guarded_call import Call, Outcome
 from ..execution.limits import Pace
 from ..execution.runner import Meanwhile, Runner, Unavailable, WorkerRunner
 from ..faults import WRONG_NUMBERS, Fault, Kind
+from ..inputs.arguments import dimension_of
 from ..inputs.case import Case
 from ..inputs.layouts import bits
-from ..oracle.contract import Contract
+from ..oracle.contract import Arithmetic, Contract
 from ..oracle.expectation import Expectation, expect
 from ..oracle.judge import element, judge
+from ..storage.capture import converted
 
 _REMEMBERED = 1000  # earlier calls that a stateful failure may be traced to
 
@@ -36,6 +39,7 @@ class Attempt:
     outputs: list[np.ndarray]
     fault: Fault | None = None
     refusal: str | None = None
+    outside: bool = False  # it is the reference that refuses the case
 
     @property
     def passed(self) -> bool:
@@ -49,7 +53,7 @@ class Attempt:
 
 class Trial:
     # The last one's worker is kept, as the next dtype mostly follows and loading can take seconds.
-    _kept: "tuple[tuple[object, ...], Runner, Pace, deque[Callable[[], Case]]] | None" = None
+    _kept: "tuple[tuple[Any, ...], Runner, Pace, deque[Callable[[], Case]]] | None" = None
 
     def __init__(
         self, implementation: Implementation, dtype: str, in_process: bool, sanitizer: str | None
@@ -67,13 +71,14 @@ class Trial:
             self.switches = implementation.adapter.switches()
             key = (implementation, self.variables, self.switches, in_process, sanitizer)
             if Trial._kept is None or Trial._kept[0] != key:
-                release()
+                release(keeping=self.operator)
                 runner = self._started_runner(in_process, sanitizer)
                 Trial._kept = (key, runner, Pace(implementation.timeout), deque(maxlen=_REMEMBERED))
             _, self.runner, self.pace, self.earlier = Trial._kept
             self.runner.start()
-        except Unavailable:
-            if implementation.backend in BUILT_IN:
+        except (Unavailable, DiffcheckError) as error:
+            self.operator.close()
+            if isinstance(error, Unavailable) and implementation.backend in BUILT_IN:
                 require_a_real_device(implementation.device)
             raise
 
@@ -131,20 +136,17 @@ class Trial:
     ) -> Attempt:
         """Calls the kernel `repeats` times, and returns the first call that went wrong, if any."""
         contract = contract or self.contract_for(case)
+        try:
+            return self._attempt(self.operator.completed(case), contract, repeats, hurried)
+        except OutsideDomain as error:
+            nothing = Expectation([], False, Arithmetic(contract), list)
+            return Attempt(case, nothing, [], refusal=str(error), outside=True)
+
+    def _attempt(self, case: Case, contract: Contract, repeats: int, hurried: bool) -> Attempt:
         expecting = functools.cache(lambda: expect(self.operator, case, contract))
         if self._can_start_early(case):
-            call = Call(
-                dict(case.arguments),
-                dict(case.layouts),
-                dict(case.config),
-                case.poison,
-                None,
-                False,
-                {},
-                (),
-            )
-            outcome = self._run(case, call, hurried, meanwhile=expecting)
-            first = self._judged(case, expecting(), outcome)
+            outcome = self._run(case, self.describe_call(case, None), hurried, meanwhile=expecting)
+            first = self._judged(case, expecting(), outcome, hurried)
         else:
             first = self.call(case, expecting(), hurried)
         for _ in range(repeats - 1 if first.passed else 0):
@@ -157,7 +159,7 @@ class Trial:
         self, case: Case, expectation: Expectation, hurried: bool, first: Attempt | None = None
     ) -> Attempt:
         outcome = self._run(case, self.describe_call(case, expectation), hurried)
-        return self._judged(case, expectation, outcome, first)
+        return self._judged(case, expectation, outcome, hurried, first)
 
     def _can_start_early(self, case: Case) -> bool:
         """Whether the kernel can run while the spec does.
@@ -181,20 +183,51 @@ class Trial:
         return outcome
 
     def _judged(
-        self, case: Case, expectation: Expectation, outcome: Outcome, first: Attempt | None = None
+        self,
+        case: Case,
+        expectation: Expectation,
+        outcome: Outcome,
+        hurried: bool,
+        first: Attempt | None = None,
     ) -> Attempt:
+        if outcome.fault and outcome.fault.kind == Kind.EXCEPTION and not self._is_owed(case):
+            return Attempt(
+                case, expectation, [], refusal=outcome.fault.message.removeprefix("raised ")
+            )
         if outcome.fault is not None or outcome.refusal is not None:
             return Attempt(case, expectation, outcome.outputs, outcome.fault, outcome.refusal)
         changed = None if first is None else difference(first, outcome.outputs)
         if first is not None and changed is None:
             return first
-        wrong = judge(self.operator, case, expectation, outcome.outputs)
+        wrong = judge(self.operator, case, expectation, outcome.outputs, hurried)
         strict = changed if self.implementation.deterministic else None
         return Attempt(case, expectation, outcome.outputs, wrong or strict)
 
-    def describe_call(self, case: Case, expectation: Expectation) -> Call:
-        declared = self.implementation
-        outs = [(expected.value.shape, expected.dtype) for expected in expectation.outputs]
+    def _is_owed(self, case: Case) -> bool:
+        """Whether raising on it is a fault. Nobody has declared what lies away from an example."""
+        declared, example = self.implementation, self.operator.example
+        if example is None:
+            return True
+        domain, config = declared.domain, bool(case.config)
+        sizes = [dimension_of(a) for a, n in case.sizes.items() if example.sizes.get(a) != n]
+        scalars = [
+            n
+            for n, v in case.scalars.items()
+            if v != example.arguments[n] and n not in domain.computed_scalars
+        ]
+        listed = [name in domain.declared_dims for name in sizes]
+        listed += [name in domain.declared_params for name in scalars]
+        listed += [declared.declares_layouts] * bool(case.layouts) + [True] * config
+        if listed:
+            return all(listed)
+        own = converted(self.operator, example, case.dtype).arrays
+        return all(array.tobytes() == own[name].tobytes() for name, array in case.arrays.items())
+
+    def describe_call(self, case: Case, expectation: Expectation | None) -> Call:
+        """Only a kernel that takes `out` needs the expectation."""
+        declared, convention = self.implementation, self.operator.convention
+        shaped = expectation.outputs if expectation and not convention else []
+        outs = [(expected.value.shape, expected.dtype) for expected in shaped]
         aliases = {
             position: name
             for position, name in declared.inplace.items()
@@ -203,6 +236,7 @@ class Trial:
             and outs[position] == (case.arguments[name].shape, case.arguments[name].dtype)
         }
         writable = tuple((aliases if declared.takes_out else declared.inplace).values())
+        writable += convention.written if convention else ()
         # `out` is always contiguous, and what may be written must not overlap itself.
         layouts = {
             name: layout
@@ -215,9 +249,10 @@ class Trial:
             dict(case.config),
             case.poison,
             outs if declared.takes_out else None,
-            expectation.several,
+            bool(expectation and expectation.several),
             aliases,
             writable,
+            convention=convention,
         )
 
 
@@ -248,8 +283,10 @@ os.register_at_fork(after_in_child=lambda: setattr(Trial, "_kept", None))
 
 
 @atexit.register
-def release() -> None:
-    """Stops the kept worker."""
+def release(keeping: object = None) -> None:
+    """Stops the kept worker, and its reference's unless that is the operator to keep."""
     kept, Trial._kept = Trial._kept, None
     if kept is not None:
         kept[1].stop()
+        if kept[0][0].operator is not keeping:
+            kept[0][0].operator.close()

@@ -53,14 +53,23 @@ def _empty(coverage: Coverage) -> Iterator[str]:
         yield (
             f"{coverage.invalid} of {coverage.invalid + examples} cases broke what the operator "
             "requires. Give it a related hook that draws valid arguments"
+            if coverage.domain.operator.example is None
+            else f"the reference refused {coverage.invalid} of {coverage.invalid + examples} cases. "
+            "Correct what was inferred with inputs, dims or params"
         )
     if not examples:
         yield "no case was run"
 
 
 def _unfinished(coverage: Coverage) -> Iterator[str]:
-    refused, settled = coverage.refusals.total(), coverage.in_known_region
-    if 2 * (refused + coverage.unjudged) > coverage.examples + settled:
+    refused, settled = (
+        coverage.refusals.total() - coverage.explained_refusals,
+        coverage.in_known_region,
+    )
+    if (
+        2 * (refused + coverage.unjudged)
+        > coverage.examples - coverage.explained_refusals + settled
+    ):
         yield _mostly_refused(coverage) if refused >= coverage.unjudged else _blind(coverage)
     for pin, reason in coverage.refused_pins.items():
         yield f"the kernel refused the pinned case {pin} ({reason}). Mend it, or delete the pin"

@@ -65,7 +65,8 @@ def _save(trial: Trial, finding: Finding, failure: Failure, settings: Settings) 
     declared, case, folder = trial.implementation, finding.shrunk.case, settings.reproducers
     if folder is None:
         return
-    reproducer = Reproducer(declared, _evidence(trial, finding), failure)
+    reproducer = Reproducer(declared, _evidence(trial, finding), failure, folder)
+    failure.needs_kernel = reproducer.needs_kernel
     saved = case_file.Saved(case, finding.primers, finding.kind, _origin(declared))
     content = case_file.encode(saved, reproducer.extra_arrays)
     home = declared.home and (os.path.relpath(declared.home.file), declared.home.attribute)
@@ -73,7 +74,7 @@ def _save(trial: Trial, finding: Finding, failure: Failure, settings: Settings) 
     digest = hashlib.sha1(identity, usedforsecurity=False).hexdigest()[:6]
     stem = file_name(case.operator, declared.name, case.dtype, finding.kind, digest)
     write_atomically(folder / f"{stem}.npz", content)
-    write_atomically(folder / f"{stem}.py", reproducer.source(folder).encode())
+    write_atomically(folder / f"{stem}.py", reproducer.source().encode())
     failure.saved_case, failure.reproducer = (
         str(folder / f"{stem}.{end}") for end in ("npz", "py")
     )
@@ -89,7 +90,7 @@ def _evidence(trial: Trial, finding: Finding) -> Evidence:
     shrunk = finding.shrunk
     calls = [
         trial.describe_call(case, expect(trial.operator, case, trial.contract_for(case)))
-        for case in (*finding.primers, shrunk.case)
+        for case in (*map(trial.operator.completed, finding.primers), shrunk.case)
     ]
     hang = round(trial.pace.limit(1, cold=True, hurried=False), 1)
     return Evidence(
@@ -115,6 +116,7 @@ def _origin(declared: Implementation) -> dict[str, Any]:
     options["max_abs"] = declared.options.get("max_abs")
     home = dataclasses.asdict(declared.home) if declared.home else None
     return {
+        **({"inferred": True} if declared.operator.example else {}),
         "name": declared.name,
         "home": home and home | {"relative": os.path.relpath(home["file"])},
         "options": options | dataclasses.asdict(declared.precision),

@@ -74,7 +74,12 @@ def regrouped(domain: Domain, case: Case, axes: Sequence[str]) -> Case | None:
     if lost or space is None or not space.contains(sizes):
         return None
     forms = domain.operator.arrays
-    arrays = {name: case.arguments[name].reshape(form.shape(sizes)) for name, form in forms.items()}
+    arrays = {
+        name: case.arguments[name].reshape(form.shape(sizes))
+        if form.exact_shape
+        else np.resize(case.arguments[name], form.shape(sizes))
+        for name, form in forms.items()
+    }
     return dataclasses.replace(case, sizes=sizes, arguments={**case.arguments, **arrays})
 
 
@@ -83,7 +88,12 @@ def outlier(domain: Domain, case: Case, axis: str) -> int | None:
     best, position = 0.0, None
     for name, form in domain.operator.arrays.items():
         array, axes = case.arguments[name], form.axes(case.sizes)
-        if axis not in axes or not is_float(array.dtype) or not array.size:
+        if (
+            axis not in axes
+            or not is_float(array.dtype)
+            or not array.size
+            or array.shape != form.shape(case.sizes)
+        ):
             continue
         lanes = np.moveaxis(widen(array), axes.index(axis), 0).reshape(case.sizes[axis], -1)
         lanes = np.nan_to_num(lanes, nan=1e100, posinf=1e99, neginf=-1e40).clip(-1e100, 1e100)

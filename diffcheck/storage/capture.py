@@ -32,7 +32,7 @@ def case_of(operator: Operator, given: Sequence[Any] | Mapping[str, Any]) -> Cas
     sizes = _sizes(operator, arguments)
     for name, form in operator.arrays.items():
         array = arguments[name]
-        if array.shape != form.shape(sizes):
+        if array.shape != form.shape(sizes) and form.exact_shape:
             raise UsageError(
                 f"{name} has shape {list(array.shape)}, "
                 f"where {list(form.shape(sizes))} fits the rest"
@@ -162,14 +162,18 @@ def _sizes(operator: Operator, arrays: Mapping[str, np.ndarray]) -> dict[str, in
     ranks: dict[str, int] = {}
     # A shape with several starred names can be split only once the others have given their ranks.
     for name, form in sorted(operator.arrays.items(), key=lambda item: len(_starred(item[1])) > 1):
-        _read_sizes(name, form, arrays[name], sizes, ranks)
+        if form.exact_shape:
+            _read_sizes(name, form, arrays[name], sizes, ranks)
     implied: dict[str, int] = {}
     for name, form in operator.arrays.items():
         if isinstance(form, (Offsets, Indices)):
             axis = form.total if isinstance(form, Offsets) else form.into
             size = int(arrays[name].max(initial=0)) + isinstance(form, Indices)
             implied[axis] = max(size, implied.get(axis, 0))
-    sizes = implied | sizes
+    fixed = {
+        name: rule for name, rule in operator.dims.items() if name in implied and type(rule) is int
+    }
+    sizes = implied | (fixed if operator.example else {}) | sizes
     return {a: sizes[a] for name in operator.dimensions for a in sizes if dimension_of(a) == name}
 
 

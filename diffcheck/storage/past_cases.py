@@ -53,6 +53,9 @@ def past_cases(
         except Outside as reason:
             notes.append(f"the pinned case {path.name} was not replayed: {reason}")
         except UsageError as error:
+            if implementation.operator.example is not None:  # another reference may have that name
+                notes.append(f"the pinned case {path.name} was not replayed: {error}")
+                continue
             raise UsageError(f"the pinned case {path} does not fit: {error}") from error
     return found
 

@@ -143,6 +143,7 @@ def unsure_sign(x: Interval) -> np.ndarray:
 
 
 def exp(arithmetic: Arithmetic, x: Interval) -> Interval:
+    arithmetic.exponentials += 1
     reach = np.asarray(x.magnitude * (EXP_UNITS_PER_ARGUMENT * arithmetic.function_unit))
     if x.radius is not None:
         reach += x.radius

@@ -39,7 +39,7 @@ def _in_pieces(
 ) -> tuple[list[Expected], bool]:
     outputs: list[Expected] = []
     for rows, length, arguments in _chunks(operator, case, chunk):
-        arithmetic.undecided = False
+        arithmetic.undecided, arithmetic.sums, arithmetic.exponentials = False, 0, 0
         result = _evaluate(operator, case, arguments, arithmetic)
         several = isinstance(result, (tuple, list))
         parts = _expected(operator, list(result) if several else [result], arithmetic)

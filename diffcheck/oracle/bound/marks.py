@@ -21,6 +21,7 @@ def shift(x: T) -> T:
     """Marks a value whose own error cancels later, as softmax's maximum does."""
     if not isinstance(x, Tracked):
         return x
+    x.arithmetic.marked = True
     interval = bounded(x.arithmetic, x.interval)
     radius = None
     if not interval.ordinary and np.isinf(interval.spread).any():
@@ -39,7 +40,7 @@ def rounded(x: T, name: str | None = None, *, default: bool = False, relative_to
     """
     if not isinstance(x, Tracked):
         return x
-    contract = x.arithmetic.contract
+    contract, x.arithmetic.marked = x.arithmetic.contract, True
     if name is not None:
         x.arithmetic.rounding_points[name] = default
         if not (contract.allows(name, default) or contract.allows(INTERMEDIATES)):
@@ -54,6 +55,7 @@ def unjudged(x: T) -> T:
     arithmetic = EVALUATING.get()
     if arithmetic is None:
         return x
+    arithmetic.marked = True
     value = (x if isinstance(x, Tracked) else lifted(arithmetic, x)).value
     marked = Tracked(arithmetic, value.copy(), np.full(value.shape, np.inf), [False])
     marked.origin = Origin.LEFT_OPEN

@@ -87,6 +87,7 @@ def multilinear(arithmetic: Arithmetic, contract: Reduce, operands: Sequence[Int
 
 def _as_factors(arithmetic: Arithmetic, operands: Sequence[Interval]) -> list[Interval]:
     arithmetic.relevant |= {TF32, TF32X3}
+    arithmetic.sums += 1
     allows = arithmetic.contract.allows
     unit = TF32_UNIT if allows(TF32) else TF32X3_UNIT if allows(TF32X3) else 0.0
     if not unit:
@@ -115,6 +116,7 @@ def _least_error(arithmetic: Arithmetic, factors: Sequence[Interval]) -> float:
 def _accumulated(
     arithmetic: Arithmetic, value: np.ndarray, radius: np.ndarray, mass: np.ndarray, whole: bool
 ) -> Interval:
+    arithmetic.sums += 1
     heaviest = highest(mass)
     if heaviest > arithmetic.sum_largest / 2:
         overflowing = mass + np.where(np.isfinite(radius), radius, 0) > arithmetic.sum_largest

@@ -1,0 +1,55 @@
+"""Calls a JAX function, forward and backward. Reproducers carry a copy of this file."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .convention import Convention, Misfit
+
+_compiled: dict[tuple[int, str], Any] = {}
+
+
+def jax_outputs(
+    function: Callable[..., Any],
+    convention: Convention,
+    scalars: Mapping[str, Any],
+    config: Mapping[str, Any],
+    arrays: Mapping[str, Any],
+) -> list[Any]:
+    import jax
+
+    def forward(wanted: list[Any]) -> tuple[list[Any], list[Any]]:
+        values = {**scalars, **arrays, **dict(zip(convention.wanted, wanted, strict=True))}
+        results = convention.named(convention.call(functools.partial(function, **config), values))
+        for name, upstream in convention.upstream:
+            got, want = results[name], arrays[upstream]
+            if (got.shape, got.dtype) != (want.shape, want.dtype):
+                shown = [f"{array.dtype}{list(array.shape)}" for array in (got, want)]
+                raise Misfit(f"{name} is {shown[0]}, expected {shown[1]}")
+        return [results[name] for name, _ in convention.upstream], list(results.values())
+
+    primals = [arrays[name] for name in convention.wanted]
+    if not convention.upstream:
+        return forward(primals)[1]
+    _, backward, outputs = jax.vjp(forward, primals, has_aux=True)
+    return [*outputs, *backward([arrays[upstream] for _, upstream in convention.upstream])[0]]
+
+
+def call_jax(
+    function: Callable[..., Any],
+    convention: Convention,
+    values: Mapping[str, Any],
+    config: Mapping[str, Any],
+) -> list[Any]:
+    """Under jit where it can be traced: otherwise each step would compile for each shape."""
+    import jax
+
+    arrays = {name: value for name, value in values.items() if isinstance(value, jax.Array)}
+    scalars = {name: value for name, value in values.items() if name not in arrays}
+    eager = functools.partial(jax_outputs, function, convention, scalars, config)
+    key = id(function), repr((convention, scalars, config))
+    try:
+        return list(_compiled.setdefault(key, jax.jit(eager))(arrays))
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+        _compiled[key] = eager
+        return eager(arrays)

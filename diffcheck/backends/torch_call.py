@@ -1,0 +1,87 @@
+"""Calls a torch function or module, forward and backward. Reproducers carry a copy of this file."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .convention import SECOND_FORWARD, Convention, Misfit
+
+
+def torch_forward(
+    function: Any, convention: Convention, values: dict[str, Any], config: Mapping[str, Any]
+) -> dict[Any, Any]:
+    """The results. A buffer that a module assigns anew is replaced in `values`."""
+    import torch
+
+    state = {own: values[name] for name, own in convention.state.items()}
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if state:
+            return torch.func.functional_call(function, state, args, {**kwargs, **config})
+        return function(*args, **kwargs, **config)
+
+    for name in convention.wanted:
+        values[name].requires_grad_()
+    with torch.enable_grad() if convention.wanted else contextlib.nullcontext():
+        results = convention.named(convention.call(run, values))
+    values.update({name: state[own] for name, own in convention.state.items()})
+    return {
+        name: torch.tensor(part) if isinstance(part, (int, float)) else part
+        for name, part in results.items()
+    }
+
+
+def torch_backward(
+    convention: Convention, values: Mapping[str, Any], results: Mapping[str, Any]
+) -> list[Any]:
+    import torch
+
+    pairs = [(results[name], values[upstream]) for name, upstream in convention.upstream]
+    for (name, _), (result, upstream) in zip(convention.upstream, pairs, strict=True):
+        if not isinstance(result, torch.Tensor):
+            raise Misfit(f"returned {type(result).__name__} for {name}, which is no torch tensor")
+        if result.shape != upstream.shape:
+            raise Misfit(f"{name} has shape {list(result.shape)}, expected {list(upstream.shape)}")
+    pairs = [pair for pair in pairs if pair[0].requires_grad]
+    if not pairs:
+        raise Misfit(
+            "has no backward: its result requires no gradient. grad=False checks the forward alone"
+        )
+    # Given tensors, torch would turn off the mode that guards what the backward allocates.
+    edge = torch.autograd.graph.get_gradient_edge
+    inputs = [values[name] for name in convention.wanted]
+    with torch.enable_grad():
+        ends = [edge(result) for result, _ in pairs], [edge(tensor) for tensor in inputs]
+    gradients = torch.autograd.grad(*ends, [upstream for _, upstream in pairs], allow_unused=True)
+    return [
+        torch.zeros_like(tensor) if gradient is None else gradient.to_dense()
+        for tensor, gradient in zip(inputs, gradients, strict=True)
+    ]
+
+
+def call_torch(
+    function: Callable[..., Any],
+    convention: Convention,
+    given: Mapping[str, Any],
+    config: Mapping[str, Any],
+) -> list[Any]:
+    import torch
+
+    values = dict(given)
+    others = None
+    if convention.upstream and values.get(SECOND_FORWARD):
+        # Halving keeps a sign and a range, so these are as valid as the first call's.
+        others = {
+            name: value
+            if not isinstance(value, torch.Tensor)
+            else value * 0.5
+            if value.is_floating_point()
+            else value.clone()
+            for name, value in values.items()
+        }
+    results = torch_forward(function, convention, values, config)
+    outputs = [*results.values(), *(values[name] for name in convention.written)]
+    if others is not None:
+        outputs = [x.detach().clone() if isinstance(x, torch.Tensor) else x for x in outputs]
+        torch_forward(function, convention, others, config)
+    return outputs + (torch_backward(convention, values, results) if convention.upstream else [])

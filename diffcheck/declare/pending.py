@@ -1,0 +1,143 @@
+"""A declaration with an example. Its domain is inferred only when it is about to be checked."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..backends import backend_name, get_backend
+from ..backends.adapter import Adapter
+from ..dtypes import float_name
+from ..errors import UsageError, unknown
+from ..execution.runner import Unavailable
+from ..inputs.by_name import listed
+from ..inputs.operator import Operator
+from ..references.example import called, name_of, read_example, several, whereabouts
+from ..references.host import Host
+from ..references.inference import Inference, Wishes
+from ..settings import Settings
+from .implementation import EXAMPLE_OPTIONS, OPTIONS, Implementation, parse_device
+from .registry import get_operator
+from .requirements import missing_module
+
+UNKNOWN_DTYPE = "example"  # until an example function has been called
+
+
+class Pending(Implementation):
+    def __init__(
+        self,
+        reference: Any,
+        kernel: Callable[..., Any],
+        namespace: Mapping[str, Any],
+        options: Mapping[str, Any],
+    ) -> None:
+        if not callable(kernel):
+            raise UsageError(f"the kernel must be callable, not {kernel!r}")
+        for role, given in (("reference", reference), ("kernel", kernel)):
+            if isinstance(given, type) and hasattr(given, "forward"):
+                use = (
+                    f"{given.__name__}.apply" if hasattr(given, "backward") else "an instance of it"
+                )
+                raise UsageError(f"the {role} {given.__name__} is a class: pass {use}")
+        for option in ("inputs", "dims", "params", "config", "ranks"):
+            if not isinstance(options.get(option) or {}, Mapping):
+                raise UsageError(f"{option} must be a dict by name, not {options[option]!r}")
+        self.kernel, self.namespace, self.options = kernel, namespace, options
+        self.name = options.get("name") or name_of(kernel)
+        self._reference = reference
+        if isinstance(reference, (str, Operator)):
+            self.operator = get_operator(reference)
+            if misplaced := [key for key in ("inputs", "grad") if options.get(key)]:
+                raise UsageError(
+                    f"{misplaced[0]}= is for a reference, and {self.operator.name} declares its own"
+                )
+        else:
+            self.operator = Operator(lambda: None, {}, name=name_of(reference))
+            self.operator.origin = reference
+        example = options["example"]
+        usual = (next(iter(self.frameworks), "numpy"), "cpu", UNKNOWN_DTYPE)
+        framework, device, dtype = usual if callable(example) else whereabouts(called(example))
+        self.backend = backend_name(options.get("backend") or framework)
+        self.device = self._first_device = parse_device(options.get("device") or device)
+        self.dtypes = (
+            tuple(dict.fromkeys(map(float_name, listed(options["dtypes"]))))
+            if options.get("dtypes")
+            else (dtype,)
+        )
+        self.declares_device = options.get("device") is not None
+        self.declares_dtypes = options.get("dtypes") is not None
+        self.requires, self.takes_out = listed(options.get("requires") or ()), False
+        self._resolved: Implementation | None = None
+
+    def resolved(self, settings: Settings) -> Implementation:
+        if self._resolved is None:
+            self._resolved = self._resolve(settings)
+        return self._resolved
+
+    def _resolve(self, settings: Settings) -> Implementation:
+        placed = self.declares_device or self.device != self._first_device
+        if reason := missing_module(self.requires):
+            raise Unavailable(reason)
+        try:
+            given = called(self.options["example"])
+        except UsageError:  # it may have asked for a device that is not there
+            if placed and (reason := Adapter(get_backend(self.backend)).unavailable(self.device)):
+                raise Unavailable(reason) from None
+            raise
+        framework, device, dtype = whereabouts(given)
+        options = {key: value for key, value in self.options.items() if key not in EXAMPLE_OPTIONS}
+        options |= {"name": self.name, "backend": options.get("backend") or framework}
+        options["device"] = device = self.device if placed else device
+        options["dtypes"] = [dtype] if UNKNOWN_DTYPE in self.dtypes else self.dtypes
+        if isinstance(self._reference, (str, Operator)):
+            declared = Implementation(self.operator, self.kernel, self.namespace, **options)
+            declared.example = given
+        else:
+            declared = self._inferred(given, device, options, settings)
+        declared.options, declared.notes = self.options, (*self.notes, *declared.notes)
+        return declared
+
+    def _inferred(
+        self, given: Any, device: str, options: dict[str, Any], settings: Settings
+    ) -> Implementation:
+        reference, grad = self._reference, self.options.get("grad")
+        example = read_example(reference, given, grad)
+        if example.convention.wanted and backend_name(options["backend"]) not in ("torch", "jax"):
+            raise UsageError(f"a {options['backend']} kernel has no gradients: pass grad=False")
+        seconds = None if settings.in_process else settings.spec_seconds
+        where = "cpu" if example.framework == "numpy" else device
+        host = Host(reference, example.framework, where, self.namespace, seconds)
+        tables = (self.options.get(key) or {} for key in ("inputs", "dims", "params", "config"))
+        wishes = Wishes(
+            next(tables),
+            next(tables),
+            next(tables),
+            next(tables),
+            options.get("nonfinite") == "strict",
+            grad,
+        )
+        try:
+            inference = Inference(host, example, reference, self.kernel, wishes)
+            operator = inference.operator()
+            operator.origin = reference
+            declared = Implementation(operator, self.kernel, self.namespace, **options)
+        except BaseException:
+            host.close()
+            raise
+        declared.example, declared.notes = operator.example, tuple(inference.notes)
+        return declared
+
+
+def declare_each(
+    reference: Any,
+    kernel: Callable[..., Any],
+    namespace: Mapping[str, Any],
+    options: Mapping[str, Any],
+) -> list[Implementation]:
+    """One for each example, as each may have other arguments, ranks and types."""
+    for option in options:
+        if option not in (*OPTIONS, *EXAMPLE_OPTIONS):
+            raise unknown("option", option, (*OPTIONS, *EXAMPLE_OPTIONS))
+    declared: list[Implementation] = []
+    for number, example in enumerate(several(options["example"]), 1):
+        declared.append(Pending(reference, kernel, namespace, {**options, "example": example}))
+        declared[-1].name += f"-{number}" * (number > 1)
+    return declared

@@ -1,0 +1,116 @@
+"""The forms of arguments that only an example gives rise to."""
+
+import enum
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import limits, name_of, widen
+from .arguments import Array, Sizes
+
+_SAMPLE = 4096
+
+
+class Trait(enum.StrEnum):
+    """What the example's values show, beyond their range, along their last axis or two."""
+
+    SORTED = "ascending values"
+    LOG_PROBABILITIES = "log-probabilities"
+    HALVES = "two equal halves"
+    PAIRS = "equal pairs"
+    LOWER = "zeros above the diagonal"
+    UPPER = "zeros below the diagonal"
+    LEVELS = "only the example's values"
+
+
+class Shown(Array):
+    """Drawn at the example's scale, and now and then from the example's own values.
+
+    With `learned` it is a module's parameter, which is mostly left ordinary.
+    """
+
+    def __init__(
+        self, shape: str, like: np.ndarray, trait: Trait | None, learned: bool, **options: Any
+    ) -> None:
+        super().__init__(shape, **options)
+        self.trait, self._own = trait, like if learned else None
+        flat = like.reshape(-1)
+        self._sample = flat[:: flat.size // _SAMPLE | 1].astype(np.float64)
+        self.levels = np.unique(flat).astype(np.float64) if trait is Trait.LEVELS else np.zeros(0)
+        finite = self._sample[np.isfinite(self._sample)]
+        size = float(np.sqrt(np.mean(finite**2))) if finite.any() else 1.0
+        self._varies = finite.size > 1 and finite.min() < finite.max()
+        bounded = self.role == "probabilities" or (self.high or 0) > 0
+        self._scale = 1.0 if bounded or 0.5 < size < 2 else 2.0 ** round(np.log2(size))
+
+    def adapted(self, values: np.ndarray, seed: int, sizes: Sizes) -> np.ndarray:
+        rng = np.random.default_rng(seed)
+        turn = rng.random()
+        if self.trait is Trait.LEVELS:
+            upper = values >= (np.quantile(np.nan_to_num(values), turn / 2) if values.size else 0)
+            return np.asarray(self.levels[np.where(upper, -1, 0)])
+        if self._own is not None and turn < 0.3 and self._own.shape == values.shape:
+            return widen(self._own)
+        if turn < (0.7 if self._own is not None else 0.15):
+            noise = np.resize(rng.standard_normal(min(values.size, 65_521)), values.shape)
+            values = rng.choice(self._sample, values.shape) if self._varies else noise
+        else:
+            values = values * self._scale
+        return self.repair(np.asarray(values), sizes)
+
+    def repair(self, array: np.ndarray, sizes: Sizes) -> np.ndarray:
+        if self.trait is Trait.LEVELS:
+            nearest = np.where(array == self.levels[0], 0, -1)
+            return np.asarray(self.levels[nearest]).astype(array.dtype)
+        if self.trait is None or not array.size or not array.ndim:
+            return super().repair(array, sizes)
+        if self.trait in (Trait.LOWER, Trait.UPPER):
+            return (np.tril if self.trait is Trait.LOWER else np.triu)(array)
+        length = array.shape[-1]
+        if self.trait is Trait.SORTED:
+            return np.sort(widen(array), axis=-1).astype(array.dtype)
+        if self.trait is Trait.HALVES:
+            return np.take(array, np.arange(length) % -(-length // 2), -1)
+        if self.trait is Trait.PAIRS:
+            return np.take(array, np.arange(length) // 2 * 2, -1)
+        totals = np.logaddexp.reduce(widen(array), axis=-1, keepdims=True)
+        if (np.abs(totals) <= 8 * limits(name_of(array.dtype)).unit).all():
+            return array
+        return (widen(array) - totals).astype(array.dtype)
+
+
+class Frozen(Array):
+    """Always the example's: a buffer such as a mask or a table, whose structure a kernel knows."""
+
+    def __init__(self, values: np.ndarray, dtype: str | None) -> None:
+        super().__init__(" ".join(map(str, values.shape)), dtype=dtype)
+        self._values = values
+
+    def adapted(self, values: np.ndarray, seed: int, sizes: Sizes) -> np.ndarray:
+        return widen(self._values)
+
+    def repair(self, array: np.ndarray, sizes: Sizes) -> np.ndarray:
+        return self._values.astype(array.dtype)
+
+
+class Upstream(Array):
+    """The gradient of a result. Where the result's shape follows from no dimension alone, `shape`
+    is only near it, and the array is fitted before each call."""
+
+    exact_shape = False
+
+    def take(self, array: np.ndarray, sizes: Sizes, axis: str, keep: np.ndarray) -> np.ndarray:
+        axes = self.axes(sizes)
+        for position, own in enumerate(axes if len(axes) == array.ndim else ()):
+            if own == axis and array.shape[position] == sizes[axis]:
+                array = np.take(array, keep, position)
+        return array
+
+
+def fitted_to(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Cut or repeated along each axis."""
+    if array.ndim != len(shape) or not array.size:
+        return np.resize(array, shape)
+    for axis, size in enumerate(shape):
+        array = np.take(array, np.arange(size), axis, mode="wrap")
+    return np.asarray(array, order="C")

@@ -1,0 +1,65 @@
+"""The few array operations that the noise model needs, on numpy arrays."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+POOL = 131_071  # a prime, so that no row length lines up with it
+
+
+@functools.cache
+def noise_pool() -> np.ndarray:
+    """Kept away from 0, so that one sample says something of every step. Twice over, to slice."""
+    rng = np.random.default_rng(0)
+    return np.tile(rng.uniform(0.5, 1, POOL) * rng.choice([-1, 1], POOL), 2)
+
+
+class Arrays:
+    """A subclass does the same on another library's arrays."""
+
+    library: Any = np
+
+    def __init__(self) -> None:
+        self._pools: dict[tuple[float, float], Any] = {}
+
+    def wide(self, array: np.ndarray) -> Any:
+        is_real = array.dtype.kind not in "biuc"
+        return array.astype(np.float64) if is_real else array.copy()
+
+    def to_numpy(self, x: Any) -> np.ndarray:
+        return np.asarray(x)
+
+    def is_inexact(self, x: Any) -> bool:
+        return x.dtype.kind in "fc"
+
+    def is_complex(self, x: Any) -> bool:
+        return bool(x.dtype.kind == "c")
+
+    def nonzero(self, x: Any) -> Any:
+        return (x != 0).astype(np.float64)
+
+    def peak(self, x: Any) -> float:
+        """The largest magnitude, or NaN."""
+        return max(float(x.max()), -float(x.min())) if x.size else 0.0
+
+    def stored(self, x: Any, dtype: str) -> Any:
+        return x.astype(dtype).astype(np.float64)
+
+    def flushed(self, x: Any, least: float) -> Any:
+        return np.where(np.abs(x) < least, 0.0, x)
+
+    def hashed(self, x: Any, odd: int, scale: float, offset: float) -> Any:
+        """`offset` plus up to `scale` either way, as a function of each value."""
+        return (np.asarray(x).view(np.int64) * odd) * (scale * 2.0**-63) + offset
+
+    def drawn(self, like: Any, start: int, scale: float, offset: float) -> Any:
+        """`offset` plus up to `scale` either way, for each element of `like` apart."""
+        pool = self._pools.get((scale, offset))
+        if pool is None:
+            pool = self._pools[scale, offset] = self.wide(noise_pool() * scale + offset)
+        count = math.prod(like.shape)
+        if count > POOL:
+            pool = self.library.tile(pool[:POOL], (count // POOL + 2,))
+        return pool[start : start + count].reshape(like.shape)

@@ -1,0 +1,178 @@
+"""The front end for torch references."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from ...backends import get_backend
+from ...backends.convention import SECOND_FORWARD, Convention
+from ...backends.torch_call import call_torch, torch_backward, torch_forward
+from .arrays import Arrays
+from .aten_tape import Recorder, Tape, widened
+from .recording import Arguments, Described, Recording, Unreplayable
+
+_LARGE = 2**21  # elements of input, past which a shape is found without computing
+
+
+class TorchArrays(Arrays):
+    library = torch
+
+    def __init__(self, device: str) -> None:
+        super().__init__()
+        self._device = device
+        self._offsets = {x: torch.tensor(x, dtype=torch.float64, device=device) for x in (0.0, 1.0)}
+
+    def wide(self, array: np.ndarray) -> Any:
+        return widened(_tensor(array, self._device))
+
+    def to_numpy(self, x: Any) -> np.ndarray:
+        return np.asarray(x.cpu().numpy(), order="C")
+
+    def is_inexact(self, x: Any) -> bool:
+        return x.dtype in (torch.float64, torch.complex128)
+
+    def is_complex(self, x: Any) -> bool:
+        return x.dtype is torch.complex128
+
+    def nonzero(self, x: Any) -> Any:
+        return (x != 0).double()
+
+    def peak(self, x: Any) -> float:
+        if not x.numel():
+            return 0.0
+        least, most = torch.aminmax(x)
+        return max(most.item(), -least.item())
+
+    def stored(self, x: Any, dtype: str) -> Any:
+        return x.to(getattr(torch, dtype)).double()
+
+    def flushed(self, x: Any, least: float) -> Any:
+        return torch.hardshrink(x, least)
+
+    def hashed(self, x: Any, odd: int, scale: float, offset: float) -> Any:
+        mixed = (x.view(torch.int64) * odd).double()
+        return torch.add(self._offsets[offset], mixed, alpha=scale * 2.0**-63, out=mixed)
+
+    def drawn(self, like: Any, start: int, scale: float, offset: float) -> Any:
+        drawn = super().drawn(like, start, scale, offset)
+        return drawn if self._device == "cpu" else drawn.to(like.device)
+
+
+def _tensor(array: np.ndarray, device: str) -> Any:
+    return get_backend("torch").to_device(np.array(array, order="C"), device)
+
+
+class _NoEscapes(torch.overrides.TorchFunctionMode):
+    """Refuses a reference that computes where no recording can follow."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in ("numpy", "__array__", "tolist", "__dlpack__") and args[0].is_floating_point():
+            raise Unreplayable(
+                f"takes floats out of torch by {name}(), where they cannot be replayed in float64"
+            )
+        return func(*args, **(kwargs or {}))
+
+
+class TorchFrontEnd:
+    def __init__(self, reference: Any, device: str) -> None:
+        self._reference, self._device = reference, device
+        self.arrays: Arrays = TorchArrays(device)
+        self._has_fused_rnn = False
+        self._runs_on_meta: bool | None = None
+
+    def _values(self, arguments: Arguments, meta: bool = False) -> dict[str, Any]:
+        def tensor(array: np.ndarray) -> Any:
+            if meta:
+                return torch.empty(
+                    array.shape, dtype=getattr(torch, array.dtype.name), device="meta"
+                )
+            return _tensor(array, self._device)
+
+        values = {n: tensor(a) if isinstance(a, np.ndarray) else a for n, a in arguments.items()}
+        return values | {SECOND_FORWARD: False}
+
+    def describe(self, convention: Convention, arguments: Arguments) -> dict[Any, Described]:
+        def results(meta: bool) -> dict[Any, Described]:
+            with self._unfused():  # a fused kernel may take sizes that make no sense
+                found = torch_forward(
+                    self._reference, convention, self._values(arguments, meta), {}
+                )
+            for part in found.values():
+                if not isinstance(part, torch.Tensor):
+                    raise Unreplayable(f"returns {type(part).__name__}, which is no tensor")
+            return {n: (tuple(x.shape), _dtype_name(x)) for n, x in found.items()}
+
+        if (
+            self._runs_on_meta is not False
+            and sum(math.prod(getattr(a, "shape", ())) for a in arguments.values()) > _LARGE
+        ):
+            if self._runs_on_meta:
+                return results(True)
+            with contextlib.suppress(Exception):  # it may need values, or hold tensors of its own
+                described, self._runs_on_meta = results(True), True
+                return described
+            described, self._runs_on_meta = results(False), False
+            return described
+        return results(False)
+
+    def differentiable(self, convention: Convention, arguments: Arguments) -> list[Any]:
+        results = torch_forward(self._reference, convention, self._values(arguments), {})
+        return [name for name, result in results.items() if result.requires_grad]
+
+    def own(self, convention: Convention, arguments: Arguments) -> list[np.ndarray]:
+        outputs = call_torch(self._reference, convention, self._values(arguments), {})
+        return [get_backend("torch").from_device(output) for output in outputs]
+
+    def vetted(self, convention: Convention, arguments: Arguments) -> list[list[np.ndarray]]:
+        with _NoEscapes():
+            torch_forward(self._reference, convention, self._values(arguments), {})
+        return [self.own(convention, arguments)]
+
+    def record(self, convention: Convention, arguments: Arguments, nudge: float = 0.0) -> Recording:
+        tape, values = Tape(arguments), self._values(arguments)
+        given = {name: values[name] for name, a in arguments.items() if isinstance(a, np.ndarray)}
+        recorder = Recorder(tape, given, nudge)
+        with self._unfused(), recorder:
+            results = torch_forward(self._reference, convention, values, {})
+            outputs = [*results.values(), *(values[name] for name in convention.written)]
+            recorder.in_backward = True
+            outputs += torch_backward(convention, values, results) if convention.upstream else []
+        if not self._has_fused_rnn and any("_rnn" in name for name in tape.unknown):
+            self._has_fused_rnn = True
+            return self.record(convention, arguments, nudge)
+        tape.outputs = [recorder.slot_of(output) for output in outputs]
+        tape.dtypes = [_dtype_name(output) for output in outputs]
+        tape.written = [
+            name
+            for name, slot in tape.inputs.items()
+            if slot in tape.stored_into or values[name] is not given[name]
+        ]
+        return tape
+
+    @contextlib.contextmanager
+    def _unfused(self) -> Iterator[None]:
+        """Fused attention and RNNs hide their sums, and have no form in float64."""
+        backends: Any = torch.backends
+        libraries = (backends.cudnn, backends.mkldnn) if self._has_fused_rnn else ()
+        enabled = [library.enabled for library in libraries]
+        fast_path = backends.mha.get_fastpath_enabled()
+        try:
+            backends.mha.set_fastpath_enabled(False)
+            for library in libraries:
+                library.enabled = False
+            with sdpa_kernel(SDPBackend.MATH):
+                yield
+        finally:
+            backends.mha.set_fastpath_enabled(fast_path)
+            for library, before in zip(libraries, enabled, strict=True):
+                library.enabled = before
+
+
+def _dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")

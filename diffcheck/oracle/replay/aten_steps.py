@@ -1,0 +1,158 @@
+"""What each ATen operation is to the noise model."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from .rules import CAST, JUMP, RULES, SUM, UNKNOWN, Rule, Way, power_rule
+from .torch_internals import decomposition_of
+
+_MULTIPLIES_A_SECOND = 16  # of a matrix product, in the time of one elementwise operation
+
+
+@functools.cache
+def name_of(operation: Any) -> str:
+    """Without the overload, and the underscores of private and in-place forms."""
+    return str(operation.__name__.partition(".")[0].strip("_"))
+
+
+def rule_of(operation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Rule | None:
+    name = name_of(operation)
+    if name == "pow" and isinstance(args[1], (int, float)):
+        return power_rule(args[1])
+    if name == "div" and kwargs.get("rounding_mode"):
+        return JUMP
+    if name.endswith(("index_put", "index_put_impl")):
+        return (
+            SUM if kwargs.get("accumulate") or (len(args) > 3 and args[3]) else RULES["index_put"]
+        )
+    if name == "scatter_reduce" or (name == "scatter" and "reduce" in kwargs):
+        how = kwargs.get("reduce") or args[4]
+        return SUM if how in ("sum", "add", "mean") else RULES["amax"] if how[0] == "a" else UNKNOWN
+    if name == "copy":
+        return CAST if args[0].dtype != args[1].dtype else RULES[name]
+    return RULES.get(name) if operation.namespace in ("aten", "prims") else None
+
+
+def terms_of(name: str, rule: Rule, args: Sequence[Any], results: Sequence[Any]) -> int:
+    """The length of each sum or product, or 0 if only running it can tell."""
+    if name in ("mm", "bmm", "mv", "dot", "vdot"):
+        return max(int(args[0].shape[-1]), 1)
+    if name in ("addmm", "baddbmm", "addmv"):
+        return int(args[1].shape[-1]) + 1
+    if name in ("cumsum", "cumprod", "logcumsumexp"):
+        return int(args[0].shape[args[1]]) if args[0].ndim else 1
+    if name in ("sum", "nansum", "prod") or rule.way is Way.MEAN:
+        window = args[1 + name.endswith("backward")] if name.startswith("avg_pool") else [1]
+        window = window * int(name[8]) if len(window) == 1 and name.startswith("avg") else window
+        return max(args[0].numel() // max(results[0].numel(), 1), math.prod(window), 1)
+    return 0
+
+
+def work_of(name: str, args: Sequence[Any], sizes: Sequence[int], terms: int) -> float:
+    """`sizes` are those of all its tensors."""
+    products = 0
+    if name.startswith("convolution"):
+        backward = name.endswith("backward")
+        weight = args[1 + backward]
+        # Each element of the side that has the weight's first axis meets one whole filter.
+        transposed = args[6 + backward]
+        side = args[backward] if transposed else args[0] if backward else None
+        products = (sizes[-1] if side is None else side.numel()) * weight[:1].numel() * 4
+    elif RULES.get(name) is RULES["mm"] or "pool" in name:
+        products = sizes[-1] * terms
+    return max(sizes, default=0) + products / _MULTIPLIES_A_SECOND
+
+
+def uses_tf32(name: str, tensor: Any) -> bool:
+    if tensor.dtype != torch.float32 or not tensor.is_cuda:
+        return False
+    cudnn, cuda = torch.backends.cudnn, torch.backends.cuda
+    library: Any = getattr(cudnn, "conv", cudnn) if name.startswith("conv") else cuda.matmul
+    if hasattr(library, "fp32_precision"):
+        return bool(library.fp32_precision == "tf32")
+    return bool(library.allow_tf32)
+
+
+def indexings(name: str, args: Sequence[Any]) -> list[tuple[Any, int]]:
+    """Each tensor of indices that the operation takes, with the length of the axis it indexes."""
+    if name == "embedding":
+        return [(args[1], args[0].shape[0])]
+    if name in (
+        "gather",
+        "index_select",
+        "index_add",
+        "index_copy",
+        "index_fill",
+    ) or name.startswith("scatter"):
+        return [(args[2], args[0].shape[args[1]])] if args[0].ndim else []
+    if name in ("index", "index_put", "index_put_impl"):
+        found, axis = [], 0
+        for index in args[1]:
+            is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
+            found += [] if index is None or is_mask else [(index, args[0].shape[axis])]
+            axis += index.ndim if is_mask else 1
+        return found
+    return []
+
+
+def _moments(
+    x: Any, dim: Any = None, unbiased: bool = True, keepdim: bool = False, correction: Any = None
+) -> Any:
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    dim = dim or list(range(x.ndim))
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    mean = wide.mean(dim, keepdim=True)
+    centred = wide - mean
+    count = x.numel() // max(mean.numel(), 1) - (unbiased if correction is None else correction)
+    variance = (centred * centred).sum(dim, keepdim=keepdim) / max(count, 0)
+    return variance, mean.reshape(variance.shape)
+
+
+def _statistic(root: bool, with_mean: bool) -> Callable[..., Any]:
+    def decomposed(x: Any, *args: Any, **kwargs: Any) -> Any:
+        variance, mean = _moments(x, *args, **kwargs)
+        spread = (variance.sqrt() if root else variance).to(x.dtype)
+        return (spread, mean.to(x.dtype)) if with_mean else spread
+
+    return decomposed
+
+
+def _each(operation: Any) -> Callable[..., Any]:
+    """A _foreach_ operation, one tensor at a time."""
+    name = operation.__name__.partition(".")[0].removeprefix("_foreach_")
+    single = getattr(torch.ops.aten, {"norm": "linalg_vector_norm"}.get(name, name))
+
+    def decomposed(*args: Any, **kwargs: Any) -> Any:
+        results = []
+        for place in range(len(args[0])):
+            own = [arg[place] if isinstance(arg, (list, tuple)) else arg for arg in args]
+            named = {"value": own.pop()} if name.startswith("addc") and len(own) > 3 else {}
+            results.append(single(*own, **named, **kwargs))
+        return None if name.endswith("_") else results
+
+    return decomposed
+
+
+# torch decomposes these no further than to a primitive that still hides the sums.
+_OWN = {
+    "var": _statistic(False, False),
+    "std": _statistic(True, False),
+    "var_mean": _statistic(False, True),
+    "std_mean": _statistic(True, True),
+}
+
+
+def composite(operation: Any) -> Callable[..., Any] | None:
+    name = name_of(operation)
+    if name.startswith("foreach_"):
+        return _each(operation)
+    return (
+        _OWN[name]
+        if name in _OWN and operation.namespace == "aten"
+        else decomposition_of(operation)
+    )

@@ -1,0 +1,178 @@
+"""JAX's primitives on float64 numpy arrays. XLA would compile each one for each shape."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from ...dtypes import FLOATS
+from .recording import Unreplayable
+
+Function = Callable[..., Sequence[Any]]
+
+_UFUNCS: dict[str, Callable[..., Any]] = {
+    name: getattr(np, name)
+    for name in [
+        "add",
+        "abs",
+        "sign",
+        "floor",
+        "ceil",
+        "exp",
+        "exp2",
+        "expm1",
+        "log",
+        "log1p",
+        "sqrt",
+        "sin",
+        "cos",
+        "tanh",
+        "square",
+    ]
+}
+_UFUNCS |= {"add_any": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative}
+_UFUNCS |= {"max": np.maximum, "min": np.minimum, "pow": np.power, "is_finite": np.isfinite}
+_UFUNCS |= {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal}
+_UFUNCS |= {"gt": np.greater, "ge": np.greater_equal, "rem": np.fmod, "not": np.invert}
+_UFUNCS |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+_UFUNCS |= {
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "logistic": lambda x: 1 / (1 + np.exp(-x)),
+    "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
+    **dict.fromkeys(("stop_gradient", "copy", "name", "reduce_precision"), lambda x: x),
+}
+_REDUCTIONS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+_REDUCTIONS |= {"and": np.bitwise_and, "or": np.bitwise_or}
+
+
+def wide_type(dtype: Any) -> Any:
+    name = np.dtype(dtype).name
+    return np.dtype("float64" if name in FLOATS else "complex128" if "complex" in name else name)
+
+
+def _broadcast(x: Any, shape: Sequence[int], dimensions: Sequence[int]) -> Any:
+    kept = [x.shape[dimensions.index(a)] if a in dimensions else 1 for a in range(len(shape))]
+    return np.broadcast_to(x.reshape(kept), shape)
+
+
+def _dot(a: Any, b: Any, numbers: Any) -> Any:
+    (inner_a, inner_b), (batch_a, batch_b) = numbers
+    free_a = [axis for axis in range(a.ndim) if axis not in (*inner_a, *batch_a)]
+    free_b = [axis for axis in range(b.ndim) if axis not in (*inner_b, *batch_b)]
+
+    def grouped(x: Any, *groups: Sequence[int]) -> Any:
+        order = [axis for group in groups for axis in group]
+        return x.transpose(order).reshape([math.prod(x.shape[i] for i in g) for g in groups])
+
+    shape = [a.shape[axis] for axis in (*batch_a, *free_a)] + [b.shape[axis] for axis in free_b]
+    product = grouped(a, batch_a, free_a, inner_a) @ grouped(b, batch_b, inner_b, free_b)
+    return product.reshape(shape)
+
+
+def _select(which: Any, *options: Any) -> Any:
+    chosen = options[0]
+    for number, option in enumerate(options[1:], 1):
+        chosen = np.where(which == number, option, chosen)
+    return chosen
+
+
+def _window(x: Any, starts: Sequence[Any], sizes: Sequence[int]) -> tuple[slice, ...]:
+    clamped = (min(max(int(s), 0), n - k) for s, n, k in zip(starts, x.shape, sizes, strict=True))
+    return tuple(slice(start, start + size) for start, size in zip(clamped, sizes, strict=True))
+
+
+def _updated(x: Any, update: Any, *starts: Any) -> Any:
+    x = x.copy()
+    x[_window(x, starts, update.shape)] = update
+    return x
+
+
+def _in_numpy(name: str, params: Mapping[str, Any], aval: Any) -> Callable[..., Any] | None:
+    """For a primitive of one result, whose shape and type `aval` has."""
+    shape, dtype = aval.shape, wide_type(aval.dtype)
+    how = _REDUCTIONS.get(name.removeprefix("reduce_").removeprefix("cum"))
+    if name in _UFUNCS:
+        return _UFUNCS[name]
+    if how and name.startswith("reduce_"):
+        return lambda x: how.reduce(x, tuple(params["axes"]), dtype)
+    if how:
+        turn = functools.partial(np.flip, axis=params["axis"] if params["reverse"] else ())
+        return lambda x: turn(how.accumulate(turn(x), params["axis"], dtype))
+    if name == "div" and dtype.kind == "f":
+        return np.divide
+    if name == "convert_element_type" and dtype.kind in "fb":
+        return lambda x: x.real.astype(dtype, copy=False)
+    if name == "squeeze" or (name == "reshape" and params["dimensions"] is None):
+        return lambda x: x.reshape(shape)
+    if name == "pad" and all(min(a) >= 0 == a[2] for a in params["padding_config"]) and shape:
+        widths = [sides[:2] for sides in params["padding_config"]]
+        return lambda x, fill: np.pad(x, widths, constant_values=fill)
+    if name == "slice":
+        steps = params["strides"] or [1] * len(shape)
+        key = tuple(map(slice, params["start_indices"], params["limit_indices"], steps))
+        return lambda x: x[key]
+    others: dict[str, Callable[..., Any]] = {
+        "integer_pow": lambda x: x ** params["y"],
+        "broadcast_in_dim": lambda x: _broadcast(x, shape, params["broadcast_dimensions"]),
+        "iota": lambda: _broadcast(
+            np.arange(shape[params["dimension"]], dtype=dtype), shape, [params["dimension"]]
+        ),
+        "transpose": lambda x: x.transpose(params["permutation"]),
+        "rev": lambda x: np.flip(x, params["dimensions"]),
+        "concatenate": lambda *parts: np.concatenate(parts, params["dimension"]),
+        "stack": lambda *parts: np.stack(parts, params["axis"]),
+        "select_n": _select,
+        "dot_general": lambda a, b: _dot(
+            a.astype(dtype, copy=False), b, params["dimension_numbers"]
+        ),
+        "dynamic_slice": lambda x, *starts: x[_window(x, starts, shape)],
+        "dynamic_update_slice": _updated,
+        **dict.fromkeys(("empty", "empty2"), lambda: np.zeros(shape, dtype)),
+    }
+    return others.get(name)
+
+
+def function_for(equation: Any) -> Function:
+    name, params = equation.primitive.name, equation.params
+    if name == "split":
+        return lambda x: np.split(x, np.cumsum(params["sizes"])[:-1], params["axis"])
+    if (function := _in_numpy(name, params, equation.outvars[0].aval)) is not None:
+        return lambda *operands: [np.asarray(function(*operands))]
+    return _compiled(equation)
+
+
+def x64() -> Any:
+    return vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"](True)
+
+
+def _compiled(equation: Any) -> Function:
+    primitive = equation.primitive
+    params = {
+        key: wide_type(value) if isinstance(value, np.dtype) else value
+        for key, value in equation.params.items()
+    }
+    scatters = {"scatter-add": "scatter_add", "scatter-mul": "scatter_mul"}
+    scatters |= {"scatter-max": "scatter_max", "scatter-min": "scatter_min"}
+
+    @jax.jit
+    def bound(*operands: Any) -> Any:
+        if primitive.name in scatters:  # its update function was traced in the narrow type
+            scatter = getattr(jax.lax, scatters[primitive.name])
+            return [scatter(*operands, params["dimension_numbers"], mode=params["mode"])]
+        results = primitive.bind(*operands, **params)
+        return results if primitive.multiple_results else [results]
+
+    def function(*operands: Any) -> list[np.ndarray]:
+        try:
+            with x64():
+                return [np.asarray(result) for result in bound(*operands)]
+        except Exception as error:
+            headline = str(error).partition("\n")[0]
+            raise Unreplayable(
+                f"calls {primitive.name}, which cannot run in float64 ({headline})"
+            ) from None
+
+    return function

@@ -1,0 +1,313 @@
+"""The front end for JAX references: a jaxpr, with its backward, run one primitive at a time."""
+
+import copy
+import functools
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+
+from ...backends import get_backend
+from ...backends.convention import Convention
+from ...backends.jax_call import call_jax, jax_outputs
+from ...dtypes import FLOATS, is_16_bit
+from ..contract import Arithmetic, Contract
+from .arrays import Arrays
+from .jax_primitives import Function, function_for, wide_type
+from .noise import InDoubt, Noise, Value
+from .recording import Arguments, Described, Indexing, Recording, Unreplayable
+from .rules import CAST, EXACT, MULTIPLY, RULES, UNKNOWN, Step, Way, power_rule
+
+_CALLS = {"jit", "pjit", "closed_call", "core_call", "remat", "remat2", "checkpoint"}
+_CALLS |= {"custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr"}
+_OPAQUE = ("pallas_call", "pure_callback", "io_callback", "ffi_call", "bitcast_convert_type")
+_MOST_TURNS = 100_000  # of a while loop
+_USUAL_TURNS = 16
+_MOST_TRACES = 64
+_MULTIPLIES_A_SECOND = 16  # of a matrix product, in the time of one elementwise operation
+
+
+def _called(equation: Any) -> Any:
+    keys = ("jaxpr", "call_jaxpr", "fun_jaxpr")
+    return next(equation.params[key] for key in keys if key in equation.params)
+
+
+def _scan_counts(params: Any) -> tuple[int, int]:
+    """Its constants and its carried values."""
+    if "num_consts" in params:
+        return params["num_consts"], params["num_carry"]
+    constants, carried, _ = params["ft_in"].unpack()  # since JAX 0.11
+    return len(list(constants)), len(list(carried))
+
+
+def _step_of(equation: Any, on_gpu: bool) -> Step:
+    name, params, result = equation.primitive.name, equation.params, equation.outvars[0].aval
+    dtype = {"complex64": "float32", "complex128": "float64"}.get(
+        result.dtype.name, result.dtype.name
+    )
+    rule = EXACT if name in ("max", "min", "empty2") else RULES.get(name, UNKNOWN)
+    first = equation.invars[0].aval if equation.invars else result
+    if name == "integer_pow":
+        rule = power_rule(params["y"])
+    elif name == "reduce_precision":
+        dtype = {7: "bfloat16", 10: "float16"}.get(params["mantissa_bits"], dtype)
+    elif rule is CAST and first.dtype.name in FLOATS and dtype in FLOATS:
+        holds = first.dtype == result.dtype or first.dtype.itemsize < result.dtype.itemsize
+        rule = EXACT if holds else CAST
+    terms = 0
+    if name == "dot_general":
+        terms = math.prod(first.shape[axis] for axis in params["dimension_numbers"][0][0])
+    elif name in ("reduce_sum", "reduce_prod"):
+        terms = math.prod(first.shape[axis] for axis in params["axes"])
+    elif name.startswith("cum"):
+        terms = first.shape[params["axis"]]
+    full = "HIGHEST" in str(params.get("precision")) or "F32_F32" in str(params.get("precision"))
+    tf32 = on_gpu and rule.way is Way.MATRIX and first.dtype == np.float32 and not full
+    return Step(rule, dtype if dtype in FLOATS else None, terms, False, tf32)
+
+
+class Traced(Recording):
+    """One jaxpr serves all cases of a shape, so `arguments` is set for each."""
+
+    def __init__(
+        self, closed: Any, names: Sequence[str], upstream: Collection[str], on_gpu: bool
+    ) -> None:
+        super().__init__()
+        self._closed, self._names, self._upstream, self._on_gpu = closed, names, upstream, on_gpu
+        self._steps: dict[int, tuple[Step, Function]] = {}
+        self._last_uses: dict[int, dict[Any, int]] = {}
+        self.arguments: Arguments = {}
+        self.dtypes = [aval.dtype.name for aval in closed.out_avals]
+        self._survey(closed, [frozenset([name]) for name in names], 1)
+
+    def _survey(
+        self, closed: Any, origins: list[frozenset[str]], turns: int
+    ) -> list[frozenset[str]]:
+        """Notes the work of each step, and which integer arguments index what."""
+        jaxpr = getattr(closed, "jaxpr", closed)
+        known = dict(zip(jaxpr.invars, origins, strict=True))
+
+        def origin(var: Any) -> frozenset[str]:
+            plain = isinstance(var, Literal) or var.aval.dtype.kind not in "iu"
+            return frozenset() if plain else known.get(var, frozenset())
+
+        for equation in jaxpr.eqns:
+            name, params = equation.primitive.name, equation.params
+            if name.startswith(("random_", "threefry", "rng_")):
+                raise Unreplayable(f"is random: it calls {name}. Pass the noise as an argument")
+            if name in _OPAQUE:
+                raise Unreplayable(f"calls {name}, which cannot run in float64")
+            given = [origin(var) for var in equation.invars]
+            results = [frozenset().union(*given)] * len(equation.outvars)
+            if name in _CALLS:
+                results = self._survey(_called(equation), given, turns)
+            elif name == "scan":
+                self.looped = True
+                self._survey(params["jaxpr"], given, turns * params["length"])
+            elif name == "while":
+                self.looped = True
+                self._survey(
+                    params["body_jaxpr"], given[params["cond_nconsts"] :], turns * _USUAL_TURNS
+                )
+                self._survey(
+                    params["cond_jaxpr"], [frozenset()] * len(params["cond_jaxpr"].in_avals), turns
+                )
+            elif name == "cond":
+                for branch in params["branches"]:
+                    self._survey(branch, given[1:], turns)
+            elif equation.outvars:
+                self._note(equation, given, turns)
+            known.update(zip(equation.outvars, results, strict=True))
+        return [origin(var) for var in jaxpr.outvars]
+
+    def _note(self, equation: Any, origins: list[frozenset[str]], turns: int) -> None:
+        name, step = equation.primitive.name, _step_of(equation, self._on_gpu)
+        self._steps[id(equation)] = step, function_for(equation)
+        if step.rule is UNKNOWN and step.dtype:
+            self.unknown.add(name)
+        sizes = [var.aval.size for var in (*equation.invars, *equation.outvars)]
+        terms = (
+            step.terms
+            if name == "dot_general"
+            else sizes[1] // 4
+            if name.startswith("conv_")
+            else 0
+        )
+        self.work += [(name, max(sizes) + sizes[-1] * terms / _MULTIPLIES_A_SECOND)] * turns
+        if name == "gather" or name.startswith("scatter"):
+            numbers = equation.params["dimension_numbers"]
+            axes: Any = getattr(numbers, "start_index_map", None) or getattr(
+                numbers, "scatter_dims_to_operand_dims", ()
+            )
+            for origin in origins[1] if len(axes) == 1 else ():
+                size = equation.invars[0].aval.shape[axes[0]]
+                seen = self.indexed.get(origin, Indexing(size, False))
+                self.indexed[origin] = Indexing(
+                    min(seen.size, size), seen.overwrites or name == "scatter"
+                )
+
+    def replay(self, noise: Noise, masks: Collection[str]) -> list[Value]:
+        inputs = [noise.given(self.arguments[name], name in masks) for name in self._names]
+        for name, value in zip(self._names, inputs, strict=True):
+            value.in_backward = name in self._upstream
+        return self._run(self._closed, inputs, noise)
+
+    def _run(self, closed: Any, inputs: Sequence[Value], noise: Noise) -> list[Value]:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        values = dict(zip(jaxpr.invars, inputs, strict=True))
+        for var, constant in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
+            values[var] = _constant(noise, constant, var.aval)
+
+        def read(var: Any) -> Value:
+            return _constant(noise, var.val, var.aval) if isinstance(var, Literal) else values[var]
+
+        last_use = self._last_uses.get(id(jaxpr))
+        if last_use is None:
+            uses = [*(equation.invars for equation in jaxpr.eqns), jaxpr.outvars]
+            last_use = {id(var): place for place, used in enumerate(uses) for var in used}
+            self._last_uses[id(jaxpr)] = last_use
+        for place, equation in enumerate(jaxpr.eqns):
+            if equation.outvars:
+                results = self._equation(equation, [read(var) for var in equation.invars], noise)
+                values.update(zip(equation.outvars, results, strict=True))
+            for var in (*equation.invars, *equation.outvars):
+                if last_use.get(id(var), place) == place and not isinstance(var, Literal):
+                    values.pop(var, None)
+        return [read(var) for var in jaxpr.outvars]
+
+    def _equation(self, equation: Any, operands: list[Value], noise: Noise) -> list[Value]:
+        name, params = equation.primitive.name, equation.params
+        if name in _CALLS:
+            return self._run(_called(equation), operands, noise)
+        if name == "scan":
+            return self._scan(equation, operands, noise)
+        if name == "while":
+            return self._while(params, operands, noise)
+        if name != "cond":
+            return noise.apply(*self._steps[id(equation)], operands)
+        # Each lane takes its own branch.
+        taken = [int(lane) for lane in operands[0].lanes]
+        branches = {n: self._run(params["branches"][n], operands[1:], noise) for n in set(taken)}
+        return _by_lane([branches[number] for number in taken])
+
+    def _scan(self, equation: Any, operands: list[Value], noise: Noise) -> list[Value]:
+        params, (fixed, count) = equation.params, _scan_counts(equation.params)
+        carried, sliced = operands[fixed : fixed + count], operands[fixed + count :]
+        order, moving = -1 if params["reverse"] else 1, Step(EXACT, None)
+        turns = []
+        for turn in range(params["length"])[::order]:
+            rows = [value.part(turn) for value in sliced]
+            results = self._run(params["jaxpr"], [*operands[:fixed], *carried, *rows], noise)
+            carried = results[:count]
+            turns.append(results[count:])
+        stacked = [
+            noise.apply(
+                moving, lambda *rows: [np.stack(rows)], [turn[n] for turn in turns[::order]]
+            )[0]
+            if turns
+            else noise.constant(np.zeros(var.aval.shape, wide_type(var.aval.dtype)))
+            for n, var in enumerate(equation.outvars[count:])
+        ]
+        return [*carried, *stacked]
+
+    def _while(self, params: Any, operands: list[Value], noise: Noise) -> list[Value]:
+        """Each lane leaves the loop in its own turn."""
+        asking, fixed = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+        carried = operands[fixed:]
+        for _ in range(_MOST_TURNS):
+            (going,) = self._run(params["cond_jaxpr"], [*operands[:asking], *carried], noise)
+            if not any(lane.any() for lane in going.lanes):
+                return carried
+            after = self._run(params["body_jaxpr"], [*operands[asking:fixed], *carried], noise)
+            carried = [
+                noise.apply(Step(EXACT, None), _where_going, [going, new, old])[0]
+                for new, old in zip(after, carried, strict=True)
+            ]
+        if going.lanes[0].any():
+            raise ValueError(f"its while loop does not end within {_MOST_TURNS:,} turns")
+        raise InDoubt
+
+
+def _where_going(going: Any, new: Any, old: Any) -> list[Any]:
+    """Under vmap each row has a condition of its own."""
+    return [np.where(going.reshape(going.shape + (1,) * (new.ndim - going.ndim)), new, old)]
+
+
+def _by_lane(results: list[list[Value]]) -> list[Value]:
+    """From each lane's own list of values, that lane."""
+    return [
+        Value([value.lanes[lane] for lane, value in enumerate(same)], same[0].storage)
+        for same in zip(*results, strict=True)
+    ]
+
+
+def _constant(noise: Noise, constant: Any, aval: Any) -> Value:
+    wide = np.asarray(constant).astype(wide_type(aval.dtype))
+    value, dtype = noise.constant(wide), aval.dtype.name
+    if dtype in FLOATS and is_16_bit(dtype) and not wide.ndim and wide * 16 != np.rint(wide * 16):
+        # JAX has rounded a Python number to the operand's type, and a kernel may not.
+        return noise.apply(Step(MULTIPLY, dtype), lambda x: [x], [value])[0]
+    return value
+
+
+class JaxFrontEnd:
+    def __init__(self, reference: Any, device: str) -> None:
+        self._reference, self._device = reference, device
+        self.arrays = Arrays()
+        self._traces: dict[str, Traced] = {}
+        self._described: dict[str, dict[Any, Described]] = {}
+
+    def _abstract(self, arguments: Arguments) -> tuple[dict[str, Any], dict[str, Any]]:
+        arrays = {n: a for n, a in arguments.items() if isinstance(a, np.ndarray)}
+        shapes = {name: jax.ShapeDtypeStruct(a.shape, a.dtype) for name, a in arrays.items()}
+        return shapes, {name: a for name, a in arguments.items() if name not in arrays}
+
+    def describe(self, convention: Convention, arguments: Arguments) -> dict[Any, Described]:
+        shapes, scalars = self._abstract(arguments)
+        key = repr((convention, shapes, scalars))
+        names: list[Any] = []
+
+        def forward(arrays: dict[str, Any]) -> list[Any]:
+            results = convention.named(convention.call(self._reference, scalars | arrays))
+            names.extend(results)
+            return list(results.values())
+
+        if key not in self._described:
+            pairs = zip(jax.eval_shape(forward, shapes), names, strict=True)
+            self._described[key] = {name: (x.shape, x.dtype.name) for x, name in pairs}
+        return self._described[key]
+
+    def differentiable(self, convention: Convention, arguments: Arguments) -> list[Any]:
+        return [
+            n for n, (_, dtype) in self.describe(convention, arguments).items() if dtype in FLOATS
+        ]
+
+    def own(self, convention: Convention, arguments: Arguments) -> list[np.ndarray]:
+        place = functools.partial(get_backend("jax").to_device, device=self._device)
+        values = {n: place(a) if isinstance(a, np.ndarray) else a for n, a in arguments.items()}
+        return [np.asarray(x) for x in call_jax(self._reference, convention, values, {})]
+
+    def vetted(self, convention: Convention, arguments: Arguments) -> list[list[np.ndarray]]:
+        """A second trace differs if Python draws random numbers, and needs no compiling."""
+        self._traces.clear()
+        noise = Noise(self.arrays, Arithmetic(Contract("float64", "float64")), (), 0)
+        return [[value.lanes[0] for value in self.record(convention, arguments).replay(noise, ())]]
+
+    def record(self, convention: Convention, arguments: Arguments, nudge: float = 0.0) -> Recording:
+        shapes, scalars = self._abstract(arguments)
+        key = repr((convention, shapes, scalars))
+        if key not in self._traces:
+            function = functools.partial(jax_outputs, self._reference, convention, scalars, {})
+            closed = jax.make_jaxpr(
+                lambda *arrays: function(dict(zip(shapes, arrays, strict=True)))
+            )(*shapes.values())
+            if len(self._traces) >= _MOST_TRACES:
+                self._traces.clear()
+            upstream = [name for _, name in convention.upstream]
+            self._traces[key] = Traced(closed, list(shapes), upstream, self._device != "cpu")
+        traced = copy.copy(self._traces[key])
+        traced.arguments = arguments
+        return traced

@@ -1,0 +1,252 @@
+"""The front end for numpy: the function itself runs again for each sample, on arrays that err."""
+
+import contextvars
+import functools
+import inspect
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...backends.convention import Convention, call_forward, leaves, rebuilt
+from ...dtypes import FLOATS, is_16_bit, limits
+from .arrays import Arrays
+from .noise import InDoubt, Noise, Value
+from .recording import Arguments, Described, Recording, Unreplayable
+from .rules import (
+    CAST,
+    EXP,
+    MATRIX,
+    MULTIPLY,
+    RULES,
+    SUM,
+    UNKNOWN,
+    Rule,
+    Step,
+    Way,
+    power_rule,
+)
+
+_TABLE_UNITS = 8
+# numpy writes these in C, or sheds a subclass in them, so their steps would not show.
+_WHOLE = {"dot", "vdot", "inner", "einsum", "tensordot", "convolve", "correlate", "trace"}
+
+
+class _Run:
+    """One call of the function, for one lane."""
+
+    def __init__(self, rerun: "Rerun", noise: Noise, dtype: str | None) -> None:
+        self.rerun, self.noise, self.dtype = rerun, noise, dtype
+        self.sites: Counter[Any] = Counter()
+
+
+_running: contextvars.ContextVar[_Run] = contextvars.ContextVar("running")
+
+
+class Jittered(np.ndarray):
+    """float64, standing for an array of the type `nominal`."""
+
+    nominal: str | None = None
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.nominal = getattr(source, "nominal", None)
+
+    def __getitem__(self, key: Any) -> Any:
+        return _jittered(super().__getitem__(key), self.nominal)
+
+    def __iter__(self) -> Any:
+        return (self[row] for row in range(len(self)))
+
+    def dot(self, other: Any, out: Any = None) -> Any:
+        return np.dot(self, other)
+
+    def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
+        name, run = np.dtype(dtype).name, _running.get()
+        if name not in FLOATS:
+            return np.asarray(self).astype(dtype)
+        # x.astype(y.dtype) asks for float64 too, and means the type of the case.
+        name = run.dtype or name if name == "float64" else name
+        return _step(Step(CAST, name), lambda x: x.copy(), [self], name)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        out, name = options.pop("out", None), ufunc.__name__
+        nominal = _nominal(inputs)
+        if options.get("dtype") is not None and np.dtype(options["dtype"]).name in FLOATS:
+            nominal, options["dtype"] = np.dtype(options["dtype"]).name, np.float64
+        rule = (
+            power_rule(inputs[1]) if name == "power" and np.isscalar(inputs[1]) else RULES.get(name)
+        )
+        if method not in ("__call__", "outer") and name in ("add", "multiply"):
+            rule = SUM if name == "add" else RULES["prod"]
+        if rule is None:
+            _running.get().rerun.unknown.add(name)
+        if rule is MULTIPLY or rule is EXP:
+            _note_site(getattr(inspect.currentframe(), "f_back", None))
+        options = rebuilt(options, lambda _, leaf: _plain(leaf))
+
+        def function(*operands: Any) -> Any:
+            if method == "at":
+                ufunc.at(target := operands[0].copy(), *operands[1:])
+                return target
+            if out is not None and "where" in options:
+                return getattr(ufunc, method)(*operands, out=np.array(out[0]), **options)
+            return getattr(ufunc, method)(*operands, **options)
+
+        terms = 0
+        if rule is not None and rule.way is Way.PRODUCT:
+            terms = max(inputs[0].shape, default=1)
+        elif name == "matmul":
+            terms = np.shape(inputs[0])[-1]
+        result = _step(Step(rule or UNKNOWN, nominal, terms), function, inputs, nominal)
+        target = inputs[0] if method == "at" else out and out[0]
+        if target is None:
+            return result
+        np.asarray(target)[...] = result
+        # After `total += x`, a plain accumulator's name is bound to one that errs.
+        return target if isinstance(target, Jittered) else result
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        nominal = _nominal([leaf for _, leaf in leaves((args, kwargs))])
+        if func.__name__ in _WHOLE:
+            rule = SUM if func.__name__ == "trace" else MATRIX
+            return _step(Step(rule, nominal), functools.partial(func, **kwargs), args, nominal)
+        result = super().__array_function__(func, types, args, kwargs)
+        if isinstance(result, (tuple, list)):
+            return rebuilt(result, lambda _, leaf: _jittered(leaf, nominal))
+        return _jittered(result, nominal)
+
+
+def _plain(x: Any) -> Any:
+    return np.asarray(x) if isinstance(x, Jittered) else x
+
+
+def _jittered(x: Any, nominal: str | None) -> Any:
+    if isinstance(x, Jittered) and x.dtype == np.float64:
+        return x
+    if not isinstance(x, (np.ndarray, np.generic)) or x.dtype.name not in FLOATS:
+        return _plain(x)
+    made = np.asarray(x, np.float64).view(Jittered)
+    made.nominal = nominal if x.dtype == np.float64 else x.dtype.name
+    return made
+
+
+def _nominal(operands: Sequence[Any]) -> str:
+    """The widest of their types, as numpy promotes."""
+    names = [x.nominal or "float64" for x in operands if isinstance(x, Jittered)]
+    return min(names, key=lambda name: limits(name).unit, default="float64")
+
+
+def _note_site(frame: Any) -> None:
+    run, site = _running.get(), frame and (frame.f_code, frame.f_lasti)
+    run.sites[site] += 1
+    run.rerun.looped |= run.sites[site] > 1
+
+
+def _step(step: Step, function: Callable[..., Any], inputs: Sequence[Any], nominal: str) -> Any:
+    run = _running.get()
+    noise, places = run.noise, [n for n, x in enumerate(inputs) if isinstance(x, np.ndarray)]
+    storage = run.dtype if run.dtype and is_16_bit(run.dtype) else None
+    operands = [Value(noise.constant(_operand(inputs[n], noise)).lanes, storage) for n in places]
+
+    def on_lane(*arrays: Any) -> list[Any]:
+        given = dict(enumerate(inputs)) | dict(zip(places, arrays, strict=True))
+        result = function(*given.values())
+        return [np.asarray(part) for part in (result if isinstance(result, tuple) else [result])]
+
+    values = noise.apply(step, on_lane, operands)
+    results = [_jittered(np.asarray(value.lanes[-1]), nominal) for value in values]
+    size = max(array.size for array in (*results, *(inputs[n] for n in places)))
+    run.rerun.work.append((step.rule.way.name, size + results[0].size * step.terms / 16))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _operand(x: np.ndarray, noise: Noise) -> np.ndarray:
+    """A plain array was computed unseen. Within ±1 it may be the sines of rounded angles."""
+    if isinstance(x, Jittered) or x.dtype.name not in FLOATS:
+        return np.asarray(x)
+    wide = x.astype(np.float64)
+    if wide.size < 2 or np.abs(wide).max() > 1 or (wide == np.rint(wide)).all():
+        return wide
+    rule = Rule(Way.SCALE, 0, _TABLE_UNITS + max(wide.shape) * float(np.abs(wide).max()))
+    return noise.apply(Step(rule, "float64"), lambda x: [x], [noise.constant(wide)])[0].lanes[-1]
+
+
+class Rerun(Recording):
+    """`call` takes the arguments by name, and returns the outputs. Without a `dtype`, steps
+    round as the contract says, and not as the arrays' own types would make them."""
+
+    def __init__(
+        self,
+        call: Callable[[dict[str, Any]], Sequence[Any]],
+        arguments: Arguments,
+        dtypes: list[str],
+        dtype: str | None,
+    ) -> None:
+        super().__init__()
+        self._call, self._arguments, self._dtype = call, arguments, dtype
+        self.dtypes, self.rounds_its_outputs = dtypes, True
+        self._exact: list[np.ndarray] | None = None
+
+    def replay(self, noise: Noise, masks: Collection[str]) -> list[Value]:
+        self._exact = self._exact or self._once(noise.alone(0))
+        noise.looped = self.looped
+        lanes = [self._exact, *(self._once(noise.alone(lane)) for lane in noise.noisy)]
+        return [Value(list(same)) for same in zip(*lanes, strict=True)]
+
+    def _once(self, noise: Noise) -> list[np.ndarray]:
+        def given(a: Any) -> Any:
+            if not isinstance(a, np.ndarray):
+                return a
+            return _jittered(noise.given(a).lanes[-1], a.dtype.name if self._dtype else None)
+
+        self.work = []
+        token = _running.set(_Run(self, noise, self._dtype))
+        try:
+            outputs = self._call({name: given(a) for name, a in self._arguments.items()})
+        finally:
+            _running.reset(token)
+        lanes = [noise.arrays.wide(np.asarray(output)) for output in outputs]
+        if self._exact and [x.shape for x in lanes] != [x.shape for x in self._exact]:
+            raise InDoubt
+        return lanes
+
+
+class NumpyFrontEnd:
+    def __init__(self, reference: Any, device: str) -> None:
+        self._reference, self.arrays = reference, Arrays()
+
+    def describe(self, convention: Convention, arguments: Arguments) -> dict[Any, Described]:
+        results = convention.named(convention.call(self._reference, _copies(arguments)))
+        arrays = {name: np.asarray(result) for name, result in results.items()}
+        return {name: (array.shape, array.dtype.name) for name, array in arrays.items()}
+
+    def differentiable(self, convention: Convention, arguments: Arguments) -> list[Any]:
+        return []
+
+    def own(self, convention: Convention, arguments: Arguments) -> list[np.ndarray]:
+        return [
+            np.asarray(x) for x in call_forward(self._reference, convention, _copies(arguments), {})
+        ]
+
+    def vetted(self, convention: Convention, arguments: Arguments) -> list[list[np.ndarray]]:
+        first, second = (self.own(convention, arguments) for _ in range(2))
+        if any(a.tobytes() != b.tobytes() for a, b in zip(first, second, strict=True)):
+            raise Unreplayable("is random, or keeps state: two calls gave different results")
+        return [first]
+
+    def record(self, convention: Convention, arguments: Arguments, nudge: float = 0.0) -> Recording:
+        copies = _copies(arguments)
+        own = call_forward(self._reference, convention, copies, {})
+        arrays = {name: a for name, a in arguments.items() if isinstance(a, np.ndarray)}
+        dtype = next((a.dtype.name for a in arrays.values() if a.dtype.name in FLOATS), "float32")
+        call = functools.partial(call_forward, self._reference, convention, config={})
+        rerun = Rerun(call, arguments, [np.asarray(x).dtype.name for x in own], dtype)
+        rerun.written = [
+            name for name, a in arrays.items() if a.tobytes() != copies[name].tobytes()
+        ]
+        return rerun
+
+
+def _copies(arguments: Arguments) -> dict[str, Any]:
+    return {name: a.copy() if isinstance(a, np.ndarray) else a for name, a in arguments.items()}

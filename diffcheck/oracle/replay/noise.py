@@ -1,0 +1,384 @@
+"""The noise model: what any correct kernel may do to one step.
+
+Each value is carried in lanes. The first is exact, and each of the others meets its own errors.
+"""
+
+import enum
+import math
+import random
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...dtypes import FLOATS, is_16_bit, limits, name_of
+from ..bound.sums import TF32_UNIT, TF32X3_UNIT
+from ..contract import FAST_MATH, FLUSH, INTERMEDIATES, TF32, TF32X3, Arithmetic
+from .arrays import POOL, Arrays
+from .rules import EXP, MULTIPLY, RULES, TANH, Step, Way
+
+Function = Callable[..., Sequence[Any]]
+
+_ROUNDING = 1.5  # units; as a root mean square, nearly three times what a real rounding has
+_ARGUMENT_UNITS = 3  # a function's argument may be scaled first, as by log2(e)
+_PUSH = 3  # at a jump an operand's error counts so many times, or samples would miss a rare flip
+_FLUSH_MARGIN = 2.0**10  # a kernel's own intermediate may be so much smaller, and underflow
+_OVERFLOW_MARGIN = 2.0**-8  # or so much larger
+_STEEP, _OVERFLOWING = 0.5, 40  # errors in the argument of exp
+_FAST_TANH = 2.0**-11
+_CARRIED_UNITS = 64  # a recurrence's factors may be multiplied by adding their logarithms
+_LONGEST_CHUNK = 256
+_MASK = 1e6  # an exponent past this stands for -inf
+
+
+class Lane(enum.Enum):
+    INDEPENDENT = enum.auto()
+    BY_VALUE = enum.auto()  # equal values err alike, as in real rounding
+    ALIKE = enum.auto()  # all elements err alike, as by a rounded constant
+
+
+class Value:
+    __slots__ = ("binary", "in_backward", "lanes", "storage")
+
+    def __init__(
+        self,
+        lanes: list[Any],
+        storage: str | None = None,
+        binary: bool = False,
+        in_backward: bool = False,
+    ) -> None:
+        self.lanes, self.in_backward = lanes, in_backward
+        self.storage = storage  # the 16-bit type of an input that it depends on
+        self.binary = binary  # a mask of 0 and 1, on which arithmetic is exact
+
+    def part(self, key: Any) -> "Value":
+        parts = {id(lane): lane[key, ...] for lane in self.lanes}  # shared lanes stay so
+        return Value(
+            [parts[id(lane)] for lane in self.lanes], self.storage, self.binary, self.in_backward
+        )
+
+
+class InDoubt(Exception):
+    """The lanes take different paths through the computation."""
+
+
+class Noise:
+    def __init__(
+        self, arrays: Arrays, arithmetic: Arithmetic, lanes: Sequence[Lane], seed: int
+    ) -> None:
+        self.arrays, self.arithmetic = arrays, arithmetic
+        self.looped = False  # the computation is a loop, which a kernel may run in chunks
+        self._kinds, self.noisy = (None, *lanes), range(1, len(lanes) + 1)
+        self._seed, self._random = seed, random.Random(seed)
+        self._drift = self._random.choice([-1, 1])
+        self._flushing = 1 if len(lanes) > 1 or seed % 2 else None
+        self._odd = 1
+        self._exponents: dict[tuple[int, ...], Any] = {}
+        contract = self._contract = arithmetic.contract
+        self._unit, self._accumulator = arithmetic.sum_unit, limits(contract.accumulate)
+        self._wide = limits("float64" if contract.accumulate == "float64" else "float32")
+        self._least = self._wide.smallest_normal * _FLUSH_MARGIN
+        self._everywhere = contract.allows(INTERMEDIATES) and is_16_bit(contract.dtype)
+
+    def alone(self, lane: int) -> "Noise":
+        """The same model with only one of its noisy lanes, or for lane 0 with none."""
+        kinds = [kind for kind in self._kinds[lane : lane + 1] if kind is not None]
+        noise = Noise(self.arrays, self.arithmetic, kinds, self._random.getrandbits(32))
+        noise.looped = self.looped
+        return noise
+
+    def given(self, array: np.ndarray, mask: bool = False) -> Value:
+        """An input, which is exact."""
+        dtype, lanes = name_of(array.dtype), [self.arrays.wide(array)] * len(self._kinds)
+        if dtype not in FLOATS:
+            return Value(lanes, None, dtype == "bool")
+        size = abs(lanes[0])
+        least = limits(dtype) if self._contract.allows(FLUSH) else self._wide
+        if self.noisy and self._flushing and ((size < least.smallest_normal) & (size > 0)).any():
+            lanes[1] = self.arrays.flushed(lanes[0], least.smallest_normal)
+        return Value(lanes, dtype if is_16_bit(dtype) else None, mask and self._is_binary(lanes[0]))
+
+    def constant(self, wide: Any) -> Value:
+        single = math.prod(wide.shape) == 1 and not self.arrays.is_complex(wide)
+        return Value([wide] * len(self._kinds), None, single and float(wide.sum()) in (0, 1))
+
+    def agreed(self, value: Value) -> Any:
+        """A number that control flow hangs on."""
+        first, *others = (lane.item() for lane in value.lanes)
+        if any(other != first for other in others):
+            raise InDoubt
+        return first
+
+    def apply(self, step: Step, function: Function, operands: Sequence[Value]) -> list[Value]:
+        """`function` takes one lane of each operand, and returns the step's results."""
+        exact = function(*[operand.lanes[0] for operand in operands])
+        way, storage = step.rule.way, next((o.storage for o in operands if o.storage), None)
+        if in_backward := any(operand.in_backward for operand in operands):
+            step = step._replace(inside=True)
+        binary = all(operand.binary for operand in operands) and self._stays_binary(step, exact)
+        if way in (Way.JUMP, Way.CHOICE) or (way is Way.CAST and step.dtype is None):
+            others = self._at_a_jump(way, function, operands, exact)
+        elif way is Way.EXACT or step.dtype is None or binary:
+            others = self._in_each_lane(function, operands, exact)
+        else:
+            others = self._inexact(step, function, operands, exact, storage)
+        if way is Way.CAST and step.dtype and not storage and _is_shared(operands):
+            binary = binary or self._is_binary(exact[0])
+        return [
+            Value(list(lanes), storage, binary, in_backward)
+            for lanes in zip(exact, *others, strict=True)
+        ]
+
+    def _is_binary(self, x: Any) -> bool:
+        return not self.arrays.is_complex(x) and bool(((x == 0) | (x == 1)).all())
+
+    def _stays_binary(self, step: Step, exact: Sequence[Any]) -> bool:
+        simple = step.rule.way in (Way.EXACT, Way.CAST, Way.ADD) or step.rule is MULTIPLY
+        return simple and len(exact) == 1 and self._is_binary(abs(exact[0] * 1))
+
+    def _in_each_lane(
+        self, function: Function, operands: Sequence[Value], exact: Sequence[Any]
+    ) -> list[Sequence[Any]]:
+        if _is_shared(operands):
+            return [exact for _ in self.noisy]
+        return [function(*[operand.lanes[lane] for operand in operands]) for lane in self.noisy]
+
+    def _at_a_jump(
+        self, way: Way, function: Function, operands: Sequence[Value], exact: Sequence[Any]
+    ) -> list[Sequence[Any]]:
+        inexact = self.arrays.is_inexact
+        if _is_shared(operands) or (way is Way.CHOICE and all(map(inexact, exact))):
+            return self._in_each_lane(function, operands, exact)
+        pushed = [function(*[self._pushed(o, lane) for o in operands]) for lane in self.noisy]
+        if way is not Way.CHOICE:
+            return pushed
+        plain = self._in_each_lane(function, operands, exact)
+        return [
+            [value if inexact(value) else position for value, position in zip(*pair, strict=True)]
+            for pair in zip(plain, pushed, strict=True)
+        ]
+
+    def _pushed(self, operand: Value, lane: int) -> Any:
+        exact, x = operand.lanes[0], operand.lanes[lane]
+        if x is exact or not self.arrays.is_inexact(x):
+            return x
+        return x + (_PUSH - 1) * self._finite(x - exact)
+
+    def _finite(self, x: Any) -> Any:
+        return self.arrays.library.nan_to_num(x, nan=0.0, posinf=0.0, neginf=0.0)
+
+    def _inexact(
+        self,
+        step: Step,
+        function: Function,
+        operands: Sequence[Value],
+        exact: Sequence[Any],
+        storage: str | None,
+    ) -> list[Sequence[Any]]:
+        if not self.noisy:
+            return []
+        assert step.dtype is not None
+        own = step.dtype if limits(step.dtype).unit > self._unit else self._contract.accumulate
+        loose = storage if step.inside else self._contract.dtype if self._everywhere else None
+        unit = max(limits(own).unit, self._unit, limits(loose).unit if loose else 0.0)
+        halves = "float16" in (own, self._contract.dtype if self._everywhere else None)
+        spreads = self._spreads(step, function, operands, exact)
+        overflows = [self._overflow(y, own) for y in exact]
+        exponents = self._running_exponents(operands[0]) if self._is_decay(step) else None
+        lanes: list[Sequence[Any]] = []
+        for lane in self.noisy:
+            self._odd = self._random.getrandbits(62) * 2 + 1
+            given = [
+                self._operand(step, o, lane, self._crosses(lane, n)) for n, o in enumerate(operands)
+            ]
+            if exponents is not None:
+                given[0] = self._shifted(given[0], exponents, lane)
+            if step.rule is EXP or step.rule is TANH:
+                given[0] = self._saturating(step, operands[0].lanes[0], given[0], lane)
+            results = list(function(*given))
+            del given
+            for place, y in enumerate(results):
+                if self.arrays.is_inexact(y):
+                    if spreads[place] is not None:
+                        y = self._shifted(y, spreads[place], lane)
+                    y = self._rounded(step, y, unit, halves, len(operands), lane)
+                    results[place] = self._overflowed(y, overflows[place])
+            lanes.append(results)
+        return lanes
+
+    def _crosses(self, lane: int, position: int) -> bool:
+        """Whether an operand comes from the lane before: a kernel may compute it for each use."""
+        return lane > 1 and (position == 1 if self._seed % 4 == 1 else self._random.random() < 0.5)
+
+    def _saturating(self, step: Step, exact: Any, x: Any, lane: int) -> Any:
+        """An error far past the width of the function's slope would never land on it by chance."""
+        if not self.arrays.is_inexact(x) or self.arrays.is_complex(x):
+            return x
+        error = abs(self._finite(x - exact))
+        if self.arrays.peak(error) < _STEEP:
+            return x
+        library, gap = self.arrays.library, (abs(exact) - _PUSH * error).clip(0, None)
+        if step.rule is EXP:  # a kernel that takes the maximum of rounded scores may overflow
+            x = library.where((error > _OVERFLOWING) & (gap == 0), math.nan, x)
+        inward = (error >= _STEEP) & (x == x) & ((exact <= 0) | (step.rule is TANH))
+        return library.where(inward, library.sign(exact) * gap, x) if lane == self._flushing else x
+
+    def _operand(self, step: Step, operand: Value, lane: int, crosses: bool) -> Any:
+        x, way = operand.lanes[lane], step.rule.way
+        if not self.arrays.is_inexact(x) or operand.binary or way is Way.CAST:
+            return x
+        x = operand.lanes[lane - crosses]
+        if way is Way.ADD:
+            return self._scaled(x, _ROUNDING * self._unit, lane)
+        if way is Way.FUNCTION:
+            return self._scaled(x, _ARGUMENT_UNITS * self.arithmetic.function_unit, lane)
+        if way is not Way.MATRIX:
+            return x
+        self.arithmetic.relevant |= {TF32, TF32X3}
+        allows = self._contract.allows
+        unit = TF32_UNIT if step.tf32 or allows(TF32) else TF32X3_UNIT if allows(TF32X3) else 0.0
+        if operand.storage is None:
+            return self._scaled(x, _ROUNDING * unit, lane) if unit else x
+        x = self._scaled(x, _ROUNDING * limits(operand.storage).unit, lane)
+        if operand.storage == "float16":
+            x = self._overflowed(self._as_half(x, lane), self._overflow(x, "float16"))
+        return x
+
+    def _spreads(
+        self, step: Step, function: Function, operands: Sequence[Value], exact: Sequence[Any]
+    ) -> list[Any]:
+        """For each result, the error that is not in proportion to it."""
+        rule, arrays, unit = step.rule, self.arrays, self.arithmetic.function_unit
+
+        def on(change: Callable[[Any], Any]) -> Sequence[Any]:
+            given = (operand.lanes[0] for operand in operands)
+            return function(*[change(x) if arrays.is_inexact(x) else x for x in given])
+
+        if rule.way is Way.PRODUCT:
+            return [self._of_product(step, exact[0], on)]
+        if rule is RULES["logcumsumexp"]:
+            return [(abs(self._finite(exact[0])) + rule.absolute) * (step.terms * unit)]
+        if rule.way in (Way.SUM, Way.MEAN, Way.MATRIX):
+            masses = [
+                abs(mass)
+                for mass in on(lambda x: abs(x) + 0 * x if arrays.is_complex(x) else abs(x))
+            ]
+            # A 16-bit accumulator leaves nothing to judge unless zeros count for nothing.
+            counted = not step.terms or (
+                is_16_bit(self._contract.accumulate) and rule.way is not Way.MEAN
+            )
+            if counted and not any(map(arrays.is_complex, exact)):
+                terms = [abs(count) for count in on(arrays.nonzero)]
+            else:
+                terms = [step.terms] * len(masses)
+            return [
+                self._overflowed(
+                    mass * ((n / 2 + 2) * self._unit),
+                    self._overflow(mass, self._contract.accumulate),
+                )
+                for mass, n in zip(masses, terms, strict=True)
+            ]
+        if rule.per_log:
+            size = abs(exact[0])
+            return [self._finite(size * abs(arrays.library.log(size))) * (rule.per_log * unit)]
+        if rule is TANH:
+            self.arithmetic.relevant.add(FAST_MATH)
+            if self._contract.allows(FAST_MATH):
+                return [_FAST_TANH]
+        return [rule.absolute * unit or None] * len(exact)
+
+    def _of_product(self, step: Step, exact: Any, on: Callable[..., Sequence[Any]]) -> Any:
+        """Where some order of the factors leaves the type's range, any result is fair."""
+        library = self.arrays.library
+        (most,) = on(lambda x: abs(x).clip(1, None))
+        (least,) = on(lambda x: (abs(x) + (x == 0)).clip(None, 1))
+        lost = (most > self._accumulator.largest) | (least < self._least)
+        spread = abs(exact) * (step.terms * self._unit) + most * self._least * (least < self._least)
+        return library.where(lost & (most > self._accumulator.largest), math.nan, spread)
+
+    def _is_decay(self, step: Step) -> bool:
+        return self.looped and step.rule is EXP and not step.inside
+
+    def _running_exponents(self, operand: Value) -> Any:
+        """A chunked recurrence takes each exponent as the difference of two running sums."""
+        size = abs(operand.lanes[0])
+        size = self.arrays.library.where(size < _MASK, size, 0.0)
+        shape = tuple(size.shape)
+        total = self._exponents.get(shape, 0.0) * (1 - 1 / _LONGEST_CHUNK) + size
+        self._exponents[shape] = total
+        for axis, length in enumerate(shape):  # all steps' exponents may be taken before the loop
+            total = total + size.sum(axis, keepdims=True) * min(_LONGEST_CHUNK / max(length, 1), 1)
+        return total * (_ROUNDING * self._unit)
+
+    def _rounded(
+        self, step: Step, y: Any, unit: float, halves: bool, operands: int, lane: int
+    ) -> Any:
+        rule, before = step.rule, y
+        size = _ROUNDING * unit + rule.relative * self.arithmetic.function_unit
+        if self.looped and rule is MULTIPLY:
+            size += _CARRIED_UNITS * self.arithmetic.function_unit
+        if rule.way is Way.ADD and self._kinds[lane] is Lane.ALIKE:
+            y = y * (1 + self._drift * self._unit / 2)  # equal terms round one way, step after step
+        if rule.way is not Way.ADD or operands < 2 or unit > self._unit:
+            y = self._scaled(y, size, lane)
+        if self.arrays.is_complex(y):
+            return y
+        if halves:
+            y = self._as_half(y, lane)
+        if rule.way is Way.CAST and step.dtype is not None:
+            kept = (
+                self.arrays.stored(
+                    before, step.dtype if is_16_bit(step.dtype) else self._contract.accumulate
+                )
+                == before
+            )
+            return self.arrays.library.where(kept, before, y)
+        return self.arrays.flushed(y, self._least) if lane == self._flushing else y
+
+    def _as_half(self, y: Any, lane: int) -> Any:
+        half = limits("float16")
+        if lane == self._flushing and self._contract.allows(FLUSH):
+            return self.arrays.flushed(y, half.smallest_normal)
+        return self._shifted(y, abs(y).clip(None, half.smallest_subnormal), lane)
+
+    def _overflow(self, exact: Any, dtype: str) -> Any:
+        """Where a result may be too large for its type, or None if nowhere."""
+        if not self.arrays.is_inexact(exact) or self.arrays.is_complex(exact):
+            return None
+        top = limits(dtype).largest * (0.98 if dtype == "float16" else _OVERFLOW_MARGIN)
+        if self.arrays.peak(exact) <= top:
+            return None
+        return (abs(exact) > top) & (abs(exact) < math.inf)
+
+    def _overflowed(self, y: Any, where: Any) -> Any:
+        """NaN leaves all that follows unjudged. A mask of the lowest number is as good as -inf."""
+        if where is None:
+            return y
+        library = self.arrays.library
+        return library.where(where, library.where(y < 0, y * math.inf, math.nan), y)
+
+    def _scaled(self, x: Any, size: float, lane: int) -> Any:
+        if self.arrays.is_complex(x):
+            return x * (
+                self._draw(x.real, size, 1.0, lane) + 1j * self._draw(x.imag, size, 0.0, lane)
+            )
+        return x * self._draw(x, size, 1.0, lane)
+
+    def _shifted(self, y: Any, spread: Any, lane: int) -> Any:
+        # By value, a result of 0 would get no error.
+        shift = spread * self._draw(
+            abs(y) + spread + 1e-300 if self._kinds[lane] is Lane.BY_VALUE else y, 1.0, 0.0, lane
+        )
+        return y + (shift * (1 + 1j) if self.arrays.is_complex(y) else shift)
+
+    def _draw(self, like: Any, size: float, offset: float, lane: int) -> Any:
+        kind = self._kinds[lane]
+        if kind is Lane.INDEPENDENT:
+            return self.arrays.drawn(like, int(self._random.random() * POOL), size, offset)
+        if kind is Lane.BY_VALUE:
+            return self.arrays.hashed(like, self._odd, size, offset)
+        return offset + size * self._random.uniform(-1, 1)
+
+
+def _is_shared(operands: Iterable[Value]) -> bool:
+    return all(lane is operand.lanes[0] for operand in operands for lane in operand.lanes)

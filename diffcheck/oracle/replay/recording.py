@@ -1,0 +1,57 @@
+"""What each front end makes of one call of a reference."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ...backends.convention import Convention
+from .arrays import Arrays
+from .noise import Noise, Value
+
+Arguments = Mapping[str, Any]  # by name: numpy arrays and scalars
+Described = tuple[tuple[int, ...], str]  # a shape and a dtype
+
+
+class Unreplayable(Exception):
+    """The reference is valid, but no oracle. The message follows "the reference"."""
+
+
+class Indexing(NamedTuple):
+    size: int  # of the axis that is indexed
+    overwrites: bool  # so a repeated index has no defined result
+
+
+class Recording:
+    def __init__(self) -> None:
+        self.dtypes: list[str] = []  # of the outputs
+        self.looped = False
+        self.rounds_its_outputs = False  # even the exact lane may have been stored in their type
+        self.read_unit = 0.0  # the rounding of the floats that Python took out of arrays
+        self.unknown: set[str] = set()  # operations that have no rule
+        self.work: list[tuple[str, float]] = []  # for each step, in elements
+        self.indexed: dict[str, Indexing] = {}  # by integer argument
+        self.written: list[str] = []
+
+    def replay(self, noise: Noise, masks: Collection[str]) -> list[Value]:
+        """The outputs. `masks` names the float arguments that hold only 0 and 1."""
+        raise NotImplementedError
+
+
+class FrontEnd(Protocol):
+    arrays: Arrays
+
+    def describe(self, convention: Convention, arguments: Arguments) -> dict[Any, Described]:
+        """The forward's results, as cheaply as they can be had."""
+
+    def differentiable(self, convention: Convention, arguments: Arguments) -> list[Any]:
+        """Those of the results that have a gradient."""
+
+    def own(self, convention: Convention, arguments: Arguments) -> list[np.ndarray]:
+        """The outputs of a plain call."""
+
+    def vetted(self, convention: Convention, arguments: Arguments) -> list[list[np.ndarray]]:
+        """The outputs of as many plain calls as it takes to see what a recording cannot."""
+
+    def record(self, convention: Convention, arguments: Arguments, nudge: float = 0.0) -> Recording:
+        """`nudge` is a relative error for each float that Python takes out of an array."""

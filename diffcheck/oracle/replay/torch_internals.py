@@ -1,0 +1,47 @@
+"""All that diffcheck uses of torch beyond its documented API, each with its reason."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from torch._C import DispatchKey
+from torch._decomp import decomposition_table
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+class DispatchMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise the first operation imports the whole compiler, which takes seconds."""
+        return False
+
+
+def decomposition_of(operation: Any) -> Callable[..., Any] | None:
+    """torch.export's public table leaves softmax and the norms whole, and their sums must show."""
+    return decomposition_table.get(operation)
+
+
+@functools.cache
+def aliasing_of(operation: Any) -> tuple[tuple[tuple[int, str], ...], bool]:
+    """The arguments that it writes, and whether it returns a view. Only its schema tells."""
+    schema = operation._schema
+    written = tuple(
+        (position, argument.name)
+        for position, argument in enumerate(schema.arguments)
+        if argument.alias_info is not None and argument.alias_info.is_write
+    )
+    return written, not written and any(r.alias_info is not None for r in schema.returns)
+
+
+@functools.cache
+def returns_tensors(operation: Any) -> bool:
+    """Or writes into some. The others answer a question, or mark a span for the profiler."""
+    returns = operation._schema.returns
+    return bool(aliasing_of(operation)[0]) or any("Tensor" in str(r.type) for r in returns)
+
+
+@functools.cache
+def implicit_parts(operation: Any) -> Callable[..., Any] | None:
+    """Autograd takes matmul, reshape and the like apart, but not those inside a decomposition."""
+    key = DispatchKey.CompositeImplicitAutograd
+    return operation.decompose if operation.has_kernel_for_dispatch_key(key) else None

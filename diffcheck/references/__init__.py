@@ -1,0 +1,1 @@
+"""Turns a torch, JAX or numpy function and an example call into an operator."""

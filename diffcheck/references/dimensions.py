@@ -1,0 +1,181 @@
+"""Finds which axes of an example are one dimension, and what sizes each may have."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..inputs.probing import ANY_LENGTH, accepted_sizes, source_of
+from .example import Names
+
+_MOST_TRIES = 160  # subsets of the axes that have one size
+_SMALL = 6
+_FARTHEST = 4  # times the example's size; a limit past that shows when a case meets it
+
+
+class Axis(NamedTuple):
+    """An array's axis. An integer scalar, or the last of some offsets, is a size too."""
+
+    argument: str
+    position: int | None
+
+
+Accepts = Callable[[Mapping[Axis, int]], bool]  # with those sizes, and the example's for the rest
+
+
+def tied_axes(
+    sizes: Mapping[Axis, int], accepts: Accepts, ranks: Mapping[str, int]
+) -> list[list[Axis]]:
+    """The least sets of axes that can change together. An axis in none is fixed."""
+
+    def grows(axes: Sequence[Axis]) -> bool:
+        return accepts({axis: 2 * sizes[axis] for axis in axes})
+
+    def shrinks(axes: Sequence[Axis]) -> bool:
+        # To 1 it might only broadcast.
+        halves = all(sizes[axis] % 2 == 0 and sizes[axis] > 2 for axis in axes)
+        smaller = {axis: sizes[axis] // 2 if halves else sizes[axis] - 1 for axis in axes}
+        return min(smaller.values()) > 1 and accepts(smaller)
+
+    groups: list[list[Axis]] = []
+
+    def take(free: list[Axis], test: Callable[[Sequence[Axis]], bool]) -> None:
+        for subset in _subsets(list(free), ranks):
+            is_shape = any(axis.position is not None for axis in subset)
+            if is_shape and all(axis in free for axis in subset) and test(subset):
+                groups.append(list(subset))
+                free[:] = [axis for axis in free if axis not in subset]
+
+    rest: list[Axis] = []
+    for size in sorted(set(sizes.values()) - {1}):
+        free = [axis for axis in sizes if sizes[axis] == size]
+        # Both ways first: a table that is sliced to another axis's length may grow alone.
+        take(free, lambda axes: grows(axes) and (sizes[axes[0]] == 2 or shrinks(axes)))
+        take(free, lambda axes: grows(axes) or shrinks(axes))
+        rest += free
+
+    def in_ratio(axes: Sequence[Axis]) -> bool:
+        own = {sizes[axis] for axis in axes}
+        return len(own) > 1 and not any(size % min(own) for size in own) and grows(axes)
+
+    take(rest, in_ratio)
+    ones = [
+        a
+        for a, size in sizes.items()
+        if size == 1 and ranks.get(a.argument, 0) > 1 and a.position is not None
+    ]
+    return sorted(groups + _tied_ones(ones, accepts, ranks), key=lambda g: list(sizes).index(g[0]))
+
+
+def _subsets(axes: list[Axis], ranks: Mapping[str, int]) -> Iterator[Sequence[Axis]]:
+    """Smallest first. Where they are too many, those at one place in each array, and then all."""
+    every = (s for count in range(1, len(axes) + 1) for s in itertools.combinations(axes, count))
+    apart = (s for s in every if len({axis.argument for axis in s}) == len(s))
+    yield from itertools.islice(apart if len(axes) <= 16 else every, _MOST_TRIES)
+    for from_the_end in (1, 0):
+        places = {
+            a: a.position - ranks[a.argument] * from_the_end for a in axes if a.position is not None
+        }
+        for place in sorted(set(places.values())):
+            yield [axis for axis in places if places[axis] == place]
+    if len(axes) <= 7:
+        yield from (s for count in range(2, len(axes)) for s in itertools.combinations(axes, count))
+    yield axes
+
+
+def _tied_ones(ones: list[Axis], accepts: Accepts, ranks: Mapping[str, int]) -> list[list[Axis]]:
+    """An axis of 1 may change alone by broadcasting, so it takes along all that it meets."""
+    groups: list[list[Axis]] = []
+    free = list(ones)
+    for subset in itertools.islice(_subsets(ones, ranks), _MOST_TRIES):
+        if (
+            subset
+            and all(axis in free for axis in subset)
+            and accepts(grown := dict.fromkeys(subset, 11))
+        ):
+            others = (axis for axis in ones if axis not in subset)
+            met = [a for a in others if accepts(grown | {a: 11}) and not accepts(grown | {a: 13})]
+            together = [*subset, *met]
+            if all(axis in free for axis in met) and accepts(dict.fromkeys(together, 11)):
+                groups.append(together)
+            free = [axis for axis in free if axis not in together]
+    return groups
+
+
+@dataclass
+class Dimensions:
+    sizes: dict[str, int] = field(default_factory=dict)  # the example's
+    names: dict[Axis, str] = field(default_factory=dict)  # of the axes that are not fixed
+    rules: dict[str, str] = field(default_factory=dict)  # as source text, for `dims`
+    follows: dict[str, str] = field(default_factory=dict)  # each is a multiple of another
+
+    def by_axis(self, sizes: Mapping[str, int]) -> dict[Axis, int]:
+        return {axis: sizes[name] for axis, name in self.names.items()}
+
+    def changed(self, sizes: Mapping[str, int], name: str, size: int) -> dict[str, int]:
+        """With one dimension at `size`, and its multiples in proportion."""
+        followers = (own for own, leader in self.follows.items() if leader == name)
+        return {**sizes, name: size} | {own: sizes[own] // sizes[name] * size for own in followers}
+
+
+def named(
+    groups: list[list[Axis]], sizes: Mapping[Axis, int], given: Mapping[Axis, str], fresh: Names
+) -> Dimensions:
+    """`given` has the user's own names, and numbers for the axes that they fix."""
+    found = Dimensions()
+    for group in groups + [[axis] for axis in given if not any(axis in g for g in groups)]:
+        for size in sorted({sizes[axis] for axis in group}):
+            axes = [axis for axis in group if sizes[axis] == size]
+            first = next((axis for axis in axes if axis.position is not None), axes[0])
+            name = next((given[a] for a in axes if a in given), None) or fresh(
+                first.argument, first.position or 0
+            )
+            found.names |= {axis: given.get(axis, name) for axis in axes}
+        least = min(group, key=lambda axis: sizes[axis])
+        for axis in group:
+            own, leader = found.names[axis], found.names[least]
+            if sizes[axis] > sizes[least] and own.isidentifier() and leader.isidentifier():
+                found.rules[own] = f"lambda {leader}: {sizes[axis] // sizes[least]} * {leader}"
+                found.follows[own] = leader
+    found.names = {
+        axis: found.names[axis] for axis in sizes if not found.names.get(axis, "0").isdigit()
+    }
+    found.sizes = {name: sizes[axis] for axis, name in found.names.items()}
+    return found
+
+
+def learn_rules(found: Dimensions, accepts: Accepts) -> dict[str, int]:
+    """Fills in `found.rules`. Returns small sizes that the reference accepts."""
+
+    def takes(sizes: Mapping[str, int]) -> bool:
+        return accepts(found.by_axis(sizes))
+
+    example = found.sizes
+    own = [name for name in example if name not in found.rules and name.isidentifier()]
+    tied = [name for name in own if not takes(found.changed(example, name, example[name] + 1))]
+    for leader, name in itertools.permutations(tied, 2):
+        ratio, odd = divmod(example[name], example[leader])
+        size = example[leader] + 1
+        unclaimed = not {name, leader} & found.follows.keys() and name not in found.follows.values()
+        if (
+            not odd
+            and unclaimed
+            and all(takes(example | {leader: size, name: size * k}) for k in (ratio, ratio + 1))
+        ):
+            found.rules[name] = f"lambda {leader}: range({leader}, 2**31, {leader})"
+            found.follows[name] = leader
+    small = dict(example)
+    for name in example:
+        if name in found.rules:
+            continue
+        allowed = accepted_sizes(
+            lambda size: takes(found.changed(example, name, size)),  # noqa: B023
+            example[name],
+            _FARTHEST * example[name] + _SMALL,
+        )
+        if allowed != ANY_LENGTH and "." not in name:
+            found.rules[name] = source_of(allowed)
+        least = next(size for size in allowed if size >= min(_SMALL, example[name]))
+        if takes(smaller := found.changed(small, name, least)):
+            small = smaller
+    return small

@@ -1,0 +1,152 @@
+"""Runs a reference apart from its kernel, and tells its troubles as its own."""
+
+import itertools
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..backends import get_backend
+from ..backends.adapter import Adapter
+from ..backends.convention import Convention
+from ..errors import OutsideDomain, SpecError, UsageError
+from ..execution import transport
+from ..execution.caller_state import CallerState
+from ..execution.guarded_call import Outcome
+from ..execution.runner import Runner, WorkerRunner
+from ..execution.worker import Request
+from ..oracle.agreement import Expected
+from ..oracle.contract import Contract
+from ..oracle.expectation import Expectation
+from ..results import show_ratio
+from .example import name_of
+from .replayer import Raised, Verdict, answer
+
+_ELEMENTS_IN_TIME = 2**20  # a larger call gets more than `seconds`
+
+
+class Host:
+    """With `seconds` of None the reference runs in this process."""
+
+    def __init__(
+        self,
+        reference: Any,
+        framework: str,
+        device: str,
+        namespace: Mapping[str, Any],
+        seconds: float | None,
+    ) -> None:
+        self._reference, self._framework, self._device = reference, framework, device
+        self._namespace, self._seconds = namespace, seconds
+        self._adapter = Adapter(get_backend(framework))
+        self._runner: Runner | None = None
+        self._variables: dict[str, str] = {}
+        self._tokens = itertools.count()
+        self._unknown: set[str] = set()
+        self._own_ratio = 0.0
+        self._notes: list[str] = []
+        self.name = name_of(reference)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = list(self._notes)
+        if self._unknown:
+            notes.append(
+                f"the replay has no rule for {', '.join(sorted(self._unknown))}, and gave each the "
+                "rounding of an elementwise function"
+            )
+        if self._own_ratio > 1:
+            by = (
+                "is NaN or infinite"
+                if self._own_ratio == math.inf
+                else f"is off by {show_ratio(self._own_ratio)} times the tolerance"
+            )
+            notes.append(
+                f"in some cases the reference's own result {by}; there the kernel was allowed as much"
+            )
+        return notes
+
+    def use(self, dtype: str) -> None:
+        variables = self._adapter.environment(self._device, dtype)
+        if variables != self._variables:
+            self.close()
+            self._variables = variables
+
+    def close(self) -> None:
+        runner, self._runner = self._runner, None
+        if runner is not None:
+            runner.stop()
+
+    def ask(self, method: str, *arguments: Any, size: int = 0) -> Any:
+        """Raises OutsideDomain if the reference raises. `size` is in elements."""
+        self._runner = self._runner or self._started()
+        request = Request(answer, (self._framework, self._device, method, *arguments))
+        seconds = (self._seconds or math.inf) * max(size / _ELEMENTS_IN_TIME, 1)
+        reply = self._runner.ask(request, seconds, 8 * size)
+        if isinstance(reply, Outcome) and reply.fault:
+            detail = "".join(f"\n  {line.strip()}" for line in reply.fault.detail.splitlines()[:3])
+            advice = "\n  If it is only slow, raise the setting spec_seconds." * (
+                reply.fault.kind == "timeout"
+            )
+            raise SpecError(f"the reference {self.name} {reply.fault.message}{detail}{advice}")
+        if isinstance(reply, Raised):
+            kind = NoOracle if reply.unreplayable else OutsideDomain
+            raise kind(f"the reference {self.name} {reply.text}")
+        return reply
+
+    def _started(self) -> Runner:
+        reference, adapter, device = self._reference, self._adapter, self._device
+        try:
+            if self._seconds is not None:
+                packed = transport.pack(reference, transport.Home.of(reference, self._namespace))
+                state = CallerState(reference, packed.home)
+                worker = WorkerRunner(
+                    packed, adapter, device, adapter.requires, self._variables, state
+                )
+                worker.start()
+                self._notes = [f"the reference was {note}" for note in worker.notes]
+                return worker
+        except transport.Unsendable as error:
+            self._notes = [
+                "the reference ran in this process, where nothing contains a crash or a hang, "
+                f"because it cannot be sent to a worker ({error})"
+            ]
+        except UsageError as error:
+            raise UsageError(str(error).replace("the kernel", "the reference", 1)) from None
+        here = Runner(reference, adapter, device)
+        here.start()
+        return here
+
+    def expect(
+        self,
+        convention: Convention,
+        arguments: Mapping[str, Any],
+        contract: Contract,
+        masks: Collection[str] = (),
+    ) -> Expectation:
+        token, size = (
+            next(self._tokens),
+            sum(getattr(a, "size", 0) for a in arguments.values() if isinstance(a, np.ndarray)),
+        )
+        question = ("expect", token, convention, dict(arguments), contract, masks)
+        first: Verdict = self.ask(*question, size=size)
+        outputs, arithmetic = first.outputs, first.arithmetic
+        arithmetic.replayed = arithmetic.sampled_only = True
+        self._unknown |= first.unknown
+
+        def settle(got: Sequence[np.ndarray] | None, hurried: bool = False) -> list[Expected]:
+            later = self.ask("settle", token, got, hurried, size=16 * size)
+            if later is None:
+                self.ask(*question, size=size)
+                later = self.ask("settle", token, got, hurried, size=16 * size)
+            outputs[:] = later.outputs
+            arithmetic.met_a_tie |= later.arithmetic.met_a_tie
+            self._own_ratio = max(self._own_ratio, later.own_ratio)
+            return outputs
+
+        return Expectation(outputs, len(outputs) > 1, arithmetic, lambda: settle(None), settle)
+
+
+class NoOracle(SpecError):
+    """The reference runs, but cannot be replayed."""

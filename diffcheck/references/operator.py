@@ -1,0 +1,133 @@
+"""An operator whose spec is a reference, and whose domain was inferred from an example."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..backends.convention import SECOND_FORWARD, Convention
+from ..errors import OutsideDomain
+from ..inputs.arguments import Array, Offsets, Sizes, dimensions
+from ..inputs.case import Case
+from ..inputs.inferred import Shown, Trait, fitted_to
+from ..inputs.operator import Operator
+from ..oracle.contract import Contract
+from ..oracle.expectation import Expectation
+from .host import Host
+from .replayer import Blank
+from .work import Work
+
+_HEAD = 251  # values of the example that fill a probe
+
+
+def blank(example: np.ndarray, shape: tuple[int, ...], total: int | None = None) -> Blank:
+    """Valid contents for any shape. With a `total` they are offsets."""
+    if total is not None:
+        return Blank(shape, (np.arange(shape[0]) * total // (shape[0] - 1)).astype(example.dtype))
+    if example.dtype.kind in "iu":
+        return Blank(shape, np.full(1, example.min() > 0 and example.size == 1, example.dtype))
+    return Blank(shape, example.reshape(-1)[:_HEAD].copy())
+
+
+class ReferenceOperator(Operator):
+    example: Case
+    convention: Convention
+    irregular = False  # a result's shape cannot be told without the reference
+    constrained = False  # the reference refuses some of what the rules for sizes allow
+    own_work: Work
+
+    def __init__(
+        self,
+        host: Host,
+        own: Convention,
+        forms: Mapping[str, Any],
+        dims: Mapping[str, Any],
+        dtype: str,
+    ) -> None:
+        super().__init__(lambda: None, forms, name=host.name, dtypes=[dtype], dims=dims)
+        self._host, self._own = host, own
+        self._admitted: dict[str, bool] = {}
+        self._last: tuple[Case, Contract, Expectation] | None = None
+        self._masks = [name for name, form in self.arrays.items() if _is_mask(form)]
+
+    def close(self) -> None:
+        self._host.close()
+        self._last = None
+
+    def remarks(self) -> list[str]:
+        return self._host.notes
+
+    def cost(self, sizes: Sizes) -> int:
+        return self.own_work(dimensions(sizes))
+
+    def accepts(self, case: Case) -> bool:
+        return self.admits(case.sizes, case.scalars)
+
+    def admits(self, sizes: Sizes, scalars: Mapping[str, Any]) -> bool:
+        if not self.constrained:
+            return True
+        key = repr(
+            (
+                sizes,
+                [
+                    v
+                    for n, v in sorted(scalars.items())
+                    if n != SECOND_FORWARD and type(v) is not float
+                ],
+            )
+        )
+        if key not in self._admitted:
+            arrays = {
+                name: blank(
+                    self.example.arguments[name],
+                    form.shape(sizes),
+                    sizes[form.total] if isinstance(form, Offsets) else None,
+                )
+                for name, form in self.arrays.items()
+                if form.exact_shape
+            }
+            try:
+                described = self._host.ask(
+                    "describe", self._own, {**scalars, **arrays}, size=self.cost(sizes)
+                )
+                self._admitted[key] = not described or any(
+                    0 not in shape for shape, _ in described.values()
+                )
+            except OutsideDomain:
+                self._admitted[key] = False
+        return self._admitted[key]
+
+    def completed(self, case: Case) -> Case:
+        if not (self.irregular and self._own.upstream) or (self._last and case is self._last[0]):
+            return case
+        self._host.use(case.dtype)
+        given = {
+            n: a for n, a in case.arguments.items() if n not in dict(self._own.upstream).values()
+        }
+        described = self._host.ask("describe", self._own, given, size=self.cost(case.sizes))
+        fitted = {
+            name: fitted_to(case.arguments[name], described[result][0])
+            for result, name in self._own.upstream
+            if case.arguments[name].shape != described[result][0]
+        }
+        return dataclasses.replace(case, arguments={**case.arguments, **fitted}) if fitted else case
+
+    def expectation(self, case: Case, contract: Contract) -> Expectation:
+        if self._last is None or self._last[0] is not case or self._last[1] != contract:
+            self._host.use(case.dtype)
+            arguments = {n: a for n, a in case.arguments.items() if n != SECOND_FORWARD}
+            try:
+                self._last = (
+                    case,
+                    contract,
+                    self._host.expect(self._own, arguments, contract, self._masks),
+                )
+            except OutsideDomain:
+                self.constrained = self.irregular = True  # from now on it is asked first
+                raise
+        return self._last[2]
+
+
+def _is_mask(form: Array) -> bool:
+    return isinstance(form, Shown) and form.trait is Trait.LEVELS and form.levels[-1] == 1

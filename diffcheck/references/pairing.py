@@ -1,0 +1,62 @@
+"""Works out how a kernel is called, from how its reference is."""
+
+import inspect
+from collections.abc import Collection
+from typing import Any
+
+from ..backends.convention import Convention
+from ..errors import UsageError
+from .example import Example, is_module, name_of, signature_of
+
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+def kernel_call(
+    example: Example, reference: Any, kernel: Any, config: Collection[str]
+) -> Convention:
+    """Keywords go by position to a kernel that has other names for them, or none."""
+    convention, signature = example.convention, signature_of(kernel)
+    own = (
+        [p.name for p in signature.parameters.values() if p.kind not in _VARIADIC]
+        if signature
+        else []
+    )
+    theirs = signature_of(reference)
+    takes_any_name = (
+        signature and not own and name_of(kernel) == getattr(kernel, "__name__", name_of(kernel))
+    )
+    if theirs and not takes_any_name and not convention.kwargs.keys() <= set(own):
+        bound = theirs.bind(*convention.args, **convention.kwargs)
+        convention = convention._replace(args=bound.args, kwargs=bound.kwargs)
+    try:
+        if signature:
+            signature.bind(*convention.args, **convention.kwargs, **dict.fromkeys(config))
+    except TypeError as error:
+        raise UsageError(
+            f"the example does not fit the kernel {name_of(kernel)}({', '.join(own)}): {error}"
+        ) from None
+    return convention._replace(state=_paired_state(example, kernel) if is_module(kernel) else {})
+
+
+def _paired_state(example: Example, kernel: Any) -> dict[str, str]:
+    """By name, or else by order and shape."""
+    state, paired = example.convention.state, {}
+    for buffers, tensors in ((False, kernel.named_parameters()), (True, kernel.named_buffers())):
+        free = {own: tuple(tensor.shape) for own, tensor in tensors}
+        shapes = {n: example.arguments[n].shape for n in state if (n in example.buffers) == buffers}
+        for by_name in (True, False):
+            for name, shape in shapes.items():
+                fitting = (own for own in free if free[own] == shape and name not in paired)
+                own = next((own for own in fitting if own == state[name] or not by_name), None)
+                if own is not None:
+                    paired[name] = own
+                    del free[own]
+        lacking = [f"{state[name]}{list(shapes[name])}" for name in shapes if name not in paired]
+        if not buffers and state and (lacking or free):
+            spare = [f"{own}{list(shape)}" for own, shape in free.items()]
+            raise UsageError(
+                f"the parameters of {name_of(kernel)} do not pair off with the reference's, by name "
+                f"or by order and shape. Left in the reference: {', '.join(lacking) or 'none'}. "
+                f"Left in the kernel: {', '.join(spare) or 'none'}"
+            )
+    return paired

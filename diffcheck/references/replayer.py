@@ -1,0 +1,180 @@
+"""All that runs a reference. It lives in a worker of its own, and answers in plain data."""
+
+import importlib
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..backends.convention import Convention
+from ..errors import describe, users_line
+from ..oracle.agreement import Expected
+from ..oracle.contract import REFORMULATED, Arithmetic, Contract
+from ..oracle.replay.noise import Noise
+from ..oracle.replay.recording import (
+    Arguments,
+    Described,
+    FrontEnd,
+    Indexing,
+    Recording,
+    Unreplayable,
+)
+from ..oracle.replay.sampling import Sampler
+from .scalar_rounding import recordings_with_one_rounding
+
+_FRONT_ENDS = {
+    "torch": ("aten", "TorchFrontEnd"),
+    "jax": ("jaxpr", "JaxFrontEnd"),
+    "numpy": ("jittered", "NumpyFrontEnd"),
+}
+_KEPT = 2  # samplers, which a kernel's result may yet ask more of
+_ASTRAY = 100  # tolerances: the reference's own result is then not what was recorded
+_READ_UNITS = 8
+_VANISHING = 1e-6  # of the tolerance: what float64 leaves of a sum that cancels
+
+
+class Blank(NamedTuple):
+    """Stands for an array of any size, which need not be made before it is needed."""
+
+    shape: tuple[int, ...]
+    values: np.ndarray  # repeated to fill it
+
+
+class Raised(NamedTuple):
+    text: str  # follows "the reference"
+    unreplayable: bool
+
+
+class Study(NamedTuple):
+    work: list[tuple[str, float]]
+    indexed: dict[str, Indexing]
+    written: list[str]
+    finite: bool
+
+
+class Verdict(NamedTuple):
+    outputs: list[Expected]
+    arithmetic: Arithmetic
+    unknown: set[str]
+    own_ratio: float
+
+
+class Replayer:
+    def __init__(self, reference: Any, framework: str, device: str) -> None:
+        module, name = _FRONT_ENDS[framework]
+        front_end = getattr(importlib.import_module(f"diffcheck.oracle.replay.{module}"), name)
+        self.reference = reference
+        self._front: FrontEnd = front_end(reference, device)
+        self._samplers: dict[int, tuple[Sampler, Recording]] = {}
+
+    def describe(self, convention: Convention, arguments: Arguments) -> dict[Any, Described]:
+        return self._front.describe(convention, _filled(arguments, lazily=True))
+
+    def differentiable(self, convention: Convention, arguments: Arguments) -> list[Any]:
+        return self._front.differentiable(convention, _filled(arguments))
+
+    def study(self, convention: Convention, arguments: Arguments, contract: Contract) -> Study:
+        recording = self._front.record(convention, _filled(arguments))
+        arrays = self._front.arrays
+        values = recording.replay(Noise(arrays, Arithmetic(contract), (), 0), ())
+        finite = not any(np.isnan(arrays.to_numpy(value.lanes[0])).any() for value in values)
+        return Study(recording.work, recording.indexed, recording.written, finite)
+
+    def vet(self, convention: Convention, arguments: Arguments, contract: Contract) -> set[str]:
+        """Raises unless the replay tells what the reference gives on its example.
+
+        Returns the outputs that cancel to 0, as the gradient of a bias before a norm does.
+        """
+        expected = self.expect(-1, convention, arguments, contract, ()).outputs
+        del self._samplers[-1]
+        for result in self._front.vetted(convention, arguments):
+            for want, got in zip(expected, result, strict=True):
+                error = np.abs(got.astype(np.float64) - want.value)
+                if np.mean(error > _ASTRAY * want.tolerance) > 0.1:
+                    raise Unreplayable(
+                        f"gives another {want.name} each time, or than its recorded steps do. It "
+                        "is random, keeps state, or computes outside its framework"
+                    )
+        return {
+            e.name
+            for e in expected
+            if (np.abs(e.value * 1.0) <= _VANISHING * e.tolerance).all()
+            and np.isfinite(e.tolerance).all()
+        }
+
+    def expect(
+        self,
+        token: int,
+        convention: Convention,
+        arguments: Arguments,
+        contract: Contract,
+        masks: Collection[str],
+    ) -> Verdict:
+        front = self._front
+        while len(self._samplers) >= _KEPT:
+            del self._samplers[next(iter(self._samplers))]
+        recording = front.record(convention, arguments)
+        if unjudged := set(recording.written) & {*arguments} - {
+            *convention.written,
+            *convention.state,
+        }:
+            raise ValueError(f"it writes into {min(unjudged)}, as it did not on the example")
+        arithmetic = Arithmetic(contract)
+        arithmetic.relevant.add(REFORMULATED)
+
+        def variants() -> Iterator[Recording]:
+            unit = arithmetic.function_unit
+            yield from recordings_with_one_rounding(
+                self.reference, convention, arguments, unit, front.record
+            )
+            if recording.read_unit:
+                yield front.record(convention, arguments, _READ_UNITS * recording.read_unit)
+
+        sampler = Sampler(
+            recording,
+            front.arrays,
+            arithmetic,
+            convention.outputs,
+            masks,
+            variants,
+            lambda: front.own(convention, arguments),
+        )
+        self._samplers[token] = sampler, recording
+        return Verdict(sampler.expected(), arithmetic, recording.unknown, 0.0)
+
+    def settle(
+        self, token: int, outputs: Sequence[np.ndarray] | None, hurried: bool
+    ) -> Verdict | None:
+        """None if that case has been forgotten."""
+        if token not in self._samplers:
+            return None
+        sampler, recording = self._samplers[token]
+        expected = sampler.settled(outputs, hurried)
+        return Verdict(expected, sampler.arithmetic, recording.unknown, sampler.own_ratio)
+
+
+def _filled(arguments: Arguments, lazily: bool = False) -> Arguments:
+    def array(blank: Blank) -> np.ndarray:
+        if lazily and blank.values.shape != blank.shape:
+            return np.broadcast_to(blank.values.flat[0], blank.shape)
+        return np.resize(blank.values, blank.shape)
+
+    return {name: array(a) if isinstance(a, Blank) else a for name, a in arguments.items()}
+
+
+_current: list[Replayer] = []
+
+
+def answer(reference: Any, framework: str, device: str, method: str, *arguments: Any) -> Any:
+    if not _current or _current[0].reference is not reference:
+        _current[:] = [Replayer(reference, framework, device)]
+    try:
+        with np.errstate(all="ignore"):
+            return getattr(_current[0], method)(*arguments)
+    except Unreplayable as error:
+        return Raised(f"{error}{users_line(error)}", True)
+    except SystemExit as error:
+        return Raised(f"called exit({error.code!r}){users_line(error)}", True)
+    except Exception as error:
+        headline = describe(error).strip().partition("\n")[0][:400]
+        return Raised(f"raised {headline}{users_line(error)}", False)

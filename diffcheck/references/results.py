@@ -1,0 +1,60 @@
+"""Learns what a reference gives on its example: results, written arguments and gradients."""
+
+from typing import Any
+
+import numpy as np
+
+from ..backends.convention import Place
+from ..dtypes import FLOATS
+from ..errors import OutsideDomain, SpecError
+from ..oracle.contract import Contract
+from ..oracle.replay.recording import Described
+from .example import Example, Names
+from .host import Host
+from .replayer import Study
+
+
+def ask_on_example(host: Host, example: Example, method: str, *more: Any) -> Any:
+    size = sum(array.size for array in example.arrays.values())
+    try:
+        return host.ask(method, example.convention, example.arguments, *more, size=size)
+    except OutsideDomain as error:
+        raise SpecError(f"on its own example, {error}") from None
+
+
+def learn_results(
+    host: Host, example: Example, contract: Contract
+) -> tuple[dict[str, Described], Study]:
+    """Completes the example's convention, and adds an upstream gradient for each result."""
+    by_place: dict[Place, Described] = ask_on_example(host, example, "describe")
+    fresh = Names([*example.arguments, *(f"grad_{name}" for name in example.convention.wanted)])
+    results = {fresh(*_parts(place, len(by_place))): place for place in by_place}
+    described = {name: by_place[place] for name, place in results.items()}
+    for name, (_, dtype) in described.items():
+        if dtype not in FLOATS and not dtype.startswith(("int", "uint", "bool")):
+            raise SpecError(
+                f"the reference {host.name} gives {name} as {dtype}, an unsupported type"
+            )
+    example.convention = example.convention._replace(results=results)
+    study: Study = ask_on_example(host, example, "study", contract)
+    if not results and not study.written:
+        raise SpecError(f"the reference {host.name} returns no array, and writes into no argument")
+    example.convention = example.convention._replace(written=tuple(study.written))
+    if example.convention.wanted:
+        upstream = tuple(
+            (n, fresh("grad", n)) for n in ask_on_example(host, example, "differentiable")
+        )
+        example.convention = example.convention._replace(upstream=upstream)
+        rng = np.random.default_rng(0)
+        for result, name in upstream:
+            shape, dtype = described[result]
+            example.arguments[name] = np.asarray(rng.standard_normal(shape, np.float32)).astype(
+                dtype
+            )
+    return described, study
+
+
+def _parts(place: Place, count: int) -> tuple[Any, ...]:
+    if place and isinstance(place[0], str):
+        return place
+    return (f"out{place[0]}", *place[1:]) if place and count > 1 else ("out",)

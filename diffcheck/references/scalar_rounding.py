@@ -1,0 +1,88 @@
+"""Python computes 1 - beta**step in float64, and a kernel need not.
+
+So the reference is recorded again for each such step on its scalars, with that one a rounding off.
+"""
+
+import contextlib
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..backends.convention import Convention, Place, rebuilt
+from ..oracle.replay.recording import Arguments, Recording
+from .example import signature_of
+
+_MOST_STEPS = 24
+_turns = itertools.count()
+
+
+def recordings_with_one_rounding(
+    reference: Any,
+    convention: Convention,
+    arguments: Arguments,
+    unit: float,
+    record: Callable[[Convention, Arguments], Recording],
+) -> Iterator[Recording]:
+    convention, arguments = _with_defaults(reference, convention, arguments)
+    floats = [name for name, value in arguments.items() if type(value) is float]
+    for chosen in range(_MOST_STEPS if floats else 0):
+        steps = itertools.count()
+        kind = _rounding_at(chosen, steps, unit)
+        try:
+            recording = record(convention, {**arguments, **{n: kind(arguments[n]) for n in floats}})
+        except Exception:  # it insists on a plain float
+            return
+        if next(steps) <= chosen:
+            return
+        yield recording
+
+
+def _rounding_at(chosen: int, steps: Iterator[int], unit: float) -> type:
+    """A float type, of whose operands and results the `chosen` one is off by `unit`."""
+
+    def rounded(x: float) -> float:
+        exact = float(np.float32(x)) == x
+        return float(x) * (1 - unit * (not exact and next(steps) == chosen))
+
+    def method(function: Callable[..., Any], reflected: bool) -> Callable[..., Any]:
+        def apply(self: float, other: Any) -> Any:
+            if not isinstance(other, (int, float)):
+                return function(*(float(self), other)[:: -1 if reflected else 1])
+            result = function(*(rounded(float(self)), other)[:: -1 if reflected else 1])
+            return kind(rounded(result)) if type(result) is float else result
+
+        return apply
+
+    methods: dict[str, Any] = {
+        f"__{'r' * reflected}{name}__": method(getattr(operator, name), reflected)
+        for name in ("add", "sub", "mul", "truediv", "pow")
+        for reflected in (False, True)
+    }
+    # A trace is remembered by its scalars' text.
+    turn = next(_turns)
+    methods["__repr__"] = lambda self: f"{float(self)!r} in turn {turn}"
+    kind = type("Rounding", (float,), methods)
+    return kind
+
+
+def _with_defaults(
+    reference: Any, convention: Convention, arguments: Arguments
+) -> tuple[Convention, Arguments]:
+    """The floats that the example leaves to their defaults, as arguments too."""
+    signature, more, keywords = signature_of(reference), {}, dict(convention.kwargs)
+
+    def named(key: str, place: Place, value: Any) -> str:
+        more[name := f"{key}{place}"] = value
+        return name
+
+    with contextlib.suppress(TypeError):
+        given = signature.bind(*convention.args, **keywords).arguments if signature else {}
+        for key, parameter in signature.parameters.items() if signature else ():
+            is_numeric = isinstance(parameter.default, (float, tuple))
+            if is_numeric and key not in given and parameter.kind != parameter.POSITIONAL_ONLY:
+                keywords[key] = rebuilt(parameter.default, functools.partial(named, key))
+    return convention._replace(kwargs=keywords), {**arguments, **more}
