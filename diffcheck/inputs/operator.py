@@ -34,6 +34,7 @@ class Operator:
     always_contiguous: frozenset[str] = frozenset()
     vanishing: frozenset[str] = frozenset()  # outputs that are 0 but for rounding
     largest = math.inf  # of the magnitudes that are drawn
+    preload: Sequence[str] = ()  # modules for the server that workers fork from
     kept: Sequence[str] = ()  # what it leaves out, in words
 
     def __init__(

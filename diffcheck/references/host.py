@@ -21,7 +21,7 @@ from ..oracle.contract import Contract
 from ..oracle.expectation import Expectation
 from ..results import show_ratio
 from .example import name_of
-from .replayer import Raised, Verdict, answer
+from .replayer import Raised, Verdict, answer, front_end_module
 
 _ELEMENTS_IN_TIME = 2**20  # a larger call gets more than `seconds`
 
@@ -47,6 +47,8 @@ class Host:
         self._own_ratio = 0.0
         self._notes: list[str] = []
         self.name = name_of(reference)
+        # What each worker would otherwise import for itself, the kernel's too.
+        self.preload = [*self._adapter.requires, answer.__module__, front_end_module(framework)]
 
     @property
     def notes(self) -> list[str]:
@@ -101,9 +103,7 @@ class Host:
             if self._seconds is not None:
                 packed = transport.pack(reference, transport.Home.of(reference, self._namespace))
                 state = CallerState(reference, packed.home)
-                worker = WorkerRunner(
-                    packed, adapter, device, adapter.requires, self._variables, state
-                )
+                worker = WorkerRunner(packed, adapter, device, self.preload, self._variables, state)
                 worker.start()
                 self._notes = [f"the reference was {note}" for note in worker.notes]
                 return worker

@@ -46,7 +46,7 @@ class ReferenceOperator(Operator):
         dtype: str,
     ) -> None:
         super().__init__(lambda: None, forms, name=host.name, dtypes=[dtype], dims=dims)
-        self._host, self._own = host, own
+        self._host, self._own, self.preload = host, own, host.preload
         self._admitted: dict[str, bool] = {}
         self._last: tuple[Case, Contract, Expectation] | None = None
         self._masks = [name for name, form in self.arrays.items() if _is_mask(form)]

@@ -59,10 +59,14 @@ class Verdict(NamedTuple):
     own_ratio: float
 
 
+def front_end_module(framework: str) -> str:
+    return f"diffcheck.oracle.replay.{_FRONT_ENDS[framework][0]}"
+
+
 class Replayer:
     def __init__(self, reference: Any, framework: str, device: str) -> None:
-        module, name = _FRONT_ENDS[framework]
-        front_end = getattr(importlib.import_module(f"diffcheck.oracle.replay.{module}"), name)
+        module = importlib.import_module(front_end_module(framework))
+        front_end = getattr(module, _FRONT_ENDS[framework][1])
         self.reference = reference
         self._front: FrontEnd = front_end(reference, device)
         self._samplers: dict[int, tuple[Sampler, Recording]] = {}

@@ -109,7 +109,8 @@ class Trial:
         declared = self.implementation
         packed = transport.pack(declared.kernel, declared.home)
         state = CallerState(declared.kernel, packed.home)
-        preload = list(dict.fromkeys([*declared.adapter.requires, *declared.frameworks]))
+        others = self.operator.preload or declared.frameworks
+        preload = list(dict.fromkeys([*declared.adapter.requires, *others]))
         arguments = (packed, declared.adapter, declared.device, preload, self.variables, state)
         if sanitizer is None:
             return WorkerRunner(*arguments)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-POOL = 131_071  # a prime, so that no row length lines up with it
+POOL = 32_749  # a prime, so that no row length lines up with it
 
 
 @functools.cache
@@ -61,5 +61,6 @@ class Arrays:
             pool = self._pools[scale, offset] = self.wide(noise_pool() * scale + offset)
         count = math.prod(like.shape)
         if count > POOL:
-            pool = self.library.tile(pool[:POOL], (count // POOL + 2,))
+            rows = self.library.broadcast_to(pool[start : start + POOL], (count // POOL + 1, POOL))
+            pool, start = rows.reshape(-1), 0
         return pool[start : start + count].reshape(like.shape)

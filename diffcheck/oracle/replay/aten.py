@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.fx.experimental.symbolic_shapes  # a backward imports it, which takes half a second
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ...backends import get_backend

@@ -38,7 +38,7 @@ class Lane(enum.Enum):
 
 
 class Value:
-    __slots__ = ("binary", "in_backward", "lanes", "storage")
+    __slots__ = ("binary", "in_backward", "lanes", "owed", "storage")
 
     def __init__(
         self,
@@ -50,6 +50,7 @@ class Value:
         self.lanes, self.in_backward = lanes, in_backward
         self.storage = storage  # the 16-bit type of an input that it depends on
         self.binary = binary  # a mask of 0 and 1, on which arithmetic is exact
+        self.owed = 0.0  # a relative error that the lanes do not show
 
     def part(self, key: Any) -> "Value":
         parts = {id(lane): lane[key, ...] for lane in self.lanes}  # shared lanes stay so
@@ -92,10 +93,10 @@ class Noise:
         dtype, lanes = name_of(array.dtype), [self.arrays.wide(array)] * len(self._kinds)
         if dtype not in FLOATS:
             return Value(lanes, None, dtype == "bool")
-        size = abs(lanes[0])
-        least = limits(dtype) if self._contract.allows(FLUSH) else self._wide
-        if self.noisy and self._flushing and ((size < least.smallest_normal) & (size > 0)).any():
-            lanes[1] = self.arrays.flushed(lanes[0], least.smallest_normal)
+        if self.noisy and self._flushing:
+            least = (limits(dtype) if self._contract.allows(FLUSH) else self._wide).smallest_normal
+            if (((size := abs(lanes[0])) < least) & (size > 0)).any():
+                lanes[1] = self.arrays.flushed(lanes[0], least)
         return Value(lanes, dtype if is_16_bit(dtype) else None, mask and self._is_binary(lanes[0]))
 
     def constant(self, wide: Any) -> Value:
@@ -179,8 +180,7 @@ class Noise:
             return []
         assert step.dtype is not None
         own = step.dtype if limits(step.dtype).unit > self._unit else self._contract.accumulate
-        loose = storage if step.inside else self._contract.dtype if self._everywhere else None
-        unit = max(limits(own).unit, self._unit, limits(loose).unit if loose else 0.0)
+        unit = self._unit_of(step, storage)
         halves = "float16" in (own, self._contract.dtype if self._everywhere else None)
         spreads = self._spreads(step, function, operands, exact)
         overflows = [self._overflow(y, own) for y in exact]
@@ -206,6 +206,17 @@ class Noise:
             lanes.append(results)
         return lanes
 
+    def _unit_of(self, step: Step, storage: str | None) -> float:
+        loose = storage if step.inside else self._contract.dtype if self._everywhere else None
+        return max(self._unit, *(limits(dtype).unit for dtype in (step.dtype, loose) if dtype))
+
+    def _relative_error(self, step: Step, unit: float) -> float:
+        units = step.rule.relative + _CARRIED_UNITS * (self.looped and step.rule is MULTIPLY)
+        return _ROUNDING * unit + units * self.arithmetic.function_unit
+
+    def _jittered(self, operand: Value, x: Any, size: float, lane: int) -> Any:
+        return self._scaled(x, size, lane)
+
     def _crosses(self, lane: int, position: int) -> bool:
         """Whether an operand comes from the lane before: a kernel may compute it for each use."""
         return lane > 1 and (position == 1 if self._seed % 4 == 1 else self._random.random() < 0.5)
@@ -229,9 +240,9 @@ class Noise:
             return x
         x = operand.lanes[lane - crosses]
         if way is Way.ADD:
-            return self._scaled(x, _ROUNDING * self._unit, lane)
+            return self._jittered(operand, x, _ROUNDING * self._unit, lane)
         if way is Way.FUNCTION:
-            return self._scaled(x, _ARGUMENT_UNITS * self.arithmetic.function_unit, lane)
+            return self._jittered(operand, x, _ARGUMENT_UNITS * self.arithmetic.function_unit, lane)
         if way is not Way.MATRIX:
             return x
         self.arithmetic.relevant |= {TF32, TF32X3}
@@ -314,13 +325,10 @@ class Noise:
         self, step: Step, y: Any, unit: float, halves: bool, operands: int, lane: int
     ) -> Any:
         rule, before = step.rule, y
-        size = _ROUNDING * unit + rule.relative * self.arithmetic.function_unit
-        if self.looped and rule is MULTIPLY:
-            size += _CARRIED_UNITS * self.arithmetic.function_unit
         if rule.way is Way.ADD and self._kinds[lane] is Lane.ALIKE:
             y = y * (1 + self._drift * self._unit / 2)  # equal terms round one way, step after step
         if rule.way is not Way.ADD or operands < 2 or unit > self._unit:
-            y = self._scaled(y, size, lane)
+            y = self._scaled(y, self._relative_error(step, unit), lane)
         if self.arrays.is_complex(y):
             return y
         if halves:
@@ -381,4 +389,4 @@ class Noise:
 
 
 def _is_shared(operands: Iterable[Value]) -> bool:
-    return all(lane is operand.lanes[0] for operand in operands for lane in operand.lanes)
+    return all(o.lanes[0] is o.lanes[-1] is o.lanes[len(o.lanes) // 2] for o in operands)

@@ -13,9 +13,11 @@ from ..contract import FLUSH, REFORMULATED, Arithmetic
 from .arrays import Arrays
 from .noise import InDoubt, Lane, Noise
 from .recording import Recording
+from .rough_noise import RoughNoise
 
-PASSES = 16  # of two samples each
-_HURRIED_PASSES = 4
+_ROUGH_PASSES = 2
+PASSES = _ROUGH_PASSES + 16  # of two samples each
+_HURRIED_PASSES = _ROUGH_PASSES + 4
 _CONFIRMING_PASSES = 48
 _GROSS, _MARGINAL = 30, 4  # errors, in tolerances
 _SAFETY = 2  # times the largest deviation
@@ -44,7 +46,8 @@ class Sampler:
         self.own_ratio = 0.0  # the reference's own error over the tolerance, once it is known
         self._values = self._exact(recording) if arithmetic.contract.tolerance else []
         self._deviations: list[Any] = []
-        self._extras: list[Any] = [0.0] * len(names)
+        self._extras: list[Any] = [None] * len(names)
+        self._owed = [0.0] * len(names)
         self._factors: list[Any] = [1.0] * len(names)
         self._sample()
 
@@ -74,9 +77,9 @@ class Sampler:
                     return expected
                 self._admit_own(expected)
                 continue
-            if self.passes >= 2:
+            if self.passes >= _ROUGH_PASSES + 1:
                 self._admit_variants()
-            for _ in range(min(max(self.passes // 2, 1), enough - self.passes)):
+            for _ in range(min(max(self.passes // 3, 1), enough - self.passes)):
                 self._sample()
 
     def _exact(self, recording: Recording) -> list[np.ndarray]:
@@ -87,7 +90,11 @@ class Sampler:
         if self.arithmetic.contract.tolerance is not None:
             return
         lanes = (_FIRST_LANES[self.passes % len(_FIRST_LANES)], Lane.INDEPENDENT)
-        noise = Noise(self._arrays, self.arithmetic, lanes, self.passes)
+        noise = (
+            Noise(self._arrays, self.arithmetic, lanes, self.passes)
+            if self.passes >= _ROUGH_PASSES
+            else RoughNoise(self._arrays, self.arithmetic, self.passes)
+        )
         noise.looped = self._recording.looped
         self.passes += 1
         library = self._arrays.library
@@ -101,7 +108,8 @@ class Sampler:
         self._deviations = self._deviations or [None] * len(values)
         for place, value in enumerate(values):
             exact, largest = value.lanes[0], self._deviations[place]
-            for lane in value.lanes[1:]:
+            self._owed[place] = value.owed
+            for lane in {id(lane): lane for lane in value.lanes[1:]}.values():
                 deviation = self._distance(exact, lane)
                 largest = deviation if largest is None else library.maximum(largest, deviation)
             self._deviations[place] = largest
@@ -125,7 +133,8 @@ class Sampler:
                     value = self._values[place]
                     if other.shape == value.shape and value.dtype.kind == "f":
                         shift = np.nan_to_num(np.abs(other - value), posinf=0.0)
-                        self._extras[place] = self._extras[place] + _SAFETY * shift
+                        before = self._extras[place]
+                        self._extras[place] = _SAFETY * shift + (0 if before is None else before)
 
     def _admit_own(self, expected: list[Expected]) -> None:
         """Where the reference itself errs by more, so may its kernel."""
@@ -138,6 +147,7 @@ class Sampler:
             worst = float(np.max(ratios, where=wrong & ~lost, initial=0.0))
             self.own_ratio = max(self.own_ratio, math.inf if lost.any() else worst)
             factor = max(_SAFETY * worst, _SAFETY if disagreeing(want, got).any() else 1.0)
+            self.own_ratio = max(self.own_ratio, 1.0 * (factor > 1))
             self._factors[place] = np.where(lost, np.inf, factor) if lost.any() else factor
 
     def _expected(self, place: int) -> Expected:
@@ -171,11 +181,15 @@ class Sampler:
         # The largest of few samples falls short of the largest of many.
         shortfall = math.sqrt(max(math.log(2 * PASSES) / math.log(2 * self.passes), 1))
         spread = self._arrays.to_numpy(self._deviations[place]) * (_SAFETY * shortfall)
-        spread = np.asarray(spread + self._extras[place])
+        spread, size = np.asarray(spread), np.abs(value)
+        if self._owed[place]:
+            spread += np.minimum(size, storage.largest) * (_SAFETY * self._owed[place])
+        if self._extras[place] is not None:
+            spread += self._extras[place]
         if contract.allows(REFORMULATED):
             spread += _SAFETY * np.max(spread, where=np.isfinite(spread), initial=0.0)
         # Half an ulp of the output type, from the exponent of the farthest allowed value.
-        tolerance = np.asarray(np.abs(value) + spread)
+        tolerance = np.asarray(size + spread)
         tolerance.view(np.uint64)[...] &= _EXPONENT_BITS
         wide = limits("float64" if contract.accumulate == "float64" else "float32")
         least = storage.smallest_normal / (storage.unit if contract.allows(FLUSH) else 1)
@@ -184,10 +198,13 @@ class Sampler:
         )
         tolerance *= storage.unit * (2 if self._recording.rounds_its_outputs else 1)
         tolerance += spread
-        tolerance *= self._factors[place]
+        if self.own_ratio:
+            tolerance *= self._factors[place]
         if not tolerance.max(initial=0.0) <= storage.largest:
             tolerance[~(tolerance <= storage.largest)] = np.inf
-            tolerance[np.isinf(value) & (spread == 0) & np.isfinite(self._factors[place])] = 0.0
+            tolerance[
+                np.isinf(value) & (spread <= storage.largest) & np.isfinite(self._factors[place])
+            ] = 0.0
         return tolerance
 
 
