@@ -7,6 +7,17 @@ from typing import Any
 from .convention import SECOND_FORWARD, Convention, Misfit
 
 
+def with_parameters(
+    function: Any, convention: Convention, values: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`values`, with a module's parameters as such. They keep their memory."""
+    import torch
+
+    own = dict(function.named_parameters()) if convention.state else {}
+    names = [name for name, place in convention.state.items() if place in own]
+    return {**values, **{name: torch.nn.Parameter(values[name], False) for name in names}}
+
+
 def torch_forward(
     function: Any, convention: Convention, values: dict[str, Any], config: Mapping[str, Any]
 ) -> dict[Any, Any]:
@@ -67,7 +78,7 @@ def call_torch(
 ) -> list[Any]:
     import torch
 
-    values = dict(given)
+    values = with_parameters(function, convention, given)
     others = None
     if convention.upstream and values.get(SECOND_FORWARD):
         # Halving keeps a sign and a range, so these are as valid as the first call's.
@@ -83,5 +94,5 @@ def call_torch(
     outputs = [*results.values(), *(values[name] for name in convention.written)]
     if others is not None:
         outputs = [x.detach().clone() if isinstance(x, torch.Tensor) else x for x in outputs]
-        torch_forward(function, convention, others, config)
+        torch_forward(function, convention, with_parameters(function, convention, others), config)
     return outputs + (torch_backward(convention, values, results) if convention.upstream else [])

@@ -1,6 +1,7 @@
 """One guarded call of a kernel. Reproducers carry a copy of this file."""
 
 import contextlib
+import dataclasses
 import traceback
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -198,7 +199,10 @@ def perform(
     damages = [Fault(Kind.OUT_OF_BOUNDS, overrun) for overrun in overruns]
     damages += filter(None, (guarded.damage(name, writable) for name, guarded, writable in named))
     damages.sort(key=lambda damage: damage.kind != Kind.OUT_OF_BOUNDS)  # a stray write comes first
-    return Outcome(outcome.outputs, damages[0]) if damages else outcome
+    if not damages:
+        return outcome
+    changed = ", ".join(filter(None, (damage.output for damage in damages)))
+    return Outcome(outcome.outputs, dataclasses.replace(damages[0], output=changed or None))
 
 
 def _returns_another(adapter: Adapter, result: Any, out: Any, outputs: list[np.ndarray]) -> bool:

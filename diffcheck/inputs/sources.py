@@ -149,7 +149,10 @@ class Plan:
         smallest = self.domain.smallest(space)
         yield -1, {}
         for axis in space.axes:
+            sizes: Sequence[int]
             sizes, pace = (SWEEP_SIZES, 1) if self._is_inner(axis) else (OUTER_SWEEP_SIZES, 2.5)
+            if self.per_frame > 1 and self.domain.operator.example:
+                sizes = sizes[2:]  # with few shapes to spend, the wide draws have the tiny ones
             yield from ((place * pace, {axis: size}) for place, size in enumerate(sizes))
             edge = (space.nearest(smallest | {axis: LARGEST}) or smallest)[axis]
             yield 4 * pace, {axis: PAST_GRID_LIMIT + 1 if edge > _OPEN_ENDED else LARGEST}

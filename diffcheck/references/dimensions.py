@@ -49,8 +49,6 @@ def tied_axes(
     rest: list[Axis] = []
     for size in sorted(set(sizes.values()) - {1}):
         free = [axis for axis in sizes if sizes[axis] == size]
-        # Both ways first: a table that is sliced to another axis's length may grow alone.
-        take(free, lambda axes: grows(axes) and (sizes[axes[0]] == 2 or shrinks(axes)))
         take(free, lambda axes: grows(axes) or shrinks(axes))
         rest += free
 
@@ -88,15 +86,19 @@ def _tied_ones(ones: list[Axis], accepts: Accepts, ranks: Mapping[str, int]) -> 
     groups: list[list[Axis]] = []
     free = list(ones)
     for subset in itertools.islice(_subsets(ones, ranks), _MOST_TRIES):
-        if (
-            subset
-            and all(axis in free for axis in subset)
-            and accepts(grown := dict.fromkeys(subset, 11))
-        ):
+        # One size alone may be that of the axis which it is broadcast against.
+        unused = subset and all(axis in free for axis in subset)
+        sizes = [size for size in (2, 4, 3) if unused and accepts(dict.fromkeys(subset, size))]
+        if len(sizes) > 1:
+            size, grown = sizes[0], dict.fromkeys(subset, sizes[0])
             others = (axis for axis in ones if axis not in subset)
-            met = [a for a in others if accepts(grown | {a: 11}) and not accepts(grown | {a: 13})]
+            met = [
+                a
+                for a in others
+                if accepts(grown | {a: size}) and not accepts(grown | {a: 2 * size + 1})
+            ]
             together = [*subset, *met]
-            if all(axis in free for axis in met) and accepts(dict.fromkeys(together, 11)):
+            if all(axis in free for axis in met) and accepts(dict.fromkeys(together, size)):
                 groups.append(together)
             free = [axis for axis in free if axis not in together]
     return groups
@@ -108,12 +110,16 @@ class Dimensions:
     names: dict[Axis, str] = field(default_factory=dict)  # of the axes that are not fixed
     rules: dict[str, str] = field(default_factory=dict)  # as source text, for `dims`
     follows: dict[str, str] = field(default_factory=dict)  # each is a multiple of another
+    above: dict[str, str] = field(default_factory=dict)  # each is at least another
 
     def by_axis(self, sizes: Mapping[str, int]) -> dict[Axis, int]:
         return {axis: sizes[name] for axis, name in self.names.items()}
 
     def changed(self, sizes: Mapping[str, int], name: str, size: int) -> dict[str, int]:
         """With one dimension at `size`, and its multiples in proportion."""
+        sizes = {**sizes} | {
+            own: max(sizes[own], size) for own, n in self.above.items() if n == name
+        }
         followers = (own for own, leader in self.follows.items() if leader == name)
         return {**sizes, name: size} | {own: sizes[own] // sizes[name] * size for own in followers}
 
@@ -144,6 +150,49 @@ def named(
     return found
 
 
+def _relate(found: Dimensions, takes: Callable[[Mapping[str, int]], bool]) -> None:
+    """Finds each dimension that must be a multiple of another, as heads, or at least another."""
+    example = found.sizes
+    own = [name for name in example if name not in found.rules and name.isidentifier()]
+
+    def is_multiple(name: str, leader: str) -> bool:
+        ratio, odd = divmod(example[name], example[leader])
+        sizes = (example[leader] + 1, example[leader] + 2)
+        return not odd and all(
+            takes(example | {leader: size, name: size * ratio + more}) == (more != 1)
+            for size in sizes
+            for more in (1, 0, size)
+        )
+
+    def is_above(name: str, leader: str) -> bool:
+        size = example[name]
+        tries = ((size + 1, size), (size, size), (2 * size, size), (2 * size, 2 * size))
+        fits = all(
+            takes(example | {leader: low, name: high}) == (low <= high) for low, high in tries
+        )
+        return size > 1 and fits and takes(example | {name: size + 1})
+
+    beyond = min(max(example.values(), default=0), 256) + 1
+    free = [
+        name
+        for name in own
+        if all(takes(found.changed(example, name, example[name] + n)) for n in (1, beyond))
+    ]
+    for leader, name in itertools.permutations(own, 2):
+        led = found.follows | found.above
+        settled = name in led or leader in led or name in led.values()
+        if settled or example[leader] > example[name] or (leader in free and example[leader] > 1):
+            continue
+        if is_multiple(name, leader):
+            found.rules[name] = f"lambda {leader}: range({leader}, 2**31, {leader})"
+            found.follows[name] = leader
+        elif is_above(name, leader):
+            found.rules[name], found.above[name] = (
+                f"lambda {leader}: range({leader}, 2**31)",
+                leader,
+            )
+
+
 def learn_rules(found: Dimensions, accepts: Accepts) -> dict[str, int]:
     """Fills in `found.rules`. Returns small sizes that the reference accepts."""
 
@@ -151,19 +200,7 @@ def learn_rules(found: Dimensions, accepts: Accepts) -> dict[str, int]:
         return accepts(found.by_axis(sizes))
 
     example = found.sizes
-    own = [name for name in example if name not in found.rules and name.isidentifier()]
-    tied = [name for name in own if not takes(found.changed(example, name, example[name] + 1))]
-    for leader, name in itertools.permutations(tied, 2):
-        ratio, odd = divmod(example[name], example[leader])
-        size = example[leader] + 1
-        unclaimed = not {name, leader} & found.follows.keys() and name not in found.follows.values()
-        if (
-            not odd
-            and unclaimed
-            and all(takes(example | {leader: size, name: size * k}) for k in (ratio, ratio + 1))
-        ):
-            found.rules[name] = f"lambda {leader}: range({leader}, 2**31, {leader})"
-            found.follows[name] = leader
+    _relate(found, takes)
     small = dict(example)
     for name in example:
         if name in found.rules:
@@ -176,6 +213,7 @@ def learn_rules(found: Dimensions, accepts: Accepts) -> dict[str, int]:
         if allowed != ANY_LENGTH and "." not in name:
             found.rules[name] = source_of(allowed)
         least = next(size for size in allowed if size >= min(_SMALL, example[name]))
-        if takes(smaller := found.changed(small, name, least)):
-            small = smaller
+        smaller = found.changed(small, name, least)
+        smaller |= {own: least for own, leader in found.above.items() if leader == name}
+        small = smaller if takes(smaller) else small
     return small

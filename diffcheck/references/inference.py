@@ -231,7 +231,7 @@ class Inference:
             if sizes is not None:
                 yield name, sizes
 
-    def _work(self, grown: Mapping[str, Mapping[str, int]]) -> Work:
+    def _work(self, grown: dict[str, dict[str, int]]) -> Work:
         def steps(sizes: Mapping[str, int]) -> list[tuple[str, float]]:
             study = self._probe.study(self._at(sizes)) or self._study
             return study.work * (_BACKWARD if self._upstream else 1)
@@ -257,7 +257,7 @@ class Inference:
         follows = is_float(array.dtype) and array.dtype.name == self._example.dtype
         return None if follows else array.dtype.name
 
-    def _array(self, name: str, grown: Mapping[str, Mapping[str, int]]) -> Array:
+    def _array(self, name: str, grown: dict[str, dict[str, int]]) -> Array:
         array, given = self._given[name], self._wishes.inputs.get(name)
         example, dtype, names = self._example, self._own_dtype(array), self._found.names
         if isinstance(given, Array):
@@ -317,7 +317,7 @@ class Inference:
         self._found.sizes[name], self._found.rules[name] = size, str(size)
         return name
 
-    def _integers(self, name: str, shape: str, grown: Mapping[str, Mapping[str, int]]) -> Array:
+    def _integers(self, name: str, shape: str, grown: dict[str, dict[str, int]]) -> Array:
         array, found, indexed = self._given[name], self._found, self._study.indexed.get(name)
         if array.dtype.kind == "b":
             return values.plain_integer_form(shape, array)
@@ -335,6 +335,7 @@ class Inference:
             )
             if moved and into is None:  # a product of sizes, as in a flattened cache
                 into = self._flattened(name, moved, indexed.size)
+            into = into or self._counted_by_scalar(name, indexed.size, grown)
             into = into or self._dimension_for(Axis(name, None), indexed.size)
             return values.index_form(shape, array, into, indexed.size, pad, indexed.overwrites)
         # Nothing is seen to be indexed, but labels and lengths are also compared with a count.
@@ -350,6 +351,22 @@ class Inference:
     def _indexed_length(self, name: str) -> int:
         study = self._probe.study(self._at(self._small)) or self._study
         return study.indexed.get(name, self._study.indexed[name]).size
+
+    def _counted_by_scalar(
+        self, name: str, size: int, grown: dict[str, dict[str, int]]
+    ) -> str | None:
+        """A dimension for an integer argument, such as a number of segments, that is indexed."""
+        for scalar, value in self._given.items():
+            axis = Axis(scalar, None)
+            if type(value) is int and value == size and axis not in self._found.names:
+                study = self._probe.study({**self._at(self._small), scalar: 2 * size})
+                if study and name in study.indexed and study.indexed[name].size == 2 * size:
+                    into = self._found.names[axis] = self._fresh(name, "range")
+                    for sizes in (self._found.sizes, self._small, *grown.values()):
+                        sizes[into] = size
+                    self._probe.sizes[axis], grown[into] = size, self._small | {into: 2 * size}
+                    return into
+        return None
 
     def _flattened(self, name: str, factors: list[str], size: int) -> str:
         """A dimension for indices that is at most the length which they index."""
@@ -396,7 +413,7 @@ class Inference:
                 self._irregular |= described != usual
         return accepted
 
-    def _gradient(self, name: str, grown: Mapping[str, Mapping[str, int]]) -> Array:
+    def _gradient(self, name: str, grown: dict[str, dict[str, int]]) -> Array:
         found, result = self._found, self._upstream[name]
         shape = self._described[result][0]
         seen: list[tuple[Mapping[str, int], tuple[int, ...]]] = [(found.sizes, shape)]

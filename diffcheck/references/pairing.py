@@ -22,9 +22,9 @@ def kernel_call(
         else []
     )
     theirs = signature_of(reference)
-    takes_any_name = (
-        signature and not own and name_of(kernel) == getattr(kernel, "__name__", name_of(kernel))
-    )
+    # An autograd function's apply seems to take keywords, and takes none.
+    kinds = [p.kind for p in signature.parameters.values()] if signature else []
+    takes_any_name = _VARIADIC[1] in kinds and getattr(kernel, "__name__", "") != "apply"
     if theirs and not takes_any_name and not convention.kwargs.keys() <= set(own):
         bound = theirs.bind(*convention.args, **convention.kwargs)
         convention = convention._replace(args=bound.args, kwargs=bound.kwargs)

@@ -50,9 +50,12 @@ def explain(
         _name_precision(trial, finding, within)
     finding.hints += [] if finding.hints else _other_backends(trial, finding)
     if finding.kind == Kind.INPUT_MUTATED and trial.operator.convention and finding.fault.output:
-        names = ", ".join(
-            f'"{name}"' for name in [*trial.implementation.inplace.values(), finding.fault.output]
-        )
+        faults = (attempt.fault for attempt in (finding.original, finding.shrunk))
+        changed = [
+            n for fault in faults if fault and fault.output for n in fault.output.split(", ")
+        ]
+        declared = trial.implementation.inplace.values()
+        names = ", ".join(f'"{name}"' for name in dict.fromkeys([*declared, *changed]))
         finding.hints.append(f"if that is intended, declare inplace=[{names}]")
     if finding.kind not in (Kind.TIMEOUT, Kind.PRECISION):
         finding.depends += dependence(trial, finding, functools.partial(_passing, trial, finding))

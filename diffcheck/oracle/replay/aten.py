@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ...backends import get_backend
 from ...backends.convention import SECOND_FORWARD, Convention
-from ...backends.torch_call import call_torch, torch_backward, torch_forward
+from ...backends.torch_call import call_torch, torch_backward, torch_forward, with_parameters
 from .arrays import Arrays
 from .aten_tape import Recorder, Tape, widened
 from .recording import Arguments, Described, Recording, Unreplayable
@@ -87,7 +87,9 @@ class TorchFrontEnd:
         self._has_fused_rnn = False
         self._runs_on_meta: bool | None = None
 
-    def _values(self, arguments: Arguments, meta: bool = False) -> dict[str, Any]:
+    def _values(
+        self, convention: Convention, arguments: Arguments, meta: bool = False
+    ) -> dict[str, Any]:
         def tensor(array: np.ndarray) -> Any:
             if meta:
                 return torch.empty(
@@ -96,13 +98,13 @@ class TorchFrontEnd:
             return _tensor(array, self._device)
 
         values = {n: tensor(a) if isinstance(a, np.ndarray) else a for n, a in arguments.items()}
-        return values | {SECOND_FORWARD: False}
+        return with_parameters(self._reference, convention, values | {SECOND_FORWARD: False})
 
     def describe(self, convention: Convention, arguments: Arguments) -> dict[Any, Described]:
         def results(meta: bool) -> dict[Any, Described]:
             with self._unfused():  # a fused kernel may take sizes that make no sense
                 found = torch_forward(
-                    self._reference, convention, self._values(arguments, meta), {}
+                    self._reference, convention, self._values(convention, arguments, meta), {}
                 )
             for part in found.values():
                 if not isinstance(part, torch.Tensor):
@@ -123,20 +125,22 @@ class TorchFrontEnd:
         return results(False)
 
     def differentiable(self, convention: Convention, arguments: Arguments) -> list[Any]:
-        results = torch_forward(self._reference, convention, self._values(arguments), {})
+        results = torch_forward(
+            self._reference, convention, self._values(convention, arguments), {}
+        )
         return [name for name, result in results.items() if result.requires_grad]
 
     def own(self, convention: Convention, arguments: Arguments) -> list[np.ndarray]:
-        outputs = call_torch(self._reference, convention, self._values(arguments), {})
+        outputs = call_torch(self._reference, convention, self._values(convention, arguments), {})
         return [get_backend("torch").from_device(output) for output in outputs]
 
     def vetted(self, convention: Convention, arguments: Arguments) -> list[list[np.ndarray]]:
         with _NoEscapes():
-            torch_forward(self._reference, convention, self._values(arguments), {})
+            torch_forward(self._reference, convention, self._values(convention, arguments), {})
         return [self.own(convention, arguments)]
 
     def record(self, convention: Convention, arguments: Arguments, nudge: float = 0.0) -> Recording:
-        tape, values = Tape(arguments), self._values(arguments)
+        tape, values = Tape(arguments), self._values(convention, arguments)
         given = {name: values[name] for name, a in arguments.items() if isinstance(a, np.ndarray)}
         recorder = Recorder(tape, given, nudge)
         with self._unfused(), recorder:

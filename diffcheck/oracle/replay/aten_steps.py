@@ -45,6 +45,9 @@ def terms_of(name: str, rule: Rule, args: Sequence[Any], results: Sequence[Any])
         return int(args[1].shape[-1]) + 1
     if name in ("cumsum", "cumprod", "logcumsumexp"):
         return int(args[0].shape[args[1]]) if args[0].ndim else 1
+    if name.startswith("adaptive_avg_pool"):
+        sides = zip(args[0].shape, results[0].shape, strict=True)
+        return math.prod(1 if own == other else own // max(other, 1) + 2 for own, other in sides)
     if name in ("sum", "nansum", "prod") or rule.way is Way.MEAN:
         window = args[1 + name.endswith("backward")] if name.startswith("avg_pool") else [1]
         window = window * int(name[8]) if len(window) == 1 and name.startswith("avg") else window

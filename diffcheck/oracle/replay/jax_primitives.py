@@ -39,6 +39,7 @@ _UFUNCS |= {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equ
 _UFUNCS |= {"gt": np.greater, "ge": np.greater_equal, "rem": np.fmod, "not": np.invert}
 _UFUNCS |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 _UFUNCS |= {
+    "one_minus_square": lambda x: (1 - x) * (1 + x),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
     "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),

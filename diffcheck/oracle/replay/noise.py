@@ -274,6 +274,8 @@ class Noise:
                 abs(mass)
                 for mass in on(lambda x: abs(x) + 0 * x if arrays.is_complex(x) else abs(x))
             ]
+            # A mean may be taken about one of its terms, as by Welford, and so err by the largest.
+            share = 0.5 if step.inside or rule.way is Way.MATRIX else 2
             # A 16-bit accumulator leaves nothing to judge unless zeros count for nothing.
             counted = not step.terms or (
                 is_16_bit(self._contract.accumulate) and rule.way is not Way.MEAN
@@ -284,7 +286,7 @@ class Noise:
                 terms = [step.terms] * len(masses)
             return [
                 self._overflowed(
-                    mass * ((n / 2 + 2) * self._unit),
+                    mass * ((n * share + 2) * self._unit),
                     self._overflow(mass, self._contract.accumulate),
                 )
                 for mass, n in zip(masses, terms, strict=True)

@@ -72,6 +72,7 @@ _NAMES: list[tuple[Rule, str]] = [
         arctan arctan2 arcsinh arccosh arctanh logaddexp logaddexp2 lgamma digamma""",
     ),
     (Rule(Way.FUNCTION, FUNCTION_UNITS, ERF_UNITS / 2), "erf erfc ndtr"),
+    (Rule(Way.FUNCTION, 2), "one_minus_square"),
     (Rule(Way.FUNCTION, 2, SINE_UNITS), "sin cos polar"),
     (Rule(Way.FUNCTION, FUNCTION_UNITS, 0, 4), "pow power float_power cbrt cosh tan"),
     (

@@ -1,0 +1,100 @@
+"""Counts false alarms on the reference zoo's correct kernels.
+
+python -m benchmarks.reference_zoo.soak [NAME ...] [--cases N] [--seed N]
+
+The cases are a search's wide draws, harsh values included. To make so many affordable, nine in ten
+are small, the kernels run in the process that draws them, and a JAX shape serves 100 cases.
+"""
+
+import argparse
+import copy
+import functools
+import multiprocessing
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+from diffcheck.declare.decorator import declare_all
+from diffcheck.declare.implementation import Implementation
+from diffcheck.execution.worker import keep_freed_memory
+from diffcheck.inputs.case import Case
+from diffcheck.inputs.choices import SeededChooser, derive_seed
+from diffcheck.inputs.domain import CASE_BUDGET
+from diffcheck.inputs.expansion import build_case
+from diffcheck.inputs.recipe import draw_frame, draw_recipe
+from diffcheck.oracle.sharpness import sharpness_of
+from diffcheck.reporting.wording import input_lines
+from diffcheck.search.trial import Trial, release
+from diffcheck.settings import Settings
+
+from .kernels import entries
+
+SMALL = 2**14  # in cost
+
+
+def cases(declared: Implementation, seed: int) -> Iterator[Case]:
+    chooser = SeededChooser(derive_seed("soak", declared.name, seed))
+    usual, small = declared.domain, copy.copy(declared.domain)
+    small.budget += SMALL - CASE_BUDGET
+    vars(small)["thrifty"] = small
+    while True:
+        frame = draw_frame(chooser, small if chooser.below(10) else usual)
+        for _ in range(100 if declared.backend == "jax" else 1):
+            yield build_case(usual, declared.dtypes[0], draw_recipe(chooser, usual, frame))
+
+
+def soak(name: str, count: int, seed: int) -> Counter[str]:
+    keep_freed_memory()
+    entry, started = next(entry for entry in entries() if entry.name == name), time.monotonic()
+    options = {"example": entry.example, "grad": entry.grad, "name": name}
+    (pending,) = declare_all(entry.reference, entry.kernel, {}, options)
+    counts = Counter({"cases": 0, "false alarms": 0})
+    with np.errstate(all="ignore"):
+        declared = pending.resolved(Settings(in_process=True))
+        trial = Trial(declared, declared.dtypes[0], True, None)
+        for case in cases(declared, seed):
+            attempt = trial.attempt(case) if declared.operator.accepts(case) else None
+            if attempt is None or attempt.refusal is not None:
+                counts["refused"] += 1
+                continue
+            counts["cases"] += 1
+            counts["unjudged"] += not all(
+                sharpness_of(e).judged for e in attempt.expectation.outputs
+            )
+            if attempt.fault is not None:
+                counts["false alarms"] += 1
+                print(f"ALARM {name}: {attempt.fault.message}", *input_lines(case), sep="\n  ")
+            if counts["cases"] == count:
+                break
+    release()
+    print(
+        f"{name}: {dict(counts)} in {time.monotonic() - started:.0f} s",
+        *declared.operator.remarks(),
+        flush=True,
+    )
+    return counts
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="parts of kernels' names")
+    parser.add_argument("--cases", type=int, default=3400, help="for each kernel")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    correct = (entry.name for entry in entries() if entry.fault is None)
+    names = [name for name in correct if any(part in name for part in arguments.names or [""])]
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        each = functools.partial(soak, count=arguments.cases, seed=arguments.seed)
+        totals = sum(pool.map(each, names), Counter())
+    print({"false alarms": 0, **totals})
+    return int(totals["false alarms"] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

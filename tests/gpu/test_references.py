@@ -1,0 +1,61 @@
+"""References whose examples are on a GPU, where the replay then runs too."""
+
+import pytest
+
+import diffcheck
+
+
+def check(reference, kernel, example, **options):
+    return diffcheck.check(
+        reference, kernel, example=example, examples=40, state_dir=None, **options
+    )
+
+
+def test_fused_attention_passes_forward_and_backward_and_a_wrong_scale_does_not(torch):
+    def reference(q, k, v):
+        return (q @ k.mT / 8).softmax(-1) @ v
+
+    def fused(scale):
+        return lambda *qkv: torch.nn.functional.scaled_dot_product_attention(*qkv, scale=scale)
+
+    example = tuple(
+        torch.randn(2, 2, 16, 64, device="cuda").bfloat16().requires_grad_() for _ in "qkv"
+    )
+    options = {"layouts": ["contiguous"], "max_abs": 30, "shrink_seconds": 1}
+    report = check(reference, fused(1 / 8), example, **options)
+    assert report.passed, str(report)
+    assert report.results[0].device == "cuda"
+    assert check(reference, fused(1 / 7), example, **options).failures
+
+
+def test_indices_never_leave_their_table(torch):
+    example = torch.randint(50, (4, 8), device="cuda"), torch.randn(50, 16, device="cuda")
+    report = check(torch.nn.functional.embedding, lambda ids, table: table[ids], example, grad=True)
+    assert report.passed, str(report)
+
+
+def test_tf32_is_admitted_only_where_the_reference_would_use_it(torch):
+    def tf32_product(a, b):
+        torch.backends.cuda.matmul.allow_tf32 = True
+        return a @ b
+
+    example = torch.randn(64, 64, device="cuda"), torch.randn(64, 64, device="cuda")
+    (failure,) = check(lambda a, b: a @ b, tf32_product, example, shrink_seconds=1).failures
+    assert (failure.kind, "TF32" in failure.hints[0]) == ("precision", True)
+    layers = [torch.nn.Conv2d(32, 32, 3).cuda() for _ in range(2)]
+    report = check(*layers, torch.randn(2, 32, 16, 16, device="cuda"))
+    assert report.passed, str(report)
+    assert not any("own result" in note for note in report.results[0].notes)
+
+
+def test_a_jax_reference(torch):
+    jax = pytest.importorskip("jax")
+
+    def example():
+        return (jax.numpy.linspace(-3, 3, 64).reshape(4, 16),)
+
+    def kernel(x):
+        return x * jax.lax.stop_gradient(jax.nn.sigmoid(x))
+
+    report = check(jax.nn.silu, kernel, example, grad=True, shrink_seconds=1)
+    assert report.failures[0].message.startswith("grad_x[")
