@@ -1,6 +1,7 @@
 """Liger's kernels and torch's fused attention against torch references, forward and backward.
 
-Needs an NVIDIA GPU and liger-kernel. Nothing is declared but what a kernel writes over on purpose.
+Needs an NVIDIA GPU and liger-kernel. Nothing is declared on a first pass. A second declares
+what ended that one early, such as an input that a kernel writes over on purpose.
 """
 
 import importlib
@@ -113,7 +114,8 @@ def liger_softmax(x: Tensor) -> Tensor:
     return liger("Softmax")(x)
 
 
-@against(cross_entropy, example=labelled, dtypes=BOTH)
+@against(cross_entropy, example=labelled)
+@against(cross_entropy, example=labelled, dtypes=BOTH, inplace="logits", name="loss_in_place")
 def liger_cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
     return liger("CrossEntropy")(logits, target, None)[0]
 
@@ -129,11 +131,16 @@ def fused_attention(path: str, q: Tensor, k: Tensor, v: Tensor, causal: bool) ->
 
 
 HEADS = (2, 4, 32, 64)
+heads = partial(
+    diffcheck.implementation,
+    attention,
+    example=normal(HEADS, HEADS, HEADS, more=(True,)),
+    device="cuda",
+)
 for path in ("FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"):
-    diffcheck.implementation(
-        attention,
-        example=normal(HEADS, HEADS, HEADS, more=(True,)),
-        name=path.lower(),
-        device="cuda",
-        dtypes=["bfloat16", "float16"],
-    )(partial(fused_attention, path))
+    kernel = partial(fused_attention, path)
+    heads(name=path.lower())(kernel)
+    # Odd strides end the search before it comes to the arithmetic.
+    heads(
+        name=f"{path.lower()}_contiguous", layouts=["contiguous"], dtypes=["bfloat16", "float16"]
+    )(kernel)

@@ -9,6 +9,7 @@ are small, the kernels run in the process that draws them, and a JAX shape serve
 import argparse
 import copy
 import functools
+import itertools
 import multiprocessing
 import os
 import sys
@@ -24,11 +25,12 @@ from diffcheck.declare.implementation import Implementation
 from diffcheck.execution.worker import keep_freed_memory
 from diffcheck.inputs.case import Case
 from diffcheck.inputs.choices import SeededChooser, derive_seed
-from diffcheck.inputs.domain import CASE_BUDGET
+from diffcheck.inputs.domain import CASE_BUDGET, Domain
 from diffcheck.inputs.expansion import build_case
-from diffcheck.inputs.recipe import draw_frame, draw_recipe
+from diffcheck.inputs.recipe import Recipe, draw_frame, draw_recipe
 from diffcheck.oracle.sharpness import sharpness_of
 from diffcheck.reporting.wording import input_lines
+from diffcheck.search.stated_limits import StatedLimits
 from diffcheck.search.trial import Trial, release
 from diffcheck.settings import Settings
 
@@ -37,9 +39,9 @@ from .kernels import entries
 SMALL = 2**14  # in cost
 
 
-def cases(declared: Implementation, seed: int) -> Iterator[Case]:
+def cases(declared: Implementation, usual: Domain, seed: int) -> Iterator[Case]:
     chooser = SeededChooser(derive_seed("soak", declared.name, seed))
-    usual, small = declared.domain, copy.copy(declared.domain)
+    small = copy.copy(usual)
     small.budget += SMALL - CASE_BUDGET
     vars(small)["thrifty"] = small
     while True:
@@ -57,7 +59,20 @@ def soak(name: str, count: int, seed: int) -> Counter[str]:
     with np.errstate(all="ignore"):
         declared = pending.resolved(Settings(in_process=True))
         trial = Trial(declared, declared.dtypes[0], True, None)
-        for case in cases(declared, seed):
+
+        def refusal(recipe: Recipe) -> str | None:
+            attempt = trial.attempt(build_case(declared.domain, declared.dtypes[0], recipe))
+            return None if attempt.outside else attempt.refusal
+
+        first = itertools.islice(cases(declared, declared.domain, seed), 12)
+        has_limits = (
+            declared.backend != "jax"
+            and sum(trial.attempt(case).refusal is not None for case in first) > 2
+        )
+        domain = (
+            StatedLimits(declared.domain, refusal).narrowed() if has_limits else declared.domain
+        )
+        for case in cases(declared, domain, seed):
             attempt = trial.attempt(case) if declared.operator.accepts(case) else None
             if attempt is None or attempt.refusal is not None:
                 counts["refused"] += 1

@@ -1,6 +1,7 @@
 """All that runs a reference. It lives in a worker of its own, and answers in plain data."""
 
 import importlib
+import warnings
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -90,15 +91,13 @@ class Replayer:
         Returns the outputs that cancel to 0, as the gradient of a bias before a norm does.
         """
         expected = self.expect(-1, convention, arguments, contract, ()).outputs
-        del self._samplers[-1]
+        sampler, _ = self._samplers.pop(-1)
         for result in self._front.vetted(convention, arguments):
-            for want, got in zip(expected, result, strict=True):
-                error = np.abs(got.astype(np.float64) - want.value)
-                if np.mean(error > _ASTRAY * want.tolerance) > 0.1:
-                    raise Unreplayable(
-                        f"gives another {want.name} each time, or than its recorded steps do. It "
-                        "is random, keeps state, or computes outside its framework"
-                    )
+            if _astray(expected, result) and (name := _astray(sampler.sampled_for(result), result)):
+                raise Unreplayable(
+                    f"gives another {name} each time, or than its recorded steps do. It is random, "
+                    "keeps state, or computes outside its framework"
+                )
         return {
             e.name
             for e in expected
@@ -157,6 +156,14 @@ class Replayer:
         return Verdict(expected, sampler.arithmetic, recording.unknown, sampler.own_ratio)
 
 
+def _astray(expected: Sequence[Expected], outputs: Sequence[np.ndarray]) -> str | None:
+    """The first output of which a tenth is nowhere near."""
+    for want, got in zip(expected, outputs, strict=True):
+        if np.mean(np.abs(got.astype(np.float64) - want.value) > _ASTRAY * want.tolerance) > 0.1:
+            return want.name
+    return None
+
+
 def _filled(arguments: Arguments, lazily: bool = False) -> Arguments:
     def array(blank: Blank) -> np.ndarray:
         if lazily and blank.values.shape != blank.shape:
@@ -173,7 +180,7 @@ def answer(reference: Any, framework: str, device: str, method: str, *arguments:
     if not _current or _current[0].reference is not reference:
         _current[:] = [Replayer(reference, framework, device)]
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             return getattr(_current[0], method)(*arguments)
     except Unreplayable as error:
         return Raised(f"{error}{users_line(error)}", True)

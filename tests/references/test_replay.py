@@ -34,7 +34,7 @@ def test_one_percent_shows_through_five_layers_of_1024():
 def recurrence(zeros, k, g):
     state, states = zeros, []
     for step in range(len(k)):
-        state = state * (np.exp if isinstance(g, np.ndarray) else torch.exp)(g[step]) + k[step]
+        state = state * (torch.exp if torch.is_tensor(g) else np.exp)(g[step]) + k[step]
         states.append(state)
     return states
 
@@ -116,7 +116,7 @@ def test_an_error_that_is_inside_each_tolerance_shows_in_bulk():
         assert_matches(torch.mm, (a, b), (exact + 5 * spread).bfloat16())
 
 
-def test_a_narrow_accumulator_is_named():
+def test_a_narrow_accumulator_has_to_be_declared():
     def split(a, b):
         out = torch.zeros(len(a), b.shape[1], dtype=a.dtype)
         for start in range(0, len(b), 2):
@@ -124,8 +124,7 @@ def test_a_narrow_accumulator_is_named():
         return out
 
     example = normal(4, 256, dtype=torch.bfloat16), normal(256, 4, dtype=torch.bfloat16)
-    options = {"inputs": {"arg0": "4 k", "arg1": "k 4"}, "dims": {"k": [256]}}
-    assert failure(torch.mm, split, example, **options).kind in ("precision", "value")
+    assert rejects(torch.mm, example, split(*example))
     assert not rejects(torch.mm, example, split(*example), accumulate="bfloat16")
 
 

@@ -19,7 +19,8 @@ _ROUGH_PASSES = 2
 PASSES = _ROUGH_PASSES + 16  # of two samples each
 _HURRIED_PASSES = _ROUGH_PASSES + 4
 _CONFIRMING_PASSES = 48
-_GROSS, _MARGINAL = 30, 4  # errors, in tolerances
+_GROSS, _MARGINAL, _BARELY = 30, 8, 2  # errors, in tolerances
+_FEW = 64  # wrong elements
 _SAFETY = 2  # times the largest deviation
 _EXPONENT_BITS = np.uint64(0x7FF0_0000_0000_0000)
 _FLOOR = 2.0**26  # times the least normal number: a kernel's own steps may underflow sooner
@@ -41,7 +42,12 @@ class Sampler:
         own: Callable[[], list[np.ndarray]] | None = None,
     ) -> None:
         self._recording, self._arrays, self.arithmetic = recording, arrays, arithmetic
-        self._names, self._masks, self._variants, self._own = names, masks, variants, own
+        self._names, self._masks, self._variants, self._own = (
+            names,
+            masks,
+            variants,
+            None if arithmetic.contract.tolerance else own,
+        )
         self.passes = 0
         self.own_ratio = 0.0  # the reference's own error over the tolerance, once it is known
         self._values = self._exact(recording) if arithmetic.contract.tolerance else []
@@ -62,22 +68,33 @@ class Sampler:
         self, outputs: Sequence[np.ndarray] | None, hurried: bool = False
     ) -> list[Expected]:
         """Samples until `outputs` hold or are shown not to. Without any, in full."""
-        if self.arithmetic.contract.tolerance is not None:
+        expected = self.sampled_for(outputs, hurried)
+        if self._own and (outputs is None or _wrongness(expected, outputs)[0]):
+            self._admit_own(expected)
             return self.expected()
+        return expected
+
+    def sampled_for(
+        self, outputs: Sequence[np.ndarray] | None, hurried: bool = False
+    ) -> list[Expected]:
+        """As `settled`, without a look at the reference's own result."""
         while True:
             expected = self.expected()
-            ratio = math.inf if outputs is None else worst_ratio(expected, outputs)
-            enough = _CONFIRMING_PASSES if ratio < _MARGINAL else PASSES
+            count, ratio = (1, math.inf) if outputs is None else _wrongness(expected, outputs)
+            # More samples may yet explain a few elements, or many by a little.
+            enough = (
+                _CONFIRMING_PASSES if ratio < (_MARGINAL if count <= _FEW else _BARELY) else PASSES
+            )
             if hurried:
                 enough = _HURRIED_PASSES if ratio > _GROSS else PASSES
-            if ratio <= 1:
+            if (
+                not count
+                or self.passes >= enough
+                or self.arithmetic.undecided
+                or self.arithmetic.contract.tolerance
+            ):
                 return expected
-            if self.passes >= enough or self.arithmetic.undecided:
-                if self._own is None:
-                    return expected
-                self._admit_own(expected)
-                continue
-            if self.passes >= _ROUGH_PASSES + 1:
+            if self.passes > _ROUGH_PASSES:
                 self._admit_variants()
             for _ in range(min(max(self.passes // 3, 1), enough - self.passes)):
                 self._sample()
@@ -212,11 +229,11 @@ def _ratios(expected: Expected, got: np.ndarray) -> np.ndarray:
     return np.asarray(np.abs(got.astype(np.float64) - expected.value) / expected.tolerance)
 
 
-def worst_ratio(expected: Sequence[Expected], outputs: Sequence[np.ndarray]) -> float:
-    """The worst wrong element's error over its tolerance, or 0 if none is wrong."""
-    worst = 0.0
+def _wrongness(expected: Sequence[Expected], outputs: Sequence[np.ndarray]) -> tuple[int, float]:
+    """How many elements are wrong, and the worst one's error over its tolerance."""
+    count, worst = 0, 0.0
     for want, got in zip(expected, outputs, strict=True):
         if (wrong := disagreeing(want, got)).any():
             ratios = np.nan_to_num(_ratios(want, got)[wrong], nan=np.inf)
-            worst = max(worst, float(ratios.max()), 1.01)
-    return worst
+            count, worst = count + ratios.size, max(worst, float(ratios.max()))
+    return count, worst
