@@ -60,9 +60,12 @@ class Runner:
         self.calls += 1
         return perform(self.kernel, self.adapter, self.device, call, self._last)
 
-    def ask(self, request: Request, seconds: float, case_bytes: int) -> Any:
-        """The answer, or an Outcome if the worker died or had to be stopped."""
-        return request.function(self.kernel, *request.arguments)
+    def submit(self, request: Request, seconds: float, case_bytes: int) -> Callable[[], Any]:
+        """Returns what gives the answer, or an Outcome if the worker died or had to be stopped.
+
+        That has to be called before the next request.
+        """
+        return lambda: request.function(self.kernel, *request.arguments)
 
     def stop(self) -> None:
         """The next call finds a fresh worker."""
@@ -165,11 +168,18 @@ class WorkerRunner(Runner):
             self.stop()
         return reply
 
-    def ask(self, request: Request, seconds: float, case_bytes: int) -> Any:
+    def submit(self, request: Request, seconds: float, case_bytes: int) -> Callable[[], Any]:
         self.start()
         self._log.truncate(0)
         message = request if _is_plain(request.arguments) else transport.by_value(request)
-        return self._exchange(message, lambda: seconds, case_bytes)
+        try:
+            channel.send(self._connection, message)
+        except ConnectionError:
+            pass  # waiting for the answer will tell how it died
+        except BaseException:
+            self.stop()
+            raise
+        return lambda: self._exchange(None, lambda: seconds, case_bytes)
 
     def stop(self) -> None:
         self._finish()
@@ -189,7 +199,8 @@ class WorkerRunner(Runner):
         meanwhile: Meanwhile = None,
     ) -> Any:
         try:
-            channel.send(self._connection, message)
+            if message is not None:
+                channel.send(self._connection, message)
             if meanwhile is not None:
                 meanwhile()
             return self._watch(seconds, case_bytes) or channel.receive(self._connection)

@@ -148,6 +148,9 @@ class Operator:
     def expectation(self, case: Case, contract: Any) -> Any:
         """None, unless it has an oracle of its own."""
 
+    def prepare(self, case: Case, contract: Any) -> None:
+        """Says which expectation will be asked for next."""
+
     def remarks(self) -> list[str]:
         return []
 

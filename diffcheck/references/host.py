@@ -1,8 +1,9 @@
 """Runs a reference apart from its kernel, and tells its troubles as its own."""
 
+import functools
 import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ class Host:
         self._namespace, self._seconds = namespace, seconds
         self._adapter = Adapter(get_backend(framework))
         self._runner: Runner | None = None
+        self._awaited: Callable[[], object] = list  # takes in the answer to the last request
         self._variables: dict[str, str] = {}
         self._tokens = itertools.count()
         self._unknown: set[str] = set()
@@ -69,23 +71,34 @@ class Host:
             )
         return notes
 
-    def use(self, dtype: str) -> None:
+    def use(self, dtype: str) -> bool:
+        """Returns whether that type needs another worker, so that the last one has been stopped."""
         variables = self._adapter.environment(self._device, dtype)
-        if variables != self._variables:
+        changed, self._variables = variables != self._variables, variables
+        if changed:
             self.close()
-            self._variables = variables
+        return changed
 
     def close(self) -> None:
-        runner, self._runner = self._runner, None
+        runner, self._runner, self._awaited = self._runner, None, list
         if runner is not None:
             runner.stop()
 
     def ask(self, method: str, *arguments: Any, size: int = 0) -> Any:
         """Raises OutsideDomain if the reference raises. `size` is in elements."""
+        return self._submit(method, *arguments, size=size)()
+
+    def _submit(self, method: str, *arguments: Any, size: int) -> Callable[[], Any]:
+        """Returns what gives the answer. The worker starts on it at once."""
+        awaited, self._awaited = self._awaited, list
+        awaited()
         self._runner = self._runner or self._started()
         request = Request(answer, (self._framework, self._device, method, *arguments))
         seconds = (self._seconds or math.inf) * max(size / _ELEMENTS_IN_TIME, 1)
-        reply = self._runner.ask(request, seconds, 8 * size)
+        reply = self._awaited = functools.cache(self._runner.submit(request, seconds, 8 * size))
+        return lambda: self._understood(reply())
+
+    def _understood(self, reply: Any) -> Any:
         if isinstance(reply, Outcome) and reply.fault:
             detail = "".join(f"\n  {line.strip()}" for line in reply.fault.detail.splitlines()[:3])
             advice = "\n  If it is only slow, raise the setting spec_seconds." * (
@@ -124,13 +137,18 @@ class Host:
         arguments: Mapping[str, Any],
         contract: Contract,
         masks: Collection[str] = (),
-    ) -> Expectation:
+    ) -> Callable[[], Expectation]:
+        """Sets the reference going, and returns what waits for its expectation."""
         token, size = (
             next(self._tokens),
             sum(getattr(a, "size", 0) for a in arguments.values() if isinstance(a, np.ndarray)),
         )
         question = ("expect", token, convention, dict(arguments), contract, masks)
-        first: Verdict = self.ask(*question, size=size)
+        first = self._submit(*question, size=size)
+        return functools.cache(lambda: self._expectation(first(), question, size))
+
+    def _expectation(self, first: Verdict, question: tuple[Any, ...], size: int) -> Expectation:
+        token = question[1]
         outputs, arithmetic = first.outputs, first.arithmetic
         arithmetic.replayed = arithmetic.sampled_only = True
         self._unknown |= first.unknown

@@ -1,8 +1,10 @@
 """An operator whose spec is a reference, and whose domain was inferred from an example."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +32,13 @@ def blank(example: np.ndarray, shape: tuple[int, ...], total: int | None = None)
     return Blank(shape, example.reshape(-1)[:_HEAD].copy())
 
 
+class _Begun(NamedTuple):
+    given: Case
+    case: Case  # completed
+    contract: Contract
+    result: Callable[[], Expectation]
+
+
 class ReferenceOperator(Operator):
     example: Case
     convention: Convention
@@ -48,12 +57,12 @@ class ReferenceOperator(Operator):
         super().__init__(lambda: None, forms, name=host.name, dtypes=[dtype], dims=dims)
         self._host, self._own, self.preload = host, own, host.preload
         self._admitted: dict[str, bool] = {}
-        self._last: tuple[Case, Contract, Expectation] | None = None
+        self._begun: deque[_Begun] = deque(maxlen=2)  # the case in hand, and the next
         self._masks = [name for name, form in self.arrays.items() if _is_mask(form)]
 
     def close(self) -> None:
         self._host.close()
-        self._last = None
+        self._begun.clear()
 
     def remarks(self) -> list[str]:
         return self._host.notes
@@ -99,9 +108,11 @@ class ReferenceOperator(Operator):
         return self._admitted[key]
 
     def completed(self, case: Case) -> Case:
-        if not (self.irregular and self._own.upstream) or (self._last and case is self._last[0]):
+        if not (self.irregular and self._own.upstream):
             return case
-        self._host.use(case.dtype)
+        if begun := next((b for b in self._begun if case is b.given or case is b.case), None):
+            return begun.case
+        self._use(case.dtype)
         given = {
             n: a for n, a in case.arguments.items() if n not in dict(self._own.upstream).values()
         }
@@ -113,20 +124,29 @@ class ReferenceOperator(Operator):
         }
         return dataclasses.replace(case, arguments={**case.arguments, **fitted}) if fitted else case
 
+    def prepare(self, case: Case, contract: Contract) -> None:
+        with contextlib.suppress(OutsideDomain):  # it will say so again when its turn comes
+            if self.accepts(case):
+                self._begin(case, self.completed(case), contract)
+
     def expectation(self, case: Case, contract: Contract) -> Expectation:
-        if self._last is None or self._last[0] is not case or self._last[1] != contract:
-            self._host.use(case.dtype)
-            arguments = {n: a for n, a in case.arguments.items() if n != SECOND_FORWARD}
-            try:
-                self._last = (
-                    case,
-                    contract,
-                    self._host.expect(self._own, arguments, contract, self._masks),
-                )
-            except OutsideDomain:
-                self.constrained = self.irregular = True  # from now on it is asked first
-                raise
-        return self._last[2]
+        begun = next((b for b in self._begun if b.case is case and b.contract == contract), None)
+        try:
+            return (begun or self._begin(case, case, contract)).result()
+        except OutsideDomain:
+            self.constrained = self.irregular = True  # from now on it is asked first
+            raise
+
+    def _use(self, dtype: str) -> None:
+        if self._host.use(dtype):
+            self._begun.clear()
+
+    def _begin(self, given: Case, case: Case, contract: Contract) -> _Begun:
+        self._use(case.dtype)
+        arguments = {n: a for n, a in case.arguments.items() if n != SECOND_FORWARD}
+        result = self._host.expect(self._own, arguments, contract, self._masks)
+        self._begun.append(_Begun(given, case, contract, result))
+        return self._begun[-1]
 
 
 def _is_mask(form: Array) -> bool:

@@ -182,7 +182,10 @@ class _Search:
         loosening = self._imprecision.loosening if self._imprecision else None
         try:
             attempt = self._trial.attempt(
-                case, loosening.contract if loosening else None, repeats=repeats
+                case,
+                loosening.contract if loosening else None,
+                repeats=repeats,
+                following=step.following,
             )
         except SpecError as error:
             if 0 in case.sizes.values() and not saved and error.__cause__ is not None:

@@ -32,6 +32,7 @@ class Step(NamedTuple):
     recipe: Recipe | None
     build: Callable[[], Case]
     pin: str = ""
+    following: Callable[[], Case] | None = None  # builds the next step's case ahead of time
 
 
 class Schedule:
@@ -97,7 +98,8 @@ class Schedule:
         if settings.sanitize:
             recipes = self._plan.sweep_only(min(self._examples, _SANITIZED_CASES))
         count = None if settings.examples is None else self._examples
-        planned = itertools.starmap(self.step, itertools.islice(recipes, count))
+        planned: Iterator[Step] = itertools.starmap(self.step, itertools.islice(recipes, count))
+        planned = _looking_ahead(planned) if self._trial.operator.example else planned
         # Last, as the plan meets most of it anyway; but a time limit may never get there.
         return itertools.chain(*(self._listed(), planned)[:: 1 if settings.seconds else -1])
 
@@ -114,3 +116,20 @@ class Schedule:
     def step(self, source: str, recipe: Recipe) -> Step:
         domain = self._trial.implementation.domain
         return Step(source, recipe, functools.partial(build_case, domain, self._dtype, recipe))
+
+
+def _looking_ahead(steps: Iterator[Step]) -> Iterator[Step]:
+    """Lets a reference's worker start on each case while the one before is being judged."""
+    ahead: dict[Callable[[], Case], Case] = {}
+
+    def early(build: Callable[[], Case]) -> Case:
+        ahead.clear()
+        return ahead.setdefault(build, build())
+
+    def on_time(build: Callable[[], Case]) -> Case:
+        return ahead.pop(build, None) or build()
+
+    for step, after in itertools.pairwise(itertools.chain(steps, [None])):
+        assert step is not None
+        following = after and functools.partial(early, after.build)
+        yield step._replace(build=functools.partial(on_time, step.build), following=following)

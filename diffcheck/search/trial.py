@@ -134,17 +134,29 @@ class Trial:
         *,
         repeats: int = 1,
         hurried: bool = False,
+        following: Callable[[], Case] | None = None,
     ) -> Attempt:
         """Calls the kernel `repeats` times, and returns the first call that went wrong, if any."""
         contract = contract or self.contract_for(case)
+
+        @functools.cache
+        def expecting() -> Expectation:
+            upcoming = following and following()
+            expectation = expect(self.operator, case, contract)
+            if upcoming:
+                self.operator.prepare(upcoming, contract)
+            return expectation
+
         try:
-            return self._attempt(self.operator.completed(case), contract, repeats, hurried)
+            case = self.operator.completed(case)
+            return self._attempt(case, expecting, repeats, hurried)
         except OutsideDomain as error:
             nothing = Expectation([], False, Arithmetic(contract), list)
             return Attempt(case, nothing, [], refusal=str(error), outside=True)
 
-    def _attempt(self, case: Case, contract: Contract, repeats: int, hurried: bool) -> Attempt:
-        expecting = functools.cache(lambda: expect(self.operator, case, contract))
+    def _attempt(
+        self, case: Case, expecting: Callable[[], Expectation], repeats: int, hurried: bool
+    ) -> Attempt:
         if self._can_start_early(case):
             outcome = self._run(case, self.describe_call(case, None), hurried, meanwhile=expecting)
             first = self._judged(case, expecting(), outcome, hurried)

@@ -9,7 +9,7 @@ import diffcheck
 from diffcheck import Array, assert_matches
 from tests.core.kernels import rejects
 
-from .calls import check, failure, normal, passed
+from .calls import failure, normal, passed
 
 
 def layers(x, *weights):
@@ -59,15 +59,16 @@ def chunked(k, g, bug=None):
     return torch.cat(parts)
 
 
+def test_a_recurrence_may_be_run_in_chunks():
+    result = passed(gated, chunked, None, backend="torch", dtypes=["float32"])
+    assert result.oracle == "bound and replay"
+
+
 @pytest.mark.parametrize("bug", [None, "no carry", "half"])
-def test_a_recurrence_may_be_run_in_chunks_but_not_wrongly(bug):
-    options = {"backend": "torch", "dtypes": ["float32"], "examples": 30}
-    report = check(gated, lambda k, g: chunked(k, g, bug), None, **options)
-    assert report.results[0].status == ("failed" if bug else "passed"), str(report)
-    assert bug or report.results[0].oracle == "bound and replay"
-    k, g = normal(64, 4), -8 * normal(64, 4).sigmoid()
-    wrong = rejects(lambda k, g: torch.stack(recurrence(0, k, g)), (k, g), chunked(k, g, bug))
-    assert wrong == bool(bug)
+@pytest.mark.parametrize("reference", [gated, lambda k, g: torch.stack(recurrence(0, k, g))])
+def test_but_not_wrongly(reference, bug):
+    k, g = normal(40, 4), -8 * normal(40, 4).flip(0).sigmoid()
+    assert rejects(reference, (k, g), chunked(k, g, bug)) == bool(bug)
 
 
 def test_another_algorithm_is_admitted_only_on_request():
@@ -123,7 +124,7 @@ def test_a_narrow_accumulator_has_to_be_declared():
             out += (a[:, start : start + 2].float() @ b[start : start + 2].float()).to(a.dtype)
         return out
 
-    example = normal(4, 256, dtype=torch.bfloat16), normal(256, 4, dtype=torch.bfloat16)
+    example = normal(4, 1024).abs().bfloat16(), normal(1024, 4).abs().bfloat16()
     assert rejects(torch.mm, example, split(*example))
     assert not rejects(torch.mm, example, split(*example), accumulate="bfloat16")
 

@@ -142,6 +142,10 @@ class Recorder(DispatchMode):
         name = aten_steps.name_of(func)
         if name == "local_scalar_dense":
             return self._read(func, args[0])
+        if name == "detach":  # autograd does this to all that it saves
+            alias = func(*args)
+            setattr(alias, _MARK, (self._token, self.slot_of(args[0])))
+            return alias
         if not returns_tensors(func):
             return func(*args, **kwargs)
         if (parts := implicit_parts(func)) is not None:
@@ -241,7 +245,8 @@ class Recorder(DispatchMode):
 
         function = _bound(func, name, template(args), {k: template(v) for k, v in kwargs.items()})
         operands = [self.slot_of(tensor) for tensor in tensors]
-        self._check_indices(name, rule, args)
+        if self._origins or (tensors and tensors[0].is_cuda):
+            self._check_indices(name, rule, args)
         returned = func(*args, **kwargs)
         results = _tensors(returned)
         written, is_view = aliasing_of(func)
@@ -263,13 +268,7 @@ class Recorder(DispatchMode):
         inside = self.in_backward or self._in_narrow_composite
         step = Step(rule, _NAMES[inexact[0].dtype] if inexact else None, terms, inside, tf32)
         tape.entries.append(_Entry(name, step, function, operands, slots))
-        sizes = (
-            []
-            if is_view
-            else [
-                tensor.numel() for tensor in (*tensors[bool(written) :], *results[bool(written) :])
-            ]
-        )
+        sizes = [] if is_view else [x.numel() for x in (*tensors, *results)]
         tape.work.append((name, aten_steps.work_of(name, args, sizes, terms) if sizes else 0))
         return returned
 
@@ -313,6 +312,8 @@ def _tensors(returned: Any) -> list[Any]:
 
 
 def _bound(func: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Callable[..., Any]:
+    """The operation as a function of its tensors alone."""
+
     def fill(arg: Any, tensors: Sequence[Any]) -> Any:
         kind = type(arg)
         if kind is _Operand:
@@ -323,11 +324,18 @@ def _bound(func: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Cal
         func = torch.reshape  # in float64 an operand may have other strides
     elif name in ("empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"):
         return lambda *tensors: [func(*fill(args, tensors), **kwargs).zero_()]
+    leading = next((n for n, arg in enumerate(args) if type(arg) is not _Operand), len(args))
+    rest = args[leading:]
 
     def function(*tensors: Any) -> list[Any]:
-        named = {key: fill(value, tensors) for key, value in kwargs.items()} if kwargs else kwargs
-        results = _tensors(func(*fill(args, tensors), **named))
-        if any(result.dtype in _NARROW for result in results):
+        if len(tensors) == leading:
+            returned = func(*tensors, *rest, **kwargs)
+        else:
+            returned = func(
+                *fill(args, tensors), **{k: fill(v, tensors) for k, v in kwargs.items()}
+            )
+        results = [returned] if type(returned) is torch.Tensor else _tensors(returned)
+        if results and results[0].dtype in _NARROW:
             raise TypeError(f"it returns {results[0].dtype}")
         return results
 

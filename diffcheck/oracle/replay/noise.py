@@ -25,6 +25,7 @@ _PUSH = 3  # at a jump an operand's error counts so many times, or samples would
 _FLUSH_MARGIN = 2.0**10  # a kernel's own intermediate may be so much smaller, and underflow
 _OVERFLOW_MARGIN = 2.0**-8  # or so much larger
 _STEEP, _OVERFLOWING = 0.5, 40  # errors in the argument of exp
+_PRESCALED = 16  # a kernel may scale an operand down before it rounds it, as by 1 / sqrt(d)
 _FAST_TANH = 2.0**-11
 _CARRIED_UNITS = 64  # a recurrence's factors may be multiplied by adding their logarithms
 _LONGEST_CHUNK = 256
@@ -202,7 +203,7 @@ class Noise:
                     if spreads[place] is not None:
                         y = self._shifted(y, spreads[place], lane)
                     y = self._rounded(step, y, unit, halves, len(operands), lane)
-                    results[place] = self._overflowed(y, overflows[place])
+                    results[place] = self._overflowed(y, overflows[place]) if lane == 1 else y
             lanes.append(results)
         return lanes
 
@@ -244,6 +245,8 @@ class Noise:
         if way is Way.FUNCTION:
             return self._jittered(operand, x, _ARGUMENT_UNITS * self.arithmetic.function_unit, lane)
         if way is not Way.MATRIX:
+            if step.inside and operand.storage == "float16" and self._contract.allows(FLUSH):
+                return self._as_half(x, lane)
             return x
         self.arithmetic.relevant |= {TF32, TF32X3}
         allows = self._contract.allows
@@ -252,7 +255,8 @@ class Noise:
             return self._scaled(x, _ROUNDING * unit, lane) if unit else x
         x = self._scaled(x, _ROUNDING * limits(operand.storage).unit, lane)
         if operand.storage == "float16":
-            x = self._overflowed(self._as_half(x, lane), self._overflow(x, "float16"))
+            x, over = self._as_half(x, lane, _PRESCALED), self._overflow(x, "float16")
+            x = x if over is None else self.arrays.library.where(over, math.nan, x)
         return x
 
     def _spreads(
@@ -345,11 +349,11 @@ class Noise:
             return self.arrays.library.where(kept, before, y)
         return self.arrays.flushed(y, self._least) if lane == self._flushing else y
 
-    def _as_half(self, y: Any, lane: int) -> Any:
+    def _as_half(self, y: Any, lane: int, margin: float = 1) -> Any:
         half = limits("float16")
         if lane == self._flushing and self._contract.allows(FLUSH):
-            return self.arrays.flushed(y, half.smallest_normal)
-        return self._shifted(y, abs(y).clip(None, half.smallest_subnormal), lane)
+            return self.arrays.flushed(y, half.smallest_normal * margin)
+        return self._shifted(y, abs(y).clip(None, half.smallest_subnormal * margin), lane)
 
     def _overflow(self, exact: Any, dtype: str) -> Any:
         """Where a result may be too large for its type, or None if nowhere."""
