@@ -12,6 +12,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -90,6 +91,7 @@ def outcome(problem: Path, folder: str) -> tuple[str, str, str]:
         return model
 
     torch.manual_seed(0)
+    warnings.simplefilter("ignore")
     options: dict[str, Any] = {"examples": EXAMPLES, "state_dir": None, "in_process": True}
     options |= {"example": tuple(module.get_inputs()), "shrink_seconds": 0.01}
     try:

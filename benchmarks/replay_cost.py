@@ -1,4 +1,4 @@
-"""What the replay oracle costs, and how deep it sees: python -m benchmarks.replay_cost [NAME ...]"""
+"""What a replay costs, and how deep it sees: python -m benchmarks.replay_cost [NAME ...]"""
 
 import argparse
 import multiprocessing

@@ -179,7 +179,14 @@ class WorkerRunner(Runner):
         except BaseException:
             self.stop()
             raise
-        return lambda: self._exchange(None, lambda: seconds, case_bytes)
+        asked = self._connection
+
+        def answer() -> Any:
+            self.start()  # Ctrl-C stops a worker, and what is written up after it needs another
+            unsent = None if self._connection is asked else message
+            return self._exchange(unsent, lambda: seconds, case_bytes)
+
+        return answer
 
     def stop(self) -> None:
         self._finish()

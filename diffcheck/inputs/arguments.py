@@ -163,8 +163,8 @@ class Offsets(Array):
 class Indices(Array):
     """Positions along the dimension `into`, in any order.
 
-    With `unique`, none repeats along the last axis. `pad` is a sentinel, such as -1 or -100, that is
-    drawn too.
+    With `unique`, none repeats along the last axis. `pad` is a sentinel, such as -1 or -100,
+    that is drawn too.
     """
 
     ascending = False

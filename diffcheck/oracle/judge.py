@@ -96,7 +96,7 @@ def _mismatch(expected: Expected, got: np.ndarray, wrong: np.ndarray) -> Fault:
         ratio = None
         message += ", or another of a near tie, but this one is out of range or a repeat"
     elif ratio is not None and ratio <= 1:
-        message += f" +- {expected.tolerance[index]:.2g}; that holds, but too many around it are nearly as far off"
+        message += f" +- {expected.tolerance[index]:.2g}; too many near it are that far off"
         ratio = None
     elif ratio is not None:
         message += f" +- {expected.tolerance[index]:.2g} ({show_ratio(ratio)} times the tolerance)"

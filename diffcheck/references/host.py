@@ -67,7 +67,7 @@ class Host:
                 else f"is off by {show_ratio(self._own_ratio)} times the tolerance"
             )
             notes.append(
-                f"in some cases the reference's own result {by}; there the kernel was allowed as much"
+                f"in some cases the reference's own result {by}, and the kernel was allowed as much"
             )
         return notes
 

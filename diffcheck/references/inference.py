@@ -96,7 +96,8 @@ class Inference:
             and convention.state.keys() - self._frozen - self._example.buffers
         ):
             self.notes.append(
-                "no gradient was checked, as no tensor of the example requires one; grad=True checks those of the parameters"
+                "no gradient was checked, as no tensor of the example requires one; "
+                "grad=True checks those of the parameters"
             )
 
     def _at(self, sizes: Mapping[str, int]) -> dict[str, Any]:
@@ -249,7 +250,8 @@ class Inference:
             )
         if any(dimension_of(token) in self._starred for token in shape.split()):
             raise UsageError(
-                f"a starred name in inputs must stand for the same axes in every array, but one has {shape.strip()!r}"
+                f"a starred name in inputs must stand for the same axes in every array, "
+                f"but one has {shape.strip()!r}"
             )
         return shape.strip()
 

@@ -55,8 +55,8 @@ def _paired_state(example: Example, kernel: Any) -> dict[str, str]:
         if not buffers and state and (lacking or free):
             spare = [f"{own}{list(shape)}" for own, shape in free.items()]
             raise UsageError(
-                f"the parameters of {name_of(kernel)} do not pair off with the reference's, by name "
-                f"or by order and shape. Left in the reference: {', '.join(lacking) or 'none'}. "
-                f"Left in the kernel: {', '.join(spare) or 'none'}"
+                f"the parameters of {name_of(kernel)} do not pair off with the reference's, by "
+                f"name or by order and shape. Left in the reference: {', '.join(lacking) or 'none'}"
+                f". Left in the kernel: {', '.join(spare) or 'none'}"
             )
     return paired

@@ -174,11 +174,13 @@ class Reproducer:
         types += [expected.dtype for expected in self._evidence.expectation.outputs]
         if "bfloat16" in str([self._evidence.case.dtype, call.outs, *types]):
             self._packages = "import ml_dtypes  # gives numpy its bfloat16"
-        arguments = "".join(
-            f"        {name!r}: "
-            f"{self._array(f'{number}.{name}', a) if isinstance(a, np.ndarray) else self._scalar(a)},\n"
+        sources = {
+            name: self._array(f"{number}.{name}", a)
+            if isinstance(a, np.ndarray)
+            else self._scalar(a)
             for name, a in call.arguments.items()
-        )
+        }
+        arguments = "".join(f"        {name!r}: {source},\n" for name, source in sources.items())
         config = ", ".join(
             f"{name!r}: {self._scalar(value)}" for name, value in call.config.items()
         )
@@ -188,7 +190,8 @@ class Reproducer:
         )
         return (
             f"Call(\n    arguments={{\n{arguments}    }},\n    layouts={call.layouts!r},\n"
-            f"    config={{{config}}},\n    {', '.join(rest)},\n{self._convention(call)}),"
+            f"    config={{{config}}},\n    {', '.join(rest)},\n"
+            f"{self._convention(call)}),"
         )
 
     def _convention(self, call: Call) -> str:

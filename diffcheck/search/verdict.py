@@ -54,8 +54,8 @@ def _empty(coverage: Coverage) -> Iterator[str]:
             f"{coverage.invalid} of {coverage.invalid + examples} cases broke what the operator "
             "requires. Give it a related hook that draws valid arguments"
             if coverage.domain.operator.example is None
-            else f"the reference refused {coverage.invalid} of {coverage.invalid + examples} cases. "
-            "Correct what was inferred with inputs, dims or params"
+            else f"the reference refused {coverage.invalid} of {coverage.invalid + examples} "
+            "cases. Correct what was inferred with inputs, dims or params"
         )
     if not examples:
         yield "no case was run"

@@ -12,7 +12,7 @@ import sysconfig
 
 import pytest
 
-PAGES = ["tutorial", "adding-an-operator", "backends", "scale"]
+PAGES = ["tutorial", "adding-an-operator", "backends", "scale", "references"]
 
 
 def blocks(page, language):

@@ -245,9 +245,12 @@ class Noise:
         if way is Way.FUNCTION:
             return self._jittered(operand, x, _ARGUMENT_UNITS * self.arithmetic.function_unit, lane)
         if way is not Way.MATRIX:
-            if step.inside and operand.storage == "float16" and self._contract.allows(FLUSH):
-                return self._as_half(x, lane)
-            return x
+            # What the forward rounded may have underflowed, and a backward is built on that.
+            return (
+                self._as_half(x, lane)
+                if step.inside and operand.storage == "float16" and step.rule is MULTIPLY
+                else x
+            )
         self.arithmetic.relevant |= {TF32, TF32X3}
         allows = self._contract.allows
         unit = TF32_UNIT if step.tf32 or allows(TF32) else TF32X3_UNIT if allows(TF32X3) else 0.0

@@ -204,7 +204,7 @@ class Sampler:
         if self._extras[place] is not None:
             spread += self._extras[place]
         if contract.allows(REFORMULATED):
-            spread += _SAFETY * np.max(spread, where=np.isfinite(spread), initial=0.0)
+            np.maximum(spread, np.max(spread, where=np.isfinite(spread), initial=0.0), out=spread)
         # Half an ulp of the output type, from the exponent of the farthest allowed value.
         tolerance = np.asarray(size + spread)
         tolerance.view(np.uint64)[...] &= _EXPONENT_BITS
