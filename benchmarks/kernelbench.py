@@ -47,21 +47,21 @@ class Capped(ast.NodeTransformer):
         return self.visit_Constant(ast.Constant(eval(ast.unparse(node), {})))
 
 
-def capped(source: str, cap: int) -> str:
+def capped(source: str, cap: int, batch: int) -> ast.Module:
     tree = ast.parse(source)
     for node in tree.body:
         if isinstance(node, ast.Assign):
             is_batch = ast.unparse(node.targets[0]) == "batch_size"
-            node.value = Capped(3 if is_batch else cap).visit(node.value)
-    return ast.unparse(tree) + OFF
+            node.value = Capped(batch if is_batch else cap).visit(node.value)
+    return tree
 
 
-def elements(source: str) -> int | None:
+def elements(tree: ast.Module) -> int | None:
     """None if the capped sizes no longer fit together."""
     names: dict[str, Any] = {}
     try:
         with torch.device("meta"):
-            exec(source, names)
+            exec(ast.unparse(tree), names)
             inputs, model = names["get_inputs"](), names["Model"](*names["get_init_inputs"]())
             tensors = [*inputs, model(*inputs), *model.parameters()]
     except Exception:
@@ -70,10 +70,24 @@ def elements(source: str) -> int | None:
 
 
 def reduced(source: str) -> str:
-    """The largest form that is small, or else the smallest that runs."""
-    forms = [(size, form) for cap in CAPS if (size := elements(form := capped(source, cap)))]
-    small = [form for size, form in forms[:4] if size <= MOST_ELEMENTS]
-    return small[-1] if small else forms[0][1] if forms else capped(source, CAPS[0])
+    """The largest form that is small, or else the first that runs, with single sizes halved."""
+    trees = [capped(source, cap, 3) for cap in CAPS] + [capped(source, CAPS[0], CAPS[0])]
+    forms = [(size, tree) for tree in trees if (size := elements(tree))] or [(0, trees[0])]
+    size, tree = ([form for form in forms[:4] if form[0] <= MOST_ELEMENTS] or forms[:1])[-1]
+    assigned = (
+        part for node in tree.body if isinstance(node, ast.Assign) for part in ast.walk(node)
+    )
+    numbers = [
+        part for part in assigned if isinstance(part, ast.Constant) and type(part.value) is int
+    ]
+    for number in numbers * 4:
+        if size > MOST_ELEMENTS and isinstance(value := number.value, int) and value > 2:
+            number.value = value // 2
+            smaller = elements(tree)
+            size, number.value = (
+                (smaller, value // 2) if smaller and smaller < size else (size, value)
+            )
+    return ast.unparse(tree) + OFF
 
 
 def outcome(problem: Path, folder: str) -> tuple[str, str, str]:

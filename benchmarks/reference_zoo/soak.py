@@ -2,7 +2,7 @@
 
 python -m benchmarks.reference_zoo.soak [NAME ...] [--cases N] [--seed N]
 
-The cases are a search's wide draws, harsh values included. To make so many affordable, nine in ten
+The cases are a search's wide draws, harsh values included. To make so many affordable, 19 in 20
 are small, the kernels run in the process that draws them, and a JAX shape serves 100 cases.
 """
 
@@ -28,7 +28,6 @@ from diffcheck.inputs.choices import SeededChooser, derive_seed
 from diffcheck.inputs.domain import CASE_BUDGET, Domain
 from diffcheck.inputs.expansion import build_case
 from diffcheck.inputs.recipe import Recipe, draw_frame, draw_recipe
-from diffcheck.oracle.sharpness import sharpness_of
 from diffcheck.reporting.wording import input_lines
 from diffcheck.search.stated_limits import StatedLimits
 from diffcheck.search.trial import Trial, release
@@ -36,7 +35,7 @@ from diffcheck.settings import Settings
 
 from .kernels import entries
 
-SMALL = 2**14  # in cost
+SMALL = 2**12  # in cost
 
 
 def cases(declared: Implementation, usual: Domain, seed: int) -> Iterator[Case]:
@@ -45,7 +44,7 @@ def cases(declared: Implementation, usual: Domain, seed: int) -> Iterator[Case]:
     small.budget += SMALL - CASE_BUDGET
     vars(small)["thrifty"] = small
     while True:
-        frame = draw_frame(chooser, small if chooser.below(10) else usual)
+        frame = draw_frame(chooser, small if chooser.below(20) else usual)
         for _ in range(100 if declared.backend == "jax" else 1):
             yield build_case(usual, declared.dtypes[0], draw_recipe(chooser, usual, frame))
 
@@ -78,9 +77,8 @@ def soak(name: str, count: int, seed: int) -> Counter[str]:
                 counts["refused"] += 1
                 continue
             counts["cases"] += 1
-            counts["unjudged"] += not all(
-                sharpness_of(e).judged for e in attempt.expectation.outputs
-            )
+            tolerances = (expected.tolerance for expected in attempt.expectation.outputs)
+            counts["with an output unjudged"] += any(np.isinf(each).all() for each in tolerances)
             if attempt.fault is not None:
                 counts["false alarms"] += 1
                 print(f"ALARM {name}: {attempt.fault.message}", *input_lines(case), sep="\n  ")

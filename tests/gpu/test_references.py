@@ -25,7 +25,8 @@ def test_fused_attention_passes_forward_and_backward_and_a_wrong_scale_does_not(
     report = check(reference, fused(1 / 8), example, **options)
     assert report.passed, str(report)
     assert report.results[0].device == "cuda"
-    assert check(reference, fused(1 / 7), example, **options).failures
+    with pytest.raises(AssertionError, match="value"):
+        diffcheck.assert_matches(reference, example, fused(1 / 7)(*example))
 
 
 def test_indices_never_leave_their_table(torch):

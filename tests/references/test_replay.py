@@ -92,6 +92,28 @@ def test_at_a_jump_either_side_is_right_only_near_the_edge():
     assert rejects(gate, (x,), torch.tensor([3.0, -3.001, 5.0]))
 
 
+def test_a_backward_may_take_its_row_term_from_the_rounded_output():
+    class Fused(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, scores, v):
+            weights = scores.float().softmax(-1)
+            out = (weights @ v.float()).to(v.dtype)
+            ctx.save_for_backward(weights, v, out)
+            return out
+
+        @staticmethod
+        def backward(ctx, g):
+            weights, v, out = ctx.saved_tensors
+            row = (g.float() * out).sum(-1, keepdim=True)
+            return (weights * (g.float() @ v.float().T - row) * 2 / 2).to(v.dtype), None
+
+    def reference(scores, v):
+        return ((scores.float() * 2 / 2).softmax(-1) @ v.float()).to(v.dtype)
+
+    example = normal(2048, 2, dtype=torch.bfloat16).mul(4).requires_grad_(), normal(2, 8).bfloat16()
+    assert not passed(reference, Fused.apply, example, examples=5).notes
+
+
 def test_a_mask_of_floats_costs_no_sharpness():
     def masked(x, keep):
         return (x + (1 - keep.float()) * torch.finfo(x.dtype).min).softmax(-1)

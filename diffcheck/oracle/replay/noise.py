@@ -187,11 +187,10 @@ class Noise:
         overflows = [self._overflow(y, own) for y in exact]
         exponents = self._running_exponents(operands[0]) if self._is_decay(step) else None
         lanes: list[Sequence[Any]] = []
+        operands = [*operands[:1], *map(self._recomputed, operands[1:])]
         for lane in self.noisy:
             self._odd = self._random.getrandbits(62) * 2 + 1
-            given = [
-                self._operand(step, o, lane, self._crosses(lane, n)) for n, o in enumerate(operands)
-            ]
+            given = [self._operand(step, operand, lane) for operand in operands]
             if exponents is not None:
                 given[0] = self._shifted(given[0], exponents, lane)
             if step.rule is EXP or step.rule is TANH:
@@ -218,9 +217,15 @@ class Noise:
     def _jittered(self, operand: Value, x: Any, size: float, lane: int) -> Any:
         return self._scaled(x, size, lane)
 
-    def _crosses(self, lane: int, position: int) -> bool:
-        """Whether an operand comes from the lane before: a kernel may compute it for each use."""
-        return lane > 1 and (position == 1 if self._seed % 4 == 1 else self._random.random() < 0.5)
+    def _recomputed(self, operand: Value) -> Value:
+        """A kernel may compute a value anew for each use, so two lanes may trade theirs."""
+        if len(self.noisy) < 2 or self._seed % 4 == 2 or self._random.random() < 0.5:
+            return operand
+        if not self.arrays.is_inexact(operand.lanes[0]):
+            return operand
+        traded = Value([operand.lanes[0], *operand.lanes[:0:-1]], operand.storage, operand.binary)
+        traded.owed = operand.owed
+        return traded
 
     def _saturating(self, step: Step, exact: Any, x: Any, lane: int) -> Any:
         """An error far past the width of the function's slope would never land on it by chance."""
@@ -235,11 +240,10 @@ class Noise:
         inward = (error >= _STEEP) & (x == x) & ((exact <= 0) | (step.rule is TANH))
         return library.where(inward, library.sign(exact) * gap, x) if lane == self._flushing else x
 
-    def _operand(self, step: Step, operand: Value, lane: int, crosses: bool) -> Any:
+    def _operand(self, step: Step, operand: Value, lane: int) -> Any:
         x, way = operand.lanes[lane], step.rule.way
         if not self.arrays.is_inexact(x) or operand.binary or way is Way.CAST:
             return x
-        x = operand.lanes[lane - crosses]
         if way is Way.ADD:
             return self._jittered(operand, x, _ROUNDING * self._unit, lane)
         if way is Way.FUNCTION:
