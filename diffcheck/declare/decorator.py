@@ -9,7 +9,7 @@ from ..errors import UsageError
 from ..execution import transport
 from ..inputs.operator import Operator
 from . import ledger
-from .implementation import DECLARED, Implementation, declare
+from .implementation import DECLARED, EXAMPLE_OPTIONS, Implementation, declare
 from .pending import declare_each
 from .registry import get_operator
 
@@ -24,9 +24,8 @@ def declare_all(
 ) -> list[Implementation]:
     if options.get("example") is not None:
         return declare_each(operator, kernel, namespace, options)
-    return [
-        declare(operator, kernel, namespace, {k: v for k, v in options.items() if k != "example"})
-    ]
+    given = {k: v for k, v in options.items() if v is not None or k not in EXAMPLE_OPTIONS}
+    return [declare(operator, kernel, namespace, given)]
 
 
 def implementation(

@@ -5,7 +5,7 @@ import keyword
 import numbers
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -237,6 +237,3 @@ def _wanted(
         if name not in valid:
             raise unknown("float array", name, valid, "in grad")
     return tuple(name for name in floats if name in asked or owners[name] in asked)
-
-
-Reference = Callable[..., Any]

@@ -22,10 +22,17 @@ def default_contract(dtype: str) -> Contract:
 
 
 class Probe:
-    def __init__(self, host: Host, example: Example, offsets: list[str] | None = None) -> None:
-        self._host, self._example = host, example
-        self.contract = default_contract(example.dtype)
-        arrays = {n: a for n, a in example.arrays.items() if n not in example.convention.state}
+    def __init__(
+        self, host: Host, example: Example, given: Mapping[str, Any], offsets: list[str]
+    ) -> None:
+        """`given` are the arguments of the forward, and `offsets` those declared as such."""
+        self._host, self._example, self._given = host, example, given
+        self._contract = default_contract(example.dtype)
+        arrays = {
+            n: a
+            for n, a in example.arrays.items()
+            if n in given.keys() - example.convention.state.keys()
+        }
         self.ranks = {name: array.ndim for name, array in arrays.items()}
         self.sizes: dict[Axis, int] = {
             Axis(name, position): size
@@ -33,9 +40,7 @@ class Probe:
             for position, size in enumerate(array.shape)
         }
         lengths = set(self.sizes.values())
-        self.offsets = [
-            n for n, a in arrays.items() if n in (offsets or ()) or is_offsets(a, lengths)
-        ]
+        self.offsets = [n for n, a in arrays.items() if n in offsets or is_offsets(a, lengths)]
         self.totals: dict[str, Axis] = {}  # where each array of offsets ends
         for name in self.offsets:
             self.sizes[Axis(name, 0)] -= 1
@@ -53,7 +58,7 @@ class Probe:
         self._described: dict[frozenset[tuple[Axis, int]], dict[str, Described] | None] = {}
 
     def arguments(self, changed: Mapping[Axis, int]) -> dict[str, Any]:
-        sizes, arguments = self.sizes | dict(changed), dict(self._example.arguments)
+        sizes, arguments = self.sizes | dict(changed), dict(self._given)
         for name, value in arguments.items():
             whole = sizes.get(self.totals.get(name, Axis(name, None)))
             if not isinstance(value, np.ndarray):
@@ -89,7 +94,7 @@ class Probe:
         convention = self._example.convention._replace(upstream=())
         try:
             return self._host.ask(
-                "study", convention, arguments, self.contract, size=_size(arguments)
+                "study", convention, arguments, self._contract, size=_size(arguments)
             )
         except (OutsideDomain, NoOracle):
             return None

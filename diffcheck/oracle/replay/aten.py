@@ -14,7 +14,8 @@ from ...backends import get_backend
 from ...backends.convention import SECOND_FORWARD, Convention
 from ...backends.torch_call import call_torch, torch_backward, torch_forward, with_parameters
 from .arrays import Arrays
-from .aten_tape import Recorder, Tape, widened
+from .aten_recorder import Recorder
+from .aten_tape import Tape, widened
 from .recording import Arguments, Described, Recording, Unreplayable
 
 _LARGE = 2**21  # elements of input, past which a shape is found without computing

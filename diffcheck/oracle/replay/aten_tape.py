@@ -1,32 +1,22 @@
-"""Records the ATen operations of a torch call, its backward included, and replays them."""
+"""The ATen operations of one torch call, and their replay in float64."""
 
 import contextlib
-import inspect
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from ...dtypes import FLOATS, limits
-from . import aten_steps
-from .noise import InDoubt, Noise, Value
-from .recording import Arguments, Indexing, Recording, Unreplayable
-from .rules import CAST, EXACT, EXP, MULTIPLY, UNKNOWN, Step, Way
-from .torch_internals import DispatchMode, aliasing_of, implicit_parts, returns_tensors
+from ...dtypes import FLOATS
+from .lanes import InDoubt, Value
+from .noise import Noise
+from .recording import Arguments, Recording, Unreplayable
+from .rules import Step
 
-_MARK = "_diffcheck_slot"
-_WIDE = {torch.complex64: torch.complex128} | {getattr(torch, n): torch.float64 for n in FLOATS}
-_NAMES = {getattr(torch, name): name for name in FLOATS}
-_NAMES |= {torch.complex64: "float32", torch.complex128: "float64"}
+WIDE = {torch.complex64: torch.complex128} | {getattr(torch, n): torch.float64 for n in FLOATS}
 _SHAPED_BY_VALUES = ("nonzero", "masked_select", "index")
 
 
-class _Operand(int):
-    """Stands among an operation's arguments for its tensor of that position."""
-
-
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     name: str
     step: Step
     function: Callable[..., Sequence[Any]]
@@ -40,7 +30,7 @@ class Tape(Recording):
     def __init__(self, arguments: Arguments) -> None:
         super().__init__()
         self.arguments = arguments
-        self.entries: list[_Entry] = []
+        self.entries: list[Entry] = []
         self.inputs: dict[str, int] = {}
         self.constants: dict[int, Any] = {}
         self.outputs: list[int] = []
@@ -76,7 +66,7 @@ class Tape(Recording):
         return [values[slot] for slot in self.outputs]
 
 
-def _run(entry: _Entry, noise: Noise, operands: list[Value]) -> list[Value]:
+def _run(entry: Entry, noise: Noise, operands: list[Value]) -> list[Value]:
     if entry.read is not None:
         if noise.agreed(operands[0]) != entry.read and len(operands[0].lanes) > 1:
             raise InDoubt
@@ -96,7 +86,7 @@ def _run(entry: _Entry, noise: Noise, operands: list[Value]) -> list[Value]:
 
 
 def widened(tensor: Any) -> Any:
-    return tensor.to(_WIDE.get(tensor.dtype, tensor.dtype))
+    return tensor.to(WIDE.get(tensor.dtype, tensor.dtype))
 
 
 @contextlib.contextmanager
@@ -107,239 +97,3 @@ def _default_dtype(dtype: Any) -> Iterator[None]:
         yield
     finally:
         torch.set_default_dtype(before)
-
-
-class Recorder(DispatchMode):
-    def __init__(self, tape: Tape, tensors: Mapping[str, Any], nudge: float) -> None:
-        super().__init__()
-        self.tape, self._nudge = tape, nudge
-        self.in_backward = False
-        self._in_narrow_composite = False
-        self._depth = 0
-        self._token = object()
-        self._sites: Counter[Any] = Counter()
-        self._origins: dict[int, frozenset[str]] = {}  # the arguments behind each integer slot
-        for name, tensor in tensors.items():
-            slot = tape.inputs[name] = self._new_slot(tensor)
-            if not tensor.is_floating_point() and tensor.dtype != torch.bool:
-                self._origins[slot] = frozenset([name])
-
-    def slot_of(self, tensor: Any) -> int:
-        token, slot = getattr(tensor, _MARK, (None, 0))
-        if token is not self._token:
-            slot = self._new_slot(tensor)
-            self.tape.constants[slot] = tensor.detach().clone()
-        return int(slot)
-
-    def _new_slot(self, tensor: Any, view_of: int | None = None) -> int:
-        memory, slot = self.tape.memory, len(self.tape.memory)
-        memory.append(slot if view_of is None else memory[view_of])
-        setattr(tensor, _MARK, (self._token, slot))
-        return slot
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        name = aten_steps.name_of(func)
-        if name == "local_scalar_dense":
-            return self._read(func, args[0])
-        if name == "detach":  # autograd does this to all that it saves
-            alias = func(*args)
-            setattr(alias, _MARK, (self._token, self.slot_of(args[0])))
-            return alias
-        if not returns_tensors(func):
-            return func(*args, **kwargs)
-        if (parts := implicit_parts(func)) is not None:
-            return self._within(False, lambda: parts(*args, **kwargs))
-        written, is_view = aliasing_of(func)
-        rule = EXACT if is_view else aten_steps.rule_of(func, args, kwargs)
-        if rule is None and torch.Tag.inplace_view in func.tags:
-            rule = EXACT
-        if name == "view" and isinstance(args[1], torch.dtype) and args[1] != args[0].dtype:
-            raise Unreplayable("views a tensor's bits as another type, which cannot run in float64")
-        if rule is None and torch.Tag.nondeterministic_seeded in func.tags and _draws(name, args):
-            raise Unreplayable(
-                f"is random: it calls {name}. Put a module in eval(), set a dropout to 0, or pass "
-                "the noise as an argument"
-            )
-        if written and (rule is None or rule.way is not Way.EXACT):
-            done = self._out_of_place(func, written, args, kwargs)
-            if done is not NotImplemented:
-                return done
-        if rule is None and (done := self._decomposed(func, args, kwargs)) is not NotImplemented:
-            return done
-        if rule is None and torch.Tag.pointwise not in func.tags:
-            self.tape.unknown.add(str(func.overloadpacket))
-        if (rule is MULTIPLY or rule is EXP) and not (self._depth or self.in_backward):
-            frame = getattr(inspect.currentframe(), "f_back", None)
-            site = frame and (frame.f_code, frame.f_lasti)
-            self._sites[site] += 1
-            self.tape.looped |= self._sites[site] > 1
-        return self._record(func, name, rule or UNKNOWN, args, kwargs)
-
-    def _read(self, func: Any, tensor: Any) -> Any:
-        number, slot = func(tensor), self.slot_of(tensor)
-        if not isinstance(number, float):
-            entry = _Entry("item", Step(EXACT, None), tuple, [slot], [], read=number)
-            self.tape.entries.append(entry)
-        elif slot not in self.tape.constants:
-            unit = limits(_NAMES[tensor.dtype]).unit
-            self.tape.read_unit = max(self.tape.read_unit, unit)
-            return number * (1 + self._nudge)
-        return number
-
-    def _within(self, narrow: bool, function: Callable[[], Any]) -> Any:
-        before = self._in_narrow_composite
-        self._in_narrow_composite, self._depth = before or narrow, self._depth + 1
-        try:
-            with self:
-                return function()
-        finally:
-            self._in_narrow_composite, self._depth = before, self._depth - 1
-
-    def _decomposed(self, func: Any, args: Any, kwargs: Any) -> Any:
-        parts = aten_steps.composite(func)
-        if parts is None:
-            return NotImplemented
-        narrow = any(getattr(arg, "dtype", None) in (torch.float16, torch.bfloat16) for arg in args)
-        return self._within(narrow, lambda: parts(*args, **kwargs))
-
-    def _out_of_place(self, func: Any, written: Any, args: Any, kwargs: Any) -> Any:
-        """An operation that computes and stores, as one that computes and one that stores."""
-        name = func.__name__.partition(".")[0]
-        targets = [args[at] if at < len(args) else kwargs[key] for at, key in written]
-        rest = {key: value for key, value in kwargs.items() if key not in dict(written).values()}
-        if name == "copy_":
-            plain: Any = lambda target, source, *_: source.to(target.dtype)  # noqa: E731
-        elif "index_put" in name:
-            plain = lambda *given: torch.ops.aten.index_put(*given[:4])  # noqa: E731
-        elif (
-            "_foreach_" in name
-            or not (name.endswith("_") or len(rest) < len(kwargs))
-            or (plain := getattr(getattr(torch.ops, func.namespace), name.removesuffix("_"), None))
-            is None
-        ):
-            return NotImplemented
-
-        def compute_and_store() -> Any:
-            results = plain(*args, **rest)
-            for target, result in zip(
-                targets, results if len(targets) > 1 else [results], strict=True
-            ):
-                if target.shape != result.shape and not name.endswith("_"):
-                    target.resize_(result.shape)
-                target.copy_(result)
-            return tuple(targets) if len(targets) > 1 else targets[0]
-
-        return self._within(False, compute_and_store)
-
-    def _record(self, func: Any, name: str, rule: Any, args: Any, kwargs: Any) -> Any:
-        tape, tensors = self.tape, []
-
-        def template(arg: Any) -> Any:
-            if isinstance(arg, torch.Tensor):
-                tensors.append(arg)
-                return _Operand(len(tensors) - 1)
-            if isinstance(arg, (list, tuple)):
-                return [template(part) for part in arg]
-            return _WIDE.get(arg, arg) if isinstance(arg, torch.dtype) else arg
-
-        function = _bound(func, name, template(args), {k: template(v) for k, v in kwargs.items()})
-        operands = [self.slot_of(tensor) for tensor in tensors]
-        if self._origins or (tensors and tensors[0].is_cuda):
-            self._check_indices(name, rule, args)
-        returned = func(*args, **kwargs)
-        results = _tensors(returned)
-        written, is_view = aliasing_of(func)
-        for position, key in written:
-            for target in _tensors(args[position] if position < len(args) else kwargs[key]):
-                tape.stored_into.add(tape.memory[self.slot_of(target)])
-        view_of = operands[0] if is_view else None
-        slots = [] if written else [self._new_slot(result, view_of) for result in results]
-        inexact = [r for r in results if r.is_floating_point() or r.is_complex()]
-        if inexact and inexact[0].dtype not in _NAMES:
-            raise Unreplayable(f"computes in {inexact[0].dtype}, which is an unsupported type")
-        if self._origins and results and not inexact and results[0].dtype != torch.bool:
-            origins = frozenset().union(*(self._origins.get(slot, ()) for slot in operands))
-            self._origins.update(dict.fromkeys(slots, origins))
-        if rule is CAST and inexact and tensors and _holds(inexact[0].dtype, tensors[0].dtype):
-            rule = EXACT
-        terms = 0 if is_view or not inexact else aten_steps.terms_of(name, rule, args, results)
-        tf32 = rule.way is Way.MATRIX and aten_steps.uses_tf32(name, tensors[0])
-        inside = self.in_backward or self._in_narrow_composite
-        step = Step(rule, _NAMES[inexact[0].dtype] if inexact else None, terms, inside, tf32)
-        tape.entries.append(_Entry(name, step, function, operands, slots))
-        sizes = [] if is_view else [x.numel() for x in (*tensors, *results)]
-        tape.work.append((name, aten_steps.work_of(name, args, sizes, terms) if sizes else 0))
-        return returned
-
-    def _check_indices(self, name: str, rule: Any, args: Any) -> None:
-        for index, size in aten_steps.indexings(name, args):
-            # On a GPU a stray index would end the process.
-            if index.is_cuda and index.numel():
-                least = (
-                    -size if name.startswith(("index_put", "index_fill")) or name == "index" else 0
-                )
-                if not least <= int(index.min()) <= int(index.max()) < size:
-                    raise IndexError(f"an index is out of range for an axis of {size}")
-            overwrites = name in ("scatter", "index_put", "index_copy") and rule.way is Way.EXACT
-            for origin in (
-                self._origins.get(self.slot_of(index), ()) if not self.in_backward else ()
-            ):
-                seen = self.tape.indexed.get(origin, Indexing(size, False))
-                overwrites = (
-                    overwrites
-                    and not self._depth > 1
-                    and isinstance(args[-1], (torch.Tensor, bool))
-                )
-                self.tape.indexed[origin] = Indexing(
-                    min(seen.size, size), seen.overwrites or overwrites
-                )
-
-
-def _draws(name: str, args: Sequence[Any]) -> bool:
-    if name.startswith("rrelu"):
-        return len(args) > 4 and bool(args[4])
-    return name != "native_dropout" or bool(args[1] and args[2] is not False)
-
-
-def _holds(wide: Any, narrow: Any) -> bool:
-    return narrow.is_floating_point and (wide == narrow or wide.itemsize > narrow.itemsize)
-
-
-def _tensors(returned: Any) -> list[Any]:
-    parts = returned if isinstance(returned, (tuple, list)) else [returned]
-    return [part for part in parts if isinstance(part, torch.Tensor)]
-
-
-def _bound(func: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Callable[..., Any]:
-    """The operation as a function of its tensors alone."""
-
-    def fill(arg: Any, tensors: Sequence[Any]) -> Any:
-        kind = type(arg)
-        if kind is _Operand:
-            return tensors[arg]
-        return [fill(part, tensors) for part in arg] if kind is list else arg
-
-    if name in ("view", "unsafe_view") and isinstance(args[1], list):
-        func = torch.reshape  # in float64 an operand may have other strides
-    elif name in ("empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"):
-        return lambda *tensors: [func(*fill(args, tensors), **kwargs).zero_()]
-    leading = next((n for n, arg in enumerate(args) if type(arg) is not _Operand), len(args))
-    rest = args[leading:]
-
-    def function(*tensors: Any) -> list[Any]:
-        if len(tensors) == leading:
-            returned = func(*tensors, *rest, **kwargs)
-        else:
-            returned = func(
-                *fill(args, tensors), **{k: fill(v, tensors) for k, v in kwargs.items()}
-            )
-        results = [returned] if type(returned) is torch.Tensor else _tensors(returned)
-        if results and results[0].dtype in _NARROW:
-            raise TypeError(f"it returns {results[0].dtype}")
-        return results
-
-    return function
-
-
-_NARROW = (torch.float32, torch.float16, torch.bfloat16)

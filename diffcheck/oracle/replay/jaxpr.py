@@ -17,7 +17,8 @@ from ...dtypes import FLOATS, is_16_bit
 from ..contract import Arithmetic, Contract
 from .arrays import Arrays
 from .jax_primitives import Function, function_for, wide_type
-from .noise import InDoubt, Noise, Value
+from .lanes import InDoubt, Value
+from .noise import Noise
 from .recording import Arguments, Described, Indexing, Recording, Unreplayable
 from .rules import CAST, EXACT, MULTIPLY, RULES, UNKNOWN, Step, Way, power_rule
 

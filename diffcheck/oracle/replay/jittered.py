@@ -12,7 +12,8 @@ import numpy as np
 from ...backends.convention import Convention, call_forward, leaves, rebuilt
 from ...dtypes import FLOATS, is_16_bit, limits
 from .arrays import Arrays
-from .noise import InDoubt, Noise, Value
+from .lanes import InDoubt, Value
+from .noise import Noise
 from .recording import Arguments, Described, Recording, Unreplayable
 from .rules import (
     CAST,

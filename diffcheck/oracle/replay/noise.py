@@ -1,9 +1,5 @@
-"""The noise model: what any correct kernel may do to one step.
+"""The noise model: what any correct kernel may do to one step."""
 
-Each value is carried in lanes. The first is exact, and each of the others meets its own errors.
-"""
-
-import enum
 import math
 import random
 from collections.abc import Callable, Iterable, Sequence
@@ -15,6 +11,7 @@ from ...dtypes import FLOATS, is_16_bit, limits, name_of
 from ..bound.sums import TF32_UNIT, TF32X3_UNIT
 from ..contract import FAST_MATH, FLUSH, INTERMEDIATES, TF32, TF32X3, Arithmetic
 from .arrays import POOL, Arrays
+from .lanes import InDoubt, Lane, Value
 from .rules import EXP, MULTIPLY, RULES, TANH, Step, Way
 
 Function = Callable[..., Sequence[Any]]
@@ -30,38 +27,6 @@ _FAST_TANH = 2.0**-11
 _CARRIED_UNITS = 64  # a recurrence's factors may be multiplied by adding their logarithms
 _LONGEST_CHUNK = 256
 _MASK = 1e6  # an exponent past this stands for -inf
-
-
-class Lane(enum.Enum):
-    INDEPENDENT = enum.auto()
-    BY_VALUE = enum.auto()  # equal values err alike, as in real rounding
-    ALIKE = enum.auto()  # all elements err alike, as by a rounded constant
-
-
-class Value:
-    __slots__ = ("binary", "in_backward", "lanes", "owed", "storage")
-
-    def __init__(
-        self,
-        lanes: list[Any],
-        storage: str | None = None,
-        binary: bool = False,
-        in_backward: bool = False,
-    ) -> None:
-        self.lanes, self.in_backward = lanes, in_backward
-        self.storage = storage  # the 16-bit type of an input that it depends on
-        self.binary = binary  # a mask of 0 and 1, on which arithmetic is exact
-        self.owed = 0.0  # a relative error that the lanes do not show
-
-    def part(self, key: Any) -> "Value":
-        parts = {id(lane): lane[key, ...] for lane in self.lanes}  # shared lanes stay so
-        return Value(
-            [parts[id(lane)] for lane in self.lanes], self.storage, self.binary, self.in_backward
-        )
-
-
-class InDoubt(Exception):
-    """The lanes take different paths through the computation."""
 
 
 class Noise:

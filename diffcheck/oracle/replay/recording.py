@@ -7,7 +7,8 @@ import numpy as np
 
 from ...backends.convention import Convention
 from .arrays import Arrays
-from .noise import Noise, Value
+from .lanes import Value
+from .noise import Noise
 
 Arguments = Mapping[str, Any]  # by name: numpy arrays and scalars
 Described = tuple[tuple[int, ...], str]  # a shape and a dtype

@@ -10,7 +10,8 @@ from typing import Any
 
 from ..contract import Arithmetic
 from .arrays import Arrays
-from .noise import Function, Lane, Noise, Value
+from .lanes import Lane, Value
+from .noise import Function, Noise
 from .rules import Step, Way
 
 _LARGEST_OWED = 2.0**-14

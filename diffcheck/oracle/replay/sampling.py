@@ -11,7 +11,8 @@ from ...dtypes import FLOATS, limits
 from ..agreement import Expected, disagreeing
 from ..contract import FLUSH, REFORMULATED, Arithmetic
 from .arrays import Arrays
-from .noise import InDoubt, Lane, Noise
+from .lanes import InDoubt, Lane
+from .noise import Noise
 from .recording import Recording
 from .rough_noise import RoughNoise
 

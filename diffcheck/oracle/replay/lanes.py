@@ -1,0 +1,36 @@
+"""Each value of a replay is carried in lanes: one exact, and others with errors of their own."""
+
+import enum
+from typing import Any
+
+
+class Lane(enum.Enum):
+    INDEPENDENT = enum.auto()
+    BY_VALUE = enum.auto()  # equal values err alike, as in real rounding
+    ALIKE = enum.auto()  # all elements err alike, as by a rounded constant
+
+
+class Value:
+    __slots__ = ("binary", "in_backward", "lanes", "owed", "storage")
+
+    def __init__(
+        self,
+        lanes: list[Any],
+        storage: str | None = None,
+        binary: bool = False,
+        in_backward: bool = False,
+    ) -> None:
+        self.lanes, self.in_backward = lanes, in_backward
+        self.storage = storage  # the 16-bit type of an input that it depends on
+        self.binary = binary  # a mask of 0 and 1, on which arithmetic is exact
+        self.owed = 0.0  # a relative error that the lanes do not show
+
+    def part(self, key: Any) -> "Value":
+        parts = {id(lane): lane[key, ...] for lane in self.lanes}  # shared lanes stay so
+        return Value(
+            [parts[id(lane)] for lane in self.lanes], self.storage, self.binary, self.in_backward
+        )
+
+
+class InDoubt(Exception):
+    """The lanes take different paths through the computation."""

@@ -1,0 +1,98 @@
+"""Declares each argument of an example, as its user would have for an operator."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import is_float
+from ..errors import UsageError
+from ..inputs.arguments import Array, Offsets
+from ..inputs.inferred import Frozen, Upstream
+from . import values
+from .dimensions import Axis
+from .integers import integer_form
+from .survey import Survey
+
+_SOME_LENGTH = "7"
+
+
+def array_form(survey: Survey, reference: Any, name: str, *, frozen: bool, finite: bool) -> Array:
+    array, given, example = survey.given[name], survey.inputs.get(name), survey.example
+    if isinstance(given, Array):
+        return _as_given(survey, name, given)
+    dtype = survey.own_dtype(array)
+    is_statistic = is_float(array.dtype) and (
+        name in example.convention.written or array.min() == array.max() or "running" in name
+    )
+    if frozen or (name in example.buffers and not is_statistic):
+        return Frozen(array, dtype)
+    if name in survey.probe.offsets:
+        count, total = map(survey.dimension_for, (Axis(name, 0), survey.probe.totals[name]))
+        return Offsets(count, total=total, dtype=dtype)
+    axes = [survey.found.names.get(Axis(name, n), str(size)) for n, size in enumerate(array.shape)]
+    shape = given or survey.shape(axes)
+    if not is_float(array.dtype):
+        return integer_form(survey, reference, name, shape)
+
+    def takes_negatives() -> bool:
+        if "var" in name.split("_"):  # a running variance is not read in training
+            return False
+        negative = np.full(survey.trial[name].shape, -1e3, array.dtype)
+        return survey.gives_no_new_nan(survey.probe.study({**survey.trial, name: negative}))
+
+    learned = name in example.convention.state
+    return values.float_form(
+        name, shape, array, dtype, learned=learned, finite=finite, takes_negatives=takes_negatives
+    )
+
+
+def _as_given(survey: Survey, name: str, given: Array) -> Array:
+    array, form = survey.given[name], copy.copy(given)
+    if form.is_float != is_float(array.dtype) and form.dtype is not None:
+        raise UsageError(f"the example's {name} holds {array.dtype}, which does not fit inputs")
+    form.dtype = survey.own_dtype(array) if form.dtype in (None, "int32") else form.dtype
+    indexed = survey.study.indexed.get(name)
+    for dimension in form.names:
+        if not dimension.startswith("*") and dimension not in survey.found.sizes:
+            survey.fix(dimension, indexed.size if indexed else int(array.max()) + 1)
+    return form
+
+
+def scalar_values(survey: Survey, name: str) -> list[Any]:
+    """The example's value, and others on which the reference gives results of the same kind."""
+    accepted, usual = [survey.given[name]], survey.probe.describe_call(survey.trial) or {}
+    for variant in values.scalar_variants(accepted[0]) if survey.varies else ():
+        arguments = {**survey.trial, name: variant}
+        described = survey.probe.describe_call(arguments)
+        if described is None or any(described[n][1] != dtype for n, (_, dtype) in usual.items()):
+            continue
+        study = survey.probe.study(arguments)
+        if study and survey.gives_no_new_nan(study) and {*study.written} <= {*survey.study.written}:
+            accepted.append(variant)
+            survey.irregular |= described != usual
+    return accepted
+
+
+def upstream_form(survey: Survey, result: str, gradient: np.ndarray) -> Array:
+    """Each axis is a dimension or a number if it was so at every size that was tried."""
+
+    def shape_at(sizes: Mapping[str, int]) -> tuple[int, ...]:
+        described = survey.probe.describe(survey.found.by_axis(sizes))
+        shape = described[result][0] if described else ()
+        survey.irregular |= len(shape) != gradient.ndim
+        return shape if len(shape) == gradient.ndim else gradient.shape
+
+    small, grown = shape_at(survey.small), {d: shape_at(s) for d, s in survey.grown.items()}
+    seen = [(survey.found.sizes, gradient.shape), (survey.small, small)]
+    seen += [(survey.grown[dimension], shape) for dimension, shape in grown.items()]
+    axes: list[str] = []
+    for axis, size in enumerate(gradient.shape):
+        same = [d for d in survey.small if all(sizes[d] == own[axis] for sizes, own in seen)]
+        same += [str(size)] * all(own[axis] == size for _, own in seen)
+        plain = (d for d in grown if d.isidentifier() and d not in (*axes, *survey.starred))
+        near = [d for d in plain if grown[d][axis] != small[axis]]
+        survey.irregular |= not same
+        axes.append([*same, *near, _SOME_LENGTH][0])
+    return Upstream(survey.shape(axes), dtype=survey.own_dtype(gradient), finite=True)

@@ -1,0 +1,114 @@
+"""The dimensions of an example, and small sizes at which to ask its reference more."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import is_float
+from ..errors import UsageError
+from ..inputs.arguments import Array, Offsets, axes_of, dimension_of
+from .dimensions import Axis, learn_rules, named, tied_axes
+from .example import Example, Names
+from .host import Host
+from .probe import Probe
+from .replayer import Study
+
+_MODEST = 2**18  # elements of an example that is cheap to try other values on
+
+
+class Survey:
+    """`study` is of the example itself, and `inputs` is the user's option."""
+
+    def __init__(
+        self, host: Host, example: Example, study: Study, inputs: Mapping[str, Any]
+    ) -> None:
+        self.example, self.study, self.inputs = example, study, inputs
+        upstream = dict(example.convention.upstream).values()
+        self.given = {n: a for n, a in example.arguments.items() if n not in upstream}
+        offsets = [name for name, form in inputs.items() if isinstance(form, Offsets)]
+        self.probe = probe = Probe(host, example, self.given, offsets)
+        self.starred: dict[str, int] = {}  # with their ranks in the example
+        self.irregular = False  # a result's shape does not follow from the dimensions alone
+        own_names = dict(self._own_names())
+        self.fresh = Names([*example.arguments, *own_names.values()])
+        self.varies = probe.accepts({})
+        groups = tied_axes(probe.sizes, probe.accepts, probe.ranks) if self.varies else []
+        self.found = found = named(groups, probe.sizes, own_names, self.fresh)
+        for axis, name in found.names.items():
+            if probe.sizes[axis] != found.sizes[name]:
+                raise UsageError(
+                    f"inputs gives the name {name!r} to axes of {probe.sizes[axis]} and of "
+                    f"{found.sizes[name]} in the example"
+                )
+        self.small = learn_rules(found, probe.accepts) if self.varies else dict(found.sizes)
+        self.grown = dict(self._grown())  # for each dimension, `small` with that one changed
+        modest = sum(array.size for array in example.arrays.values()) <= _MODEST
+        self.trial = self.given if modest else self.at(self.small)
+
+    def at(self, sizes: Mapping[str, int]) -> dict[str, Any]:
+        return self.probe.arguments(self.found.by_axis(sizes))
+
+    def gives_no_new_nan(self, study: Study | None) -> bool:
+        return study is not None and (study.finite or not self.study.finite)
+
+    def shape(self, axes: list[str]) -> str:
+        shape = f" {' '.join(axes)} "
+        for name, rank in self.starred.items():
+            if rank:
+                shape = shape.replace(f" {' '.join(axes_of(name, rank))} ", f" *{name} ", 1)
+        if any(dimension_of(token) in self.starred for token in shape.split()):
+            raise UsageError(
+                "a starred name in inputs must stand for the same axes in every array, "
+                f"but one has {shape.strip()!r}"
+            )
+        return shape.strip()
+
+    def own_dtype(self, array: np.ndarray) -> str | None:
+        """None where it is the case's."""
+        follows = is_float(array.dtype) and array.dtype.name == self.example.dtype
+        return None if follows else array.dtype.name
+
+    def dimension_for(self, axis: Axis, size: int | None = None) -> str:
+        """Its name. If it is fixed, or no axis at all, a dimension of one size is made for it."""
+        if axis in self.found.names:
+            return self.found.names[axis]
+        name = self.fresh(axis.argument, "range" if axis.position is None else axis.position)
+        self.fix(name, size or self.probe.sizes[axis])
+        return name
+
+    def fix(self, dimension: str, size: int) -> None:
+        self.found.sizes[dimension], self.found.rules[dimension] = size, str(size)
+
+    def _own_names(self) -> Iterator[tuple[Axis, str]]:
+        for name, form in self.inputs.items():
+            form, shape = Array(form) if isinstance(form, str) else form, self.given[name].shape
+            if not isinstance(form, Array):
+                raise UsageError(
+                    f"inputs[{name!r}] must be a shape string or a diffcheck.Array, not {form!r}"
+                )
+            tokens, axes = form.tokens, []
+            for token in tokens:
+                if token.startswith("*"):
+                    rank = self.starred.setdefault(token[1:], len(shape) - len(tokens) + 1)
+                axes += axes_of(token[1:], rank) if token.startswith("*") else [token]
+            pairs = zip(axes, shape, strict=False)
+            if len(axes) != len(shape) or any(a.isdigit() and int(a) != n for a, n in pairs):
+                raise UsageError(
+                    f"the example's {name} has shape {list(shape)}, which does not fit "
+                    f'"{" ".join(tokens)}" in inputs'
+                )
+            if name in self.probe.ranks:
+                yield from ((Axis(name, position), axis) for position, axis in enumerate(axes))
+            if isinstance(form, Offsets):
+                yield self.probe.totals[name], form.total
+
+    def _grown(self) -> Iterator[tuple[str, dict[str, int]]]:
+        found = self.found
+        for name, size in self.small.items():
+            others = (
+                n for n in (2 * size, found.sizes[name], size + 1, size // 2) if 0 < n != size
+            )
+            options = (found.changed(self.small, name, n) for n in others)
+            if sizes := next((s for s in options if self.probe.accepts(found.by_axis(s))), None):
+                yield name, sizes
