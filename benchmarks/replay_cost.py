@@ -115,7 +115,8 @@ def peak_growth(load: str, replayed: bool) -> int:
         contract = Contract("float32", "float32")
         learn_results(host, read, contract)
         expectation = host.expect(read.convention, read.arguments, contract)()
-        wrong = [np.full(e.value.shape, np.nan, e.dtype) for e in expectation.outputs]
+        wrong = [expected.value.astype(expected.dtype) for expected in expectation.outputs]
+        wrong[0].flat[0] = np.nan
         expectation.settle(wrong, True)  # so that the whole noise model runs
 
     run(8)

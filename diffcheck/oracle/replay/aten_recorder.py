@@ -148,17 +148,12 @@ class Recorder(DispatchMode):
         return self._within(False, compute_and_store)
 
     def _record(self, func: Any, name: str, rule: Any, args: Any, kwargs: Any) -> Any:
-        tape, tensors = self.tape, []
-
-        def template(arg: Any) -> Any:
-            if isinstance(arg, torch.Tensor):
-                tensors.append(arg)
-                return _Operand(len(tensors) - 1)
-            if isinstance(arg, (list, tuple)):
-                return [template(part) for part in arg]
-            return WIDE.get(arg, arg) if isinstance(arg, torch.dtype) else arg
-
-        function = _bound(func, name, template(args), {k: template(v) for k, v in kwargs.items()})
+        tape = self.tape
+        tensors: list[Any] = []
+        positional = _template(args, tensors)
+        function = _bound(
+            func, name, positional, {k: _template(v, tensors) for k, v in kwargs.items()}
+        )
         operands = [self.slot_of(tensor) for tensor in tensors]
         if self._origins or (tensors and tensors[0].is_cuda):
             self._check_indices(name, rule, args)
@@ -209,6 +204,16 @@ class Recorder(DispatchMode):
                 self.tape.indexed[origin] = Indexing(
                     min(seen.size, size), seen.overwrites or overwrites
                 )
+
+
+def _template(arg: Any, tensors: list[Any]) -> Any:
+    """`arg` with its types widened, and its tensors moved to `tensors`."""
+    if isinstance(arg, torch.Tensor):
+        tensors.append(arg)
+        return _Operand(len(tensors) - 1)
+    if isinstance(arg, (list, tuple)):
+        return [_template(part, tensors) for part in arg]
+    return WIDE.get(arg, arg) if isinstance(arg, torch.dtype) else arg
 
 
 def _draws(name: str, args: Sequence[Any]) -> bool:

@@ -63,6 +63,7 @@ class Tape(Recording):
                 for slot in entry.operands:
                     if last_use[slot] == place:
                         values.pop(slot, None)
+                del operands
         return [values[slot] for slot in self.outputs]
 
 

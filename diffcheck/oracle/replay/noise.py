@@ -168,6 +168,7 @@ class Noise:
                         y = self._shifted(y, spreads[place], lane)
                     y = self._rounded(step, y, unit, halves, len(operands), lane)
                     results[place] = self._overflowed(y, overflows[place]) if lane == 1 else y
+                del y
             lanes.append(results)
         return lanes
 
@@ -352,9 +353,8 @@ class Noise:
 
     def _shifted(self, y: Any, spread: Any, lane: int) -> Any:
         # By value, a result of 0 would get no error.
-        shift = spread * self._draw(
-            abs(y) + spread + 1e-300 if self._kinds[lane] is Lane.BY_VALUE else y, 1.0, 0.0, lane
-        )
+        by_value = self._kinds[lane] is Lane.BY_VALUE
+        shift = spread * self._draw(abs(y) + spread + 1e-300 if by_value else y, 1.0, 0.0, lane)
         return y + (shift * (1 + 1j) if self.arrays.is_complex(y) else shift)
 
     def _draw(self, like: Any, size: float, offset: float, lane: int) -> Any:

@@ -95,6 +95,7 @@ class Sampler:
                 or self.arithmetic.contract.tolerance
             ):
                 return expected
+            del expected  # it would add to the peak of the next samples
             if self.passes > _ROUGH_PASSES:
                 self._admit_variants()
             for _ in range(min(max(self.passes // 3, 1), enough - self.passes)):
@@ -124,12 +125,14 @@ class Sampler:
             return
         self._values = self._values or [self._arrays.to_numpy(v.lanes[0]) for v in values]
         self._deviations = self._deviations or [None] * len(values)
-        for place, value in enumerate(values):
+        for place in reversed(range(len(values))):
+            value = values.pop()
             exact, largest = value.lanes[0], self._deviations[place]
             self._owed[place] = value.owed
             for lane in {id(lane): lane for lane in value.lanes[1:]}.values():
                 deviation = self._distance(exact, lane)
                 largest = deviation if largest is None else library.maximum(largest, deviation)
+                del deviation
             self._deviations[place] = largest
 
     def _distance(self, exact: Any, lane: Any) -> Any:
