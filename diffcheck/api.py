@@ -18,6 +18,7 @@ from .errors import DiffcheckError
 from .faults import Kind
 from .inputs.case import Case
 from .inputs.operator import Operator
+from .oracle.agreement import as_held
 from .oracle.expectation import expect
 from .oracle.judge import judge, laws_apply
 from .oracle.sharpness import sharpness_of
@@ -89,14 +90,16 @@ def assert_matches(
     result: Any,
     *,
     accumulate: Any = None,
-    allow: Iterable[str] = (),
+    allow: Iterable[str] | Mapping[str, Any] = (),
     nonfinite: str = "lenient",
     tolerance: tuple[float, float] | None = None,
+    outputs: Mapping[str, Any] | None = None,
 ) -> None:
     """Raises AssertionError unless `result` is what a correct kernel may give for `args`.
 
     The arrays may be numpy's, torch's or JAX's. The options are those of `implementation`.
-    For a plain reference, `args` are its example.
+    For a plain reference, `args` are its example. For an operator that mutates, they are copies
+    from before the call, and `result` ends with the arguments as they are after it.
     """
     __tracebackhide__ = True
     spec: Operator
@@ -106,7 +109,9 @@ def assert_matches(
             args = case_of(spec, args if isinstance(args, (Sequence, Mapping)) else [args])
     else:
         spec, args = single_call(operator, args)
-    contract = Precision.parse(spec, accumulate, allow, nonfinite, tolerance).contract(args.dtype)
+    contract = Precision.parse(spec, accumulate, allow, nonfinite, tolerance, outputs).contract(
+        args.dtype
+    )
     expectation = expect(spec, args, contract)
     parts = result if isinstance(result, tuple) or expectation.several else [result]
     unseen = spec.convention.written if spec.convention else ()
@@ -114,11 +119,15 @@ def assert_matches(
         parts = spec.convention.named(result).values() if spec.convention else parts
     except Misfit as error:
         raise AssertionError(f"{spec.name}: {Kind.SHAPE}: it {error}") from None
-    outputs = [np.asarray(to_numpy(part), order="C") for part in parts]
+    arrays = [np.asarray(to_numpy(part), order="C") for part in parts]
+    try:
+        arrays = as_held(expectation.outputs, arrays)
+    except ValueError as error:
+        raise AssertionError(f"{spec.name}: {Kind.DTYPE}: {error}") from None
     with np.errstate(all="ignore"):
         # What the reference writes into is not at hand, so its own values stand in.
-        outputs += [e.value.astype(e.dtype) for e in expectation.outputs if e.name in unseen]
-        fault = judge(spec, args, expectation, outputs)
+        arrays += [e.value.astype(e.dtype) for e in expectation.outputs if e.name in unseen]
+        fault = judge(spec, args, expectation, arrays)
     remarks = [f"{name}, which it writes into, was not judged" for name in unseen]
     for remark in (*remarks, *spec.remarks()):
         warnings.warn(f"{spec.name}: {remark}", stacklevel=2)

@@ -1,21 +1,32 @@
-"""The floating-point storage types, their spellings and their limits."""
+"""The storage types: their spellings, their limits, and how a value is rounded to one."""
 
+import contextlib
 import functools
 from typing import Any, NamedTuple
+from typing import cast as typed
 
 import ml_dtypes
 import numpy as np
 
-from .errors import unknown
+from .errors import UsageError, unknown
 
-FLOATS = ("float32", "float16", "bfloat16", "float64")
+FLOATS = ("float32", "float16", "bfloat16", "float64")  # those that kernels compute in
 DEFAULT_FLOATS = FLOATS[:3]
+FLOAT8 = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
+LOW_BIT_FLOATS = (*FLOAT8, "float8_e8m0fnu", "float4_e2m1fn")
+ALL_FLOATS = (*FLOATS, *LOW_BIT_FLOATS)
+NIBBLES = {"int4": "int8", "uint4": "uint8"}  # each with the type in which a spec gets it
+PACKED = {"int4x2": "int4", "uint4x2": "uint4", "float4_e2m1fn_x2": "float4_e2m1fn"}
 
 _SPELLINGS = {
     "float32": ("fp32", "f32", "float", "single"),
     "float16": ("fp16", "f16", "half"),
     "bfloat16": ("bf16",),
     "float64": ("fp64", "f64", "double"),
+    "float8_e4m3fn": ("e4m3", "e4m3fn", "fp8_e4m3"),
+    "float8_e5m2": ("e5m2", "fp8_e5m2"),
+    "float8_e8m0fnu": ("e8m0",),
+    "float4_e2m1fn": ("e2m1",),
 }
 
 
@@ -26,13 +37,83 @@ class Limits(NamedTuple):
     smallest_subnormal: float
 
 
+class Format(NamedTuple):
+    """How an argument or an output is stored."""
+
+    name: str
+    held_as: str  # the numpy type of its values in a case and a spec
+    bits: int
+    lowest: float
+    largest: float
+    has_infinity: bool = False
+    has_nan: bool = False
+
+    @property
+    def is_float(self) -> bool:
+        return self.held_as in ALL_FLOATS
+
+    @property
+    def is_code(self) -> bool:
+        """Whether it is so coarse that a result is judged by which values it may round to."""
+        return self.held_as not in FLOATS
+
+    @property
+    def is_packed(self) -> bool:
+        return self.name in PACKED
+
+    def step(self, values: np.ndarray) -> np.ndarray:
+        """The gap between the two codes that each value lies between."""
+        if not self.is_float:
+            return np.ones(np.shape(values))
+        own = limits(self.held_as)
+        _, exponent = np.frexp(np.maximum(np.abs(values), own.smallest_normal))
+        return np.asarray(np.ldexp(own.unit, exponent))
+
+    def nearest(self, values: np.ndarray, tie: int = 0) -> np.ndarray:
+        """The nearest code, were the range endless. A `tie` goes up (1), down (-1) or to even."""
+        step = self.step(values)
+        steps = tie * np.floor(tie * values / step + 0.5) if tie else np.rint(values / step)
+        return np.asarray(steps * step)
+
+
+def _spelt(spelling: object) -> str:
+    text = str(getattr(spelling, "__name__", spelling)).strip().lower().rpartition(".")[2]
+    return next((name for name, others in _SPELLINGS.items() if text in others), text)
+
+
 def float_name(spelling: object) -> str:
     """The name of a float type given as a string or as any framework's dtype object."""
-    text = str(getattr(spelling, "__name__", spelling)).strip().lower().rpartition(".")[2]
-    for name, others in _SPELLINGS.items():
-        if text == name or text in others:
-            return name
-    raise unknown("dtype", spelling, FLOATS)
+    name = _spelt(spelling)
+    if name in ("fp8", "float8"):
+        raise UsageError(f"{spelling!r} may mean any of {', '.join(FLOAT8)}. Name one")
+    if name not in ALL_FLOATS:
+        raise unknown("dtype", spelling, ALL_FLOATS)
+    return name
+
+
+def format_of(spelling: object) -> Format:
+    """Any storage type, spelt as `float_name` takes it, or as numpy spells an integer."""
+    name = _spelt(spelling)
+    for given in () if name in (*ALL_FLOATS, *NIBBLES, *PACKED) else (spelling, name):
+        with contextlib.suppress(TypeError):
+            if (dtype := np.dtype(typed(Any, given))).kind in "biu":
+                return _format(dtype.name)
+    return _format(name if name in (*NIBBLES, *PACKED) else float_name(spelling))
+
+
+@functools.cache
+def _format(name: str) -> Format:
+    element = PACKED.get(name, name)
+    if element == "bool":
+        return Format(name, name, 8, 0, 1)
+    if element not in ALL_FLOATS:
+        whole = ml_dtypes.iinfo(np.dtype(element))
+        return Format(name, NIBBLES.get(element, element), whole.bits, whole.min, whole.max)
+    info = ml_dtypes.finfo(np.dtype(element))
+    with np.errstate(all="ignore"):
+        infinity, nan = np.array([np.inf, np.nan]).astype(element).astype(np.float64)
+    specials = bool(np.isinf(infinity)), bool(np.isnan(nan))
+    return Format(name, element, info.bits, float(info.min), float(info.max), *specials)
 
 
 @functools.cache
@@ -49,7 +130,7 @@ def name_of(dtype: np.dtype[Any]) -> str:
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    return name_of(dtype) in FLOATS
+    return name_of(dtype) in ALL_FLOATS
 
 
 def widen(array: np.ndarray) -> np.ndarray:
@@ -61,15 +142,17 @@ def widen(array: np.ndarray) -> np.ndarray:
 
 
 def is_16_bit(name: str) -> bool:
-    return limits(name).unit > limits("float32").unit
+    return _format(name).bits == 16
 
 
 def narrow(values: np.ndarray, name: str, bound: float = np.inf) -> np.ndarray:
     """`values` in the type `name`, with finite ones kept finite and within `bound`."""
-    if name not in FLOATS:
+    if name not in ALL_FLOATS:
         return np.asarray(values).astype(name, order="C")
     with np.errstate(all="ignore"):
-        top = _largest_within(name, bound)
+        top, storage = _largest_within(name, bound), _format(name)
+        if not storage.has_infinity:
+            values = np.clip(values.astype(np.float64), max(storage.lowest, -top), top)
         if values.size and not -top <= float(values.min()) <= float(values.max()) <= top:
             values = widen(values)
             values = np.where(np.isfinite(values), np.clip(values, -top, top), values)

@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 
-from ..dtypes import FLOATS
+from ..dtypes import FLOATS, LOW_BIT_FLOATS
 from ..errors import UsageError
 from ..inputs.layouts import HUGE, bits, place
 from . import Backend, backend_name, get_backend
@@ -25,6 +25,8 @@ def check_backend(backend: str | Backend, device: str = "cpu") -> int:
     if reason := adapter.unavailable(device):
         raise UsageError(f"the backend cannot be tested here: {reason}")
     floats = [d for d in FLOATS if adapter.has_dtype(d) and _set_up_for(adapter, device, d)]
+    # An adapter claims a low-bit type by listing it.
+    floats += [d for d in LOW_BIT_FLOATS if d in getattr(adapter.backend, "dtypes", ())]
     layouts = [layout for layout in adapter.layouts if layout != HUGE]
     trips = list(itertools.product([*floats, "int32", "bool"], _SHAPES, layouts))
     problems = []

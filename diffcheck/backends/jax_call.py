@@ -23,10 +23,12 @@ def jax_outputs(
         results = convention.named(convention.call(functools.partial(function, **config), values))
         for name, upstream in convention.upstream:
             got, want = results[name], arrays[upstream]
-            if (got.shape, got.dtype) != (want.shape, want.dtype):
+            if got.shape != want.shape or not jax.numpy.issubdtype(got.dtype, jax.numpy.floating):
                 shown = [f"{array.dtype}{list(array.shape)}" for array in (got, want)]
                 raise Misfit(f"{name} is {shown[0]}, expected {shown[1]}")
-        return [results[name] for name, _ in convention.upstream], list(results.values())
+        # A result may have a type of its own, which is judged afterwards.
+        pairs = ((results[name], arrays[upstream]) for name, upstream in convention.upstream)
+        return [got.astype(want.dtype) for got, want in pairs], list(results.values())
 
     primals = [arrays[name] for name in convention.wanted]
     if not convention.upstream:
@@ -48,8 +50,10 @@ def call_jax(
     scalars = {name: value for name, value in values.items() if name not in arrays}
     eager = functools.partial(jax_outputs, function, convention, scalars, config)
     key = id(function), repr((convention, scalars, config))
+    if key not in _compiled:
+        _compiled[key] = jax.jit(eager)
     try:
-        return list(_compiled.setdefault(key, jax.jit(eager))(arrays))
+        return list(_compiled[key](arrays))
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
         _compiled[key] = eager
         return eager(arrays)

@@ -63,7 +63,7 @@ def _poisoning(allocate: Callable[..., Any]) -> Any:
     def allocate_poisoned(*args: Any, **options: Any) -> Any:
         array = allocate(*args, **options)
         is_float = type(array) is np.ndarray and "float" in array.dtype.type.__name__
-        if is_float and array.itemsize in (2, 4, 8) and array.size < 2**26:
+        if is_float and array.itemsize <= 8 and array.size < 2**26:
             bits(array)[...] = poison_bits(array.dtype, "unwritten")
         return array
 

@@ -17,6 +17,9 @@ import numpy as np
 from ..inputs.layouts import GUARD, HUGE, LAYOUTS, poison_bits
 from .torch_call import call_torch
 
+# torch cannot trade these with numpy, so their bits cross.
+_BY_BITS: tuple[str, ...] = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu")
+_BY_BITS += ("float8_e4m3fnuz", "float8_e5m2fnuz")
 _ROCM_ADVICE = 'torch calls an AMD GPU "cuda": use that device, with a ROCm build of torch'
 _TORCH_ADVICE = {
     "rocm": _ROCM_ADVICE,
@@ -31,6 +34,7 @@ _TORCH_ADVICE = {
 class TorchBackend:
     layouts = tuple(layout for layout in (*LAYOUTS, HUGE) if layout != "reversed")
     requires = ("torch",)
+    dtypes = ("float32", "float16", "float64", *_BY_BITS)
     call = staticmethod(call_torch)
 
     def unavailable(self, device: str) -> str | None:
@@ -81,8 +85,9 @@ class TorchBackend:
     def to_device(self, array: np.ndarray, device: str) -> Any:
         import torch
 
-        if array.dtype.name == "bfloat16":  # torch cannot take it from numpy, so bits cross
-            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
+        if array.dtype.name in _BY_BITS:
+            raw = torch.from_numpy(array.view(f"i{array.itemsize}"))
+            return raw.view(getattr(torch, array.dtype.name)).to(device)
         return torch.from_numpy(array).to(device)
 
     def from_device(self, value: Any) -> np.ndarray:
@@ -91,10 +96,14 @@ class TorchBackend:
         if not issubclass(type(value), torch.Tensor):
             raise TypeError("it is no torch tensor")
         tensor = _without_overrides(_own_memory, value).resolve_conj().resolve_neg().cpu()
-        if tensor.dtype == torch.bfloat16:
+        name = str(tensor.dtype).removeprefix("torch.")
+        if name in _BY_BITS:
             import ml_dtypes
 
-            return np.asarray(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
+            raw = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
+            return np.asarray(raw.numpy().view(getattr(ml_dtypes, name)))
+        if name == "float4_e2m1fn_x2":
+            tensor = tensor.view(torch.uint8)
         return np.asarray(tensor.numpy())
 
     def synchronize(self, device: str) -> None:
@@ -284,7 +293,10 @@ class _Allocation:
         import torch
 
         self._size = tensor.element_size()
-        self._poison = poison_bits(np.dtype(f"f{self._size}"), "unwritten")
+        # All ones are NaN in float8.
+        self._poison = (
+            -1 if self._size == 1 else poison_bits(np.dtype(f"f{self._size}"), "unwritten")
+        )
         self._raw = torch.full(
             (tensor.numel() + GUARD,),
             self._poison,
@@ -346,8 +358,10 @@ def _guarding_mode() -> Any:
 
     def can_guard(tensor: Any) -> bool:
         plain = type(tensor) is torch.Tensor and not tensor.requires_grad
-        floats = plain and tensor.is_floating_point() and tensor.element_size() in (2, 4, 8)
-        return bool(floats and _extent(tensor)[0] and tensor.numel() < 2**26)
+        numbers = plain and (
+            tensor.is_floating_point() or tensor.dtype in (torch.int8, torch.uint8)
+        )
+        return bool(numbers and _extent(tensor)[0] and tensor.numel() < 2**26)
 
     class Guarding(torch.overrides.TorchFunctionMode):
         def __init__(self) -> None:

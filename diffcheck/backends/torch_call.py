@@ -86,7 +86,7 @@ def call_torch(
             name: value
             if not isinstance(value, torch.Tensor)
             else value * 0.5
-            if value.is_floating_point()
+            if value.is_floating_point() and value.element_size() > 1
             else value.clone()
             for name, value in values.items()
         }

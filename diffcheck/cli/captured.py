@@ -22,6 +22,7 @@ from ..inputs.case import Case
 from ..inputs.choices import pool
 from ..inputs.domain import Domain
 from ..inputs.operator import Operator
+from ..inputs.packing import packed
 from ..storage.capture import array_of, case_of, layout_of, own_dtypes, scalar_of, show_dtypes
 from ..storage.case_file import Saved
 from ..storage.tensors import PICKLED, Unreadable, headline, is_tensor_file, read_tensors
@@ -246,7 +247,9 @@ def _case(domain: Domain, given: Mapping[str, Any], captured: set[str], convert:
     for name, form in operator.arrays.items():
         if form.dtype not in (None, arrays[name].dtype.name):
             arrays[name] = narrow(arrays[name], str(form.dtype))  # such as torch's int64 indices
-    case = case_of(operator, {**given, **arrays})
+    # As a kernel gets them, which is how they are read.
+    stored = {name: packed(arrays[name], form.storage) for name, form in operator.arrays.items()}
+    case = case_of(operator, {**given, **stored})
     computed = domain.computed(case.sizes)
     scalars = dict(computed)
     for name in captured.intersection(operator.scalars):

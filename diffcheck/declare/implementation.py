@@ -48,7 +48,7 @@ class Implementation:
         config: Mapping[str, Any] | None = None,
         inplace: Any = None,
         accumulate: Any = None,
-        allow: Iterable[str] = (),
+        allow: Iterable[str] | Mapping[str, Any] = (),
         nonfinite: str = "lenient",
         tolerance: tuple[float, float] | None = None,
         deterministic: bool = False,
@@ -56,6 +56,7 @@ class Implementation:
         known: Known | Iterable[Known] = (),
         requires: Iterable[str] = (),
         env: Mapping[str, str] | None = None,
+        outputs: Mapping[str, Any] | None = None,
     ) -> None:
         self.operator = get_operator(operator)
         if not callable(kernel):
@@ -76,6 +77,11 @@ class Implementation:
         if not self.dtypes:
             raise UsageError("the domain is empty: dtypes lists none")
         self.inplace = _parse_inplace(self.operator, inplace)
+        # A named output is promised to be in that input. A bare one only frees the input.
+        self.must_store = isinstance(inplace, Mapping) and "out" not in (
+            *inplace,
+            *inplace.values(),
+        )
         self.takes_out = not self.operator.convention and self._check_signature(config or {})
         self.domain = Domain(
             self.operator,
@@ -87,7 +93,9 @@ class Implementation:
             config=config,
             in_place=bool(self.inplace) and self.takes_out,
         )
-        self.precision = Precision.parse(self.operator, accumulate, allow, nonfinite, tolerance)
+        self.precision = Precision.parse(
+            self.operator, accumulate, allow, nonfinite, tolerance, outputs
+        )
         if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
             raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}")
         self.deterministic, self.timeout = bool(deterministic), timeout

@@ -8,7 +8,7 @@ from ..errors import UsageError, unknown
 from ..inputs.operator import Operator
 from . import registry
 
-_OPTIONS = ("name", "dtypes", "dims", "outputs", "inner", "independent", "work")
+_OPTIONS = ("name", "dtypes", "dims", "outputs", "inner", "independent", "work", "mutates")
 
 
 def operator(**declaration: Any) -> Callable[[Callable[..., Any]], Operator]:
@@ -20,7 +20,8 @@ def operator(**declaration: Any) -> Callable[[Callable[..., Any]], Operator]:
     name         what the operator is called; by default, as the function
     dtypes       the storage types to check by default
     dims         the allowed sizes; by default from 1 up, and from 0 for a starred name
-    outputs      names for the results, each with its float type, or None for the case's
+    outputs      names for the results, each with its type, or None for the case's
+    mutates      the arguments that the spec writes into, which are judged after the call
     inner        the dimensions that kernels tile; by default each array's last two
     independent  a dimension whose slices the spec treats alone, and every output's first axis
     work         a function of dimensions: roughly how many elements the spec touches

@@ -2,10 +2,11 @@
 
 import functools
 import numbers
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from ..dtypes import float_name
+from ..dtypes import FLOATS, float_name, format_of
 from ..errors import SpecError, UsageError, unknown
 from ..inputs.by_name import listed
 from ..inputs.choices import SeededChooser
@@ -13,27 +14,35 @@ from ..inputs.domain import Domain
 from ..inputs.expansion import build_case
 from ..inputs.operator import Operator
 from ..inputs.recipe import draw_recipe, frame_for
-from ..oracle.contract import ALLOWANCES, Contract
+from ..oracle.contract import ALLOWANCES, FP8_SUMS, OWN_TIES, Contract, default_accumulator
 from ..oracle.expectation import expect
 
 
 @dataclass(frozen=True)
 class Precision:
     accumulate: str | None
-    allow: tuple[str, ...]
+    allow: tuple[str, ...] | dict[str, tuple[str, ...]]  # by output, with "*" for all
     nonfinite: str
     tolerance: tuple[float, float] | None
+    outputs: dict[str, str | None] = field(default_factory=dict)
 
     @classmethod
     def parse(
-        cls, operator: Operator, accumulate: Any, allow: Any, nonfinite: str, tolerance: Any
+        cls,
+        operator: Operator,
+        accumulate: Any,
+        allow: Any,
+        nonfinite: str,
+        tolerance: Any,
+        outputs: Any = None,
     ) -> "Precision":
-        names = [str(name) for name in listed(allow or ())]
-        names = [n.lower() if n.lower() in ALLOWANCES else n for n in names]
-        for name in names:
-            if name not in ALLOWANCES and name.lstrip("-") not in _points(operator):
-                valid = [*ALLOWANCES, *_points(operator)]
-                raise unknown("name", name, valid, f"in allow for {operator.name}")
+        names: Any
+        if isinstance(allow, Mapping):
+            for output in allow.keys() - {"*"}:
+                operator.require_output(output, "allow")
+            names = {output: _allowances(operator, own) for output, own in allow.items()}
+        else:
+            names = _allowances(operator, allow)
         if nonfinite not in ("lenient", "strict"):
             raise unknown("nonfinite setting", nonfinite, ["lenient", "strict"])
         if tolerance is not None:
@@ -44,19 +53,52 @@ class Precision:
                 raise UsageError(f"tolerance must be (rtol, atol), both >= 0, not {tolerance!r}")
             tolerance = (float(pair[0]), float(pair[1]))
         accumulate = None if accumulate is None else float_name(accumulate)
-        return cls(accumulate, tuple(names), nonfinite, tolerance)
+        if accumulate not in (None, *FLOATS):
+            raise UsageError(
+                f"no kernel accumulates in {accumulate}. For float8 tensor cores, "
+                f'declare allow=["{FP8_SUMS}"]'
+            )
+        return cls(accumulate, names, nonfinite, tolerance, _output_types(operator, outputs))
 
     def contract(self, dtype: str) -> Contract:
-        accumulate = self.accumulate or ("float64" if dtype == "float64" else "float32")
-        strict = self.nonfinite == "strict"
-        return Contract(dtype, accumulate, frozenset(self.allow), strict, self.tolerance)
+        scopes = self.allow if isinstance(self.allow, dict) else {"*": self.allow}
+        return Contract(
+            dtype,
+            self.accumulate or default_accumulator(dtype),
+            frozenset(scopes.get("*", ())),
+            self.nonfinite == "strict",
+            self.tolerance,
+            tuple((name, own or dtype) for name, own in self.outputs.items()),
+            tuple((name, frozenset(own)) for name, own in scopes.items() if own and name != "*"),
+        )
+
+
+def _allowances(operator: Operator, allow: Any) -> tuple[str, ...]:
+    names = [str(name) for name in listed(allow or ())]
+    names = [n.lower() if n.lower() in ALLOWANCES else n for n in names]
+    for name in names:
+        if name not in (*ALLOWANCES, OWN_TIES) and name.lstrip("-") not in _points(operator):
+            valid = [*ALLOWANCES, OWN_TIES, *_points(operator)]
+            raise unknown("name", name, valid, f"in allow for {operator.name}")
+    return tuple(names)
+
+
+def _output_types(operator: Operator, outputs: Any) -> dict[str, str | None]:
+    if not isinstance(outputs or {}, Mapping):
+        raise UsageError(f'outputs must be a dict such as {{"out": "float32"}}, not {outputs!r}')
+    written = operator.convention.written if operator.convention else operator.mutates
+    for name in outputs or ():
+        operator.require_output(name, "outputs")
+        if name in written:
+            raise UsageError(f"{name} in outputs is an argument, and so keeps its own type")
+    return {name: dtype and format_of(dtype).name for name, dtype in (outputs or {}).items()}
 
 
 @functools.cache
 def _points(operator: Operator) -> tuple[str, ...]:
     """The spec's named rounding points, which show only when it runs."""
     if operator.convention is not None:
-        return ()
+        return tuple(operator.rounding_points)
     domain = Domain(operator)
     found: dict[str, bool] = {}
     for seed in range(6):

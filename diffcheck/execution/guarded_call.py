@@ -25,6 +25,10 @@ class Call(NamedTuple):
     writable: tuple[str, ...]  # the inputs that the kernel may change
     guard: int = GUARD
     convention: Convention | None = None  # without one, the arguments go by position
+    mutated: tuple[str, ...] = ()  # the inputs that are judged after the call, behind the results
+    results: int = 0  # how many those are, where inputs are mutated or stored into
+    stores: tuple[str | None, ...] = ()  # for each result, the input that it may be left in
+    must_store: bool = False
 
 
 class Outcome(NamedTuple):
@@ -56,6 +60,9 @@ class GuardedArray:
         else:
             self.value = adapter.to_device(array.copy(), device)
         self._placement = adapter.placement(self.value)
+
+    def is_as_it_was(self) -> bool:
+        return bool(np.array_equal(bits(self.adapter.from_device(self.value)), bits(self.array)))
 
     def _rearranged(self, name: str) -> Fault | None:
         """As by x.t_() or x.data = y, which leave the memory as it was."""
@@ -180,7 +187,10 @@ def perform(
             else:
                 result = adapter.call(kernel, call.convention, values, options)
             adapter.synchronize(device)
-        outcome = _fetch(adapter, options["out"] if call.outs is not None else result)
+        given = options["out"] if call.outs is not None else result
+        if call.mutated or call.stores:
+            result = given = _with_written(adapter, call, given, inputs)
+        outcome = _fetch(adapter, given)
     except KeyboardInterrupt:
         raise
     except Misfit as error:
@@ -189,7 +199,11 @@ def perform(
         return _raised(error, adapter, device)
     if last is not None and call.outs is None:
         outcome = outcome._replace(note=last.replace(adapter, result, outcome.outputs))
-    elif last is not None and _returns_another(adapter, result, options["out"], outcome.outputs):
+    elif (
+        last is not None
+        and not call.mutated
+        and _returns_another(adapter, result, options["out"], outcome.outputs)
+    ):
         outcome = outcome._replace(
             note="it returns other values than it writes to out; only out was judged"
         )
@@ -203,6 +217,24 @@ def perform(
         return outcome
     changed = ", ".join(filter(None, (damage.output for damage in damages)))
     return Outcome(outcome.outputs, dataclasses.replace(damages[0], output=changed or None))
+
+
+def _with_written(
+    adapter: Adapter, call: Call, result: Any, inputs: Mapping[str, GuardedArray]
+) -> list[Any]:
+    """The results, and what the kernel has left in its inputs. A JAX kernel returns that too."""
+    parts = list(result) if isinstance(result, (tuple, list)) else [result] * (result is not None)
+    if call.mutated and not adapter.has_views and len(parts) != call.results:
+        return parts
+    if not call.results or len(parts) == call.results + len(call.mutated):
+        parts = parts[: call.results]  # it hands back what it has written, as x.add_() does
+    parts = parts or [None] * len(call.stores)
+    for position, name in enumerate(call.stores[: len(parts)]):
+        if name is not None and (
+            parts[position] is None or (call.must_store and inputs[name].is_as_it_was())
+        ):
+            parts[position] = inputs[name].value
+    return parts + [inputs[name].value for name in call.mutated]
 
 
 def _returns_another(adapter: Adapter, result: Any, out: Any, outputs: list[np.ndarray]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import FLOATS, float_name, limits, name_of, widen
+from ..dtypes import ALL_FLOATS, format_of, limits, name_of, widen
 from ..errors import UsageError, unknown
 from .by_name import call_by_name
 
@@ -71,8 +71,27 @@ class Array:
             raise unknown("role", role, ROLES)
         if along is not None and along not in self.tokens:
             raise unknown("dimension", along, self.tokens)
-        self.role, self.dtype, self.finite = role, _dtype_name(dtype), finite
-        self.low, self.high, self.along, self.unused = low, high, along, unused
+        self.role, self.finite, self.along, self.unused = role, finite, along, unused
+        self.low, self.high = low, high
+        self.dtype: str | None = None  # of its values in a case
+        self.storage: str | None = None  # what a kernel gets, where that is another type
+        if dtype is not None:
+            self.store_as(dtype)
+
+    def store_as(self, dtype: Any) -> None:
+        own = format_of(dtype)
+        self.dtype, self.storage = own.held_as, own.name if own.name != own.held_as else None
+        last = self.tokens[-1] if self.tokens else "*"
+        if own.is_packed and (last.startswith("*") or (last.isdigit() and int(last) % 2)):
+            raise UsageError(
+                f"{own.name} packs pairs along the last axis, so the shape "
+                f"{' '.join(self.tokens)!r} must end in a name or an even number"
+            )
+        if self.storage and not own.is_float:
+            self.low = own.lowest if self.low is None else max(self.low, own.lowest)
+            self.high = own.largest if self.high is None else min(self.high, own.largest)
+        elif own.is_float and own.lowest > 0:
+            self.role = "positive"
 
     @property
     def names(self) -> list[str]:
@@ -81,7 +100,7 @@ class Array:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype is None or self.dtype in FLOATS
+        return self.dtype is None or self.dtype in ALL_FLOATS
 
     def axes(self, sizes: Sizes) -> list[str]:
         axes = []
@@ -100,7 +119,9 @@ class Array:
 
     def size_rules(self) -> list[tuple[str, tuple[str, ...], Callable[..., Any]]]:
         """What the argument demands of sizes: (dimension, those it depends on, allowed sizes)."""
-        return []
+        in_pairs = self.storage and format_of(self.storage).is_packed and self.tokens[-1]
+        named = in_pairs and not in_pairs.isdigit()
+        return [(self.tokens[-1], (), lambda: range(0, UNBOUNDED, 2))] if named else []
 
     def adapted(self, values: np.ndarray, seed: int, sizes: Sizes) -> np.ndarray:
         """Freshly drawn floats, as this argument should have them."""
@@ -236,14 +257,3 @@ class Lengths(Array):
 
     def repair(self, array: np.ndarray, sizes: Sizes) -> np.ndarray:
         return np.asarray(array.clip(int(self.low or 0), self.longest(sizes)))
-
-
-def _dtype_name(dtype: Any) -> str | None:
-    if dtype is None:
-        return None
-    try:
-        if np.dtype(dtype).kind in "biu":
-            return np.dtype(dtype).name
-    except TypeError:
-        pass  # not numpy's spelling, but it may be a float type's
-    return float_name(dtype)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import limits, narrow, widen
+from ..dtypes import format_of, limits, narrow, widen
 from ..errors import SpecError, describe
 from .arguments import Array, Sizes, dimensions
 from .by_name import call_by_name
@@ -65,6 +65,7 @@ def floats(
         limit = min(limit, max(-(form.low or 0), form.high))
     bounded = max_abs < math.inf or form.low is not None or form.high is not None
     finite = form.finite or bounded or form.role in ("positive", "probabilities")
+    finite |= not format_of(form.dtype or dtype).has_infinity
     lanes = (math.prod(moved), length)
     values = expand(recipe, lanes, role, limit=limit, lowest=-largest, finite=finite)
     low, high = (
@@ -93,9 +94,12 @@ def stored(form: Array, values: np.ndarray, dtype: str, max_abs: float = math.in
     if form.low is not None or form.high is not None:
         values = np.clip(widen(values), form.low, form.high)
     result = narrow(values, name, form.bound(max_abs))
-    for bound, outside, inward in ((form.low, np.less, np.inf), (form.high, np.greater, -np.inf)):
+    for bound, outside, inward in (
+        (form.low, np.less, "largest"),
+        (form.high, np.greater, "lowest"),
+    ):
         if bound is not None and form.is_float:  # rounding may have crossed it
-            step = np.nextafter(result, np.array(inward, result.dtype))
+            step = np.nextafter(result, np.array(getattr(format_of(name), inward), result.dtype))
             result = np.where(outside(widen(result), bound), step, result)
     return np.asarray(result, order="C")
 

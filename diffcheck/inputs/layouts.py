@@ -12,10 +12,10 @@ _PADDED_AXES = 4  # each may double the buffer
 
 # NaNs with payloads of their own, so that a stray read and a missing write can be told apart.
 _POISON_BITS = {
-    "nan": {2: 0x7FDA, 4: 0x7FDA_DADA, 8: 0x7FFA_DADA_DADA_DADA},
-    "unwritten": {2: 0x7FE5, 4: 0x7FE5_A5A5, 8: 0x7FFC_A5A5_A5A5_A5A5},
-    "huge": {2: 0x7A00, 4: 0x7A00_0000, 8: 0x4A00_0000_0000_0000},
-    "zero": {2: 0, 4: 0, 8: 0},
+    "nan": {1: 0x7F, 2: 0x7FDA, 4: 0x7FDA_DADA, 8: 0x7FFA_DADA_DADA_DADA},
+    "unwritten": {1: 0xFF, 2: 0x7FE5, 4: 0x7FE5_A5A5, 8: 0x7FFC_A5A5_A5A5_A5A5},
+    "huge": {1: 0x7B, 2: 0x7A00, 4: 0x7A00_0000, 8: 0x4A00_0000_0000_0000},
+    "zero": {1: 0, 2: 0, 4: 0, 8: 0},
 }
 
 
@@ -26,6 +26,8 @@ def bits(array: np.ndarray) -> np.ndarray:
 def poison_bits(dtype: np.dtype[Any], poison: str) -> int:
     if dtype.kind in "biu":
         return 0 if poison == "zero" else 1 if dtype.kind == "b" else np.iinfo(dtype).max // 3 * 2
+    if dtype.itemsize == 1 and poison in ("nan", "unwritten") and dtype.name.endswith("fnuz"):
+        return 0x80  # their only NaN
     return _POISON_BITS[poison][dtype.itemsize]
 
 

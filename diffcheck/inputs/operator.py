@@ -2,13 +2,14 @@
 
 import functools
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
-from ..dtypes import DEFAULT_FLOATS, float_name
+from ..dtypes import DEFAULT_FLOATS, FLOATS, float_name, format_of
 from ..errors import SpecError, UsageError, describe, unknown, users_line
 from .arguments import UNBOUNDED, Array, Offsets, Sizes, dimensions
 from .by_name import call_by_name, listed, require_known
@@ -35,6 +36,7 @@ class Operator:
     vanishing: frozenset[str] = frozenset()  # outputs that are 0 but for rounding
     largest = math.inf  # of the magnitudes that are drawn
     preload: Sequence[str] = ()  # modules for the server that workers fork from
+    rounding_points: Sequence[str] = ()
     kept: Sequence[str] = ()  # what it leaves out, in words
 
     def __init__(
@@ -49,6 +51,7 @@ class Operator:
         inner: Sequence[str] | None = None,
         independent: str | None = None,
         work: Callable[..., float] | None = None,
+        mutates: Iterable[str] = (),
     ) -> None:
         functools.update_wrapper(self, spec)
         self.spec = spec
@@ -58,11 +61,20 @@ class Operator:
         forms = {name: _form(self.name, name, form) for name, form in arguments.items()}
         self.arrays = {name: form for name, form in forms.items() if isinstance(form, Array)}
         self.scalars = {name: form for name, form in forms.items() if not isinstance(form, Array)}
-        floats = [form.dtype for form in self.arrays.values() if form.is_float]
+        floats = [form.dtype for form in self.arrays.values() if form.dtype in (None, *FLOATS)]
         if dtypes is None:  # with no array in the case's dtype, there is nothing to vary
             dtypes = DEFAULT_FLOATS if None in floats else (*floats, "float32")[:1]
         self.dtypes = tuple(float_name(dtype) for dtype in listed(dtypes))
-        self.outputs = {key: dtype and float_name(dtype) for key, dtype in (outputs or {}).items()}
+        self.outputs = {key: kind and format_of(kind).name for key, kind in (outputs or {}).items()}
+        self.mutates = tuple(dict.fromkeys(listed(mutates or ())))
+        for written in self.mutates:
+            if written not in self.arrays:
+                raise unknown("array argument", written, self.arrays, f"of {self.name} in mutates")
+            if written in self.outputs:
+                raise UsageError(
+                    f"{written} is in both mutates and outputs of {self.name}. outputs names only "
+                    "what the spec returns"
+                )
         names = [name for form in self.arrays.values() for name in form.names]
         self.dimensions = tuple(dict.fromkeys(name.lstrip("*") for name in names))
         self.starred = tuple(dict.fromkeys(name[1:] for name in names if name.startswith("*")))
@@ -94,6 +106,15 @@ class Operator:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.spec(*args, **kwargs)
+
+    def require_output(self, name: str, option: str) -> None:
+        """Raises unless it may be an output's name. A spec that declares none numbers them."""
+        own = [*(self.outputs or ["out"]), *self.mutates]
+        names = self.convention.outputs if self.convention else own
+        if name not in names and (
+            self.convention or self.outputs or not re.fullmatch(r"out\d+", str(name))
+        ):
+            raise unknown("output", name, names, f"of {self.name} in {option}")
 
     def __repr__(self) -> str:
         return f"<operator {self.name}({', '.join(self.parameters)})>"

@@ -4,9 +4,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..inputs.layouts import bits
+from ..inputs.packing import unpacked
+
 ANY_FINITE = 1e300  # as a tolerance: rounding could give any number here, but no NaN or infinity
 _OF_ANY_WIDTH = ("int64", "uint64")  # numpy's defaults, which no spec chose
 _RUN, _IN_BULK = 512, 0.45  # elements, and the root mean square of their errors in tolerances
+
+
+class Ranking(NamedTuple):
+    """Rows of keys, each somewhere between `low` and `high`, and their order, best first."""
+
+    low: np.ndarray
+    high: np.ndarray
+    order: np.ndarray
+    ranks: np.ndarray  # the places in that order that an output shows
+    places: np.ndarray  # for each row and rank, the output's flat position
+    ordered: bool  # whether the order of those matters
 
 
 class Expected(NamedTuple):
@@ -15,18 +29,67 @@ class Expected(NamedTuple):
     value: np.ndarray
     tolerance: np.ndarray  # infinite where the element is not judged
     largest: float  # of the output type
-    # Of indices that a tie leaves in doubt: the length that they index, and an axis of no repeats.
-    positions: tuple[int, int | None] | None = None
+    ranking: Ranking | None = None  # of indices that may fall either way at a tie
     in_bulk: bool = False  # the tolerance is for the rare element, and most must be well inside it
+    # Narrower than the tolerance on one side, as at a tie of two codes. NaN is outside neither.
+    bounds: tuple[np.ndarray, np.ndarray] | None = None
+    # Of an argument that is written into: where it is left alone, and what it held.
+    untouched: tuple[np.ndarray, np.ndarray] | None = None
+    storage: str | None = None  # the type that the kernel gives, where that is of four bits
+
+
+def unjudged(expected: Expected) -> Expected:
+    tolerance = np.full(expected.value.shape, np.inf)
+    return expected._replace(tolerance=tolerance, bounds=None, untouched=None)
 
 
 def disagreeing(expected: Expected, got: np.ndarray) -> np.ndarray:
     """Where `got` is wrong. An expected infinity, overflow or judged NaN must appear."""
+    wrong = _beyond_tolerance(expected, got)
+    if expected.bounds is not None:
+        wide = got.astype(np.float64)
+        wrong = wrong | (wide < expected.bounds[0]) | (wide > expected.bounds[1])
+    if (ranking := expected.ranking) is not None:
+        judged = ~np.isnan(ranking.low).any(axis=1, keepdims=True)
+        wrong = np.array(wrong, order="C")
+        picks = got.reshape(-1)[ranking.places]
+        wrong.reshape(-1)[ranking.places] = completed(ranking, picks)[1] & judged
+    if expected.untouched is not None:
+        alone, before = expected.untouched
+        wrong = np.where(alone, bits(got) != bits(before), wrong)
+    return np.asarray(wrong)
+
+
+def completed(ranking: Ranking, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's whole order with `picks` at the ranks, and which of them no tie could excuse."""
+    low, high, nominal, ranks = ranking[:4]
+    rows, length = np.arange(len(nominal))[:, None], nominal.shape[1]
+    wrong = (picks < 0) | (picks >= length)
+    picks = np.where(wrong, nominal[:, ranks], picks).astype(np.int64)
+    counts = np.bincount((rows * length + picks).ravel(), minlength=nominal.size)
+    wrong |= counts.reshape(nominal.shape)[rows, picks] > 1
+    picks = np.where(wrong.any(axis=1, keepdims=True), nominal[:, ranks], picks)
+    chosen, order = np.zeros(nominal.shape, bool), np.empty_like(nominal)
+    chosen[rows, picks] = True
+    others = np.setdiff1d(np.arange(length), ranks)
+    order[:, others] = nominal[~chosen[rows, nominal]].reshape(len(nominal), len(others))
+    order[:, ranks] = picks
+    tested = order
+    if not ranking.ordered:
+        tested = order.copy()
+        tested[:, np.sort(ranks)] = nominal[chosen[rows, nominal]].reshape(picks.shape)
+    low, high = low[rows, tested], high[rows, tested]
+    beaten = high < np.maximum.accumulate(low[:, ::-1], axis=1)[:, ::-1]
+    beaten |= low > np.minimum.accumulate(high, axis=1)
+    misplaced = np.zeros(nominal.shape, bool)
+    misplaced[rows, tested] = beaten
+    return order, wrong | misplaced[rows, picks]
+
+
+def _beyond_tolerance(expected: Expected, got: np.ndarray) -> np.ndarray:
     if expected.value.dtype.kind in "biu":  # float64 would round large integers together
         distance = np.abs(got.astype(np.float64) - expected.value)
         near = (expected.tolerance > 0) & (distance <= expected.tolerance)
-        if expected.positions is not None:
-            near &= _is_a_selection(got, *expected.positions)
         return np.asarray((got != expected.value) & ~near)
     with np.errstate(all="ignore"):
         error = got.astype(np.float64)
@@ -57,17 +120,21 @@ def _wrong_in_bulk(expected: Expected, error: np.ndarray, wrong: np.ndarray) -> 
     return wrong
 
 
-def _is_a_selection(got: np.ndarray, length: int, distinct_along: int | None) -> np.ndarray:
-    valid = (got >= 0) & (got < length)
-    if distinct_along is not None and got.size:
-        lanes = np.moveaxis(got, distinct_along, -1)
-        order = np.argsort(lanes, kind="stable")
-        same = np.diff(np.take_along_axis(lanes, order, -1)) == 0
-        repeated = np.zeros(lanes.shape, bool)
-        for side in (order[..., 1:], order[..., :-1]):
-            np.put_along_axis(repeated, side, same | np.take_along_axis(repeated, side, -1), -1)
-        valid &= ~np.moveaxis(repeated, -1, distinct_along)
-    return np.asarray(valid)
+def stored_form(expected: Expected) -> tuple[tuple[int, ...], str]:
+    """The shape and dtype in which a kernel gives it."""
+    shape, storage = expected.value.shape, expected.storage or expected.dtype
+    return ((*shape[:-1], shape[-1] // 2), "uint8") if storage.endswith("x2") else (shape, storage)
+
+
+def as_held(expected: list[Expected], outputs: list[np.ndarray]) -> list[np.ndarray]:
+    """A kernel's outputs, with four bits unpacked. Raises ValueError if they are not stored so."""
+    held = list(outputs)
+    for place, (want, got) in enumerate(zip(expected, outputs, strict=False)):
+        try:
+            held[place] = unpacked(got, want.storage, want.dtype)
+        except ValueError as error:
+            raise ValueError(f"{want.name} {error}") from None
+    return held
 
 
 def same_type(expected: str, got: np.ndarray) -> bool:

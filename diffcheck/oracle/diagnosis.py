@@ -7,16 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dtypes import limits, widen
+from ..dtypes import FLOATS, limits, widen
 from .contract import (
     FAST_MATH,
     FLUSH,
+    FP8_FAST_SUMS,
+    FP8_SUMS,
     INTERMEDIATES,
     REFORMULATED,
     TF32,
     TF32X3,
     Arithmetic,
     Contract,
+    default_accumulator,
 )
 from .expectation import Expectation
 
@@ -38,9 +41,8 @@ class Loosening(NamedTuple):
     def option(self) -> str:
         """The declaration that accepts it."""
         contract = self.contract
-        names = ", ".join(f'"{name}"' for name in sorted(contract.allow))
-        parts = [f"allow=[{names}]"] if names else []
-        if contract.accumulate != ("float64" if contract.dtype == "float64" else "float32"):
+        parts = [f"allow={contract.allow_source}"] if contract.allow or contract.scoped else []
+        if contract.accumulate != default_accumulator(contract.dtype):
             parts.append(f'accumulate="{contract.accumulate}"')
         return ", ".join(parts)
 
@@ -64,6 +66,16 @@ def loosenings(arithmetic: Arithmetic) -> Iterator[Loosening]:
     if dtype != "float64" and FAST_MATH in arithmetic.relevant - contract.allow:
         cause = "a hardware tanh, good to about 11 bits"
         yield Loosening(cause, allowing(FAST_MATH), Signature.SCATTERS)
+    if FP8_SUMS in arithmetic.relevant and FP8_FAST_SUMS not in contract.allow:
+        cause = "float8 tensor cores, which accumulate in about 14 bits and not in float32"
+        if FP8_SUMS not in contract.allow:
+            yield Loosening(cause, allowing(FP8_SUMS), Signature.SCATTERS)
+        cause += ", over the whole sum"
+        yield Loosening(cause, allowing(FP8_FAST_SUMS), Signature.SCATTERS)
+    for point, storage in arithmetic.quantising.items():
+        if not contract.allows(point, arithmetic.rounding_points[point]):
+            cause = f"the {point} being quantised to {storage}"
+            yield Loosening(cause, allowing(point), Signature.SCATTERS)
     if (
         limits(dtype).unit > limits(contract.accumulate).unit
         and INTERMEDIATES not in contract.allow
@@ -71,7 +83,7 @@ def loosenings(arithmetic: Arithmetic) -> Iterator[Loosening]:
         off = [
             p
             for p, default in arithmetic.rounding_points.items()
-            if not contract.allows(p, default)
+            if not contract.allows(p, default) and p not in arithmetic.quantising
         ]
         for point in off:
             yield Loosening(f"the {point} being rounded to {dtype}", allowing(point))
@@ -84,7 +96,7 @@ def loosenings(arithmetic: Arithmetic) -> Iterator[Loosening]:
         single = dataclasses.replace(single, allow=single.allow - {TF32X3})
         yield Loosening("TF32 operands in a matrix product", single, Signature.SCATTERS)
     for accumulator in dict.fromkeys([dtype, "float32", "float16", "bfloat16"]):
-        plausible = accumulator == dtype or limits(dtype).unit < limits("float16").unit
+        plausible = accumulator == dtype in FLOATS or limits(dtype).unit < limits("float16").unit
         if plausible and limits(accumulator).unit > limits(contract.accumulate).unit:
             bits = f"{8 * np.dtype(accumulator).itemsize}-bit"
             looser = dataclasses.replace(contract, accumulate=accumulator)

@@ -1,8 +1,10 @@
 """What a kernel should give on a case, and how nearly. The rest of diffcheck asks only here."""
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from operator import is_
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from ..inputs.domain import show_sizes
 from ..inputs.operator import Operator
 from .agreement import ANY_FINITE, Expected, disagreeing
 from .bound.evaluation import evaluate
+from .choices import Choices, follow
 from .contract import Arithmetic, Contract
 from .replay.for_specs import SpecReplay
 
@@ -25,6 +28,8 @@ class Expectation:
     tightened: Callable[[], list[Expected]]
     # Samples on until a kernel's outputs are explained or cannot be, and updates `outputs`.
     settle: Callable[[Sequence[np.ndarray] | None, bool], object] = lambda outputs, hurried: None
+    # What holds whichever way ties fall, if there are any. `outputs` is for one way.
+    any_choice: Callable[[], list[Expected] | None] = lambda: None
 
     @property
     def contract(self) -> Contract:
@@ -32,12 +37,18 @@ class Expectation:
 
 
 def expect(operator: Operator, case: Case, contract: Contract) -> Expectation:
+    if contract.scoped:
+        return _by_output(operator, case, contract)
     if (own := operator.expectation(case, contract)) is not None:
         return own
     arithmetic = Arithmetic(contract)
     outputs, several = evaluate(operator, case, arithmetic)
     if contract.tolerance is not None:
         return Expectation(outputs, several, arithmetic, lambda: outputs)
+    if arithmetic.selects:
+        return _with_choices(operator, case, Expectation(outputs, several, arithmetic, list))
+    if arithmetic.met_a_step and not arithmetic.undecided:
+        _narrow_steps(operator, case, contract, outputs)
     replay = SpecReplay(operator, case, arithmetic, outputs)
 
     @functools.cache
@@ -46,6 +57,79 @@ def expect(operator: Operator, case: Case, contract: Contract) -> Expectation:
         return _tightened(operator, case, contract, outputs)
 
     return Expectation(outputs, several, arithmetic, tightened, replay.settle)
+
+
+def _by_output(operator: Operator, case: Case, contract: Contract) -> Expectation:
+    """Each output from an expectation under its own allowances."""
+    under = functools.cache(functools.partial(expect, operator, case))
+    base = under(contract.for_output("*"))
+    own = [under(contract.for_output(expected.name)) for expected in base.outputs]
+    arithmetic = copy.copy(base.arithmetic)
+    arithmetic.contract = contract
+
+    def gathered(part: Callable[[Expectation], list[Expected] | None]) -> list[Expected]:
+        return [(part(each) or each.outputs)[place] for place, each in enumerate(own)]
+
+    def settle(got: Sequence[np.ndarray] | None, hurried: bool) -> None:
+        for each in {id(each): each for each in own}.values():
+            each.settle(got, hurried)
+        outputs[:] = gathered(lambda each: each.outputs)
+
+    def any_choice() -> list[Expected] | None:
+        return gathered(lambda each: each.any_choice()) if arithmetic.selects else None
+
+    outputs = gathered(lambda each: each.outputs)
+    tightened = functools.partial(gathered, lambda each: each.tightened())
+    return Expectation(outputs, base.several, arithmetic, tightened, settle, any_choice)
+
+
+def _with_choices(operator: Operator, case: Case, own: Expectation) -> Expectation:
+    """`own` is for the choices that the spec itself makes."""
+    outputs, arithmetic, contract = own.outputs, own.arithmetic, own.contract
+    nominal, last = list(outputs), arithmetic
+
+    def under(choices: Choices) -> list[Expected]:
+        nonlocal last
+        last = Arithmetic(contract)
+        last.choices = choices
+        return evaluate(operator, case, last)[0]
+
+    def settle(got: Sequence[np.ndarray] | None, hurried: bool) -> None:
+        if got is not None and (followed := follow(under, contract, got)):
+            outputs[:], arithmetic.broke_a_tie = followed.outputs, followed.broke_a_tie
+            arithmetic.met_a_tie = last.met_a_tie
+
+    def tightened() -> list[Expected]:
+        is_nominal = all(map(is_, outputs, nominal))
+        return _tightened(operator, case, contract, outputs) if is_nominal else outputs
+
+    def any_choice() -> list[Expected] | None:
+        followed = follow(under, contract, None)
+        return followed.any_choice if followed else None
+
+    return Expectation(outputs, own.several, arithmetic, tightened, settle, any_choice)
+
+
+def _narrow_steps(
+    operator: Operator, case: Case, contract: Contract, outputs: list[Expected]
+) -> None:
+    """Bounds each output by a second evaluation, in which the roundings in doubt fall otherwise."""
+    arithmetic = Arithmetic(contract)
+    arithmetic.leaning = True
+    try:
+        others, _ = evaluate(operator, case, arithmetic)
+    except SpecError:
+        return  # as where the other value is an index out of range
+    for place, (own, other) in enumerate(zip(outputs, others, strict=True)):
+        if own.value.shape == other.value.shape:
+            judged = np.isfinite(own.tolerance) & (
+                np.abs(other.value * 1.0) + other.tolerance < own.largest
+            )
+            reach = np.where(judged, other.tolerance, np.inf)
+            low, high = other.value - reach, other.value + reach
+            for ends in filter(None, (own.bounds, other.bounds)):
+                low, high = np.fmax(low, ends[0]), np.fmin(high, ends[1])
+            outputs[place] = own._replace(bounds=(low, high))
 
 
 def _tightened(
@@ -67,11 +151,17 @@ def require_faithful(operator: Operator, case: Case, expectation: Expectation) -
     """Before a kernel is blamed: the spec, run on plain arrays, must meet its own expectation."""
     if operator.convention is not None:
         return  # a reference's own result has been one of the replay's samples
-    contract = replace(expectation.arithmetic.contract, tolerance=(0.0, 0.0))
-    for tracked, plain in zip(
-        expectation.outputs, expect(operator, case, contract).outputs, strict=True
-    ):
-        if tracked.value.shape != plain.value.shape or disagreeing(tracked, plain.value).any():
+    plains = expect(operator, case, replace(expectation.contract, tolerance=(0.0, 0.0))).outputs
+    pairs = zip(expectation.outputs, plains, strict=True)
+    if expectation.arithmetic.selects and all(a.value.shape == b.value.shape for a, b in pairs):
+        expectation = expect(operator, case, expectation.contract)  # not the kernel's choices
+        expectation.settle([plain.value for plain in plains], False)
+    for tracked, plain in zip(expectation.outputs, plains, strict=True):
+        tracked = tracked._replace(untouched=None)
+        if (
+            tracked.value.shape != plain.value.shape
+            or (disagreeing(tracked, plain.value) & np.isfinite(tracked.tolerance)).any()
+        ):
             raise SpecError(
                 f"the spec of {operator.name} gives another {tracked.name} on plain arrays than on "
                 f"tracked ones, at {show_sizes(case.sizes)}. It may be random, or use numpy in a "

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import FLOATS, widen
+from ..dtypes import ALL_FLOATS, limits, widen
 from ..errors import SpecError, describe
 from ..faults import Fault, Kind
 from ..inputs.by_name import call_by_name
@@ -54,7 +54,7 @@ def judge(
 def _first_mismatch(expectation: Expectation, outputs: Sequence[np.ndarray]) -> Fault | None:
     for expected, got in zip(expectation.outputs, outputs, strict=True):
         if (wrong := disagreeing(expected, got)).any():
-            return _mismatch(expected, got, wrong)
+            return _mismatch(expected, got, wrong, expectation.arithmetic.selects)
     return None
 
 
@@ -72,15 +72,19 @@ def _garbage(expectation: Expectation, outputs: Sequence[np.ndarray]) -> Fault |
     return None
 
 
-def _mismatch(expected: Expected, got: np.ndarray, wrong: np.ndarray) -> Fault:
+def _mismatch(
+    expected: Expected, got: np.ndarray, wrong: np.ndarray, selects: bool = False
+) -> Fault:
     values = widen(got)
     with np.errstate(all="ignore"):
         ratios = np.where(wrong, np.abs(values - expected.value * 1.0) / expected.tolerance, -1.0)
-    # A narrow integer's poison is a value that a kernel may well compute.
-    telling = got.dtype.kind not in "biu" or got.itemsize >= 4
+    # A narrow type's poison is a value that a kernel may well compute.
+    telling = got.itemsize >= (4 if got.dtype.kind in "biu" else 2)
     unwritten = wrong & (bits(got) == poison_bits(got.dtype, "unwritten")) & telling
     non_finite = wrong & ~(np.isfinite(values) & np.isfinite(expected.value))
     kind, worst = Kind.VALUE, ratios
+    if not np.isfinite(ratios).all():  # no tolerance to compare by, as for codes
+        worst = np.where(wrong, np.nan_to_num(np.abs(values - expected.value * 1.0)), -1.0)
     if unwritten.any() or non_finite.any():
         kind, worst = (
             (Kind.UNWRITTEN, unwritten) if unwritten.any() else (Kind.NON_FINITE, non_finite)
@@ -92,9 +96,18 @@ def _mismatch(expected: Expected, got: np.ndarray, wrong: np.ndarray) -> Fault:
     message = f"{place} is {values[index]:{digits}}, expected {want:{digits}}"
     if kind == Kind.UNWRITTEN:
         message = f"{place} was never written, or read before it was; expected {want:{digits}}"
-    elif expected.positions and np.isinf(expected.tolerance[index]):
-        ratio = None
-        message += ", or another of a near tie, but this one is out of range or a repeat"
+    elif expected.untouched and expected.untouched[0][index]:
+        ratio, same = None, " in other bits" * bool(values[index] == want or want != want)
+        message += f"{same and ','}{same}: the spec leaves it untouched"
+    elif selects and want.dtype.kind in "iu":
+        ratio, message = None, f"{message}; no tie explains that"
+    elif (
+        expected.bounds
+        and kind == Kind.VALUE
+        and (ratio is None or ratio <= 1 or got.itemsize == 1)
+    ):
+        ratio, (low, high) = None, (end[index] for end in expected.bounds)
+        message += f" (or from {low:.8g} to {high:.8g})" * bool(low < high)
     elif ratio is not None and ratio <= 1:
         message += f" +- {expected.tolerance[index]:.2g}; too many near it are that far off"
         ratio = None
@@ -117,10 +130,14 @@ def slack_terms(
     case: Case, expectation: Expectation, expected: Expected, got: np.ndarray
 ) -> tuple[float, float, float]:
     """The terms that `for_laws` takes for one output."""
-    if expected.dtype not in FLOATS:
+    if expected.dtype not in ALL_FLOATS:
         return 0.0, 0.0, np.inf
     arithmetic, longest = expectation.arithmetic, max(case.sizes.values(), default=1)
-    relative = LAW_ALLOWANCE + 8 * arithmetic.unit + 4 * longest * arithmetic.sum_unit
+    relative = (
+        max(LAW_ALLOWANCE, 2 * limits(expected.dtype).unit)
+        + 8 * arithmetic.unit
+        + 4 * longest * arithmetic.sum_unit
+    )
     absolute = 2 * expectation.contract.underflow(expected.dtype) + longest * arithmetic.floor
     # A value at the top of its type may be rounded over it, and that infinity breaks no law.
     top = expected.largest / (1 + relative)
@@ -145,7 +162,7 @@ def broken_law(
     offered: dict[str, Any] = dict(zip(operator.outputs, results, strict=False))
     offered |= {name: widen(array) for name, array in case.arrays.items()} | case.scalars
     offered["result"], offered["slack"] = (
-        x if expectation.several else x[0] for x in (results, slack)
+        x if expectation.several or len(x) > 1 else x[0] for x in (results, slack)
     )
     for law in operator.laws:
         with running_spec(f"the law {law.__name__} of {operator.name}", case.sizes):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dtypes import FLOATS, limits
+from ..dtypes import ALL_FLOATS, limits
 from .agreement import Expected
 
 _SAMPLE = 2048
@@ -50,8 +50,8 @@ def _measured(expected: Expected, value: np.ndarray, tolerance: np.ndarray) -> S
 def has_answer(expected: Expected, size: np.ndarray) -> np.ndarray:
     """Where a value of this magnitude is finite in the output's type, and not stored as 0."""
     smallest = 1.0
-    if expected.dtype in FLOATS:
+    if expected.dtype in ALL_FLOATS:
         storage = limits(expected.dtype)
-        flushes = expected.dtype != "float16"
+        flushes = storage.smallest_normal < 1e-30
         smallest = storage.smallest_normal if flushes else storage.smallest_subnormal
     return np.asarray((size <= expected.largest) & (size >= smallest))

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..backends import to_numpy
 from ..backends.convention import SECOND_FORWARD, Convention, Place, leaves, rebuilt
-from ..dtypes import FLOATS, is_float
+from ..dtypes import ALL_FLOATS, FLOATS, NIBBLES
 from ..errors import UsageError, describe, unknown, users_line
 from ..inputs.by_name import listed
 
@@ -26,6 +26,7 @@ class Example:
     arguments: dict[str, Any]  # numpy arrays and scalars, a module's state among them
     buffers: set[str] = field(default_factory=set)
     defaults: list[Any] = field(default_factory=list)  # of the parameters that it leaves out
+    nibbles: dict[str, str] = field(default_factory=dict)  # the types of those held in 8 bits
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
@@ -33,8 +34,10 @@ class Example:
 
     @property
     def dtype(self) -> str:
-        """That of the first float array. Arrays of another type keep theirs."""
-        return next((a.dtype.name for a in self.arrays.values() if is_float(a.dtype)), "float32")
+        """That of the first float array of 16 bits or more. Arrays of another type keep theirs."""
+        return next(
+            (a.dtype.name for a in self.arrays.values() if a.dtype.name in FLOATS), "float32"
+        )
 
 
 def name_of(function: Any) -> str:
@@ -159,12 +162,15 @@ def read_example(reference: Any, given: Any, grad: Any = None) -> Example:
         held = {named(own, tensor): own for own, tensor in reference.named_buffers()}
         state, buffers = state | held, set(held)
     arguments = {name: _plain(name, value) for name, value in found.items()}
-    floats = [n for n, a in arguments.items() if isinstance(a, np.ndarray) and is_float(a.dtype)]
+    types = {name: a.dtype.name for name, a in arguments.items() if isinstance(a, np.ndarray)}
+    nibbles = {name: dtype for name, dtype in types.items() if dtype in NIBBLES}
+    arguments |= {name: arguments[name].astype(NIBBLES[dtype]) for name, dtype in nibbles.items()}
+    floats = [name for name, dtype in types.items() if dtype in FLOATS]
     wanted = _wanted(requiring if grad is None else grad, floats, found, owners, buffers)
     if wanted and framework == "numpy":
         raise UsageError("numpy has no gradients, so grad= needs a torch or JAX reference")
     convention = convention._replace(state=state, wanted=wanted)
-    return Example(framework, device, convention, arguments, buffers, defaults)
+    return Example(framework, device, convention, arguments, buffers, defaults, nibbles)
 
 
 def _bind(
@@ -190,15 +196,20 @@ def _bind(
 def _plain(name: str, value: Any) -> Any:
     if framework_of(value) is None:
         return value.item() if isinstance(value, np.generic) else _no_hidden_arrays(name, value)
+    if str(value.dtype).endswith("_x2"):
+        raise UsageError(
+            f"the example's {name} holds {value.dtype}, on which a reference cannot compute. "
+            "Pass its .view(torch.uint8)"
+        )
     try:
         array = np.array(to_numpy(value), order="C")
     except TypeError as error:
         reason = f"holds {value.dtype}" if "ScalarType" in str(error) else f"is unreadable: {error}"
         raise UsageError(f"the example's {name} {reason}, which is not supported") from None
-    if not is_float(array.dtype) and array.dtype.kind not in "biu":
+    if array.dtype.name not in (*ALL_FLOATS, *NIBBLES) and array.dtype.kind not in "biu":
         raise UsageError(
             f"the example's {name} holds {array.dtype}, which is an unsupported type. The floats "
-            f"are {', '.join(FLOATS)}"
+            f"are {', '.join(ALL_FLOATS)}"
         )
     if not array.size:
         raise UsageError(f"the example's {name} is empty, and so shows nothing of its values")

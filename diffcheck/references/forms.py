@@ -8,7 +8,7 @@ import numpy as np
 
 from ..dtypes import is_float
 from ..errors import UsageError
-from ..inputs.arguments import Array, Offsets
+from ..inputs.arguments import Array, Indices, Offsets
 from ..inputs.inferred import Frozen, Upstream
 from . import values
 from .dimensions import Axis
@@ -54,6 +54,9 @@ def _as_given(survey: Survey, name: str, given: Array) -> Array:
         raise UsageError(f"the example's {name} holds {array.dtype}, which does not fit inputs")
     form.dtype = survey.own_dtype(array) if form.dtype in (None, "int32") else form.dtype
     indexed = survey.study.indexed.get(name)
+    if isinstance(form, Indices) and form.into not in survey.found.sizes:
+        # Its own name for an axis that it has not named elsewhere.
+        form.into = getattr(integer_form(survey, None, name, ""), "into", form.into)
     for dimension in form.names:
         if not dimension.startswith("*") and dimension not in survey.found.sizes:
             survey.fix(dimension, indexed.size if indexed else int(array.max()) + 1)

@@ -60,12 +60,12 @@ class Host:
                 f"the replay has no rule for {', '.join(sorted(self._unknown))}, and gave each the "
                 "rounding of an elementwise function"
             )
-        if self._own_ratio > 1:
-            by = (
-                "is NaN or infinite"
-                if self._own_ratio == math.inf
-                else f"is off by {show_ratio(self._own_ratio)} times the tolerance"
-            )
+        if self._own_ratio >= 1:
+            by = {
+                1: "is less precise than the tolerance admits",
+                math.inf: "is NaN or infinite",
+            }.get(self._own_ratio)
+            by = by or f"is off by {show_ratio(self._own_ratio)} times the tolerance"
             notes.append(
                 f"in some cases the reference's own result {by}, and the kernel was allowed as much"
             )
@@ -153,17 +153,29 @@ class Host:
         arithmetic.replayed = arithmetic.sampled_only = True
         self._unknown |= first.unknown
 
-        def settle(got: Sequence[np.ndarray] | None, hurried: bool = False) -> list[Expected]:
-            later = self.ask("settle", token, got, hurried, size=16 * size)
+        def more(method: str, *arguments: Any) -> Verdict:
+            later = self.ask(method, token, *arguments, size=16 * size)
             if later is None:
                 self.ask(*question, size=size)
-                later = self.ask("settle", token, got, hurried, size=16 * size)
+                later = self.ask(method, token, *arguments, size=16 * size)
+            return later
+
+        def settle(got: Sequence[np.ndarray] | None, hurried: bool = False) -> list[Expected]:
+            later = more("settle", got, hurried)
             outputs[:] = later.outputs
             arithmetic.met_a_tie |= later.arithmetic.met_a_tie
+            arithmetic.broke_a_tie = later.arithmetic.broke_a_tie
             self._own_ratio = max(self._own_ratio, later.own_ratio)
             return outputs
 
-        return Expectation(outputs, len(outputs) > 1, arithmetic, lambda: settle(None), settle)
+        def any_choice() -> list[Expected] | None:
+            return (more("any_choice").outputs or None) if arithmetic.selects else None
+
+        def tightened() -> list[Expected]:
+            # With selections, `outputs` may be for a kernel's choices, which this would lose.
+            return outputs if arithmetic.selects else settle(None)
+
+        return Expectation(outputs, len(outputs) > 1, arithmetic, tightened, settle, any_choice)
 
 
 class NoOracle(SpecError):

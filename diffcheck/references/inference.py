@@ -12,13 +12,13 @@ from ..errors import UsageError, unknown
 from ..inputs.arguments import UNBOUNDED, Array, Offsets, dimension_of, dimensions
 from ..inputs.case import Case
 from ..inputs.choices import listing
+from ..oracle.contract import default_contract
 from .declaration import declaration_of, kept_from_example
 from .example import Example, name_of
 from .forms import array_form, scalar_values, upstream_form
 from .host import Host
 from .operator import ReferenceOperator
 from .pairing import kernel_call
-from .probe import default_contract
 from .results import ask_on_example, learn_results
 from .survey import Survey
 from .work import Work
@@ -136,6 +136,8 @@ class Inference:
             for name in survey.given
             if name in example.arrays
         }
+        for name, dtype in example.nibbles.items():
+            arrays[name].store_as(dtype)
         return arrays | {
             name: upstream_form(survey, result, example.arguments[name])
             for result, name in example.convention.upstream
@@ -147,6 +149,7 @@ class Inference:
             wanted=own.wanted, results=own.results, written=own.written, upstream=own.upstream
         )
         operator.always_contiguous, operator.default_ranks = frozenset(own.state), survey.starred
+        operator.rounding_points = survey.study.rounding_points
         operator.vanishing = frozenset(self._vanishing)
         peaks = (_peak(array) for array in example.arrays.values() if is_float(array.dtype))
         operator.largest = max([_LARGEST, *(4 * peak for peak in peaks if peak < _LARGEST**2)])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import OutsideDomain
-from ..oracle.contract import Contract
+from ..oracle.contract import default_contract
 from ..oracle.replay.recording import Described
 from .dimensions import Axis
 from .example import Example
@@ -15,10 +15,6 @@ from .host import Host, NoOracle
 from .operator import blank
 from .replayer import Study
 from .values import is_offsets
-
-
-def default_contract(dtype: str) -> Contract:
-    return Contract(dtype, "float64" if dtype == "float64" else "float32")
 
 
 class Probe:

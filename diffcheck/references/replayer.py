@@ -1,5 +1,6 @@
 """All that runs a reference. It lives in a worker of its own, and answers in plain data."""
 
+import functools
 import importlib
 import warnings
 from collections.abc import Collection, Iterator, Sequence
@@ -8,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backends.convention import Convention
+from ..dtypes import is_float, widen
 from ..errors import describe, users_line
 from ..oracle.agreement import Expected
+from ..oracle.choices import Choices
 from ..oracle.contract import REFORMULATED, Arithmetic, Contract
 from ..oracle.replay.noise import Noise
 from ..oracle.replay.recording import (
@@ -20,7 +23,9 @@ from ..oracle.replay.recording import (
     Recording,
     Unreplayable,
 )
-from ..oracle.replay.sampling import Sampler
+from ..oracle.replay.sampling import PASSES, Sampler
+from ..oracle.replay.ties import Ties
+from ..oracle.replay.untouched import passed_through
 from .scalar_rounding import recordings_with_one_rounding
 
 _FRONT_ENDS = {
@@ -51,6 +56,7 @@ class Study(NamedTuple):
     indexed: dict[str, Indexing]
     written: list[str]
     finite: bool
+    rounding_points: list[str]
 
 
 class Verdict(NamedTuple):
@@ -58,6 +64,24 @@ class Verdict(NamedTuple):
     arithmetic: Arithmetic
     unknown: set[str]
     own_ratio: float
+
+
+class _Kept(NamedTuple):
+    """What it takes to say more of one case."""
+
+    sampler: Sampler
+    ties: Ties
+    unknown: set[str]
+    untouched: dict[str, tuple[np.ndarray, np.ndarray]]
+
+    def verdict(self, outputs: list[Expected]) -> Verdict:
+        sampler = self.sampler
+        # Another path or choice may store elsewhere.
+        untouched = (
+            {} if sampler.arithmetic.undecided or sampler.arithmetic.selects else self.untouched
+        )
+        outputs = [e._replace(untouched=untouched.get(e.name)) for e in outputs]
+        return Verdict(outputs, sampler.arithmetic, self.unknown, sampler.own_ratio)
 
 
 def front_end_module(framework: str) -> str:
@@ -70,7 +94,7 @@ class Replayer:
         front_end = getattr(module, _FRONT_ENDS[framework][1])
         self.reference = reference
         self._front: FrontEnd = front_end(reference, device)
-        self._samplers: dict[int, tuple[Sampler, Recording]] = {}
+        self._kept: dict[int, _Kept] = {}
 
     def describe(self, convention: Convention, arguments: Arguments) -> dict[Any, Described]:
         return self._front.describe(convention, _filled(arguments, lazily=True))
@@ -80,10 +104,16 @@ class Replayer:
 
     def study(self, convention: Convention, arguments: Arguments, contract: Contract) -> Study:
         recording = self._front.record(convention, _filled(arguments))
-        arrays = self._front.arrays
-        values = recording.replay(Noise(arrays, Arithmetic(contract), (), 0), ())
+        arrays, arithmetic = self._front.arrays, Arithmetic(contract)
+        values = recording.replay(Noise(arrays, arithmetic, (), 0), ())
         finite = not any(np.isnan(arrays.to_numpy(value.lanes[0])).any() for value in values)
-        return Study(recording.work, recording.indexed, recording.written, finite)
+        return Study(
+            recording.work,
+            recording.indexed,
+            recording.written,
+            finite,
+            list(arithmetic.rounding_points),
+        )
 
     def vet(self, convention: Convention, arguments: Arguments, contract: Contract) -> set[str]:
         """Raises unless the replay tells what the reference gives on its example.
@@ -91,9 +121,14 @@ class Replayer:
         Returns the outputs that cancel to 0, as the gradient of a bias before a norm does.
         """
         expected = self.expect(-1, convention, arguments, contract, ()).outputs
-        sampler, _ = self._samplers.pop(-1)
+        kept = self._kept.pop(-1)
         for result in self._front.vetted(convention, arguments):
-            if _astray(expected, result) and (name := _astray(sampler.sampled_for(result), result)):
+            if not _astray(expected, result):
+                continue
+            followed = kept.ties.followed(result, PASSES)
+            if name := _astray(
+                followed.outputs if followed else kept.sampler.sampled_for(result), result
+            ):
                 raise Unreplayable(
                     f"gives another {name} each time, or than its recorded steps do. It is random, "
                     "keeps state, or computes outside its framework"
@@ -114,8 +149,8 @@ class Replayer:
         masks: Collection[str],
     ) -> Verdict:
         front = self._front
-        while len(self._samplers) >= _KEPT:
-            del self._samplers[next(iter(self._samplers))]
+        while len(self._kept) >= _KEPT:
+            del self._kept[next(iter(self._kept))]
         recording = front.record(convention, arguments)
         if unjudged := set(recording.written) & {*arguments} - {
             *convention.written,
@@ -133,27 +168,43 @@ class Replayer:
             if recording.read_unit:
                 yield front.record(convention, arguments, _READ_UNITS * recording.read_unit)
 
-        sampler = Sampler(
-            recording,
-            front.arrays,
-            arithmetic,
-            convention.outputs,
-            masks,
-            variants,
-            lambda: front.own(convention, arguments),
+        def under(choices: Choices) -> Sampler:
+            return Sampler(
+                recording, front.arrays, Arithmetic(contract), names, masks, variants, None, choices
+            )
+
+        names, own = convention.outputs, functools.partial(front.own, convention, arguments)
+        sampler = Sampler(recording, front.arrays, arithmetic, names, masks, variants, own)
+        expected = sampler.expected()
+        same = {
+            e.name: (e.value == (before := widen(arguments[e.name])))
+            | (np.isnan(before) & np.isnan(e.value))
+            for e in expected
+            if e.name in convention.written
+            and is_float(arguments[e.name].dtype)
+            and e.value.shape == arguments[e.name].shape
+        }
+        places = {name: names.index(name) for name in same if same[name].any()}
+        alone = passed_through(recording, front.arrays, contract, places, masks) if places else {}
+        untouched = {n: (np.asarray(alone[n] & same[n]), arguments[n]) for n in alone}
+        self._kept[token] = _Kept(
+            sampler, Ties(sampler, recording, under), recording.unknown, untouched
         )
-        self._samplers[token] = sampler, recording
-        return Verdict(sampler.expected(), arithmetic, recording.unknown, 0.0)
+        return self._kept[token].verdict(expected)
 
     def settle(
         self, token: int, outputs: Sequence[np.ndarray] | None, hurried: bool
     ) -> Verdict | None:
         """None if that case has been forgotten."""
-        if token not in self._samplers:
+        kept = self._kept.get(token)
+        return kept and kept.verdict(kept.ties.settled(outputs, hurried))
+
+    def any_choice(self, token: int) -> Verdict | None:
+        """With no outputs if nothing is tied."""
+        if (kept := self._kept.get(token)) is None:
             return None
-        sampler, recording = self._samplers[token]
-        expected = sampler.settled(outputs, hurried)
-        return Verdict(expected, sampler.arithmetic, recording.unknown, sampler.own_ratio)
+        followed = kept.ties.followed(None, PASSES)
+        return kept.verdict(followed.any_choice if followed else [])
 
 
 def _astray(expected: Sequence[Expected], outputs: Sequence[np.ndarray]) -> str | None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..backends.convention import Place
-from ..dtypes import FLOATS
+from ..dtypes import ALL_FLOATS
 from ..errors import OutsideDomain, SpecError
 from ..oracle.contract import Contract
 from ..oracle.replay.recording import Described
@@ -31,7 +31,7 @@ def learn_results(
     results = {fresh(*_parts(place, len(by_place))): place for place in by_place}
     described = {name: by_place[place] for name, place in results.items()}
     for name, (_, dtype) in described.items():
-        if dtype not in FLOATS and not dtype.startswith(("int", "uint", "bool")):
+        if dtype not in ALL_FLOATS and not dtype.startswith(("int", "uint", "bool")):
             raise SpecError(
                 f"the reference {host.name} gives {name} as {dtype}, an unsupported type"
             )

@@ -4,10 +4,10 @@ from typing import Any
 
 from ..errors import UsageError
 from ..inputs.case import Case
+from ..oracle.contract import default_contract
 from .example import called, read_example
 from .host import Host
 from .operator import ReferenceOperator
-from .probe import default_contract
 from .results import ask_on_example, learn_results
 
 
@@ -15,7 +15,7 @@ def single_call(reference: Any, arguments: Any) -> tuple[ReferenceOperator, Case
     example = read_example(reference, called(arguments), grad=False)
     host = Host(reference, example.framework, example.device, {}, None)
     contract = default_contract(example.dtype)
-    described, _ = learn_results(host, example, contract)
+    described, study = learn_results(host, example, contract)
     if not described:
         raise UsageError(
             f"{host.name} only writes into its arguments, so there is no result to compare. "
@@ -24,5 +24,5 @@ def single_call(reference: Any, arguments: Any) -> tuple[ReferenceOperator, Case
     ask_on_example(host, example, "vet", contract)
     own = example.convention
     operator = ReferenceOperator(host, own, {}, {}, example.dtype)
-    operator.convention = own
+    operator.convention, operator.rounding_points = own, study.rounding_points
     return operator, Case(host.name, example.dtype, {}, example.arguments)

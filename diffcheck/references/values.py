@@ -141,6 +141,8 @@ def plain_integer_form(shape: str, array: np.ndarray) -> Array:
         return Array(shape, dtype="bool")
     trait = Trait.SORTED if _is_sorted(array) else None
     low, high = int(array.min()), int(array.max())
+    if array.itemsize == 1 and high - low > 128 and (1 - 1 / 256) ** array.size > _BY_CHANCE:
+        low, high = (-128, 127) if low < 0 else (0, 255)  # codes, whose ends it lacks by chance
     return Shown(shape, array, trait, False, dtype=array.dtype, low=low, high=high)
 
 

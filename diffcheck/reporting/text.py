@@ -93,14 +93,9 @@ def cell(result: Result) -> str:
 
 def matrix(results: list[Result]) -> tuple[list[str], dict[tuple[str, ...], dict[str, Result]]]:
     """The dtypes, and for each operator, implementation and backend its results by dtype."""
-    order = [
-        "float32",
-        "float16",
-        "bfloat16",
-        "float64",
-        "example",
-    ]  # the last until it has been made
-    dtypes = [dtype for dtype in order if any(result.dtype == dtype for result in results)]
+    seen = dict.fromkeys(result.dtype for result in results)
+    usual = ("float32", "float16", "bfloat16", "float64")
+    dtypes = [dtype for dtype in dict.fromkeys([*usual, *seen]) if dtype in seen]
     rows: dict[tuple[str, ...], dict[str, Result]] = {}
     for result in results:
         backend = result.backend + ("" if result.device == "cpu" else f" {result.device}")

@@ -14,6 +14,9 @@ def contract_text(contract: Contract) -> str:
     if contract.tolerance is not None:
         return "the explicit tolerance rtol={:g}, atol={:g}".format(*contract.tolerance)
     allowed = f", allowing {', '.join(sorted(contract.allow))}" if contract.allow else ""
+    allowed += "".join(
+        f", allowing {', '.join(sorted(names))} in {output}" for output, names in contract.scoped
+    )
     return f"{contract.accumulate} accumulation{allowed}" + (", NaN demanded" * contract.strict)
 
 

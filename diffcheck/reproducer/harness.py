@@ -20,7 +20,7 @@ import numpy as np
 
 from ..execution.guarded_call import Call, perform
 from ..inputs.layouts import bits
-from ..oracle.agreement import Expected, disagreeing, for_laws, same_type
+from ..oracle.agreement import Expected, as_held, disagreeing, for_laws, same_type
 
 _KEPT = "--in-this-process"
 _REFUSED = "the kernel refused this input"
@@ -110,7 +110,25 @@ def unpickled(key: str, files: dict[str, list[str]]) -> Any:
     return Loading(io.BytesIO(stored(key, "uint8").tobytes())).load()
 
 
-def compare(expected: list[Expected], outputs: list[np.ndarray]) -> str | None:
+def compare(
+    expected: list[Expected], outputs: list[np.ndarray], any_choice: list[Expected]
+) -> str | None:
+    try:
+        outputs = as_held(expected, outputs)
+    except ValueError as error:
+        return str(error)
+    problem = _first_difference(expected, outputs)
+    triples = zip(expected, any_choice, outputs, strict=False)
+    shown = [np.array_equal(want.value, got) for want, other, got in triples if other.ranking]
+    same_choice = bool(shown) and all(shown)
+    return (
+        _first_difference(any_choice, outputs)
+        if problem and any_choice and not same_choice
+        else problem
+    )
+
+
+def _first_difference(expected: list[Expected], outputs: list[np.ndarray]) -> str | None:
     if len(outputs) != len(expected):
         return f"got {len(outputs)} outputs, expected {len(expected)}"
     for want, got in zip(expected, outputs, strict=True):
@@ -136,7 +154,9 @@ def break_of(
         for name, a in call.arguments.items()
     }
     offered = dict(zip(names, results, strict=False)) | offered
-    offered["result"], offered["slack"] = (x if call.several else x[0] for x in (results, slack))
+    offered["result"], offered["slack"] = (
+        x if call.several or len(x) > 1 else x[0] for x in (results, slack)
+    )
     wanted = law.__code__.co_varnames[: law.__code__.co_argcount]
     with contextlib.suppress(AssertionError), np.errstate(all="ignore"):
         holds = law(**{name: offered[name] for name in wanted if name in offered})

@@ -6,6 +6,7 @@ that the two cannot disagree. Users' text enters only through repr().
 
 import inspect
 import os
+import re
 import sys
 import textwrap
 from collections.abc import Mapping
@@ -24,7 +25,7 @@ from ..execution import guarded_call, limits
 from ..execution.guarded_call import Call
 from ..execution.transport import Home
 from ..faults import Fault, Kind
-from ..inputs import layouts
+from ..inputs import layouts, packing
 from ..inputs.case import Case
 from ..oracle import agreement
 from ..oracle.expectation import Expectation
@@ -73,6 +74,11 @@ def expected():
     return [
 {expected}
     ]
+
+
+def any_choice():
+    """What holds instead if there are ties, and the kernel breaks them otherwise."""
+    return [{any_choice}]
 
 
 def reproduce(kernel):
@@ -125,13 +131,17 @@ class Reproducer:
         self._kernel = (has_no_name and self._carried(kernel)) or _loader(home, folder)
         self.needs_kernel = home is None and not self.extra_arrays
         self._calls = [self._call(number, call) for number, call in enumerate(evidence.calls)]
-        self._expected = [self._expectation(e) for e in evidence.expectation.tightened()]
+        self._expected = [
+            self._expectation(e, "expected") for e in evidence.expectation.tightened()
+        ]
+        any_choice = evidence.expectation.any_choice() or ()
+        self._any_choice = "".join(f"\n{self._expectation(e, 'any')}" for e in any_choice)
 
     def source(self) -> str:
         folder = self._folder
         declared, evidence, failure = self._declared, self._evidence, self._failure
         case, adapter = evidence.case, type(declared.adapter.backend)
-        modules = [layouts, faults, convention, defaults, agreement, guarded_call, harness]
+        modules = [layouts, packing, faults, convention, defaults, agreement, guarded_call, harness]
         if adapter.__module__.startswith("diffcheck.backends."):
             calling = [sys.modules[adapter.call.__module__]] if hasattr(adapter, "call") else []
             modules += [*calling, sys.modules[adapter.__module__]]
@@ -143,7 +153,7 @@ class Reproducer:
             imports, body = standalone(module)
             self._imports.update(imports)
             carried.append(body)
-        verdict = " or ".join(["compare(expected(), outputs)", *self._laws(carried)])
+        verdict = " or ".join(["compare(expected(), outputs, any_choice())", *self._laws(carried)])
         found = [
             f"{declared.name} as {case.operator} in {case.dtype}: {failure.kind}",
             failure.message,
@@ -156,6 +166,7 @@ class Reproducer:
             find_kernel=f"return {self._kernel}",
             calls=textwrap.indent("\n".join(self._calls), " " * 8),
             expected=textwrap.indent("\n".join(self._expected), " " * 8),
+            any_choice=textwrap.indent(self._any_choice, " " * 8),
             verdict=verdict,
             adapter=make_adapter,
             switches=dict(evidence.switches),
@@ -172,27 +183,35 @@ class Reproducer:
     def _call(self, number: int, call: Call) -> str:
         types = [getattr(argument, "dtype", "") for argument in call.arguments.values()]
         types += [expected.dtype for expected in self._evidence.expectation.outputs]
-        if "bfloat16" in str([self._evidence.case.dtype, call.outs, *types]):
-            self._packages = "import ml_dtypes  # gives numpy its bfloat16"
+        types += [expected.storage for expected in self._evidence.expectation.outputs]
+        if re.search(
+            r"bfloat16|float[48]_|int4", str([self._evidence.case.dtype, call.outs, *types])
+        ):
+            self._packages = "import ml_dtypes  # gives numpy its narrow types"
         sources = {
-            name: self._array(f"{number}.{name}", a)
-            if isinstance(a, np.ndarray)
-            else self._scalar(a)
+            name: self._argument(number, name, a) if isinstance(a, np.ndarray) else self._scalar(a)
             for name, a in call.arguments.items()
         }
         arguments = "".join(f"        {name!r}: {source},\n" for name, source in sources.items())
         config = ", ".join(
             f"{name!r}: {self._scalar(value)}" for name, value in call.config.items()
         )
-        rest = (
-            f"{key}={getattr(call, key)!r}"
-            for key in ("poison", "outs", "several", "aliases", "writable")
-        )
+        keys = ["poison", "outs", "several", "aliases", "writable"]
+        keys += ["mutated", "results", "stores", "must_store"] * bool(call.mutated or call.stores)
+        rest = (f"{key}={getattr(call, key)!r}" for key in keys)
         return (
             f"Call(\n    arguments={{\n{arguments}    }},\n    layouts={call.layouts!r},\n"
             f"    config={{{config}}},\n    {', '.join(rest)},\n"
             f"{self._convention(call)}),"
         )
+
+    def _argument(self, number: int, name: str, array: np.ndarray) -> str:
+        """The saved case has the values, where the call has four bits of each."""
+        form = self._declared.operator.arrays.get(name)
+        if form is None or form.storage is None:
+            return self._array(f"{number}.{name}", array)
+        values = packing.unpacked(array, form.storage, str(form.dtype))
+        return f"packed({self._array(f'{number}.{name}', values)}, {form.storage!r})"
 
     def _convention(self, call: Call) -> str:
         if call.convention is None:
@@ -215,22 +234,22 @@ class Reproducer:
         files = {name: _places(file, self._folder) for name, file in packed.files.items()}
         return f"unpickled({key!r}, {files!r})"
 
-    def _expectation(self, expected: agreement.Expected) -> str:
-        parts = []
-        for part in ("value", "tolerance"):
-            key, array = (
-                f"expected.{expected.name}.{part}",
-                np.asarray(getattr(expected, part), order="C"),
-            )
-            self.extra_arrays[key] = array
-            parts.append(f"    {part}={self._array(key, array)},\n")
-        return (
-            f"Expected(\n    {expected.name!r},\n    {expected.dtype!r},\n"
-            f"{''.join(parts)}    largest={expected.largest!r},\n"
-            + f"    positions={expected.positions!r},\n" * bool(expected.positions)
-            + "    in_bulk=True,\n" * expected.in_bulk
-            + "),"
-        )
+    def _expectation(self, expected: agreement.Expected, prefix: str) -> str:
+        def source(key: str, part: Any) -> str:
+            if isinstance(part, np.ndarray):
+                self.extra_arrays[key] = np.asarray(part, order="C")
+                return self._array(key, self.extra_arrays[key])
+            if not isinstance(part, tuple):
+                return repr(part)
+            inner = ", ".join(source(f"{key}.{n}", each) for n, each in enumerate(part))
+            return f"{'Ranking' * isinstance(part, agreement.Ranking)}({inner})"
+
+        parts = [
+            f"    {field}={source(f'{prefix}.{expected.name}.{field}', part)},\n"
+            for field, part in expected._asdict().items()
+            if part is not None and part is not False
+        ]
+        return f"Expected(\n{''.join(parts)}),"
 
     def _array(self, key: str, array: np.ndarray) -> str:
         flat, dtype = widen(array).reshape(-1), array.dtype.name
@@ -242,7 +261,9 @@ class Reproducer:
 
     def _laws(self, carried: list[str]) -> list[str]:
         operator, attempt = self._declared.operator, self._evidence
-        if not laws_apply(operator, attempt.expectation):
+        stored: list[Any] = [*operator.arrays.values(), *attempt.expectation.outputs]
+        is_packed = any(each.storage for each in stored)
+        if not laws_apply(operator, attempt.expectation) or is_packed:
             return self._recurrence() if attempt.fault.kind == Kind.LAW else []
         if not attempt.expectation.outputs[0].value.size:
             return []
@@ -264,7 +285,7 @@ class Reproducer:
 
     def _recurrence(self) -> list[str]:
         wrong = self.extra_arrays["wrong"] = self._evidence.outputs[0]
-        return [f"recurs({self._array('wrong', wrong)}, outputs[0])"]
+        return [f"recurs({self._array('wrong', wrong)}, as_held(expected(), outputs)[0])"]
 
 
 def _places(file: str, folder: Path) -> list[str]:

@@ -42,6 +42,8 @@ def explain(
                 "it reads memory outside its inputs: the result changes with what lies beside "
                 "them or between their elements"
             )
+        elif unstored := _unstored(trial, finding):
+            finding.hints.append(f"it leaves {unstored} as it was, where it has to store into it")
         elif not _name_lookalike(trial, finding):
             finding.hints += fused_shift_hints(trial, finding, passes)
     if finding.kind in WRONG_NUMBERS and not finding.hints:
@@ -68,6 +70,23 @@ def _other_backends(trial: Trial, finding: Finding) -> list[str]:
     at_once = case.sizes == declared.domain.smallest(declared.domain.spaces[0])
     advice = 'it was given numpy arrays; if it takes those of {0}, declare backend="{0}"'
     return [advice.format(name) for name in declared.frameworks if at_once]
+
+
+def _unstored(trial: Trial, finding: Finding) -> str | None:
+    """The argument that the wrong output belongs in, if the first failing call left it alone."""
+    attempt, declared = finding.original, trial.implementation
+    names = [expected.name for expected in attempt.expectation.outputs]
+    output = attempt.fault and attempt.fault.output
+    if output not in names:
+        return None
+    place = names.index(str(output))
+    name = output if output in attempt.case.arrays else declared.inplace.get(place)
+    stored = name in attempt.case.arrays and not (declared.takes_out and name != output)
+    return (
+        name
+        if stored and attempt.case.arrays[str(name)].tobytes() == attempt.outputs[place].tobytes()
+        else None
+    )
 
 
 def _reads_outside(trial: Trial, attempt: Attempt) -> bool:

@@ -21,7 +21,7 @@ from ..inputs.case import Case
 from ..inputs.listed import listed_in
 from ..inputs.recipe import Recipe
 from ..inputs.watchdog import watched
-from ..oracle.contract import Contract
+from ..oracle.contract import OWN_TIES, Contract
 from ..oracle.expectation import expect, require_faithful
 from ..oracle.judge import judge
 from ..reporting.wording import contract_text
@@ -33,6 +33,7 @@ from .explanation import explain
 from .investigation import Finding, Investigation
 from .known_regions import KnownRegions
 from .magnifying import LongSums, beyond
+from .quantising import CodeEdges
 from .rounding import advice
 from .schedule import Schedule, Step
 from .stated_limits import StatedLimits
@@ -114,6 +115,7 @@ class _Search:
         self.coverage = Coverage(domain, listed_in(domain, names_layouts) if only is None else [])
         self._known = KnownRegions(self._trial, settings.shrink_seconds, progress)
         self._long_sums = LongSums(domain)
+        self._code_edges = CodeEdges(domain, settings.seed)
         self._worst: Finding | None = None
         self._imprecision: Finding | None = None
         self._overflow: Finding | None = None  # an infinity that the imprecision leads to
@@ -121,8 +123,9 @@ class _Search:
         self._nan_looks, self._ran_to_its_end = _NAN_LOOKS, False
         # Until it is seen to be needed: the contract without what it allows.
         contract = self._trial.contract
-        allows = only is None and not sanitizer and contract.allow and not contract.tolerance
-        self._unallowed = dataclasses.replace(contract, allow=frozenset()) if allows else None
+        strictest = dataclasses.replace(contract, allow=contract.allow & {OWN_TIES}, scoped=())
+        allows = only is None and not sanitizer and contract != strictest and not contract.tolerance
+        self._unallowed = strictest if allows else None
         self._before = (result.failures, result.examples)  # from the turns of other sanitizers
 
     def run(self) -> bool:
@@ -213,10 +216,13 @@ class _Search:
             for sparse in self._long_sums.after(case, attempt.expectation.contract):
                 if self._worst is None:
                     self._try_derived(sparse)
+            for edge in self._code_edges.after(case, attempt.expectation) if not saved else ():
+                if self._worst is None:
+                    self._try_derived(edge, "code edges")
         return attempt.refusal
 
-    def _try_derived(self, case: Case) -> None:
-        self._try(Step("magnified", None, functools.partial(dataclasses.replace, case)))
+    def _try_derived(self, case: Case, source: str = "magnified") -> None:
+        self._try(Step(source, None, functools.partial(dataclasses.replace, case)))
 
     def _look_for_swallowed_nan(self, attempt: Attempt) -> None:
         contract = attempt.expectation.contract

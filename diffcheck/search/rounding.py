@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dtypes import is_16_bit, limits, widen
+from ..dtypes import FLOAT8, is_16_bit, limits, widen
 from ..errors import SpecError
 from ..faults import WRONG_NUMBERS
 from ..inputs.case import Case
@@ -154,7 +154,10 @@ class RoundingTest:
     def _errors_on(self, case: Case) -> Errors:
         if id(case) not in self._errors:
             # Far enough to change how an intermediate of 16 bits rounds, and little else.
-            reach = 0.12 if is_16_bit(case.dtype) else 0.03
+            coarse = is_16_bit(case.dtype) or any(
+                a.dtype.name in FLOAT8 for a in case.arrays.values()
+            )
+            reach = 0.12 if coarse else 0.03
             copies = itertools.islice(rescaled(self._domain, case, 1 - reach, 1 + reach), _COPIES)
             seen = [output for copy in copies if (output := self._output_of(self._attempt(copy)))]
             if not seen:

@@ -14,6 +14,7 @@ import numpy as np
 from ..backends import BUILT_IN
 from ..declare.implementation import Implementation
 from ..declare.requirements import missing_module, require_a_real_device
+from ..dtypes import LOW_BIT_FLOATS, NIBBLES, PACKED
 from ..errors import DiffcheckError, OutsideDomain, UsageError
 from ..execution import transport
 from ..execution.caller_state import CallerState
@@ -24,12 +25,15 @@ from ..faults import WRONG_NUMBERS, Fault, Kind
 from ..inputs.arguments import dimension_of
 from ..inputs.case import Case
 from ..inputs.layouts import bits
+from ..inputs.packing import packed
+from ..oracle.agreement import as_held, stored_form
 from ..oracle.contract import Arithmetic, Contract
 from ..oracle.expectation import Expectation, expect
 from ..oracle.judge import element, judge
 from ..storage.capture import converted
 
 _REMEMBERED = 1000  # earlier calls that a stateful failure may be traced to
+_OTHER_TIES = 'it orders equal keys otherwise than the spec, which allow=["-ties"] forbids'
 
 
 @dataclass(frozen=True)
@@ -66,8 +70,16 @@ class Trial:
         try:
             if reason := missing_requirement(implementation):
                 raise Unavailable(reason)
-            if not implementation.adapter.has_dtype(dtype):
-                raise Unavailable(f"the {implementation.backend} backend has no {dtype}")
+            forms = self.operator.arrays.values()
+            for needed in (dtype, *(form.storage or form.dtype for form in forms)):
+                is_special = needed == dtype or needed in (*LOW_BIT_FLOATS, *NIBBLES)
+                if needed and is_special and not implementation.adapter.has_dtype(needed):
+                    advice = "".join(
+                        f": declare it packed, as {x2}" for x2 in PACKED if PACKED[x2] == needed
+                    )
+                    raise Unavailable(
+                        f"the {implementation.backend} backend has no {needed}{advice}"
+                    )
             self.switches = implementation.adapter.switches()
             key = (implementation, self.variables, self.switches, in_process, sanitizer)
             if Trial._kept is None or Trial._kept[0] != key:
@@ -182,7 +194,8 @@ class Trial:
         """
         declared = self.implementation
         modest = declared.domain.cost(case.sizes) <= declared.domain.budget
-        return modest and not (declared.takes_out or declared.inplace or 0 in case.sizes.values())
+        shaped = declared.takes_out or declared.inplace or self.operator.mutates
+        return modest and not (shaped or 0 in case.sizes.values())
 
     def _run(self, case: Case, call: Call, hurried: bool, meanwhile: Meanwhile = None) -> Outcome:
         self.runner.start()
@@ -209,10 +222,16 @@ class Trial:
             )
         if outcome.fault is not None or outcome.refusal is not None:
             return Attempt(case, expectation, outcome.outputs, outcome.fault, outcome.refusal)
+        try:
+            outcome = outcome._replace(outputs=as_held(expectation.outputs, outcome.outputs))
+        except ValueError as error:
+            return Attempt(case, expectation, outcome.outputs, Fault(Kind.DTYPE, str(error)))
         changed = None if first is None else difference(first, outcome.outputs)
         if first is not None and changed is None:
             return first
         wrong = judge(self.operator, case, expectation, outcome.outputs, hurried)
+        if expectation.arithmetic.broke_a_tie and _OTHER_TIES not in self.notes:
+            self.notes.append(_OTHER_TIES)
         strict = changed if self.implementation.deterministic else None
         return Attempt(case, expectation, outcome.outputs, wrong or strict)
 
@@ -237,19 +256,29 @@ class Trial:
         return all(array.tobytes() == own[name].tobytes() for name, array in case.arrays.items())
 
     def describe_call(self, case: Case, expectation: Expectation | None) -> Call:
-        """Only a kernel that takes `out` needs the expectation."""
-        declared, convention = self.implementation, self.operator.convention
+        """Only a kernel that takes `out`, or writes into inputs, needs the expectation."""
+        declared, convention, mutated = (
+            self.implementation,
+            self.operator.convention,
+            self.operator.mutates,
+        )
         shaped = expectation.outputs if expectation and not convention else []
-        outs = [(expected.value.shape, expected.dtype) for expected in shaped]
+        outs = [stored_form(expected) for expected in shaped if expected.name not in mutated]
+        arguments = dict(case.arguments)
+        for name, form in self.operator.arrays.items():
+            arguments[name] = packed(arguments[name], form.storage)
         aliases = {
             position: name
             for position, name in declared.inplace.items()
             if case.in_place
             and position < len(outs)
-            and outs[position] == (case.arguments[name].shape, case.arguments[name].dtype)
+            and outs[position] == (arguments[name].shape, arguments[name].dtype)
         }
+        takes_out = declared.takes_out and bool(outs or not mutated)
+        may_store = declared.inplace and declared.adapter.has_views and not takes_out
+        stores = [declared.inplace.get(position) for position in range(len(outs)) if may_store]
         writable = tuple((aliases if declared.takes_out else declared.inplace).values())
-        writable += convention.written if convention else ()
+        writable += convention.written if convention else mutated
         # `out` is always contiguous, and what may be written must not overlap itself.
         layouts = {
             name: layout
@@ -257,15 +286,19 @@ class Trial:
             if name not in aliases.values() and not (name in writable and layout == "broadcast")
         }
         return Call(
-            dict(case.arguments),
+            arguments,
             layouts,
             dict(case.config),
             case.poison,
-            outs if declared.takes_out else None,
+            outs if takes_out else None,
             bool(expectation and expectation.several),
             aliases,
             writable,
             convention=convention,
+            mutated=mutated,
+            results=len(outs),
+            stores=tuple(stores),
+            must_store=declared.must_store,
         )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from ..backends import to_numpy
-from ..dtypes import FLOATS, is_float, narrow
+from ..dtypes import ALL_FLOATS, LOW_BIT_FLOATS, NIBBLES, PACKED, is_float, narrow
 from ..errors import UsageError, unknown
 from ..inputs.arguments import Array, Indices, Lengths, Offsets, axes_of, dimension_of
 from ..inputs.case import Case
@@ -18,6 +18,7 @@ from ..inputs.choices import pool
 from ..inputs.domain import Domain
 from ..inputs.expansion import build_case
 from ..inputs.operator import Operator
+from ..inputs.packing import unpacked
 from ..inputs.sources import Plan
 from .tensors import Unreadable, headline
 
@@ -60,7 +61,7 @@ def array_of(name: str, value: Any, form: Array) -> np.ndarray:
     """`value` as a numpy array of the kind that `form` declares, with its own type and strides."""
     if value is None or isinstance(value, (str, bytes, Mapping)):
         raise UsageError(f"{name} is {reprlib.repr(value)}, not an array")
-    array = _as_numpy(name, value)
+    array = _decoded(_as_numpy(name, value), form)
     if not is_float(array.dtype) and array.dtype.kind not in "biu":
         raise _unsupported(name, array.dtype)
     is_mask = array.dtype.kind == "b" and isinstance(form, (Indices, Offsets, Lengths))
@@ -68,9 +69,20 @@ def array_of(name: str, value: Any, form: Array) -> np.ndarray:
         raise UsageError(f"{name} holds {array.dtype}, not {form.dtype or 'floats'}")
     if not form.is_float and array.size:
         for extreme in (array.min(), array.max()):
-            if int(extreme.astype(form.dtype)) != int(extreme):
-                raise UsageError(f"{name} holds {extreme}, which does not fit its {form.dtype}")
+            own = PACKED.get(str(form.storage), form.storage) or form.dtype
+            if int(extreme.astype(own)) != int(extreme):
+                raise UsageError(f"{name} holds {extreme}, which does not fit its {own}")
     return array
+
+
+def _decoded(array: np.ndarray, form: Array) -> np.ndarray:
+    """Bytes are read as the low-bit type that is declared, as numpy saves no name for one."""
+    is_raw = array.dtype in ("uint8", "V1")
+    if form.storage in PACKED and array.dtype == np.uint8 and array.ndim:
+        return unpacked(array, form.storage, str(form.dtype))
+    if is_raw and (form.dtype in LOW_BIT_FLOATS or (form.storage and array.dtype == "V1")):
+        array = array.view(str(PACKED.get(str(form.storage), form.storage) or form.dtype))
+    return array.astype(NIBBLES[array.dtype.name]) if array.dtype.name in NIBBLES else array
 
 
 def scalar_of(name: str, value: Any, strategy: st.SearchStrategy[Any]) -> Any:
@@ -153,7 +165,8 @@ def _as_numpy(name: str, value: Any) -> np.ndarray:
 
 def _unsupported(name: str, dtype: object) -> UsageError:
     return UsageError(
-        f"{name} holds {dtype}, which is an unsupported type. The floats are {', '.join(FLOATS)}"
+        f"{name} holds {dtype}, which is an unsupported type. "
+        f"The floats are {', '.join(ALL_FLOATS)}"
     )
 
 

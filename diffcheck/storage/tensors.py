@@ -97,7 +97,9 @@ def _member(archive: Mapping[str, Any], key: str) -> Any:
         if _is_about_pickles(error):
             return PICKLED
         if "descr" in str(error):  # numpy saves float8_e5m2 under a name that it cannot read
-            return Unreadable(f"has an unsupported type ({error})")
+            return Unreadable(
+                f"has a type that numpy cannot read ({error}). Save its .view(np.uint8)"
+            )
         return Unreadable(f"is damaged ({headline(error)})")
     return _native(value) if isinstance(value, np.ndarray) else value
 
@@ -174,20 +176,28 @@ def _is_literal(value: Any) -> bool:
 
 
 def _safetensors(path: Path) -> dict[str, Any]:
-    from safetensors import safe_open
+    from safetensors import deserialize  # its loader for numpy has no float8
 
-    with safe_open(path, framework="np") as file:
-        types = {key: file.get_slice(key).get_dtype() for key in file.keys()}  # noqa: SIM118
-        return {
-            key: file.get_tensor(key)
-            if name in _SAFETENSORS_TYPES
-            else Unreadable(f"holds {name}, which is an unsupported type")
-            for key, name in types.items()
-        }
+    def array(dtype: str, shape: list[int], data: bytes) -> Any:
+        if dtype not in _SAFETENSORS_TYPES:
+            return Unreadable(f"holds {dtype}, which is an unsupported type")
+        shape = [*shape[:-1], shape[-1] // 2] if dtype == "F4" else shape  # two to a byte
+        return np.frombuffer(data, _SAFETENSORS_TYPES[dtype]).reshape(shape)
+
+    return {key: array(**entry) for key, entry in sorted(deserialize(path.read_bytes()))}
 
 
-_SAFETENSORS_TYPES = {"BOOL", "BF16", "F16", "F32", "F64"} | {
-    f"{sign}{width}" for sign in "IU" for width in (8, 16, 32, 64)
+_SAFETENSORS_TYPES = {
+    **{f"{sign[0].upper()}{n}": f"{sign}{n}" for sign in ("int", "uint") for n in (8, 16, 32, 64)},
+    **{f"F{n}": f"float{n}" for n in (16, 32, 64)},
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F4": "uint8",
 }
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError)
 _READERS = {

@@ -1,5 +1,5 @@
 """PyTorch implementations. torch is imported only when one of them runs."""
 
-from . import cpu, gpu
+from . import cpu, gpu, inference
 
-__all__ = ["cpu", "gpu"]
+__all__ = ["cpu", "gpu", "inference"]

@@ -22,6 +22,7 @@ SINE_UNITS_PER_ARGUMENT = 3  # and farther out, by a truncated product with a ro
 POWER_UNITS_PER_LOG = 8  # exp2(y * log2(x)) magnifies the error of log2 by log(result)
 ERF_UNITS = 16  # the usual five-term polynomial is off by 2.5 units before its own rounding
 FOLD_UNITS = 2  # a logit may be multiplied by log2(e) before the maximum is subtracted
+ZERO_POINT_UNITS = 256  # absolute: a quantiser may add its zero point before it rounds
 
 HARDWARE_TANH = 2.0**-11  # relative, for tanh.approx.f32
 _PACKED_TANH = {"float16": 2.0**-10.9, "bfloat16": 2.0**-8}  # absolute, for its 16-bit forms
@@ -244,10 +245,29 @@ def stepwise(function: Callable[..., Any]) -> Rule:
     def rule(arithmetic: Arithmetic, x: Interval) -> Interval:
         x = bounded(arithmetic, x)
         value = np.asarray(function(x.value))
-        radius = None if x.radius is None or x.whole else _deviation(function, x, value)
-        return measure(value, radius, arithmetic.largest)
+        arithmetic.rounds |= function is np.rint
+        if x.radius is None or x.whole:
+            return measure(value, None, arithmetic.largest)
+        reach = x.radius + (function is np.rint) * ZERO_POINT_UNITS * arithmetic.function_unit
+        low, high = (
+            np.where(np.isinf(reach), s * np.inf, function(x.value + s * reach)) for s in (-1, 1)
+        )
+        return stepped(arithmetic, value, low, high)
 
     return rule
+
+
+def stepped(
+    arithmetic: Arithmetic, value: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> Interval:
+    """A radius reaches as far on both sides, and a tie lies on one. So a second, leaning evaluation
+    centres it on the other end, and a kernel has to be within both."""
+    certain = (low == high) | (np.isnan(value) & np.isnan(low) & np.isnan(high))
+    arithmetic.met_a_step |= bool((~certain & np.isfinite(high - low)).any())
+    if arithmetic.leaning:
+        value = np.where(np.isfinite(high - low), np.where(value == low, high, low), value)
+    radius = np.where(certain, 0.0, np.maximum(np.abs(high - value), np.abs(low - value)))
+    return measure(value, np.where(np.isnan(radius), np.inf, radius), arithmetic.largest)
 
 
 def periodic(function: Callable[..., Any]) -> Rule:

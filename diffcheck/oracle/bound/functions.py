@@ -12,9 +12,9 @@ from .marks import cast, unjudged
 from .tracked import (
     FUNCTIONS,
     Origin,
-    Positions,
     Tracked,
     Untracked,
+    are_integral,
     arithmetic_of,
     interval_of,
     origin_of,
@@ -152,6 +152,7 @@ def _where(condition: Any, *branches: Any) -> Any:
         return Tracked(arithmetic, chosen.value.astype(dtype), chosen.radius, [False])
     result = Tracked.of(arithmetic, chosen)
     result.origin = Origin.MAXIMUM if Origin.MAXIMUM in map(origin_of, branches) else None
+    result.origin = Origin.INTEGRAL if are_integral(*branches) else result.origin
     return result
 
 
@@ -243,7 +244,6 @@ def _sort(x: Tracked, axis: int | None = -1, **_: Any) -> Tracked:
 
 # Sorted is one valid partition, so a spec must not depend on the order within the parts.
 implements(np.partition)(lambda x, kth, axis=-1, **_: np.sort(x, axis))
-implements(np.argpartition)(lambda x, kth, axis=-1, **_: np.argsort(x, axis))
 
 
 @implements(np.median)
@@ -253,49 +253,3 @@ def _median(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
     middle = np.take(ordered, [(length - 1) // 2, length // 2], axis or 0)
     result = _mean(middle, axis, keepdims=keepdims)
     return np.where(np.isnan(x).any(axis, keepdims=keepdims), np.nan, result)
-
-
-@implements(np.argsort)
-def _argsort(x: Any, axis: int | None = -1, kind: str | None = None, stable: Any = None) -> Any:
-    order = np.argsort(x.value, axis, kind="stable")
-    ranked: Any = np.moveaxis(np.take_along_axis(x, order, axis), axis or 0, -1)
-    rises = ranked[..., 1:] > ranked[..., :-1]
-    close = (rises.interval.spread > 0) | ~rises.value if isinstance(rises, Tracked) else ~rises
-    # Only a stable sort says where equal elements go.
-    if not close.any() or (
-        not isinstance(rises, Tracked) and (stable or kind in ("stable", "mergesort"))
-    ):
-        return order
-    edges = [(0, 0)] * (close.ndim - 1)
-    doubt = np.pad(close, [*edges, (0, 1)]) | np.pad(close, [*edges, (1, 0)])
-    return _in_doubt(x, axis, order, np.moveaxis(doubt, -1, axis or 0), (axis or 0) % order.ndim)
-
-
-def _in_doubt(
-    x: Tracked, axis: int | None, index: np.ndarray, doubt: np.ndarray, distinct_along: int | None
-) -> Tracked:
-    result = Tracked(x.arithmetic, index, np.where(doubt, np.inf, 0.0), [False])
-    x.arithmetic.met_a_tie = True
-    if x.interval.ordinary:  # on NaN or -inf, a kernel may never find a winner
-        length = x.size if axis is None else x.shape[axis]
-        result.positions = Positions(length, distinct_along, x.arithmetic.stores)
-    return result
-
-
-def _position(find: Function, sign: float) -> Function:
-    def position(x: Tracked, axis: int | None = None, *, keepdims: bool = False) -> Any:
-        old = x.interval
-        index = np.asarray(find(old.value, axis, keepdims=keepdims))
-        spread = np.zeros(x.shape) if old.whole else old.spread
-        lowest_winner = np.max(sign * old.value - spread, axis, keepdims=True)
-        rivals = ~(sign * old.value + spread < lowest_winner)
-        doubt = (rivals.sum(axis) > 1) & (rivals & ((spread > 0) | np.isnan(old.value))).any(axis)
-        if not np.any(doubt):
-            return index[()]
-        return _in_doubt(x, axis, index, np.reshape(doubt, index.shape), None)
-
-    return position
-
-
-implements(np.argmax)(_position(np.argmax, 1.0))
-implements(np.argmin)(_position(np.argmin, -1.0))

@@ -16,6 +16,7 @@ from .tracked import Tracked
 _LINEAR = (np.add, np.subtract, np.multiply, np.negative, np.matmul)
 _PRODUCTS = (np.einsum, np.dot, np.tensordot, np.inner, np.convolve, np.correlate)
 _REDUCTIONS = (np.sum, np.cumsum, np.mean, np.var, np.std, np.average, np.linalg.norm)
+_SELECTIONS = (np.argsort, np.argpartition, np.argmax, np.argmin)
 
 
 class Integers(np.ndarray[Any, Any]):
@@ -56,6 +57,9 @@ class Integers(np.ndarray[Any, Any]):
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if Tracked in types:
             return NotImplemented
+        if function in _SELECTIONS and args and args[0] is self:
+            keys = Tracked(self.arithmetic, np.asarray(self), None, [True])
+            return self._kept(function(keys, *args[1:], **options))
         result = function(*_plain(args), **{key: _plain(item) for key, item in options.items()})
         if function in _PRODUCTS or function in _REDUCTIONS:
             return self._followed(result, lambda: function(*_tracked(args), **options), True)
@@ -88,5 +92,6 @@ def _tracked(items: Any) -> list[Any]:
     return [item.tracked() if isinstance(item, Integers) else item for item in items]
 
 
-for _function in (np.mean, np.var, np.std, np.dot):  # ndarray's own would bypass the above
+# ndarray's own would bypass the above.
+for _function in (np.mean, np.var, np.std, np.dot, *_SELECTIONS):
     setattr(Integers, _function.__name__, lambda *args, f=_function, **kw: f(*args, **kw))

@@ -6,10 +6,10 @@ from typing import cast as typed
 
 import numpy as np
 
-from ...dtypes import is_float, limits
-from ..contract import INTERMEDIATES
+from ...dtypes import FLOAT8, LOW_BIT_FLOATS, Format, format_of, is_float, limits
+from ..points import Point, marked
 from .comparisons import truth_of
-from .elementwise import ERF_UNITS, monotone
+from .elementwise import ERF_UNITS, monotone, stepped
 from .interval import bounded, highest, measure
 from .rule_table import RULES
 from .tracked import EVALUATING, Origin, Tracked, from_condition, interval_of, lifted
@@ -26,28 +26,46 @@ def shift(x: T) -> T:
     radius = None
     if not interval.ordinary and np.isinf(interval.spread).any():
         radius = np.where(np.isinf(interval.spread), np.inf, 0.0)
-    marked = Tracked(x.arithmetic, x.value.copy(), radius, [False])
-    marked.origin = Origin.MAXIMUM
-    return typed(T, marked)
+    result = Tracked(x.arithmetic, x.value.copy(), radius, [False])
+    result.origin = Origin.MAXIMUM
+    return typed(T, result)
 
 
-def rounded(x: T, name: str | None = None, *, default: bool = False, relative_to: Any = 1.0) -> T:
-    """Marks a point at which a kernel may round `x` to the input type.
+def rounded(
+    x: T,
+    name: str | None = None,
+    *,
+    default: bool = False,
+    relative_to: Any = 1.0,
+    to: Any = None,
+    per: int | str | None = None,
+) -> T:
+    """Marks a point at which a kernel may round `x` to the input type, or quantise it `to` another.
 
     A named point counts if it is on by `default` or a kernel lists it in `allow`; an unnamed one
     always counts. `relative_to` admits kernels that round `x / relative_to` instead, which differs
-    where that underflows or overflows.
+    where that underflows or overflows. With `per`, so many elements of the last axis, or a "row" or
+    the "tensor", share a scale that fits their largest. `x` may be a torch or JAX reference's.
     """
+    point = Point.parse(name, default, to, per)
     if not isinstance(x, Tracked):
+        return typed(T, marked(x, point))
+    arithmetic, x.arithmetic.marked = x.arithmetic, True
+    if not point.counts(arithmetic):
         return x
-    contract, x.arithmetic.marked = x.arithmetic.contract, True
-    if name is not None:
-        x.arithmetic.rounding_points[name] = default
-        if not (contract.allows(name, default) or contract.allows(INTERMEDIATES)):
-            return x
+    if point.to is not None:
+        old = bounded(arithmetic, x.interval)
+        radius = old.spread + point.error(
+            np.where(np.isfinite(old.value), old.magnitude + old.spread, np.inf)
+        )
+        radius = np.where(np.isnan(radius), np.inf, radius)
+        return typed(
+            T, Tracked.of(arithmetic, measure(old.value.copy(), radius, arithmetic.largest))
+        )
     divisor = np.abs(relative_to.value if isinstance(relative_to, Tracked) else relative_to)
     # An overflow is excused only where the spec itself rounds, never by a kernel's allowance.
-    return typed(T, _stored_as(x, contract.dtype, divisor, may_overflow=name is None or default))
+    excused = name is None or default
+    return typed(T, _stored_as(x, arithmetic.contract.dtype, divisor, may_overflow=excused))
 
 
 def unjudged(x: T) -> T:
@@ -57,9 +75,9 @@ def unjudged(x: T) -> T:
         return x
     arithmetic.marked = True
     value = (x if isinstance(x, Tracked) else lifted(arithmetic, x)).value
-    marked = Tracked(arithmetic, value.copy(), np.full(value.shape, np.inf), [False])
-    marked.origin = Origin.LEFT_OPEN
-    return typed(T, marked)
+    result = Tracked(arithmetic, value.copy(), np.full(value.shape, np.inf), [False])
+    result.origin = Origin.LEFT_OPEN
+    return typed(T, result)
 
 
 def cast(x: Tracked, dtype: np.dtype[Any]) -> Any:
@@ -69,21 +87,40 @@ def cast(x: Tracked, dtype: np.dtype[Any]) -> Any:
         return unjudged(x.value.astype(dtype))
     if dtype.kind == "b":
         return from_condition(arithmetic, truth_of(x.interval))
+    if dtype.name in LOW_BIT_FLOATS:
+        return _as_code(x, format_of(dtype))
     if is_float(dtype):
         copy = interval_of(arithmetic, x)
         widened = Tracked(arithmetic, copy.value.copy(), copy.spread.copy(), [copy.whole])
         holds = dtype.name in ("float64", arithmetic.step_type)
         return widened if holds else _stored_as(widened, dtype.name, 1.0)
-    whole = RULES["trunc"](arithmetic, x.interval) if is_float(x.dtype) else x.interval
-    representable = np.isfinite(whole.value) & (whole.magnitude <= np.iinfo(dtype).max + 1)
-    radius = np.where(representable, whole.spread, np.inf)
-    value = np.where(representable, whole.value, 0).astype(dtype)
-    if not radius.any():
-        return value[()]
-    converted = Tracked(arithmetic, value, radius, [False])
-    if x.positions and x.positions.length <= np.iinfo(dtype).max:
-        converted.positions = x.positions
-    return converted
+    storage, whole = format_of(dtype), x.interval
+    if is_float(x.dtype) and x.origin is not Origin.INTEGRAL:
+        whole = RULES["trunc"](arithmetic, whole)
+    # An integer wraps, where a float that does not fit may become anything.
+    fits = (whole.value >= storage.lowest) & (whole.value <= storage.largest)
+    representable = fits | (not is_float(x.dtype))
+    radius = np.where(representable & (fits | (whole.spread == 0)), np.floor(whole.spread), np.inf)
+    value = np.where(representable, whole.value if is_float(x.dtype) else x.value, 0)
+    value = value.astype(storage.held_as)
+    arithmetic.narrows |= storage.name != storage.held_as
+    return Tracked(arithmetic, value, radius, [False]) if radius.any() else value[()]
+
+
+def _as_code(x: Tracked, storage: Format) -> Tracked:
+    """Past the range, hardware saturates and numpy does not. A spec clips to demand the former."""
+    arithmetic, old = x.arithmetic, bounded(x.arithmetic, x.interval)
+    arithmetic.narrows = arithmetic.rounds = True
+    arithmetic.has_float8 |= storage.name in FLOAT8
+    reach = 0.0 if old.whole else old.spread
+    low, high = (storage.nearest(old.value + tie * reach, tie) for tie in (-1, 1))
+    value = old.value.astype(storage.held_as).astype(np.float64)
+    if storage.has_nan:
+        past = ~((low >= storage.lowest) & (high <= storage.largest)) & ~np.isnan(old.value)
+        low, high = np.where(past, -np.inf, low), np.where(past, np.inf, high)
+    else:
+        low, high = (np.clip(end, storage.lowest, storage.largest) for end in (low, high))
+    return Tracked.of(arithmetic, stepped(arithmetic, value, low, high))
 
 
 def _stored_as(x: Tracked, dtype: str, divisor: Any, may_overflow: bool = True) -> Tracked:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...dtypes import limits
-from ..contract import TF32, TF32X3, Arithmetic
+from ..contract import FP8_FAST_SUMS, FP8_SUMS, TF32, TF32X3, Arithmetic
 from .elementwise import FUNCTION_UNITS, overhang
 from .interval import Interval, bounded, highest, measure, plus, settle
 
@@ -17,6 +17,8 @@ Reduce = Callable[..., Any]
 ROUNDINGS_PER_TERM = 2
 TF32_UNIT = 2.0**-10  # ten bits are kept, and some hardware truncates
 TF32X3_UNIT = 2.0**-20  # a second part keeps ten more; the product of two such parts is dropped
+FP8_UNIT = 2.0**-13
+FP8_RUN = 128  # terms, after which a kernel moves its sum to float32
 
 
 def total(
@@ -56,6 +58,7 @@ def matmul(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
     if b.radius is not None:
         radius += a.magnitude @ b.radius
     radius += terms * _least_error(arithmetic, [a, b])
+    radius += float8_sums(arithmetic, np.matmul, [a.magnitude, b.magnitude], terms)
     mass = np.array(a.peak * b.peak * a.value.shape[-1])
     whole = a.whole and b.whole
     if whole or mass > arithmetic.sum_largest / 2:
@@ -72,6 +75,7 @@ def multilinear(arithmetic: Arithmetic, contract: Reduce, operands: Sequence[Int
     roundings = ROUNDINGS_PER_TERM * (terms + len(factors) - 1)
     radius = mass * np.minimum(roundings * arithmetic.sum_unit, 2)
     radius = radius + terms * _least_error(arithmetic, factors)
+    radius = radius + float8_sums(arithmetic, contract, [x.magnitude for x in factors], terms)
     for position, x in enumerate(factors):
         before = [earlier.magnitude for earlier in factors[:position]]
         after = [plus(later.magnitude, later.radius) for later in factors[position + 1 :]]
@@ -83,6 +87,19 @@ def multilinear(arithmetic: Arithmetic, contract: Reduce, operands: Sequence[Int
         radius = np.where(np.isinf(value), np.inf, radius)
     result = _accumulated(arithmetic, value, radius, mass, all(x.whole for x in factors))
     return result._replace(terms=highest(np.asarray(terms)))
+
+
+def float8_sums(arithmetic: Arithmetic, contract: Reduce, sizes: Sequence[Any], terms: Any) -> Any:
+    """Float8 tensor cores cut each term to the leading bits of the largest, or of the sum."""
+    if not arithmetic.has_float8:
+        return 0.0
+    arithmetic.relevant.add(FP8_SUMS)
+    allows = arithmetic.contract.allows
+    if not (allows(FP8_SUMS) or allows(FP8_FAST_SUMS)):
+        return 0.0
+    if not allows(FP8_FAST_SUMS):
+        terms = terms + (FP8_RUN - terms) * (terms > FP8_RUN)
+    return contract(*sizes) * (terms + 1) * FP8_UNIT
 
 
 def _as_factors(arithmetic: Arithmetic, operands: Sequence[Interval]) -> list[Interval]:

@@ -4,7 +4,7 @@ import enum
 import operator
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -39,18 +39,22 @@ class Origin(enum.Enum):
     EXPONENTIAL = enum.auto()
     ONE_PLUS_EXPONENTIAL = enum.auto()
     LEFT_OPEN = enum.auto()
-
-
-class Positions(NamedTuple):
-    """What holds of an argmax or an argsort, whichever way its ties fall."""
-
-    length: int  # each lies below it
-    distinct_along: int | None
-    stores: int  # after a further store, into it or a view of it, none of this need hold
+    INTEGRAL = enum.auto()  # whole numbers in every kernel, though perhaps other ones
 
 
 def origin_of(item: Any) -> Origin | None:
     return item.origin if isinstance(item, Tracked) else None
+
+
+def are_integral(*items: Any) -> bool:
+    """Whether one has been rounded to whole numbers, and the others are such too."""
+
+    def is_integral(item: Any) -> bool:
+        if isinstance(item, Tracked):
+            return item.origin is Origin.INTEGRAL or item.dtype.kind != "f" or item.interval.whole
+        return is_whole(np.asarray(item, np.float64), np.inf)
+
+    return Origin.INTEGRAL in map(origin_of, items) and all(map(is_integral, items))
 
 
 class Untracked(Exception):
@@ -71,7 +75,7 @@ class Tracked(NDArrayOperatorsMixin):
         self.value = value
         self.radius = radius
         self.origin: Origin | None = None
-        self.positions: Positions | None = None
+        self.written: np.ndarray | None = None  # where a store has reached a mutated argument
         self._chain: Chain | None = None
         self._owns_chain = False
         self._whole = whole  # one cell for an array and its views, as a store affects them all
@@ -100,8 +104,15 @@ class Tracked(NDArrayOperatorsMixin):
         radius = None if self.radius is None else move(self.radius)
         if isinstance(value, (list, tuple)):
             radii = [None] * len(value) if radius is None else radius
-            return type(value)(map(self._part, value, radii))
+            parts = type(value)(map(self._part, value, radii))
+            for part, written in zip(
+                parts, () if self.written is None else move(self.written), strict=False
+            ):
+                part.written = written
+            return parts
         part = self._part(value, radius)
+        if self.written is not None and np.may_share_memory(part.value, self.value):
+            part.written = move(self.written)
         if self._chain is not None:
             part._chain = Chain(*(move(np.broadcast_to(x, self.shape)) for x in self._chain))
         return part
@@ -115,7 +126,6 @@ class Tracked(NDArrayOperatorsMixin):
         whole = self._whole if is_view else [self._whole[0]]
         part = Tracked(self.arithmetic, value, radius, whole)
         part.origin = self.origin
-        part.positions = self.positions and self.positions._replace(distinct_along=None)
         return part
 
     def _own_radius(self) -> np.ndarray:
@@ -162,20 +172,19 @@ class Tracked(NDArrayOperatorsMixin):
         return Tracked(self.arithmetic, np.array(pick(self.value)), radius, [False])
 
     def __getitem__(self, key: Any) -> Any:
-        part = self.gathered(operator.getitem, key)
-        keys = key if isinstance(key, tuple) else (key,)
-        if self.positions and all(isinstance(k, slice) or k is ... for k in keys):
-            part.positions = self.positions
-        return part
+        return self.gathered(operator.getitem, key)
 
     def __setitem__(self, key: Any, item: Any) -> None:
         if not self.value.flags.writeable:
             raise WritesArgument("it writes into a read-only array. Write into a .copy() of it")
-        new = interval_of(self.arithmetic, item)
+        new, reached = interval_of(self.arithmetic, item), None
         if isinstance(key, Tracked) and key.shape == self.shape and new.value.ndim == 0:
             new = select(self.arithmetic, truth_of(key.interval), new, self.interval)
-            key = ...
+            key, reached = ..., (key.value != 0) | (key.interval.spread > 0)
         key, reachable = _scattered(key)
+        if self.written is not None:
+            for place in (key if reached is None else reached, *reachable):
+                self.written[place] = True
         self.value[key] = new.value
         self._own_radius()[key] = 0.0 if new.radius is None else new.radius
         for line in reachable:
@@ -184,7 +193,7 @@ class Tracked(NDArrayOperatorsMixin):
         self._store_chain(key, new.chain)
         self._whole[0] &= new.whole
         if self.origin is not Origin.MAXIMUM:  # a maximum is often stored row by row
-            self.origin = None
+            self.origin = self.origin if self.origin is origin_of(item) is Origin.INTEGRAL else None
         self.arithmetic.stores += 1
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:

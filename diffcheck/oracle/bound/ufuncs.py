@@ -15,6 +15,7 @@ from .tracked import (
     Origin,
     Tracked,
     Untracked,
+    are_integral,
     from_condition,
     interval_of,
     origin_of,
@@ -24,6 +25,8 @@ from .tracked import (
 _ON_BITS = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift")
 _POWERS = (np.power, np.float_power)
 _EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
+_ROUNDINGS = (np.rint, np.floor, np.ceil, np.trunc, np.sign)
+_KEEPING_WHOLE = (*_EXTREMES, np.add, np.subtract, np.multiply, np.negative, np.absolute)
 
 
 def _call(arithmetic: Arithmetic, ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
@@ -56,7 +59,8 @@ def _call(arithmetic: Arithmetic, ufunc: np.ufunc, *inputs: Any, **options: Any)
     result = Tracked.of(arithmetic, interval)
     if _are_counts(*inputs) and ufunc is not np.divide and "l" * ufunc.nin + "->l" in ufunc.types:
         return _as_count(result)
-    result.origin = _origin(ufunc, operands, origins)
+    integral = ufunc in _ROUNDINGS or (ufunc in _KEEPING_WHOLE and are_integral(*inputs))
+    result.origin = Origin.INTEGRAL if integral else _origin(ufunc, operands, origins)
     return result
 
 

@@ -47,6 +47,9 @@ class Arrays:
     def stored(self, x: Any, dtype: str) -> Any:
         return x.astype(dtype).astype(np.float64)
 
+    def taken(self, x: Any, index: Any, axis: int) -> Any:
+        return np.take_along_axis(x, index, axis)
+
     def flushed(self, x: Any, least: float) -> Any:
         return np.where(np.abs(x) < least, 0.0, x)
 

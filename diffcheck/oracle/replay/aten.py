@@ -13,6 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from ...backends import get_backend
 from ...backends.convention import SECOND_FORWARD, Convention
 from ...backends.torch_call import call_torch, torch_backward, torch_forward, with_parameters
+from ..points import marking
 from .arrays import Arrays
 from .aten_recorder import Recorder
 from .aten_tape import Tape, widened
@@ -52,6 +53,9 @@ class TorchArrays(Arrays):
 
     def stored(self, x: Any, dtype: str) -> Any:
         return x.to(getattr(torch, dtype)).double()
+
+    def taken(self, x: Any, index: Any, axis: int) -> Any:
+        return x.gather(axis, index)
 
     def flushed(self, x: Any, least: float) -> Any:
         return torch.hardshrink(x, least)
@@ -144,7 +148,7 @@ class TorchFrontEnd:
         tape, values = Tape(arguments), self._values(convention, arguments)
         given = {name: values[name] for name, a in arguments.items() if isinstance(a, np.ndarray)}
         recorder = Recorder(tape, given, nudge)
-        with self._unfused(), recorder:
+        with self._unfused(), recorder, marking(recorder.mark):
             results = torch_forward(self._reference, convention, values, {})
             outputs = [*results.values(), *(values[name] for name in convention.written)]
             recorder.in_backward = True
@@ -181,4 +185,4 @@ class TorchFrontEnd:
 
 
 def _dtype_name(tensor: Any) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
+    return str(tensor.dtype).removeprefix("torch.").replace("float4_e2m1fn_x2", "uint8")

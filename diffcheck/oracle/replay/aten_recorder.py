@@ -1,5 +1,6 @@
 """Puts the ATen operations of a torch call on a tape, its backward included."""
 
+import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -7,16 +8,16 @@ from typing import Any
 
 import torch
 
-from ...dtypes import FLOATS, limits
+from ...dtypes import LOW_BIT_FLOATS, limits
+from ..points import Point
 from . import aten_steps
-from .aten_tape import WIDE, Entry, Tape
+from .aten_tape import FLOAT_NAMES, SHAPED_BY_VALUES, WIDE, Entry, Tape, widened
 from .recording import Indexing, Unreplayable
-from .rules import CAST, EXACT, EXP, MULTIPLY, UNKNOWN, Step, Way
+from .rules import CAST, EXACT, EXP, JUMP, MULTIPLY, TO_CODE, UNKNOWN, Step, Way
 from .torch_internals import DispatchMode, aliasing_of, implicit_parts, returns_tensors
 
 _MARK = "_diffcheck_slot"
-_NAMES = {getattr(torch, name): name for name in FLOATS}
-_NAMES |= {torch.complex64: "float32", torch.complex128: "float64"}
+_NAMES = FLOAT_NAMES | {torch.complex64: "float32", torch.complex128: "float64"}
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -32,12 +33,20 @@ class Recorder(DispatchMode):
         self._in_narrow_composite = False
         self._depth = 0
         self._token = object()
+        self._point: Point | None = None
+        self._recast: list[tuple[tuple[int, Any], tuple[int, Any]]] = []  # slots and their types
         self._sites: Counter[Any] = Counter()
         self._origins: dict[int, frozenset[str]] = {}  # the arguments behind each integer slot
         for name, tensor in tensors.items():
             slot = tape.inputs[name] = self._new_slot(tensor)
             if not tensor.is_floating_point() and tensor.dtype != torch.bool:
                 self._origins[slot] = frozenset([name])
+
+    def mark(self, x: Any, point: Point) -> Any:
+        if not (isinstance(x, torch.Tensor) and x.is_floating_point()):
+            return x
+        self._point = point
+        return x.clone()
 
     def slot_of(self, tensor: Any) -> int:
         token, slot = getattr(tensor, _MARK, (None, 0))
@@ -70,7 +79,7 @@ class Recorder(DispatchMode):
         if rule is None and torch.Tag.inplace_view in func.tags:
             rule = EXACT
         if name == "view" and isinstance(args[1], torch.dtype) and args[1] != args[0].dtype:
-            raise Unreplayable("views a tensor's bits as another type, which cannot run in float64")
+            return self._bits_viewed(func, *args)
         if rule is None and torch.Tag.nondeterministic_seeded in func.tags and _draws(name, args):
             raise Unreplayable(
                 f"is random: it calls {name}. Put a module in eval(), set a dropout to 0, or pass "
@@ -90,6 +99,26 @@ class Recorder(DispatchMode):
             self._sites[site] += 1
             self.tape.looped |= self._sites[site] > 1
         return self._record(func, name, rule or UNKNOWN, args, kwargs)
+
+    def _bits_viewed(self, func: Any, tensor: Any, dtype: Any) -> Any:
+        """In float64 the two share no memory, so each store into one is copied to the other."""
+        viewed, source = func(tensor, dtype), self.slot_of(tensor)
+        slot = self._new_slot(viewed)
+        function = _bit_cast(tensor.dtype, dtype)
+        self.tape.entries.append(Entry("view", Step(JUMP, None), function, [source], [slot]))
+        self._recast.append(((source, tensor.dtype), (slot, dtype)))
+        return viewed
+
+    def _copy_to_recast(self, stored: set[int]) -> None:
+        tape = self.tape
+        for pair in self._recast:
+            for (source, old), (target, new) in (pair, pair[::-1]):
+                if tape.memory[source] in stored:
+                    tape.stored_into.add(tape.memory[target])
+                    store = functools.partial(_store, _bit_cast(old, new))
+                    tape.entries.append(
+                        Entry("copy", Step(EXACT, None), store, [target, source], [])
+                    )
 
     def _read(self, func: Any, tensor: Any) -> Any:
         number, slot = func(tensor), self.slot_of(tensor)
@@ -160,12 +189,15 @@ class Recorder(DispatchMode):
         returned = func(*args, **kwargs)
         results = _tensors(returned)
         written, is_view = aliasing_of(func)
-        for position, key in written:
-            for target in _tensors(args[position] if position < len(args) else kwargs[key]):
-                tape.stored_into.add(tape.memory[self.slot_of(target)])
+        stored = {
+            tape.memory[self.slot_of(target)]
+            for position, key in written
+            for target in _tensors(args[position] if position < len(args) else kwargs[key])
+        }
+        tape.stored_into |= stored
         view_of = operands[0] if is_view else None
         slots = [] if written else [self._new_slot(result, view_of) for result in results]
-        inexact = [r for r in results if r.is_floating_point() or r.is_complex()]
+        inexact = [r for r in results if _is_inexact(r.dtype)]
         if inexact and inexact[0].dtype not in _NAMES:
             raise Unreplayable(f"computes in {inexact[0].dtype}, which is an unsupported type")
         if self._origins and results and not inexact and results[0].dtype != torch.bool:
@@ -173,11 +205,18 @@ class Recorder(DispatchMode):
             self._origins.update(dict.fromkeys(slots, origins))
         if rule is CAST and inexact and tensors and _holds(inexact[0].dtype, tensors[0].dtype):
             rule = EXACT
+        elif rule is CAST and inexact and _NAMES[inexact[0].dtype] in LOW_BIT_FLOATS:
+            rule, function = TO_CODE, functools.partial(_to_code, function, inexact[0].dtype)
         terms = 0 if is_view or not inexact else aten_steps.terms_of(name, rule, args, results)
         tf32 = rule.way is Way.MATRIX and aten_steps.uses_tf32(name, tensors[0])
         inside = self.in_backward or self._in_narrow_composite
         step = Step(rule, _NAMES[inexact[0].dtype] if inexact else None, terms, inside, tf32)
-        tape.entries.append(Entry(name, step, function, operands, slots))
+        step = step._replace(
+            selecting=aten_steps.selecting_of(name, args, kwargs), point=self._point
+        )
+        shape, self._point = results[0].shape if name in SHAPED_BY_VALUES else None, None
+        tape.entries.append(Entry(name, step, function, operands, slots, shape=shape))
+        self._copy_to_recast(stored)
         sizes = [] if is_view else [x.numel() for x in (*tensors, *results)]
         tape.work.append((name, aten_steps.work_of(name, args, sizes, terms) if sizes else 0))
         return returned
@@ -220,6 +259,28 @@ def _draws(name: str, args: Sequence[Any]) -> bool:
     if name.startswith("rrelu"):
         return len(args) > 4 and bool(args[4])
     return name != "native_dropout" or bool(args[1] and args[2] is not False)
+
+
+def _is_inexact(dtype: Any) -> bool:
+    return bool(dtype.is_complex or dtype.is_floating_point) and not _is_packed(dtype)
+
+
+def _is_packed(dtype: Any) -> bool:
+    """Such a tensor is only ever moved, so its bytes stand for it."""
+    return str(dtype).endswith("_x2")
+
+
+def _bit_cast(old: Any, new: Any) -> Callable[[Any], list[Any]]:
+    old, new = (torch.uint8 if _is_packed(dtype) else dtype for dtype in (old, new))
+    return lambda x: [widened(x.to(old).contiguous().view(new)).clone()]
+
+
+def _store(cast: Callable[[Any], list[Any]], target: Any, source: Any) -> list[Any]:
+    return [target.copy_(cast(source)[0])]
+
+
+def _to_code(function: Callable[..., Any], dtype: Any, *tensors: Any) -> list[Any]:
+    return [function(*tensors)[0].to(dtype).double()]
 
 
 def _holds(wide: Any, narrow: Any) -> bool:

@@ -7,10 +7,17 @@ from typing import Any
 
 import torch
 
+from ..choices import Selecting
 from .rules import CAST, JUMP, RULES, SUM, UNKNOWN, Rule, Way, power_rule
 from .torch_internals import decomposition_of
 
 _MULTIPLIES_A_SECOND = 16  # of a matrix product, in the time of one elementwise operation
+_SELECTIONS = {  # with their parameters after the first
+    **dict.fromkeys(("argmax", "argmin", "max", "min", "median"), ("dim",)),
+    "topk": ("k", "dim", "largest", "sorted"),
+    "sort": ("dim", "descending"),
+    "kthvalue": ("k", "dim"),
+}
 
 
 @functools.cache
@@ -35,6 +42,24 @@ def rule_of(operation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> R
     if name == "copy":
         return CAST if args[0].dtype != args[1].dtype else RULES[name]
     return RULES.get(name) if operation.namespace in ("aten", "prims") else None
+
+
+def selecting_of(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Selecting | None:
+    """For an operation that gives the indices of what it chooses."""
+    if name not in _SELECTIONS or not args[0].ndim:
+        return None
+    given = dict(zip(_SELECTIONS[name], args[1:], strict=False)) | dict(kwargs)
+    if name in ("argmax", "argmin"):
+        return Selecting(given.get("dim"), name == "argmax", stable=True)
+    axis = given.get("dim", None if name in ("max", "min", "median") else -1)
+    if not isinstance(axis, int):  # of all elements, or of two tensors
+        return None
+    if name == "topk":
+        return Selecting(axis, given.get("largest", True), ordered=given.get("sorted", True))
+    if name == "sort":
+        return Selecting(axis, given.get("descending", False), stable=bool(given.get("stable")))
+    first = (args[0].shape[axis] - 1) // 2 if name == "median" else given.get("k", 1) - 1
+    return Selecting(axis, name == "max", first, stable=name in ("max", "min"))
 
 
 def terms_of(name: str, rule: Rule, args: Sequence[Any], results: Sequence[Any]) -> int:
@@ -141,8 +166,29 @@ def _each(operation: Any) -> Callable[..., Any]:
     return decomposed
 
 
+def _scaled_mm(
+    a: Any,
+    b: Any,
+    a_scale: Any,
+    b_scale: Any,
+    bias: Any = None,
+    scale_result: Any = None,
+    out_dtype: Any = None,
+    use_fast_accum: bool = False,
+) -> Any:
+    if (
+        scale_result is not None
+        or a_scale.numel() not in (1, len(a))
+        or b_scale.numel() not in (1, b.shape[1])
+    ):
+        return NotImplemented  # scales by block come in layouts of their own
+    product = (a.float() @ b.float()) * a_scale.reshape(-1, 1) * b_scale.reshape(1, -1)
+    return (product if bias is None else product + bias).to(out_dtype or a.dtype)
+
+
 # torch decomposes these no further than to a primitive that still hides the sums.
-_OWN = {
+_OWN: dict[str, Callable[..., Any]] = {
+    "scaled_mm": _scaled_mm,
     "var": _statistic(False, False),
     "std": _statistic(True, False),
     "var_mean": _statistic(False, True),

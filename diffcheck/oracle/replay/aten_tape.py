@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ...dtypes import FLOATS
+from ...dtypes import ALL_FLOATS
 from .lanes import InDoubt, Value
 from .noise import Noise
 from .recording import Arguments, Recording, Unreplayable
 from .rules import Step
 
-WIDE = {torch.complex64: torch.complex128} | {getattr(torch, n): torch.float64 for n in FLOATS}
-_SHAPED_BY_VALUES = ("nonzero", "masked_select", "index")
+FLOAT_NAMES = {getattr(torch, name): name for name in ALL_FLOATS if hasattr(torch, name)}
+WIDE = {torch.complex64: torch.complex128} | dict.fromkeys(FLOAT_NAMES, torch.float64)
+SHAPED_BY_VALUES = ("nonzero", "masked_select", "index")
 
 
 class Entry(NamedTuple):
@@ -22,8 +23,8 @@ class Entry(NamedTuple):
     function: Callable[..., Sequence[Any]]
     operands: list[int]  # slots
     results: list[int]
-    stores: bool = False  # into its first operand
     read: Any = None  # what Python got, if this step hands it a number
+    shape: Any = None  # of its result, where that hangs on values
 
 
 class Tape(Recording):
@@ -57,6 +58,9 @@ class Tape(Recording):
         with torch.no_grad(), _default_dtype(torch.float64):
             for place, entry in enumerate(self.entries):
                 operands = [values[slot] for slot in entry.operands]
+                how = entry.step.selecting
+                if how and how.ordered and entry.results[-1] not in last_use:  # as in a softmax
+                    entry = entry._replace(step=entry.step._replace(selecting=None))
                 for slot, value in zip(entry.results, _run(entry, noise, operands), strict=False):
                     if slot in last_use:
                         keep(slot, value)
@@ -68,8 +72,9 @@ class Tape(Recording):
 
 
 def _run(entry: Entry, noise: Noise, operands: list[Value]) -> list[Value]:
+    may_differ = bool(noise.noisy or noise.picker)  # from the path that was recorded
     if entry.read is not None:
-        if noise.agreed(operands[0]) != entry.read and len(operands[0].lanes) > 1:
+        if noise.agreed(operands[0]) != entry.read and may_differ:
             raise InDoubt
         return []
     try:
@@ -81,7 +86,11 @@ def _run(entry: Entry, noise: Noise, operands: list[Value]) -> list[Value]:
         raise Unreplayable(
             f"calls {entry.name}, which cannot run in float64 ({headline})"
         ) from None
-    if entry.name in _SHAPED_BY_VALUES and len({x.shape for x in results[0].lanes}) > 1:
+    if (
+        may_differ
+        and entry.shape is not None
+        and any(x.shape != entry.shape for x in results[0].lanes)
+    ):
         raise InDoubt
     return results
 

@@ -10,6 +10,7 @@ from ...inputs.case import Case
 from ...inputs.operator import Operator
 from ...inputs.watchdog import running_spec
 from ..agreement import Expected
+from ..bound.outputs import results_of
 from ..contract import REFORMULATED, Arithmetic
 from .arrays import Arrays
 from .jittered import Rerun
@@ -32,7 +33,9 @@ class SpecReplay:
         self._replaced: list[bool] = [False] * len(outputs)
         self._widens = arithmetic.contract.allows(REFORMULATED)
         # A spec with marks has been fitted to the bound, and a replay would not see them.
-        self._plain = not (arithmetic.marked or arithmetic.undecided or operator.laws)
+        self._plain = not (
+            arithmetic.marked or arithmetic.undecided or arithmetic.rounds or operator.laws
+        )
         if self._plain and arithmetic.sums >= _DEEP:
             arithmetic.relevant.add(REFORMULATED)
             if any(_typical(e) > _BLUNT + 2 * _unit(e) for e in outputs):
@@ -51,7 +54,8 @@ class SpecReplay:
     def _started(self) -> Sampler:
         def call(arguments: dict[str, Any]) -> Sequence[Any]:
             result = self._operator.spec(**arguments)
-            return result if isinstance(result, (tuple, list)) else [result]
+            written = {name: arguments[name] for name in self._operator.mutates}
+            return [*results_of(self._operator, result, written), *written.values()]
 
         if self._sampler is None:
             rerun = Rerun(call, self._case.arguments, [e.dtype for e in self._bound], None)
@@ -69,7 +73,7 @@ class SpecReplay:
                 tolerance = np.fmax(np.where(known, replay.tolerance, 0.0), bound.tolerance)
             else:
                 continue
-            self._outputs[place] = bound._replace(tolerance=np.asarray(tolerance))
+            self._outputs[place] = bound._replace(tolerance=np.asarray(tolerance), bounds=None)
             self._arithmetic.replayed = True
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...dtypes import FLOATS
+from ...dtypes import ALL_FLOATS, LOW_BIT_FLOATS, NIBBLES, format_of
 from .recording import Unreplayable
 
 Function = Callable[..., Sequence[Any]]
@@ -51,7 +51,38 @@ _REDUCTIONS |= {"and": np.bitwise_and, "or": np.bitwise_or}
 
 def wide_type(dtype: Any) -> Any:
     name = np.dtype(dtype).name
-    return np.dtype("float64" if name in FLOATS else "complex128" if "complex" in name else name)
+    if name in ALL_FLOATS or "complex" in name:
+        return np.dtype("float64" if name in ALL_FLOATS else "complex128")
+    return np.dtype(NIBBLES.get(name, name))
+
+
+def _to_integer(x: Any, dtype: Any) -> Any:
+    """XLA saturates a float, and wraps an integer."""
+    if x.dtype.kind == "f":
+        storage = format_of(dtype)
+        x = np.trunc(np.nan_to_num(x)).clip(storage.lowest, np.nextafter(storage.largest + 1.0, 0))
+    return x.astype(dtype).astype(wide_type(dtype))
+
+
+def _bit_cast(x: Any, old: Any, aval: Any) -> Any:
+    if 4 in (format_of(old).bits, format_of(aval.dtype).bits):
+        with x64():
+            viewed = np.asarray(jax.lax.bitcast_convert_type(x.astype(old), aval.dtype))
+    else:
+        viewed = x.astype(old).reshape(-1).view(aval.dtype)
+    return viewed.astype(wide_type(aval.dtype)).reshape(aval.shape)
+
+
+def _top(x: Any, k: int, axis: int, dtype: Any) -> list[Any]:
+    """Among equal values, the first comes first."""
+    backwards = np.argsort(np.flip(x, axis), axis, kind="stable")
+    index = np.take(x.shape[axis] - 1 - np.flip(backwards, axis), np.arange(k), axis)
+    return [np.take_along_axis(x, index, axis), index.astype(dtype)]
+
+
+def _sorted(axis: int, keys: Any, *others: Any) -> list[Any]:
+    order = np.argsort(keys, axis, kind="stable")
+    return [np.take_along_axis(x, order, axis) for x in (keys, *others)]
 
 
 def _broadcast(x: Any, shape: Sequence[int], dimensions: Sequence[int]) -> Any:
@@ -104,8 +135,16 @@ def _in_numpy(name: str, params: Mapping[str, Any], aval: Any) -> Callable[..., 
         return lambda x: turn(how.accumulate(turn(x), params["axis"], dtype))
     if name == "div" and dtype.kind == "f":
         return np.divide
+    if name == "convert_element_type" and aval.dtype.name in LOW_BIT_FLOATS:
+        return lambda x: x.real.astype(aval.dtype).astype(dtype)
     if name == "convert_element_type" and dtype.kind in "fb":
         return lambda x: x.real.astype(dtype, copy=False)
+    if name == "convert_element_type" and dtype.kind in "iu":
+        return lambda x: _to_integer(x.real, aval.dtype)
+    if name in ("argmax", "argmin"):
+        return lambda x: getattr(np, name)(x, params["axes"][0]).astype(dtype)
+    if name == "round" and params["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN:
+        return np.rint
     if name == "squeeze" or (name == "reshape" and params["dimensions"] is None):
         return lambda x: x.reshape(shape)
     if name == "pad" and all(min(a) >= 0 == a[2] for a in params["padding_config"]) and shape:
@@ -140,6 +179,13 @@ def function_for(equation: Any) -> Function:
     name, params = equation.primitive.name, equation.params
     if name == "split":
         return lambda x: np.split(x, np.cumsum(params["sizes"])[:-1], params["axis"])
+    aval = equation.outvars[-1].aval
+    if name == "top_k":
+        return lambda x: _top(x, params["k"], params.get("axis", -1), aval.dtype)
+    if name == "sort" and params["num_keys"] == 1:
+        return functools.partial(_sorted, params["dimension"])
+    if name == "bitcast_convert_type":
+        return lambda x: [_bit_cast(x, equation.invars[0].aval.dtype, aval)]
     if (function := _in_numpy(name, params, equation.outvars[0].aval)) is not None:
         return lambda *operands: [np.asarray(function(*operands))]
     return _compiled(equation)

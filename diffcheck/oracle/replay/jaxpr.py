@@ -1,6 +1,6 @@
 """The front end for JAX references: a jaxpr, with its backward, run one primitive at a time."""
 
-import copy
+import ast
 import functools
 import math
 from collections.abc import Collection, Sequence
@@ -13,18 +13,20 @@ from jax.extend.core import Literal
 from ...backends import get_backend
 from ...backends.convention import Convention
 from ...backends.jax_call import call_jax, jax_outputs
-from ...dtypes import FLOATS, is_16_bit
+from ...dtypes import ALL_FLOATS, FLOATS, LOW_BIT_FLOATS, is_16_bit
+from ..choices import Selecting
 from ..contract import Arithmetic, Contract
+from ..points import JAX_PREFIX, Point
 from .arrays import Arrays
 from .jax_primitives import Function, function_for, wide_type
 from .lanes import InDoubt, Value
 from .noise import Noise
 from .recording import Arguments, Described, Indexing, Recording, Unreplayable
-from .rules import CAST, EXACT, MULTIPLY, RULES, UNKNOWN, Step, Way, power_rule
+from .rules import CAST, EXACT, MULTIPLY, RULES, TO_CODE, UNKNOWN, Step, Way, power_rule
 
 _CALLS = {"jit", "pjit", "closed_call", "core_call", "remat", "remat2", "checkpoint"}
 _CALLS |= {"custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr"}
-_OPAQUE = ("pallas_call", "pure_callback", "io_callback", "ffi_call", "bitcast_convert_type")
+_OPAQUE = ("pallas_call", "pure_callback", "io_callback", "ffi_call")
 _MOST_TURNS = 100_000  # of a while loop
 _USUAL_TURNS = 16
 _MOST_TRACES = 64
@@ -55,7 +57,9 @@ def _step_of(equation: Any, on_gpu: bool) -> Step:
         rule = power_rule(params["y"])
     elif name == "reduce_precision":
         dtype = {7: "bfloat16", 10: "float16"}.get(params["mantissa_bits"], dtype)
-    elif rule is CAST and first.dtype.name in FLOATS and dtype in FLOATS:
+    elif rule is CAST and dtype in LOW_BIT_FLOATS and first.dtype != result.dtype:
+        rule = TO_CODE
+    elif rule is CAST and first.dtype.name in ALL_FLOATS and dtype in ALL_FLOATS:
         holds = first.dtype == result.dtype or first.dtype.itemsize < result.dtype.itemsize
         rule = EXACT if holds else CAST
     terms = 0
@@ -67,11 +71,51 @@ def _step_of(equation: Any, on_gpu: bool) -> Step:
         terms = first.shape[params["axis"]]
     full = "HIGHEST" in str(params.get("precision")) or "F32_F32" in str(params.get("precision"))
     tf32 = on_gpu and rule.way is Way.MATRIX and first.dtype == np.float32 and not full
-    return Step(rule, dtype if dtype in FLOATS else None, terms, False, tf32)
+    point = None
+    if name == "name" and params["name"].startswith(JAX_PREFIX):
+        point = Point(*ast.literal_eval(params["name"].removeprefix(JAX_PREFIX)))
+    return Step(
+        rule,
+        dtype if dtype in ALL_FLOATS else None,
+        terms,
+        False,
+        tf32,
+        _selecting(equation),
+        point,
+    )
+
+
+def _selecting(equation: Any) -> Selecting | None:
+    name, params = equation.primitive.name, equation.params
+    if name in ("argmax", "argmin"):
+        return Selecting(params["axes"][0], name == "argmax", stable=True)
+    if name == "top_k":
+        return Selecting(params.get("axis", -1), True)
+    if name == "sort" and params["num_keys"] == 1 and len(equation.invars) == 2:
+        return Selecting(params["dimension"], False, stable=params["is_stable"])
+    return None
+
+
+def _sort_with_labels(
+    step: Step, function: Function, operands: list[Value], noise: Noise
+) -> list[Value]:
+    """An argsort sorts positions along with its keys, and for a descending one both reversed."""
+    assert step.selecting is not None
+    axis, labels = step.selecting.axis, operands[1].lanes[0]
+    back = np.argsort(labels, axis)
+    shared = all(lane is labels for lane in operands[1].lanes)
+    if not shared or labels.dtype.kind not in "iu" or (np.argsort(back, axis) != labels).any():
+        return noise.apply(step._replace(selecting=None), function, operands)
+    by_label = noise.apply(
+        Step(EXACT, None), lambda x: [np.take_along_axis(x, back, axis)], operands[:1]
+    )
+    return noise.apply(
+        step, lambda x: function(np.take_along_axis(x, labels, axis), labels), by_label
+    )
 
 
 class Traced(Recording):
-    """One jaxpr serves all cases of a shape, so `arguments` is set for each."""
+    """One jaxpr serves all cases of a shape, each of which gets it `on` its own arguments."""
 
     def __init__(
         self, closed: Any, names: Sequence[str], upstream: Collection[str], on_gpu: bool
@@ -80,7 +124,6 @@ class Traced(Recording):
         self._closed, self._names, self._upstream, self._on_gpu = closed, names, upstream, on_gpu
         self._steps: dict[int, tuple[Step, Function]] = {}
         self._last_uses: dict[int, dict[Any, int]] = {}
-        self.arguments: Arguments = {}
         self.dtypes = [aval.dtype.name for aval in closed.out_avals]
         self._survey(closed, [frozenset([name]) for name in names], 1)
 
@@ -187,6 +230,8 @@ class Traced(Recording):
             return self._scan(equation, operands, noise)
         if name == "while":
             return self._while(params, operands, noise)
+        if name == "sort" and self._steps[id(equation)][0].selecting:
+            return _sort_with_labels(*self._steps[id(equation)], operands, noise)
         if name != "cond":
             return noise.apply(*self._steps[id(equation)], operands)
         # Each lane takes its own branch.
@@ -309,6 +354,4 @@ class JaxFrontEnd:
                 self._traces.clear()
             upstream = [name for _, name in convention.upstream]
             self._traces[key] = Traced(closed, list(shapes), upstream, self._device != "cpu")
-        traced = copy.copy(self._traces[key])
-        traced.arguments = arguments
-        return traced
+        return self._traces[key].on(arguments)

@@ -3,6 +3,7 @@
 import contextvars
 import functools
 import inspect
+import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -10,18 +11,23 @@ from typing import Any
 import numpy as np
 
 from ...backends.convention import Convention, call_forward, leaves, rebuilt
-from ...dtypes import FLOATS, is_16_bit, limits
+from ...dtypes import ALL_FLOATS, FLOATS, LOW_BIT_FLOATS, is_16_bit, limits
+from ..choices import Selecting
+from ..points import Point, marking
 from .arrays import Arrays
 from .lanes import InDoubt, Value
 from .noise import Noise
+from .picking import Picker
 from .recording import Arguments, Described, Recording, Unreplayable
 from .rules import (
     CAST,
+    EXACT,
     EXP,
     MATRIX,
     MULTIPLY,
     RULES,
     SUM,
+    TO_CODE,
     UNKNOWN,
     Rule,
     Step,
@@ -32,20 +38,61 @@ from .rules import (
 _TABLE_UNITS = 8
 # numpy writes these in C, or sheds a subclass in them, so their steps would not show.
 _WHOLE = {"dot", "vdot", "inner", "einsum", "tensordot", "convolve", "correlate", "trace"}
+_SELECTIONS: dict[Callable[..., Any], tuple[str, ...]] = {  # with their parameters after the first
+    np.argsort: ("axis", "kind"),
+    np.argpartition: ("kth", "axis"),
+    np.argmax: ("axis",),
+    np.argmin: ("axis",),
+}
+_NEARLY_WHOLE = 2.0**-12
 
 
 class _Run:
     """One call of the function, for one lane."""
 
-    def __init__(self, rerun: "Rerun", noise: Noise, dtype: str | None) -> None:
-        self.rerun, self.noise, self.dtype = rerun, noise, dtype
+    def __init__(
+        self, rerun: "Rerun", noise: Noise, dtype: str | None, picker: Picker | None
+    ) -> None:
+        self.rerun, self.noise, self.dtype, self.picker = rerun, noise, dtype, picker
         self.sites: Counter[Any] = Counter()
+        self.selections = itertools.count()
 
 
 _running: contextvars.ContextVar[_Run] = contextvars.ContextVar("running")
 
 
-class Jittered(np.ndarray):
+class _Keys(np.ndarray):
+    """An array whose selections show. Every lane takes the indices of the exact run."""
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if func not in _SELECTIONS or args[0] is not self or not self.size:
+            return super().__array_function__(func, types, args, kwargs)
+        run, keys = _running.get(), np.asarray(self)
+        given = dict(zip(_SELECTIONS[func], args[1:], strict=False)) | kwargs
+        is_sort = func in (np.argsort, np.argpartition)
+        stable = not is_sort or given.get("stable") or given.get("kind") in ("stable", "mergesort")
+        axis = given.get("axis", -1 if is_sort else None)
+        how = Selecting(axis, func is np.argmax, 0, func is not np.argpartition, bool(stable))
+        run.noise.arithmetic.selects, turn, picks = True, next(run.selections), run.rerun.picks
+        if not run.noise.noisy:
+            own = (
+                np.argsort(keys, axis, kind="stable")
+                if is_sort
+                else np.asarray(func(keys, *args[1:], **kwargs))
+            )
+            picks.append(run.picker.index(how, keys, own) if run.picker else own)
+        elif turn >= len(picks):
+            raise InDoubt
+        elif run.picker and keys.dtype.kind == "f":
+            run.picker.widen(turn, how, keys)
+        return picks[turn].copy()[()]
+
+
+for _function in _SELECTIONS:  # ndarray's own would bypass the above
+    setattr(_Keys, _function.__name__, lambda *args, f=_function, **kw: f(*args, **kw))
+
+
+class Jittered(_Keys):
     """float64, standing for an array of the type `nominal`."""
 
     nominal: str | None = None
@@ -64,8 +111,18 @@ class Jittered(np.ndarray):
 
     def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
         name, run = np.dtype(dtype).name, _running.get()
+        if name in LOW_BIT_FLOATS:
+            return _step(
+                Step(TO_CODE, name),
+                lambda x: x.astype(name).astype(np.float64),
+                [self],
+                run.dtype or "float32",
+            )
         if name not in FLOATS:
-            return np.asarray(self).astype(dtype)
+            plain, whole = np.asarray(self), np.rint(np.asarray(self))
+            if run.noise.rounded:  # it is whole in a kernel too
+                plain = np.where(np.abs(plain - whole) < _NEARLY_WHOLE, whole, plain)
+            return plain.astype(dtype)
         # x.astype(y.dtype) asks for float64 too, and means the type of the case.
         name = run.dtype or name if name == "float64" else name
         return _step(Step(CAST, name), lambda x: x.copy(), [self], name)
@@ -125,10 +182,12 @@ def _plain(x: Any) -> Any:
 def _jittered(x: Any, nominal: str | None) -> Any:
     if isinstance(x, Jittered) and x.dtype == np.float64:
         return x
-    if not isinstance(x, (np.ndarray, np.generic)) or x.dtype.name not in FLOATS:
+    if not isinstance(x, (np.ndarray, np.generic)) or x.dtype.name not in ALL_FLOATS:
         return _plain(x)
     made = np.asarray(x, np.float64).view(Jittered)
-    made.nominal = nominal if x.dtype == np.float64 else x.dtype.name
+    is_own = x.dtype != np.float64
+    made.nominal = x.dtype.name if is_own else nominal
+    made.nominal = "float32" if made.nominal in LOW_BIT_FLOATS else made.nominal
     return made
 
 
@@ -162,6 +221,12 @@ def _step(step: Step, function: Callable[..., Any], inputs: Sequence[Any], nomin
     return results[0] if len(results) == 1 else tuple(results)
 
 
+def _marked(x: Any, point: Point) -> Any:
+    if not isinstance(x, Jittered):
+        return x
+    return _step(Step(EXACT, x.nominal, point=point), np.copy, [x], x.nominal or "float64")
+
+
 def _operand(x: np.ndarray, noise: Noise) -> np.ndarray:
     """A plain array was computed unseen. Within ±1 it may be the sines of rounded angles."""
     if isinstance(x, Jittered) or x.dtype.name not in FLOATS:
@@ -185,26 +250,34 @@ class Rerun(Recording):
         dtype: str | None,
     ) -> None:
         super().__init__()
-        self._call, self._arguments, self._dtype = call, arguments, dtype
+        self._call, self.arguments, self._dtype = call, arguments, dtype
         self.dtypes, self.rounds_its_outputs = dtypes, True
+        self.picks: list[np.ndarray] = []
         self._exact: list[np.ndarray] | None = None
+        self._exact_for: object = None  # the arguments, unless other choices were made
 
     def replay(self, noise: Noise, masks: Collection[str]) -> list[Value]:
-        self._exact = self._exact or self._once(noise.alone(0))
+        if self._exact is None or noise.picker or self._exact_for is not self.arguments:
+            self._exact, self.picks = None, []
+            self._exact = self._once(noise.alone(0), noise.picker)
+            self._exact_for = None if noise.picker else self.arguments
         noise.looped = self.looped
-        lanes = [self._exact, *(self._once(noise.alone(lane)) for lane in noise.noisy)]
+        lanes = [self._exact, *(self._once(noise.alone(n), noise.picker) for n in noise.noisy)]
         return [Value(list(same)) for same in zip(*lanes, strict=True)]
 
-    def _once(self, noise: Noise) -> list[np.ndarray]:
+    def _once(self, noise: Noise, picker: Picker | None) -> list[np.ndarray]:
         def given(a: Any) -> Any:
             if not isinstance(a, np.ndarray):
                 return a
+            if a.dtype.kind in "iu":
+                return a.copy().view(_Keys)
             return _jittered(noise.given(a).lanes[-1], a.dtype.name if self._dtype else None)
 
         self.work = []
-        token = _running.set(_Run(self, noise, self._dtype))
+        token = _running.set(_Run(self, noise, self._dtype, picker))
         try:
-            outputs = self._call({name: given(a) for name, a in self._arguments.items()})
+            with marking(_marked):
+                outputs = self._call({name: given(a) for name, a in self.arguments.items()})
         finally:
             _running.reset(token)
         lanes = [noise.arrays.wide(np.asarray(output)) for output in outputs]

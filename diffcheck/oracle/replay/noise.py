@@ -7,18 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from ...dtypes import FLOATS, is_16_bit, limits, name_of
-from ..bound.sums import TF32_UNIT, TF32X3_UNIT
-from ..contract import FAST_MATH, FLUSH, INTERMEDIATES, TF32, TF32X3, Arithmetic
+from ...dtypes import ALL_FLOATS, FLOAT8, is_16_bit, limits, name_of
+from ..bound.sums import TF32_UNIT, TF32X3_UNIT, float8_sums
+from ..contract import (
+    FAST_MATH,
+    FLUSH,
+    INTERMEDIATES,
+    TF32,
+    TF32X3,
+    Arithmetic,
+    default_accumulator,
+)
+from ..points import Point
 from .arrays import POOL, Arrays
+from .jumps import PUSH, before_truncation, finite, pushed, selected
 from .lanes import InDoubt, Lane, Value
-from .rules import EXP, MULTIPLY, RULES, TANH, Step, Way
+from .picking import Picker
+from .rules import EXP, MULTIPLY, ROUND, RULES, TANH, TO_CODE, Rule, Step, Way
 
 Function = Callable[..., Sequence[Any]]
 
 _ROUNDING = 1.5  # units; as a root mean square, nearly three times what a real rounding has
 _ARGUMENT_UNITS = 3  # a function's argument may be scaled first, as by log2(e)
-_PUSH = 3  # at a jump an operand's error counts so many times, or samples would miss a rare flip
 _FLUSH_MARGIN = 2.0**10  # a kernel's own intermediate may be so much smaller, and underflow
 _OVERFLOW_MARGIN = 2.0**-8  # or so much larger
 _STEEP, _OVERFLOWING = 0.5, 40  # errors in the argument of exp
@@ -35,15 +45,18 @@ class Noise:
     ) -> None:
         self.arrays, self.arithmetic = arrays, arithmetic
         self.looped = False  # the computation is a loop, which a kernel may run in chunks
+        self.picker: Picker | None = None  # without one, ties fall as they do in the exact lane
+        self.rounded = False  # some step so far has given whole numbers
+        self.apart = False  # each lane is a run of its own, so its operands only seem exact
         self._kinds, self.noisy = (None, *lanes), range(1, len(lanes) + 1)
         self._seed, self._random = seed, random.Random(seed)
         self._drift = self._random.choice([-1, 1])
         self._flushing = 1 if len(lanes) > 1 or seed % 2 else None
-        self._odd = 1
+        self._odd = random.Random(-seed).getrandbits(62) * 2 + 1
         self._exponents: dict[tuple[int, ...], Any] = {}
         contract = self._contract = arithmetic.contract
         self._unit, self._accumulator = arithmetic.sum_unit, limits(contract.accumulate)
-        self._wide = limits("float64" if contract.accumulate == "float64" else "float32")
+        self._wide = limits(default_accumulator(contract.accumulate))
         self._least = self._wide.smallest_normal * _FLUSH_MARGIN
         self._everywhere = contract.allows(INTERMEDIATES) and is_16_bit(contract.dtype)
 
@@ -51,16 +64,17 @@ class Noise:
         """The same model with only one of its noisy lanes, or for lane 0 with none."""
         kinds = [kind for kind in self._kinds[lane : lane + 1] if kind is not None]
         noise = Noise(self.arrays, self.arithmetic, kinds, self._random.getrandbits(32))
-        noise.looped = self.looped
+        noise.looped, noise.apart = self.looped, True
         return noise
 
     def given(self, array: np.ndarray, mask: bool = False) -> Value:
         """An input, which is exact."""
         dtype, lanes = name_of(array.dtype), [self.arrays.wide(array)] * len(self._kinds)
-        if dtype not in FLOATS:
+        if dtype not in ALL_FLOATS:
             return Value(lanes, None, dtype == "bool")
+        self.arithmetic.has_float8 |= dtype in FLOAT8
         if self.noisy and self._flushing:
-            least = (limits(dtype) if self._contract.allows(FLUSH) else self._wide).smallest_normal
+            least = self._contract.flushed_below(dtype) or self._wide.smallest_normal
             if (((size := abs(lanes[0])) < least) & (size > 0)).any():
                 lanes[1] = self.arrays.flushed(lanes[0], least)
         return Value(lanes, dtype if is_16_bit(dtype) else None, mask and self._is_binary(lanes[0]))
@@ -79,12 +93,17 @@ class Noise:
     def apply(self, step: Step, function: Function, operands: Sequence[Value]) -> list[Value]:
         """`function` takes one lane of each operand, and returns the step's results."""
         exact = function(*[operand.lanes[0] for operand in operands])
+        if step.selecting is not None and math.prod(exact[-1].shape):
+            self.arithmetic.selects = True
+            return selected(self.arrays, self.picker, step.selecting, operands[0], exact)
+        if step.point is not None:
+            return [self._at_a_point(step.point, operands[0], exact[0])]
         way, storage = step.rule.way, next((o.storage for o in operands if o.storage), None)
         if in_backward := any(operand.in_backward for operand in operands):
             step = step._replace(inside=True)
         binary = all(operand.binary for operand in operands) and self._stays_binary(step, exact)
         if way in (Way.JUMP, Way.CHOICE) or (way is Way.CAST and step.dtype is None):
-            others = self._at_a_jump(way, function, operands, exact)
+            others = self._at_a_jump(step.rule, function, operands, exact)
         elif way is Way.EXACT or step.dtype is None or binary:
             others = self._in_each_lane(function, operands, exact)
         else:
@@ -110,29 +129,64 @@ class Noise:
             return [exact for _ in self.noisy]
         return [function(*[operand.lanes[lane] for operand in operands]) for lane in self.noisy]
 
+    def _at_a_point(self, point: Point, operand: Value, exact: Any) -> Value:
+        arrays, contract = self.arrays, self._contract
+        lanes = [
+            exact,
+            *(lane * 1 for lane in operand.lanes[1:]),
+        ]  # a store must not reach `operand`
+        if point.counts(self.arithmetic) and point.to is None:
+            unit = _ROUNDING * limits(contract.dtype).unit
+            lanes[1:] = [self._scaled(lanes[lane], unit, lane) for lane in self.noisy]
+        elif point.counts(self.arithmetic):
+            spread = arrays.wide(point.error(np.abs(arrays.to_numpy(exact))))
+            for lane in self.noisy:
+                # The real thing errs with one sign where small values share a scale with a large.
+                is_real = self._kinds[lane] is Lane.BY_VALUE and self._seed % 4 == 0
+                x = lanes[lane]
+                lanes[lane] = (
+                    arrays.wide(point.applied(arrays.to_numpy(x)))
+                    if is_real
+                    else self._shifted(x, spread, lane)
+                )
+        return Value(lanes, operand.storage, False, operand.in_backward)
+
     def _at_a_jump(
-        self, way: Way, function: Function, operands: Sequence[Value], exact: Sequence[Any]
+        self, rule: Rule, function: Function, operands: Sequence[Value], exact: Sequence[Any]
     ) -> list[Sequence[Any]]:
-        inexact = self.arrays.is_inexact
-        if _is_shared(operands) or (way is Way.CHOICE and all(map(inexact, exact))):
+        way, arithmetic, inexact = rule.way, self.arithmetic, self.arrays.is_inexact
+        self.rounded |= way is Way.JUMP and rule is not TO_CODE and inexact(exact[0])
+        arithmetic.rounds |= rule in (ROUND, TO_CODE)
+        arithmetic.has_float8 |= rule is TO_CODE
+        of_floats = bool(operands) and inexact(operands[0].lanes[0])
+        if way is Way.CAST and of_floats and "bool" not in str(exact[0].dtype):
+            truncated = (
+                before_truncation(self.arrays, operands[0], n, self.rounded) for n in self.noisy
+            )
+            return [function(x) for x in truncated]
+        loose = of_floats and (rule is TO_CODE or (rule is ROUND and self.apart))
+        if (_is_shared(operands) and not loose) or (way is Way.CHOICE and all(map(inexact, exact))):
             return self._in_each_lane(function, operands, exact)
-        pushed = [function(*[self._pushed(o, lane) for o in operands]) for lane in self.noisy]
+        moved = [
+            function(*[self._at_the_edge(rule, o, lane) for o in operands]) for lane in self.noisy
+        ]
         if way is not Way.CHOICE:
-            return pushed
+            return moved
         plain = self._in_each_lane(function, operands, exact)
         return [
             [value if inexact(value) else position for value, position in zip(*pair, strict=True)]
-            for pair in zip(plain, pushed, strict=True)
+            for pair in zip(plain, moved, strict=True)
         ]
 
-    def _pushed(self, operand: Value, lane: int) -> Any:
-        exact, x = operand.lanes[0], operand.lanes[lane]
-        if x is exact or not self.arrays.is_inexact(x):
-            return x
-        return x + (_PUSH - 1) * self._finite(x - exact)
-
-    def _finite(self, x: Any) -> Any:
-        return self.arrays.library.nan_to_num(x, nan=0.0, posinf=0.0, neginf=0.0)
+    def _at_the_edge(self, rule: Rule, operand: Value, lane: int) -> Any:
+        x, unit = pushed(self.arrays, operand, lane), self.arithmetic.function_unit
+        if rule.relative and self.arrays.is_inexact(x):
+            return self._scaled(x, rule.relative * unit, lane)
+        return (
+            self._shifted(x, rule.absolute * unit, lane)
+            if rule.absolute and self.arrays.is_inexact(x)
+            else x
+        )
 
     def _inexact(
         self,
@@ -197,10 +251,10 @@ class Noise:
         """An error far past the width of the function's slope would never land on it by chance."""
         if not self.arrays.is_inexact(x) or self.arrays.is_complex(x):
             return x
-        error = abs(self._finite(x - exact))
+        error = abs(finite(self.arrays, x - exact))
         if self.arrays.peak(error) < _STEEP:
             return x
-        library, gap = self.arrays.library, (abs(exact) - _PUSH * error).clip(0, None)
+        library, gap = self.arrays.library, (abs(exact) - PUSH * error).clip(0, None)
         if step.rule is EXP:  # a kernel that takes the maximum of rounded scores may overflow
             x = library.where((error > _OVERFLOWING) & (gap == 0), math.nan, x)
         inward = (error >= _STEEP) & (x == x) & ((exact <= 0) | (step.rule is TANH))
@@ -245,7 +299,7 @@ class Noise:
         if rule.way is Way.PRODUCT:
             return [self._of_product(step, exact[0], on)]
         if rule is RULES["logcumsumexp"]:
-            return [(abs(self._finite(exact[0])) + rule.absolute) * (step.terms * unit)]
+            return [(abs(finite(self.arrays, exact[0])) + rule.absolute) * (step.terms * unit)]
         if rule.way in (Way.SUM, Way.MEAN, Way.MATRIX):
             masses = [
                 abs(mass)
@@ -261,16 +315,22 @@ class Noise:
                 terms = [abs(count) for count in on(arrays.nonzero)]
             else:
                 terms = [step.terms] * len(masses)
+            cut = [
+                float8_sums(self.arithmetic, abs, [mass / 2], n) if rule.way is Way.MATRIX else 0.0
+                for mass, n in zip(masses, terms, strict=True)
+            ]
             return [
                 self._overflowed(
-                    mass * ((n * share + 2) * self._unit),
+                    mass * ((n * share + 2) * self._unit) + lost,
                     self._overflow(mass, self._contract.accumulate),
                 )
-                for mass, n in zip(masses, terms, strict=True)
+                for mass, n, lost in zip(masses, terms, cut, strict=True)
             ]
         if rule.per_log:
             size = abs(exact[0])
-            return [self._finite(size * abs(arrays.library.log(size))) * (rule.per_log * unit)]
+            return [
+                finite(self.arrays, size * abs(arrays.library.log(size))) * (rule.per_log * unit)
+            ]
         if rule is TANH:
             self.arithmetic.relevant.add(FAST_MATH)
             if self._contract.allows(FAST_MATH):
@@ -332,7 +392,7 @@ class Noise:
         """Where a result may be too large for its type, or None if nowhere."""
         if not self.arrays.is_inexact(exact) or self.arrays.is_complex(exact):
             return None
-        top = limits(dtype).largest * (0.98 if dtype == "float16" else _OVERFLOW_MARGIN)
+        top = limits(dtype).largest * (0.98 if limits(dtype).largest < _MASK else _OVERFLOW_MARGIN)
         if self.arrays.peak(exact) <= top:
             return None
         return (abs(exact) > top) & (abs(exact) < math.inf)

@@ -1,5 +1,6 @@
 """What each front end makes of one call of a reference."""
 
+import copy
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -25,6 +26,7 @@ class Indexing(NamedTuple):
 
 class Recording:
     def __init__(self) -> None:
+        self.arguments: Arguments = {}
         self.dtypes: list[str] = []  # of the outputs
         self.looped = False
         self.rounds_its_outputs = False  # even the exact lane may have been stored in their type
@@ -33,6 +35,12 @@ class Recording:
         self.work: list[tuple[str, float]] = []  # for each step, in elements
         self.indexed: dict[str, Indexing] = {}  # by integer argument
         self.written: list[str] = []
+
+    def on(self, arguments: Arguments) -> "Recording":
+        """The same steps on other values."""
+        other = copy.copy(self)
+        other.arguments = arguments
+        return other
 
     def replay(self, noise: Noise, masks: Collection[str]) -> list[Value]:
         """The outputs. `masks` names the float arguments that hold only 0 and 1."""

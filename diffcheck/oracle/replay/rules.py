@@ -3,7 +3,16 @@
 import enum
 from typing import NamedTuple
 
-from ..bound.elementwise import DIVISION_UNITS, ERF_UNITS, EXP_UNITS, FUNCTION_UNITS, SINE_UNITS
+from ..bound.elementwise import (
+    DIVISION_UNITS,
+    ERF_UNITS,
+    EXP_UNITS,
+    FUNCTION_UNITS,
+    SINE_UNITS,
+    ZERO_POINT_UNITS,
+)
+from ..choices import Selecting
+from ..points import Point
 
 
 class Way(enum.Enum):
@@ -30,6 +39,9 @@ class Rule(NamedTuple):
 
 EXACT, CAST, ADD, SUM, MEAN = (Rule(w) for w in (Way.EXACT, Way.CAST, Way.ADD, Way.SUM, Way.MEAN))
 MATRIX, JUMP = Rule(Way.MATRIX), Rule(Way.JUMP)
+# At a jump, the units are those by which the operand may be off beyond its own error.
+ROUND = Rule(Way.JUMP, absolute=ZERO_POINT_UNITS)
+TO_CODE = Rule(Way.JUMP, relative=2)  # a cast to a low-bit float
 MULTIPLY = Rule(Way.SCALE, 1)
 DIVIDE = Rule(Way.SCALE, DIVISION_UNITS)
 EXP = Rule(Way.FUNCTION, EXP_UNITS)
@@ -58,9 +70,11 @@ _NAMES: list[tuple[Rule, str]] = [
         slice_backward select_backward diagonal_backward scatter-max scatter-min
         zeros zeros_like new_zeros ones ones_like new_ones empty empty_like new_empty empty_strided
         new_empty_strided full full_like new_full scalar_tensor fill zero eye iota resize
+        lshift rshift bitwise_left_shift bitwise_right_shift left_shift right_shift int_mm
         optimization_barrier name device_put sharding_constraint""",
     ),
     (CAST, "to_copy convert_element_type reduce_precision arange linspace"),
+    (ROUND, "round rint"),
     (ADD, "add sub rsub subtract add_any"),
     (MULTIPLY, "mul multiply"),
     (DIVIDE, "div divide true_divide reciprocal sqrt rsqrt square integer_pow hypot"),
@@ -100,8 +114,9 @@ _NAMES: list[tuple[Rule, str]] = [
     (Rule(Way.MEAN, FUNCTION_UNITS, FUNCTION_UNITS), "logcumsumexp cumlogsumexp"),
     (
         JUMP,
-        """gt ge lt le greater greater_equal less less_equal floor ceil round rint trunc sign sgn
-        floor_divide remainder rem fmod heaviside argmax argmin argsort searchsorted bucketize""",
+        """gt ge lt le greater greater_equal less less_equal floor ceil trunc sign sgn
+        floor_divide remainder rem fmod heaviside argmax argmin argsort searchsorted bucketize
+        bitcast_convert_type""",
     ),
     (
         Rule(Way.CHOICE),
@@ -126,3 +141,5 @@ class Step(NamedTuple):
     terms: int = 0  # in each sum or product; 0 where they have to be counted
     inside: bool = False  # part of a composite or of a backward pass, as kernels rewrite freely
     tf32: bool = False  # the reference itself would use TF32 here
+    selecting: Selecting | None = None  # its last result is the indices that it chooses
+    point: Point | None = None  # it is the reference's mark of a rounding

@@ -1,29 +1,33 @@
 """Turns replays into tolerances. They only grow, so sampling stops once a result is explained."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...dtypes import FLOATS, limits
-from ..agreement import Expected, disagreeing
-from ..contract import FLUSH, REFORMULATED, Arithmetic
+from ...dtypes import format_of, limits
+from ..agreement import Expected, disagreeing, unjudged
+from ..choices import Choices
+from ..codes import expected_codes, half_ulp, stored_as
+from ..contract import FLUSH, REFORMULATED, Arithmetic, default_accumulator
 from .arrays import Arrays
 from .lanes import InDoubt, Lane
 from .noise import Noise
+from .picking import Picker
 from .recording import Recording
 from .rough_noise import RoughNoise
 
 _ROUGH_PASSES = 2
 PASSES = _ROUGH_PASSES + 16  # of two samples each
-_HURRIED_PASSES = _ROUGH_PASSES + 4
-_CONFIRMING_PASSES = 48
+HURRIED_PASSES = _ROUGH_PASSES + 4
+CONFIRMING_PASSES = 48
 _GROSS, _MARGINAL, _BARELY = 30, 8, 2  # errors, in tolerances
 _FEW = 64  # wrong elements
 _SAFETY = 2  # times the largest deviation
-_EXPONENT_BITS = np.uint64(0x7FF0_0000_0000_0000)
+_NEIGHBOURS = 3  # integers that samples spread further than this are counts, and may go further
 _FLOOR = 2.0**26  # times the least normal number: a kernel's own steps may underflow sooner
 _FIRST_LANES = (Lane.BY_VALUE, Lane.INDEPENDENT, Lane.BY_VALUE, Lane.ALIKE)
 
@@ -41,6 +45,7 @@ class Sampler:
         masks: Collection[str] = (),
         variants: Callable[[], Iterable[Recording]] = tuple,
         own: Callable[[], list[np.ndarray]] | None = None,
+        choices: Choices | None = None,
     ) -> None:
         self._recording, self._arrays, self.arithmetic = recording, arrays, arithmetic
         self._names, self._masks, self._variants, self._own = (
@@ -49,10 +54,15 @@ class Sampler:
             variants,
             None if arithmetic.contract.tolerance else own,
         )
-        self.passes = 0
+        self._choices, own_types = choices, dict(arithmetic.contract.outputs)
+        self._formats = [
+            format_of(own_types.get(n, dtype))
+            for n, dtype in zip(names, recording.dtypes, strict=True)
+        ]
+        self.passes = 0 if choices is None else _ROUGH_PASSES  # those would hide a key's error
         self.own_ratio = 0.0  # the reference's own error over the tolerance, once it is known
-        self._values = self._exact(recording) if arithmetic.contract.tolerance else []
-        self._deviations: list[Any] = []
+        self._values = self.exact(recording) if arithmetic.contract.tolerance else []
+        self._deviations: list[Any] = [None] * len(names)  # or for codes, the least and the most
         self._extras: list[Any] = [None] * len(names)
         self._owed = [0.0] * len(names)
         self._factors: list[Any] = [1.0] * len(names)
@@ -70,7 +80,7 @@ class Sampler:
     ) -> list[Expected]:
         """Samples until `outputs` hold or are shown not to. Without any, in full."""
         expected = self.sampled_for(outputs, hurried)
-        if self._own and (outputs is None or _wrongness(expected, outputs)[0]):
+        if self._own and (outputs is None or wrongness(expected, outputs)[0]):
             self._admit_own(expected)
             return self.expected()
         return expected
@@ -81,13 +91,15 @@ class Sampler:
         """As `settled`, without a look at the reference's own result."""
         while True:
             expected = self.expected()
-            count, ratio = (1, math.inf) if outputs is None else _wrongness(expected, outputs)
+            count, ratio = (1, math.inf) if outputs is None else wrongness(expected, outputs)
             # More samples may yet explain a few elements, or many by a little.
             enough = (
-                _CONFIRMING_PASSES if ratio < (_MARGINAL if count <= _FEW else _BARELY) else PASSES
+                CONFIRMING_PASSES if ratio < (_MARGINAL if count <= _FEW else _BARELY) else PASSES
             )
+            if count <= _FEW and any(storage.is_code for storage in self._formats):
+                enough = CONFIRMING_PASSES  # a code has no tolerance to be nearly within
             if hurried:
-                enough = _HURRIED_PASSES if ratio > _GROSS else PASSES
+                enough = HURRIED_PASSES if ratio > _GROSS else PASSES
             if (
                 not count
                 or self.passes >= enough
@@ -96,13 +108,17 @@ class Sampler:
             ):
                 return expected
             del expected  # it would add to the peak of the next samples
-            if self.passes > _ROUGH_PASSES:
-                self._admit_variants()
-            for _ in range(min(max(self.passes // 3, 1), enough - self.passes)):
-                self._sample()
+            self.sample_up_to(min(self.passes + max(self.passes // 3, 1), enough))
 
-    def _exact(self, recording: Recording) -> list[np.ndarray]:
+    def sample_up_to(self, passes: int) -> None:
+        if self.passes > _ROUGH_PASSES:
+            self._admit_variants()
+        while self.passes < passes and not self.arithmetic.undecided:
+            self._sample()
+
+    def exact(self, recording: Recording, alternative: int | None = None) -> list[np.ndarray]:
         noise = Noise(self._arrays, self.arithmetic, (), 0)
+        noise.picker = Picker(self._choices, alternative) if self._choices else None
         return [self._arrays.to_numpy(v.lanes[0]) for v in recording.replay(noise, self._masks)]
 
     def _sample(self) -> None:
@@ -115,30 +131,39 @@ class Sampler:
             else RoughNoise(self._arrays, self.arithmetic, self.passes)
         )
         noise.looped = self._recording.looped
+        noise.picker = Picker(self._choices) if self._choices else None
         self.passes += 1
         library = self._arrays.library
         try:
             values = self._recording.replay(noise, self._masks)
         except InDoubt:
             self.arithmetic.undecided = self.arithmetic.met_a_tie = True
-            self._values = self._values or self._exact(self._recording)
+            self._choices = None
+            self._values = self._values or self.exact(self._recording)
             return
         self._values = self._values or [self._arrays.to_numpy(v.lanes[0]) for v in values]
-        self._deviations = self._deviations or [None] * len(values)
         for place in reversed(range(len(values))):
             value = values.pop()
             exact, largest = value.lanes[0], self._deviations[place]
             self._owed[place] = value.owed
+            if self._formats[place].is_code:
+                self._deviations[place] = self._hull(value.lanes, largest)
+                continue
             for lane in {id(lane): lane for lane in value.lanes[1:]}.values():
                 deviation = self._distance(exact, lane)
                 largest = deviation if largest is None else library.maximum(largest, deviation)
                 del deviation
             self._deviations[place] = largest
 
+    def _hull(self, lanes: list[Any], before: Any) -> tuple[np.ndarray, np.ndarray]:
+        seen = [
+            self._arrays.to_numpy(x).astype(np.float64) for x in {id(x): x for x in lanes}.values()
+        ]
+        seen += before or ()
+        return functools.reduce(np.minimum, seen), functools.reduce(np.maximum, seen)
+
     def _distance(self, exact: Any, lane: Any) -> Any:
         """NaN where the two do not compare."""
-        if not self._arrays.is_inexact(exact):
-            return self._arrays.nonzero(exact != lane)
         distance = abs(lane - exact)
         if self._arrays.peak(distance) < math.inf:
             return distance
@@ -150,9 +175,12 @@ class Sampler:
         variants, self._variants = self._variants, tuple
         with contextlib.suppress(InDoubt):
             for recording in variants():
-                for place, other in enumerate(self._exact(recording)):
+                for place, other in enumerate(self.exact(recording)):
                     value = self._values[place]
-                    if other.shape == value.shape and value.dtype.kind == "f":
+                    if other.shape == value.shape and self._formats[place].is_code:
+                        ends = (*self._deviations[place], other.astype(np.float64))
+                        self._deviations[place] = np.min(ends, axis=0), np.max(ends, axis=0)
+                    elif other.shape == value.shape:
                         shift = np.nan_to_num(np.abs(other - value), posinf=0.0)
                         before = self._extras[place]
                         self._extras[place] = _SAFETY * shift + (0 if before is None else before)
@@ -162,40 +190,58 @@ class Sampler:
         assert self._own is not None
         own, self._own = self._own(), None
         for place, (want, got) in enumerate(zip(expected, own, strict=True)):
+            if self._formats[place].name != self._recording.dtypes[place]:
+                continue  # the kernel's result is of another type
             wrong = disagreeing(want._replace(in_bulk=False), got)
             ratios = _ratios(want, got)
             lost = wrong & ~np.isfinite(ratios)
             worst = float(np.max(ratios, where=wrong & ~lost, initial=0.0))
+            if self._formats[place].is_code:
+                ends = (*self._deviations[place], got.astype(np.float64))
+                self._deviations[place] = np.min(ends, axis=0), np.max(ends, axis=0)
+                self.own_ratio = max(self.own_ratio, 1.0 * wrong.any())
+                continue
             self.own_ratio = max(self.own_ratio, math.inf if lost.any() else worst)
             factor = max(_SAFETY * worst, _SAFETY if disagreeing(want, got).any() else 1.0)
             self.own_ratio = max(self.own_ratio, 1.0 * (factor > 1))
             self._factors[place] = np.where(lost, np.inf, factor) if lost.any() else factor
 
     def _expected(self, place: int) -> Expected:
-        name, dtype, value = self._names[place], self._recording.dtypes[place], self._values[place]
-        contract, largest = (
-            self.arithmetic.contract,
-            limits(dtype).largest if dtype in FLOATS else np.inf,
-        )
+        name, storage, value = self._names[place], self._formats[place], self._values[place]
+        contract, undecided = self.arithmetic.contract, self.arithmetic.undecided
+        if storage.is_code:
+            return unjudged(self._codes(place)) if undecided else self._codes(place)
         if contract.tolerance is not None:
-            tolerance = (contract.tolerance[1] + contract.tolerance[0] * np.abs(value * 1.0)) * (
-                dtype in FLOATS
-            )
+            tolerance = contract.tolerance[1] + contract.tolerance[0] * np.abs(value * 1.0)
             tolerance = np.where(np.isinf(value), 0.0, tolerance)
-        elif self.arithmetic.undecided:
+        elif undecided:
             tolerance = np.full(value.shape, np.inf)
-        elif dtype not in FLOATS:
-            doubt = (self._arrays.to_numpy(self._deviations[place]) != 0) | np.isinf(
-                self._factors[place]
-            )
-            self.arithmetic.met_a_tie |= bool(doubt.any())
-            tolerance = np.where(doubt, np.inf, 0.0)
         else:
-            tolerance = self._tolerance(place, dtype)
-        if dtype in FLOATS and (nan := np.isnan(value)).any():
+            tolerance = self._tolerance(place, storage.name)
+        if (nan := np.isnan(value)).any():
             tolerance = np.where(nan, 0.0 if contract.strict else np.inf, tolerance)
-        in_bulk = dtype in FLOATS and contract.tolerance is None
-        return Expected(name, dtype, value, np.asarray(tolerance), largest, None, in_bulk)
+        # A whole run of ties may fall the other way.
+        in_bulk = contract.tolerance is None and not self.arithmetic.rounds
+        return Expected(
+            name, storage.name, value, np.asarray(tolerance), storage.largest, None, in_bulk
+        )
+
+    def _codes(self, place: int) -> Expected:
+        name, storage, value = self._names[place], self._formats[place], self._values[place]
+        wide, contract = value.astype(np.float64), self.arithmetic.contract
+        low, high = self._deviations[place] or (wide, wide)
+        if value.dtype.kind not in "biu" or storage.is_float:
+            rtol, atol = contract.tolerance or (_SAFETY * self._owed[place], 0.0)
+            reach = np.nan_to_num(np.abs(wide), posinf=0.0) * rtol + atol
+            return expected_codes(name, storage, wide, low - reach, high + reach, contract.strict)
+        span = high - low
+        if not span.any():
+            return stored_as(Expected(name, "", value, np.zeros(value.shape), np.inf), storage)
+        further = span * (span > _NEIGHBOURS)
+        self.arithmetic.met_a_tie |= bool(further.any())
+        low, high = np.asarray(low - further), np.asarray(high + further)
+        tolerance = np.asarray(np.maximum(high - wide, wide - low))
+        return stored_as(Expected(name, "", value, tolerance, np.inf, bounds=(low, high)), storage)
 
     def _tolerance(self, place: int, dtype: str) -> np.ndarray:
         contract, storage, value = self.arithmetic.contract, limits(dtype), self._values[place]
@@ -209,15 +255,11 @@ class Sampler:
             spread += self._extras[place]
         if contract.allows(REFORMULATED):
             np.maximum(spread, np.max(spread, where=np.isfinite(spread), initial=0.0), out=spread)
-        # Half an ulp of the output type, from the exponent of the farthest allowed value.
-        tolerance = np.asarray(size + spread)
-        tolerance.view(np.uint64)[...] &= _EXPONENT_BITS
-        wide = limits("float64" if contract.accumulate == "float64" else "float32")
+        wide = limits(default_accumulator(contract.accumulate))
         least = storage.smallest_normal / (storage.unit if contract.allows(FLUSH) else 1)
-        np.maximum(
-            tolerance, max(least, wide.smallest_normal * _FLOOR / storage.unit), out=tolerance
-        )
-        tolerance *= storage.unit * (2 if self._recording.rounds_its_outputs else 1)
+        least = max(least, wide.smallest_normal * _FLOOR / storage.unit)
+        unit = storage.unit * (2 if self._recording.rounds_its_outputs else 1)
+        tolerance = half_ulp(np.asarray(size + spread), least, unit)
         tolerance += spread
         if self.own_ratio:
             tolerance *= self._factors[place]
@@ -233,7 +275,7 @@ def _ratios(expected: Expected, got: np.ndarray) -> np.ndarray:
     return np.asarray(np.abs(got.astype(np.float64) - expected.value) / expected.tolerance)
 
 
-def _wrongness(expected: Sequence[Expected], outputs: Sequence[np.ndarray]) -> tuple[int, float]:
+def wrongness(expected: Sequence[Expected], outputs: Sequence[np.ndarray]) -> tuple[int, float]:
     """How many elements are wrong, and the worst one's error over its tolerance."""
     count, worst = 0, 0.0
     for want, got in zip(expected, outputs, strict=True):

@@ -1,0 +1,58 @@
+"""Steps that are not smooth: comparisons, roundings, casts to codes, and selections."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ..choices import Selecting
+from .arrays import Arrays
+from .lanes import Value
+from .picking import Picker
+
+PUSH = 3  # at a jump an operand's error counts so many times, or samples would miss a rare flip
+_ANY_CODE = 100  # and its negative: far enough apart to leave an integer open
+
+
+def finite(arrays: Arrays, x: Any) -> Any:
+    return arrays.library.nan_to_num(x, nan=0.0, posinf=0.0, neginf=0.0)
+
+
+def pushed(arrays: Arrays, operand: Value, lane: int) -> Any:
+    exact, x = operand.lanes[0], operand.lanes[lane]
+    if x is exact or not arrays.is_inexact(x):
+        return x
+    return x + (PUSH - 1) * finite(arrays, x - exact)
+
+
+def before_truncation(arrays: Arrays, operand: Value, lane: int, rounded: bool) -> Any:
+    """What was `rounded` earlier, and is still whole, is whole in a kernel too.
+
+    NaN and the infinities may become any integer.
+    """
+    library, exact, x = arrays.library, operand.lanes[0], pushed(arrays, operand, lane)
+    if rounded:
+        x = library.where(exact == library.round(exact), library.round(operand.lanes[lane]), x)
+    return library.where(abs(x) < math.inf, x, _ANY_CODE * (1.0 if lane % 2 else -1.0))
+
+
+def selected(
+    arrays: Arrays, picker: Picker | None, how: Selecting, keys: Value, exact: Sequence[Any]
+) -> list[Value]:
+    """The values, if the operation gives them, and the indices."""
+    index, distinct = exact[-1], {id(lane): lane for lane in keys.lanes}
+    if picker is not None:
+        first, *others = map(arrays.to_numpy, distinct.values())
+        index = arrays.wide(picker.index(how, first, arrays.to_numpy(index)))
+        for lane in others:
+            picker.widen(picker.turn, how, lane)
+    indices = Value([index] * len(keys.lanes), keys.storage, False, keys.in_backward)
+    if len(exact) == 1 or how.axis is None:
+        return [indices]
+    shape = list(keys.lanes[0].shape)
+    shape[how.axis] = -1
+    taken = {
+        key: arrays.taken(lane, index.reshape(shape), how.axis).reshape(index.shape)
+        for key, lane in distinct.items()
+    }
+    lanes = [taken[id(lane)] for lane in keys.lanes]
+    return [Value(lanes, keys.storage, False, keys.in_backward), indices]

@@ -1,0 +1,53 @@
+"""The indices that each selection of a replay gives. All lanes share them."""
+
+import numpy as np
+
+from ..choices import Choices, Selecting, Site
+
+_PUSH = 3  # a key's error counts so many times, as at any jump
+_UNDERFLOW = 2.0**-100  # computed keys nearer than this are not told apart
+USUAL_ALTERNATIVES = 3
+
+
+class Picker:
+    """For one replay. With an `alternative`, each tie that is open falls another way."""
+
+    def __init__(self, choices: Choices, alternative: int | None = None) -> None:
+        self._choices, self._alternative = choices, alternative
+        self.turn = -1  # of the last selection
+
+    def index(self, how: Selecting, keys: np.ndarray, own: np.ndarray) -> np.ndarray:
+        self.turn += 1
+        choices, number = self._choices, self.turn
+        if number == len(choices.sites):
+            choices.sites.append(Site(how, keys, own, choices.contract))
+        site = choices.sites[number]
+        if not site.fits(how, keys):  # a loop or a branch has gone another way
+            return own
+        order = choices.order(number)
+        if self._alternative is not None:
+            now = Site(how, keys, own, choices.contract)
+            moved = (now.keys != site.keys) & ~(np.abs(now.keys - site.keys) <= site.reach)
+            site.lose(moved.any(axis=1, keepdims=True))
+            other = np.take_along_axis(site.order, _within(site.groups(), self._alternative), 1)
+            order = np.where(choices.open_rows(number), other, order)
+        return site.shaped(order).astype(own.dtype)
+
+    def widen(self, number: int, how: Selecting, keys: np.ndarray) -> None:
+        """By one lane of that selection's keys."""
+        site = self._choices.sites[number]
+        if site.fits(how, keys):
+            lane = site.rows(keys).astype(np.float64) * (1 if how.descending else -1)
+            same = (lane == site.keys) | (np.isnan(lane) & np.isinf(site.keys))
+            site.widen(np.where(same, 0.0, _PUSH * np.abs(lane - site.keys) + _UNDERFLOW))
+
+
+def _within(groups: np.ndarray, alternative: int) -> np.ndarray:
+    """Ranks, each moved within its group: reversed, turned by one either way, or at random."""
+    ranks = np.broadcast_to(np.arange(groups.shape[1]), groups.shape)
+    is_last = np.pad(groups[:, 1:] != groups[:, :-1], [(0, 0), (0, 1)], constant_values=True)
+    if alternative < USUAL_ALTERNATIVES:
+        second = (-ranks, ranks == groups, ~is_last)[alternative]
+    else:
+        second = np.random.default_rng(alternative).random(groups.shape)
+    return np.lexsort((second, groups))

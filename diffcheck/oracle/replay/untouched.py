@@ -1,0 +1,35 @@
+"""Finds the elements of a written argument that a reference leaves alone."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from ..contract import Arithmetic, Contract
+from .arrays import Arrays
+from .lanes import InDoubt, Lane
+from .noise import Noise
+from .recording import Recording
+
+
+def passed_through(
+    recording: Recording,
+    arrays: Arrays,
+    contract: Contract,
+    places: dict[str, int],
+    masks: Collection[str],
+) -> dict[str, np.ndarray]:
+    """By argument, given its place among the outputs.
+
+    Its values are replaced by ones that occur nowhere else, and that any rounding would change.
+    """
+    rng = np.random.default_rng(0)
+    tags = {name: rng.uniform(1, 2, recording.arguments[name].shape) for name in places}
+    noise = Noise(arrays, Arithmetic(contract), (Lane.INDEPENDENT,), 0)
+    try:
+        values = recording.on({**recording.arguments, **tags}).replay(noise, masks)
+    except (InDoubt, IndexError):  # its steps hang on those values
+        return {}
+    return {
+        name: arrays.to_numpy(values[place].lanes[1]) == tags[name]
+        for name, place in places.items()
+    }
