@@ -29,6 +29,7 @@ class Signature(enum.Enum):
 
     ROUNDS = enum.auto()  # it falls on either side
     SCATTERS = enum.auto()  # it may keep one sign, as a truncation does, but not its size
+    QUANTISES = enum.auto()  # the same, but only once the elements change apart
     FLUSHES = enum.auto()  # subnormal numbers count as 0
 
 
@@ -69,13 +70,13 @@ def loosenings(arithmetic: Arithmetic) -> Iterator[Loosening]:
     if FP8_SUMS in arithmetic.relevant and FP8_FAST_SUMS not in contract.allow:
         cause = "float8 tensor cores, which accumulate in about 14 bits and not in float32"
         if FP8_SUMS not in contract.allow:
-            yield Loosening(cause, allowing(FP8_SUMS), Signature.SCATTERS)
+            yield Loosening(cause, allowing(FP8_SUMS), Signature.QUANTISES)
         cause += ", over the whole sum"
-        yield Loosening(cause, allowing(FP8_FAST_SUMS), Signature.SCATTERS)
+        yield Loosening(cause, allowing(FP8_FAST_SUMS), Signature.QUANTISES)
     for point, storage in arithmetic.quantising.items():
         if not contract.allows(point, arithmetic.rounding_points[point]):
             cause = f"the {point} being quantised to {storage}"
-            yield Loosening(cause, allowing(point), Signature.SCATTERS)
+            yield Loosening(cause, allowing(point), Signature.QUANTISES)
     if (
         limits(dtype).unit > limits(contract.accumulate).unit
         and INTERMEDIATES not in contract.allow

@@ -21,6 +21,7 @@ class Axis(NamedTuple):
 
 
 Accepts = Callable[[Mapping[Axis, int]], bool]  # with those sizes, and the example's for the rest
+Test = Callable[[Mapping[str, int]], bool]  # of sizes by dimension
 
 
 def tied_axes(
@@ -150,7 +151,7 @@ def named(
     return found
 
 
-def _relate(found: Dimensions, takes: Callable[[Mapping[str, int]], bool]) -> None:
+def _relate(found: Dimensions, takes: Test, ignores: Test) -> None:
     """Finds each dimension that must be a multiple of another, as heads, or at least another."""
     example = found.sizes
     own = [name for name in example if name not in found.rules and name.isidentifier()]
@@ -186,21 +187,29 @@ def _relate(found: Dimensions, takes: Callable[[Mapping[str, int]], bool]) -> No
         if is_multiple(name, leader):
             found.rules[name] = f"lambda {leader}: range({leader}, 2**31, {leader})"
             found.follows[name] = leader
-        elif is_above(name, leader):
+        elif not is_above(name, leader):
+            continue
+        elif example[name] == example[leader] and ignores(example | {name: 2 * example[name]}):
+            # As a loop over the one array does. No kernel need expect the other to be longer.
+            found.rules[name], found.follows[name] = f"lambda {leader}: {leader}", leader
+        else:
             found.rules[name], found.above[name] = (
                 f"lambda {leader}: range({leader}, 2**31)",
                 leader,
             )
 
 
-def learn_rules(found: Dimensions, accepts: Accepts) -> dict[str, int]:
-    """Fills in `found.rules`. Returns small sizes that the reference accepts."""
+def learn_rules(found: Dimensions, accepts: Accepts, ignores: Accepts) -> dict[str, int]:
+    """Fills in `found.rules`. Returns small sizes that the reference accepts.
+
+    It `ignores` a change of sizes at which it does just what it does at the example's.
+    """
 
     def takes(sizes: Mapping[str, int]) -> bool:
         return accepts(found.by_axis(sizes))
 
     example = found.sizes
-    _relate(found, takes)
+    _relate(found, takes, lambda sizes: ignores(found.by_axis(sizes)))
     small = dict(example)
     for name in example:
         if name in found.rules:

@@ -12,7 +12,7 @@ from ..inputs.arguments import Array, Indices, Offsets
 from ..inputs.inferred import Frozen, Upstream
 from . import values
 from .dimensions import Axis
-from .integers import integer_form
+from .integers import indexed_dimension, integer_form
 from .survey import Survey
 
 _SOME_LENGTH = "7"
@@ -56,7 +56,7 @@ def _as_given(survey: Survey, name: str, given: Array) -> Array:
     indexed = survey.study.indexed.get(name)
     if isinstance(form, Indices) and form.into not in survey.found.sizes:
         # Its own name for an axis that it has not named elsewhere.
-        form.into = getattr(integer_form(survey, None, name, ""), "into", form.into)
+        form.into = indexed_dimension(survey, name, form.tokens) or form.into
     for dimension in form.names:
         if not dimension.startswith("*") and dimension not in survey.found.sizes:
             survey.fix(dimension, indexed.size if indexed else int(array.max()) + 1)

@@ -1,6 +1,7 @@
 """Tells what an integer array of an example is: indices, lengths or plain numbers."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 from ..inputs.arguments import Array
@@ -30,6 +31,16 @@ def integer_form(survey: Survey, reference: Any, name: str, shape: str) -> Array
     if pad is None and values.counts_something(name, array, sizes[near[0]]):
         return values.length_form(shape, array, near[0])
     return values.index_form(shape, array, near[0], sizes[near[0]], pad, False)
+
+
+def indexed_dimension(survey: Survey, name: str, own: Collection[str]) -> str | None:
+    """For an array that is known to hold indices: what it is seen to index, or else could."""
+    if (indexed := survey.study.indexed.get(name)) is not None:
+        return _indexed_dimension(survey, name, indexed.size)
+    most, found = int(survey.given[name].max()), survey.found
+    others = [d for d in found.sizes if d.isidentifier() and d not in (*own, *found.follows)]
+    near = [d for d in others if most < found.sizes[d] <= 2 * most + 2]
+    return min(near, key=found.sizes.__getitem__, default=None)
 
 
 def _indexed_dimension(survey: Survey, name: str, size: int) -> str:

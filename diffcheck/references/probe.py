@@ -85,6 +85,10 @@ class Probe:
     def accepts(self, changed: Mapping[Axis, int]) -> bool:
         return self.describe(changed) is not None
 
+    def ignores(self, changed: Mapping[Axis, int]) -> bool:
+        usual, other = (self.study(self.arguments(sizes)) for sizes in ({}, changed))
+        return usual is not None and other is not None and usual.work == other.work
+
     def study(self, arguments: Mapping[str, Any]) -> Study | None:
         """Of the forward alone."""
         convention = self._example.convention._replace(upstream=())

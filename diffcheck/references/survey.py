@@ -41,7 +41,9 @@ class Survey:
                     f"inputs gives the name {name!r} to axes of {probe.sizes[axis]} and of "
                     f"{found.sizes[name]} in the example"
                 )
-        self.small = learn_rules(found, probe.accepts) if self.varies else dict(found.sizes)
+        self.small = (
+            learn_rules(found, probe.accepts, probe.ignores) if self.varies else dict(found.sizes)
+        )
         self.grown = dict(self._grown())  # for each dimension, `small` with that one changed
         modest = sum(array.size for array in example.arrays.values()) <= _MODEST
         self.trial = self.given if modest else self.at(self.small)

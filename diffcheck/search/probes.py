@@ -65,11 +65,19 @@ def ordinary(domain: Domain, case: Case) -> Case:
     return build_case(domain, case.dtype, recipe)
 
 
-def rescaled(domain: Domain, case: Case, low: float, high: float) -> Iterator[Case]:
-    """Copies without end, each array times a factor: the same problem, in other low bits."""
+def rescaled(
+    domain: Domain, case: Case, low: float, high: float, apart: bool = False
+) -> Iterator[Case]:
+    """Copies without end, each array times a factor: the same problem, in other low bits.
+
+    A quantiser's own scale would undo that, so `apart` gives each element a factor.
+    """
     rng, arrays = np.random.default_rng(0), floats_of(domain, case)
     for _ in itertools.count():
-        scaled = {name: array * rng.uniform(low, high) for name, array in arrays.items()}
+        scaled = {
+            name: array * rng.uniform(low, high, array.shape if apart else None)
+            for name, array in arrays.items()
+        }
         yield with_values(domain, case, scaled)
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dtypes import FLOAT8, is_16_bit, limits, widen
+from ..dtypes import is_16_bit, limits, widen
 from ..errors import SpecError
 from ..faults import WRONG_NUMBERS
 from ..inputs.case import Case
@@ -91,7 +91,7 @@ class RoundingTest:
         self._trial, self._finding, self._within = trial, finding, within
         self._domain = trial.implementation.domain
         self._contract = finding.shrunk.expectation.contract
-        self._errors: dict[int, Errors] = {}
+        self._errors: dict[tuple[int, bool], Errors] = {}
         shrunk, first = finding.shrunk.case, finding.original.case
         self._frames = [shrunk] + [first] * (self._domain.cost(first.sizes) <= LARGE)
         plain = [redrawn(self._domain, case, n, "normal") for n, case in enumerate(self._frames)]
@@ -118,6 +118,7 @@ class RoundingTest:
         fault = self._finding.fault
         if loosening.signature is Signature.FLUSHES:
             return self._flushes()
+        bluntest = _BLUNT if loosening.signature is Signature.QUANTISES else bluntest
         if looseness(looser, fault.output, fault.wrong) > bluntest:
             return False
         if loosening.narrower_than_input:
@@ -126,8 +127,9 @@ class RoundingTest:
             if (small and small.passed) or share < _COMMENSURATE:
                 return False  # such arithmetic would show on any input, and not start at one size
         probes = [*self._plain, *self._frames, self._larger]
-        if loosening.signature is Signature.SCATTERS:
-            return any(_scatters(self._errors_on(case)) for case in probes)
+        if loosening.signature is not Signature.ROUNDS:
+            apart = loosening.signature is Signature.QUANTISES
+            return any(_scatters(self._errors_on(case, apart)) for case in probes)
         if any(_keeps_one_sign(self._errors_on(case)) for case in self._plain):
             return False
         return any(_falls_on_both_sides(self._errors_on(case)) for case in probes)
@@ -151,14 +153,13 @@ class RoundingTest:
         expected, got = next(pair for pair in pairs if pair[0].name == self._finding.fault.output)
         return got.astype(np.float64), expected.value.astype(np.float64), expected.tolerance
 
-    def _errors_on(self, case: Case) -> Errors:
-        if id(case) not in self._errors:
+    def _errors_on(self, case: Case, apart: bool = False) -> Errors:
+        if (key := (id(case), apart)) not in self._errors:
             # Far enough to change how an intermediate of 16 bits rounds, and little else.
-            coarse = is_16_bit(case.dtype) or any(
-                a.dtype.name in FLOAT8 for a in case.arrays.values()
+            reach = 0.12 if is_16_bit(case.dtype) or apart else 0.03
+            copies = itertools.islice(
+                rescaled(self._domain, case, 1 - reach, 1 + reach, apart), _COPIES
             )
-            reach = 0.12 if coarse else 0.03
-            copies = itertools.islice(rescaled(self._domain, case, 1 - reach, 1 + reach), _COPIES)
             seen = [output for copy in copies if (output := self._output_of(self._attempt(copy)))]
             if not seen:
                 return Errors(np.zeros((0, 0)), np.zeros((0, 0)))
@@ -166,8 +167,8 @@ class RoundingTest:
             usual = np.median(value, axis=0)
             alike = np.abs(value - usual) <= np.abs(usual) / 2 + tolerance
             signed = np.where(alike & np.isfinite(tolerance + got), got - value, np.nan)
-            self._errors[id(case)] = Errors(signed, np.where(signed == 0, 0, signed / tolerance))
-        return self._errors[id(case)]
+            self._errors[key] = Errors(signed, np.where(signed == 0, 0, signed / tolerance))
+        return self._errors[key]
 
     def _flushes(self) -> bool:
         """Whether subnormal inputs count as 0, or else no result is ever subnormal."""

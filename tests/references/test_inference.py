@@ -2,6 +2,7 @@
 
 import random
 
+import jax
 import numpy as np
 import pytest
 import torch
@@ -138,8 +139,8 @@ def test_an_exception_on_the_example_or_on_what_is_declared_is_no_pass(example, 
         (lambda x: x * random.random(), normal(8), {}, "is random, keeps state"),
         (lambda x: x + np.random.rand(), np.ones(3), {}, "is random"),
         (
-            lambda x: (x.view(torch.int32) & -2).view(torch.float32),
-            normal(8),
+            lambda x: jax.pure_callback(np.sin, jax.ShapeDtypeStruct(x.shape, x.dtype), x),
+            jax.numpy.ones(8),
             {},
             "cannot run in float64",
         ),

@@ -21,6 +21,14 @@ FAMILIES: tuple[str, ...] = (
     "jax_layers",
     "jax_attention",
     "jax_control",
+    "lowbit_inplace",
+    "lowbit_jax",
+    "lowbit_jax_selections",
+    "lowbit_products",
+    "lowbit_quantisers",
+    "lowbit_quantisers_packed",
+    "lowbit_selections",
+    "lowbit_sentinels",
 )
 
 

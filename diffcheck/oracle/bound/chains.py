@@ -1,9 +1,12 @@
 """Sums that a spec writes term by term, with + and -. A kernel may add them in another order."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import numpy as np
 
 from ..contract import Arithmetic
-from .interval import Chain, Interval, Radius
+from .interval import Chain, Interval, Radius, measure
 
 _FOLDING_UNITS = 2  # each term's factor is rounded, and then its product
 
@@ -31,6 +34,24 @@ def multiplied_out(arithmetic: Arithmetic, chain: Chain | None, size: np.ndarray
     if chain is None:
         return None
     return np.asarray(_FOLDING_UNITS * arithmetic.sum_unit * np.fmax(chain.mass - size, 0))
+
+
+def quantised_apart(
+    arithmetic: Arithmetic,
+    result: Interval,
+    product: Callable[..., Any],
+    factors: Sequence[Interval],
+    quantised: Sequence[bool],
+) -> Interval:
+    """In x * (q * s - z), a kernel may quantise x for one term and take it whole for the other."""
+    if len(factors) != 2 or sum(quantised) != 1:
+        return result
+    x, other = factors if quantised[0] else factors[::-1]
+    if other.chain is None:
+        return result
+    sizes = [x.spread, np.fmax(other.chain.mass - other.magnitude, 0)]
+    radius = np.asarray(result.spread + product(*sizes[:: 1 if quantised[0] else -1]))
+    return measure(result.value, np.where(np.isnan(radius), np.inf, radius), arithmetic.largest)
 
 
 def clipped(

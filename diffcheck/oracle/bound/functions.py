@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from . import comparisons, sums
+from . import chains, comparisons, sums
 from .interval import measure
 from .marks import cast, unjudged
 from .tracked import (
@@ -220,7 +220,11 @@ def _contraction(function: Function, operand_count: int | None) -> Function:
             return function(*args[: positions.start], *operands, *args[positions.stop :], **options)
 
         operands = [interval_of(arithmetic, args[position]) for position in positions]
-        return Tracked.of(arithmetic, sums.multilinear(arithmetic, on_plain, operands))
+        quantised = [origin_of(args[position]) is Origin.QUANTISED for position in positions]
+        result = sums.multilinear(arithmetic, on_plain, operands)
+        return Tracked.of(
+            arithmetic, chains.quantised_apart(arithmetic, result, on_plain, operands, quantised)
+        )
 
     return contract
 

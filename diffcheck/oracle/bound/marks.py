@@ -59,9 +59,9 @@ def rounded(
             np.where(np.isfinite(old.value), old.magnitude + old.spread, np.inf)
         )
         radius = np.where(np.isnan(radius), np.inf, radius)
-        return typed(
-            T, Tracked.of(arithmetic, measure(old.value.copy(), radius, arithmetic.largest))
-        )
+        result = Tracked.of(arithmetic, measure(old.value.copy(), radius, arithmetic.largest))
+        result.origin = Origin.QUANTISED
+        return typed(T, result)
     divisor = np.abs(relative_to.value if isinstance(relative_to, Tracked) else relative_to)
     # An overflow is excused only where the spec itself rounds, never by a kernel's allowance.
     excused = name is None or default

@@ -39,6 +39,7 @@ class Origin(enum.Enum):
     EXPONENTIAL = enum.auto()
     ONE_PLUS_EXPONENTIAL = enum.auto()
     LEFT_OPEN = enum.auto()
+    QUANTISED = enum.auto()
     INTEGRAL = enum.auto()  # whole numbers in every kernel, though perhaps other ones
 
 

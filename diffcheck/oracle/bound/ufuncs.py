@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..contract import Arithmetic
-from . import comparisons, elementwise, sums
+from . import chains, comparisons, elementwise, sums
 from .interval import Interval
 from .rule_table import rule_for
 from .tracked import (
@@ -56,6 +56,9 @@ def _call(arithmetic: Arithmetic, ufunc: np.ufunc, *inputs: Any, **options: Any)
     interval = rule(arithmetic, *operands)
     if ufunc is np.divide and origins[1] is Origin.ONE_PLUS_EXPONENTIAL:
         interval = elementwise.logistic(arithmetic, interval, operands[0])
+    if ufunc in (np.multiply, np.matmul):
+        quantised = [origin is Origin.QUANTISED for origin in origins]
+        interval = chains.quantised_apart(arithmetic, interval, ufunc, operands, quantised)
     result = Tracked.of(arithmetic, interval)
     if _are_counts(*inputs) and ufunc is not np.divide and "l" * ufunc.nin + "->l" in ufunc.types:
         return _as_count(result)

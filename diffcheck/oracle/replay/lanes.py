@@ -11,7 +11,7 @@ class Lane(enum.Enum):
 
 
 class Value:
-    __slots__ = ("binary", "in_backward", "lanes", "owed", "storage")
+    __slots__ = ("binary", "cancelled", "in_backward", "lanes", "owed", "quantised", "storage")
 
     def __init__(
         self,
@@ -24,6 +24,8 @@ class Value:
         self.storage = storage  # the 16-bit type of an input that it depends on
         self.binary = binary  # a mask of 0 and 1, on which arithmetic is exact
         self.owed = 0.0  # a relative error that the lanes do not show
+        self.quantised: Any = None  # how far a rounding point may have moved it
+        self.cancelled: Any = None  # how much larger its terms are, where there are such points
 
     def part(self, key: Any) -> "Value":
         parts = {id(lane): lane[key, ...] for lane in self.lanes}  # shared lanes stay so

@@ -23,6 +23,7 @@ from .arrays import POOL, Arrays
 from .jumps import PUSH, before_truncation, finite, pushed, selected
 from .lanes import InDoubt, Lane, Value
 from .picking import Picker
+from .quantising import error_of_terms
 from .rules import EXP, MULTIPLY, ROUND, RULES, TANH, TO_CODE, Rule, Step, Way
 
 Function = Callable[..., Sequence[Any]]
@@ -58,6 +59,7 @@ class Noise:
         self._unit, self._accumulator = arithmetic.sum_unit, limits(contract.accumulate)
         self._wide = limits(default_accumulator(contract.accumulate))
         self._least = self._wide.smallest_normal * _FLUSH_MARGIN
+        self._quantises = bool(lanes and arithmetic.quantising)  # known from the second pass on
         self._everywhere = contract.allows(INTERMEDIATES) and is_16_bit(contract.dtype)
 
     def alone(self, lane: int) -> "Noise":
@@ -110,10 +112,15 @@ class Noise:
             others = self._inexact(step, function, operands, exact, storage)
         if way is Way.CAST and step.dtype and not storage and _is_shared(operands):
             binary = binary or self._is_binary(exact[0])
-        return [
+        results = [
             Value(list(lanes), storage, binary, in_backward)
             for lanes in zip(exact, *others, strict=True)
         ]
+        if self._quantises and len(results) == 1:
+            lanes, spread = results[0].lanes, error_of_terms(step, function, operands, results[0])
+            for lane in self.noisy if spread is not None else ():
+                lanes[lane] = self._shifted(lanes[lane], spread, lane)
+        return results
 
     def _is_binary(self, x: Any) -> bool:
         return not self.arrays.is_complex(x) and bool(((x == 0) | (x == 1)).all())
@@ -130,26 +137,22 @@ class Noise:
         return [function(*[operand.lanes[lane] for operand in operands]) for lane in self.noisy]
 
     def _at_a_point(self, point: Point, operand: Value, exact: Any) -> Value:
-        arrays, contract = self.arrays, self._contract
-        lanes = [
-            exact,
-            *(lane * 1 for lane in operand.lanes[1:]),
-        ]  # a store must not reach `operand`
-        if point.counts(self.arithmetic) and point.to is None:
-            unit = _ROUNDING * limits(contract.dtype).unit
-            lanes[1:] = [self._scaled(lanes[lane], unit, lane) for lane in self.noisy]
-        elif point.counts(self.arithmetic):
-            spread = arrays.wide(point.error(np.abs(arrays.to_numpy(exact))))
-            for lane in self.noisy:
+        arrays, lanes = self.arrays, [exact, *(lane * 1 for lane in operand.lanes[1:])]
+        result = Value(lanes, operand.storage, False, operand.in_backward)
+        if not point.counts(self.arithmetic):
+            return result
+        if point.to is not None:
+            result.quantised = arrays.wide(point.error(np.abs(arrays.to_numpy(exact))))
+        for lane in self.noisy:
+            x = lanes[lane]
+            if point.to is None:
+                lanes[lane] = self._scaled(x, _ROUNDING * limits(self._contract.dtype).unit, lane)
+            elif self._kinds[lane] is Lane.BY_VALUE and self._seed % 4 == 0:
                 # The real thing errs with one sign where small values share a scale with a large.
-                is_real = self._kinds[lane] is Lane.BY_VALUE and self._seed % 4 == 0
-                x = lanes[lane]
-                lanes[lane] = (
-                    arrays.wide(point.applied(arrays.to_numpy(x)))
-                    if is_real
-                    else self._shifted(x, spread, lane)
-                )
-        return Value(lanes, operand.storage, False, operand.in_backward)
+                lanes[lane] = arrays.wide(point.applied(arrays.to_numpy(x)))
+            else:
+                lanes[lane] = self._shifted(x, result.quantised, lane)
+        return result
 
     def _at_a_jump(
         self, rule: Rule, function: Function, operands: Sequence[Value], exact: Sequence[Any]

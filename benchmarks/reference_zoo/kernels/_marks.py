@@ -1,0 +1,7 @@
+"""The rounding point of the references whose kernels quantise by design."""
+
+import functools
+
+import diffcheck
+
+rounded = functools.partial(diffcheck.rounded, default=True)
