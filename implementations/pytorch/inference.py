@@ -115,3 +115,20 @@ def torch_fused_adamw(
         maximize=False,
         **options,
     )
+
+
+# With a scale for each row, it gives only bfloat16.
+@diffcheck.implementation(
+    "scaled_matmul",
+    backend="torch",
+    device="cuda",
+    dtypes=["bfloat16"],
+    dims=dict.fromkeys("nk", range(16, 2**20, 16)),
+    layouts=["contiguous"],
+    allow=["fp8_sums"],
+)
+def torch_scaled_mm_gpu(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
+    import torch
+
+    scales = a_scale[:, None], b_scale[None]
+    return torch._scaled_mm(a, b.T, *scales, out_dtype=torch.bfloat16)

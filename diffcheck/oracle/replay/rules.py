@@ -116,7 +116,7 @@ _NAMES: list[tuple[Rule, str]] = [
         JUMP,
         """gt ge lt le greater greater_equal less less_equal floor ceil trunc sign sgn
         floor_divide remainder rem fmod heaviside argmax argmin argsort searchsorted bucketize
-        bitcast_convert_type""",
+        bitcast_convert_type frexp""",
     ),
     (
         Rule(Way.CHOICE),

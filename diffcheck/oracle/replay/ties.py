@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..agreement import Expected, unjudged
-from ..choices import Choices, Followed, follow
+from ..choices import Choices, Followed, Site, follow
 from ..contract import Arithmetic
 from .lanes import InDoubt
 from .picking import USUAL_ALTERNATIVES
@@ -52,14 +52,16 @@ class Ties:
         sampler = self._under(choices)
         sampler.sample_up_to(passes)
         outputs = sampler.expected()
-        lengths = {
-            site.order.shape[1]
+        # For each tie that is open, the length of its row and whether its run is a long one.
+        ties = {
+            (site.order.shape[1], _has_long_run(site, rows))
             for number, site in enumerate(choices.sites)
-            if (site.doubt()[:, site.ranks] & choices.open_rows(number)).any()
+            if (rows := (site.doubt()[:, site.ranks] & choices.open_rows(number)).any(axis=1)).any()
         }
+        lengths = {length for length, is_long in ties if is_long}
         self._opened = sampler.arithmetic.undecided
         count = USUAL_ALTERNATIVES if passes == HURRIED_PASSES else _MOST_ALTERNATIVES
-        for alternative in range(count if lengths and not self._opened else 0):
+        for alternative in range(count if ties and not self._opened else 0):
             try:
                 others = sampler.exact(self._recording, alternative)
             except InDoubt:
@@ -71,14 +73,14 @@ class Ties:
         return outputs
 
     def _admitting(self, expected: Expected, other: np.ndarray, lengths: set[int]) -> Expected:
-        """A few alternatives do not reach every candidate, so whole rows are left open."""
+        """The alternatives miss candidates of a long run, so there whole rows are left open."""
         value, other = expected.value.astype(np.float64), other.astype(np.float64)
         shift = np.where((other == value) | np.isnan(value), 0.0, np.abs(other - value))
         moved = ~(shift <= _MATERIAL * expected.tolerance) | (
             (shift > 0) & (expected.bounds is not None)
         )
         axes = {axis for axis, size in enumerate(value.shape) if size in lengths}
-        axes |= {value.ndim - 1} if value.ndim > 1 else set()
+        axes |= {value.ndim - 1} if lengths and value.ndim > 1 else set()
         moved = moved.any(axis=tuple(axes), keepdims=True) | np.zeros(value.shape, bool)
         self._opened |= bool(moved.any())
         bounds = expected.bounds and (
@@ -87,6 +89,13 @@ class Ties:
         )
         tolerance = np.where(moved, np.inf, np.fmax(expected.tolerance, 2 * shift))
         return expected._replace(tolerance=tolerance, bounds=bounds, in_bulk=False)
+
+
+def _has_long_run(site: Site, rows: np.ndarray) -> bool:
+    """Whether more keys may take a chosen place than the usual alternatives put there."""
+    groups = site.groups()[rows]
+    is_chosen = groups <= groups[:, site.ranks[-1:]]
+    return bool((is_chosen & (np.arange(groups.shape[1]) - groups >= USUAL_ALTERNATIVES)).any())
 
 
 def _may_tie(arithmetic: Arithmetic) -> bool:
