@@ -30,6 +30,7 @@ class Signature(enum.Enum):
     ROUNDS = enum.auto()  # it falls on either side
     SCATTERS = enum.auto()  # it may keep one sign, as a truncation does, but not its size
     QUANTISES = enum.auto()  # the same, but only once the elements change apart
+    TRUNCATES = enum.auto()  # it may grow smoothly with a sum, but spares small whole numbers
     FLUSHES = enum.auto()  # subnormal numbers count as 0
 
 
@@ -71,8 +72,11 @@ def loosenings(arithmetic: Arithmetic) -> Iterator[Loosening]:
         cause = "float8 tensor cores, which accumulate in about 14 bits and not in float32"
         if FP8_SUMS not in contract.allow:
             yield Loosening(cause, allowing(FP8_SUMS), Signature.QUANTISES)
-        cause += ", over the whole sum"
-        yield Loosening(cause, allowing(FP8_FAST_SUMS), Signature.QUANTISES)
+        else:
+            whole = dataclasses.replace(
+                contract, allow=contract.allow - {FP8_SUMS} | {FP8_FAST_SUMS}
+            )
+            yield Loosening(f"{cause}, over the whole sum", whole, Signature.TRUNCATES)
     for point, storage in arithmetic.quantising.items():
         if not contract.allows(point, arithmetic.rounding_points[point]):
             cause = f"the {point} being quantised to {storage}"

@@ -21,13 +21,15 @@ class Axis(NamedTuple):
 
 
 Accepts = Callable[[Mapping[Axis, int]], bool]  # with those sizes, and the example's for the rest
-Test = Callable[[Mapping[str, int]], bool]  # of sizes by dimension
 
 
 def tied_axes(
-    sizes: Mapping[Axis, int], accepts: Accepts, ranks: Mapping[str, int]
+    sizes: Mapping[Axis, int], accepts: Accepts, ignores: Accepts, ranks: Mapping[str, int]
 ) -> list[list[Axis]]:
-    """The least sets of axes that can change together. An axis in none is fixed."""
+    """The least sets of axes that can change together. An axis in none is fixed.
+
+    The reference `ignores` larger sizes if the further elements change nothing.
+    """
 
     def grows(axes: Sequence[Axis]) -> bool:
         return accepts({axis: 2 * sizes[axis] for axis in axes})
@@ -47,10 +49,28 @@ def tied_axes(
                 groups.append(list(subset))
                 free[:] = [axis for axis in free if axis not in subset]
 
+    def take_up_slack(size: int, free: list[Axis]) -> None:
+        """A gather, or a loop over one array, lets another be longer. No kernel expects that."""
+        for group in [group for group in groups if sizes[group[0]] == size]:
+            if (
+                group not in groups
+                or accepts(dict.fromkeys(group, size - 1))
+                or not ignores(dict.fromkeys(group, size + 1))
+            ):
+                continue
+            others = [g for g in groups if sizes[g[0]] == size and g != group] + [[a] for a in free]
+            limits = (g for g in others if not accepts(dict.fromkeys(g, size + 1)))
+            for other in (g for g in limits if accepts(dict.fromkeys(group + g, size + 1))):
+                groups[:] = [g for g in groups if g not in (group, other)]
+                groups.append(sorted(group + other, key=list(sizes).index))
+                free[:] = [axis for axis in free if axis not in other]
+                break
+
     rest: list[Axis] = []
     for size in sorted(set(sizes.values()) - {1}):
         free = [axis for axis in sizes if sizes[axis] == size]
         take(free, lambda axes: grows(axes) or shrinks(axes))
+        take_up_slack(size, free)
         rest += free
 
     def in_ratio(axes: Sequence[Axis]) -> bool:
@@ -151,7 +171,7 @@ def named(
     return found
 
 
-def _relate(found: Dimensions, takes: Test, ignores: Test) -> None:
+def _relate(found: Dimensions, takes: Callable[[Mapping[str, int]], bool]) -> None:
     """Finds each dimension that must be a multiple of another, as heads, or at least another."""
     example = found.sizes
     own = [name for name in example if name not in found.rules and name.isidentifier()]
@@ -187,29 +207,21 @@ def _relate(found: Dimensions, takes: Test, ignores: Test) -> None:
         if is_multiple(name, leader):
             found.rules[name] = f"lambda {leader}: range({leader}, 2**31, {leader})"
             found.follows[name] = leader
-        elif not is_above(name, leader):
-            continue
-        elif example[name] == example[leader] and ignores(example | {name: 2 * example[name]}):
-            # As a loop over the one array does. No kernel need expect the other to be longer.
-            found.rules[name], found.follows[name] = f"lambda {leader}: {leader}", leader
-        else:
+        elif is_above(name, leader):
             found.rules[name], found.above[name] = (
                 f"lambda {leader}: range({leader}, 2**31)",
                 leader,
             )
 
 
-def learn_rules(found: Dimensions, accepts: Accepts, ignores: Accepts) -> dict[str, int]:
-    """Fills in `found.rules`. Returns small sizes that the reference accepts.
-
-    It `ignores` a change of sizes at which it does just what it does at the example's.
-    """
+def learn_rules(found: Dimensions, accepts: Accepts) -> dict[str, int]:
+    """Fills in `found.rules`. Returns small sizes that the reference accepts."""
 
     def takes(sizes: Mapping[str, int]) -> bool:
         return accepts(found.by_axis(sizes))
 
     example = found.sizes
-    _relate(found, takes, lambda sizes: ignores(found.by_axis(sizes)))
+    _relate(found, takes)
     small = dict(example)
     for name in example:
         if name in found.rules:

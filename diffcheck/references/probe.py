@@ -7,22 +7,31 @@ from typing import Any
 import numpy as np
 
 from ..errors import OutsideDomain
+from ..inputs.inferred import fitted_to
 from ..oracle.contract import default_contract
-from ..oracle.replay.recording import Described
+from ..oracle.replay.recording import Described, chosen_from
 from .dimensions import Axis
 from .example import Example
 from .host import Host, NoOracle
 from .operator import blank
-from .replayer import Study
+from .replayer import Blank, Study
 from .values import is_offsets
+
+_STUDIED = 2**22  # elements, past which only shapes are asked for
 
 
 class Probe:
     def __init__(
-        self, host: Host, example: Example, given: Mapping[str, Any], offsets: list[str]
+        self,
+        host: Host,
+        example: Example,
+        given: Mapping[str, Any],
+        offsets: list[str],
+        study: Study,
     ) -> None:
         """`given` are the arguments of the forward, and `offsets` those declared as such."""
         self._host, self._example, self._given = host, example, given
+        self._links, self._totals = _links(study), study.totals
         self._contract = default_contract(example.dtype)
         arrays = {
             n: a
@@ -83,11 +92,25 @@ class Probe:
         return found if not found or any(0 not in shape for shape, _ in found.values()) else None
 
     def accepts(self, changed: Mapping[Axis, int]) -> bool:
-        return self.describe(changed) is not None
+        if self.describe(changed) is None:
+            return False
+        # Indices that are chosen along one axis keep an axis that they index as long as that.
+        arguments = self.arguments(changed) if self._links else {}
+        if not arguments or _size(arguments) > _STUDIED:
+            return True
+        study = self.study(arguments)
+        return study is not None and _links(study)
 
     def ignores(self, changed: Mapping[Axis, int]) -> bool:
-        usual, other = (self.study(self.arguments(sizes)) for sizes in ({}, changed))
-        return usual is not None and other is not None and usual.work == other.work
+        """Whether the example's results stay as they are when its arrays go on to those sizes."""
+        if _size(self._given) > _STUDIED or self.describe(changed) != self.describe({}):
+            return False
+        longer = {
+            name: fitted_to(self._given[name], a.shape) if isinstance(a, Blank) else a
+            for name, a in self.arguments(changed).items()
+        }
+        study = self.study(longer)
+        return study is not None and np.allclose(study.totals, self._totals, rtol=1e-9, atol=0)
 
     def study(self, arguments: Mapping[str, Any]) -> Study | None:
         """Of the forward alone."""
@@ -98,6 +121,10 @@ class Probe:
             )
         except (OutsideDomain, NoOracle):
             return None
+
+
+def _links(study: Study) -> bool:
+    return any(name == chosen_from(seen.size) for name, seen in study.indexed.items())
 
 
 def _size(arguments: Mapping[str, Any]) -> int:

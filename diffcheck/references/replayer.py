@@ -57,6 +57,7 @@ class Study(NamedTuple):
     written: list[str]
     finite: bool
     rounding_points: list[str]
+    totals: list[float]  # of each output's magnitudes
 
 
 class Verdict(NamedTuple):
@@ -106,14 +107,13 @@ class Replayer:
         recording = self._front.record(convention, _filled(arguments))
         arrays, arithmetic = self._front.arrays, Arithmetic(contract)
         values = recording.replay(Noise(arrays, arithmetic, (), 0), ())
-        finite = not any(np.isnan(arrays.to_numpy(value.lanes[0])).any() for value in values)
-        return Study(
-            recording.work,
-            recording.indexed,
-            recording.written,
-            finite,
+        outputs = [arrays.to_numpy(value.lanes[0]).astype(np.float64) for value in values]
+        finite, points = (
+            not any(np.isnan(x).any() for x in outputs),
             list(arithmetic.rounding_points),
         )
+        totals = [float(np.abs(x).sum(where=np.isfinite(x))) for x in outputs]
+        return Study(recording.work, recording.indexed, recording.written, finite, points, totals)
 
     def vet(self, convention: Convention, arguments: Arguments, contract: Contract) -> set[str]:
         """Raises unless the replay tells what the reference gives on its example.

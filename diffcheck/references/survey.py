@@ -27,13 +27,15 @@ class Survey:
         upstream = dict(example.convention.upstream).values()
         self.given = {n: a for n, a in example.arguments.items() if n not in upstream}
         offsets = [name for name, form in inputs.items() if isinstance(form, Offsets)]
-        self.probe = probe = Probe(host, example, self.given, offsets)
+        self.probe = probe = Probe(host, example, self.given, offsets, study)
         self.starred: dict[str, int] = {}  # with their ranks in the example
         self.irregular = False  # a result's shape does not follow from the dimensions alone
         own_names = dict(self._own_names())
         self.fresh = Names([*example.arguments, *own_names.values()])
         self.varies = probe.accepts({})
-        groups = tied_axes(probe.sizes, probe.accepts, probe.ranks) if self.varies else []
+        groups = (
+            tied_axes(probe.sizes, probe.accepts, probe.ignores, probe.ranks) if self.varies else []
+        )
         self.found = found = named(groups, probe.sizes, own_names, self.fresh)
         for axis, name in found.names.items():
             if probe.sizes[axis] != found.sizes[name]:
@@ -41,9 +43,7 @@ class Survey:
                     f"inputs gives the name {name!r} to axes of {probe.sizes[axis]} and of "
                     f"{found.sizes[name]} in the example"
                 )
-        self.small = (
-            learn_rules(found, probe.accepts, probe.ignores) if self.varies else dict(found.sizes)
-        )
+        self.small = learn_rules(found, probe.accepts) if self.varies else dict(found.sizes)
         self.grown = dict(self._grown())  # for each dimension, `small` with that one changed
         modest = sum(array.size for array in example.arrays.values()) <= _MODEST
         self.trial = self.given if modest else self.at(self.small)

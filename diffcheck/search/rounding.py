@@ -6,17 +6,19 @@ times, and the error has to behave as the supposed cause would make it.
 """
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from ..dtypes import is_16_bit, limits, widen
+from ..dtypes import FLOAT8, is_16_bit, limits, widen
 from ..errors import SpecError
 from ..faults import WRONG_NUMBERS
 from ..inputs.case import Case
 from ..inputs.expansion import with_values
+from ..oracle.contract import FP8_SUMS
 from ..oracle.diagnosis import (
     Loosening,
     Signature,
@@ -118,6 +120,8 @@ class RoundingTest:
         fault = self._finding.fault
         if loosening.signature is Signature.FLUSHES:
             return self._flushes()
+        if loosening.signature is Signature.TRUNCATES:
+            return self._spares_whole_numbers()
         bluntest = _BLUNT if loosening.signature is Signature.QUANTISES else bluntest
         if looseness(looser, fault.output, fault.wrong) > bluntest:
             return False
@@ -169,6 +173,20 @@ class RoundingTest:
             signed = np.where(alike & np.isfinite(tolerance + got), got - value, np.nan)
             self._errors[key] = Errors(signed, np.where(signed == 0, 0, signed / tolerance))
         return self._errors[key]
+
+    def _spares_whole_numbers(self) -> bool:
+        """Whether float8 operands whose sums fit in few bits need no allowance at these sizes."""
+        case, rng = self._finding.shrunk.case, np.random.default_rng(0)
+        whole = {
+            n: rng.integers(-2, 3, a.shape)
+            for n, a in case.arrays.items()
+            if a.dtype.name in FLOAT8
+        }
+        plain = dataclasses.replace(self._contract, allow=self._contract.allow - {FP8_SUMS})
+        return (
+            bool(whole)
+            and self._trial.attempt(with_values(self._domain, case, whole), plain).passed
+        )
 
     def _flushes(self) -> bool:
         """Whether subnormal inputs count as 0, or else no result is ever subnormal."""

@@ -154,16 +154,15 @@ def test_a_doubt_lists_the_choices(contents, choices):
 @pytest.mark.parametrize(
     ("suffix", "odd", "words"),
     [
-        (".pt", FLOAT8, "float8_e4m3fn, which is an unsupported type"),
         (".pt", X.to(torch.complex64), "complex64, which is an unsupported type"),
         (".pt", X.to("meta"), "meta tensor"),
         (".pt", argparse.Namespace(a=1), "pickled"),
         (".pt", None, "is None, not an array"),
         (".pt", [[1.0], [1.0, 2.0]], "cannot be read as an array"),
-        (".safetensors", FLOAT8, "F8_E4M3, which is an unsupported type"),
+        (".safetensors", X.to(torch.complex64), "C64, which is an unsupported type"),
         (".npz", np.array([{}]), "pickled"),
         (".npz", np.ones(3, ml_dtypes.float8_e4m3fn), "unsupported type"),
-        (".npz", np.ones(3, ml_dtypes.float8_e5m2), "unsupported type"),
+        (".npz", np.ones(3, ml_dtypes.float8_e5m2), "Save its .view"),
         (".npz", np.array(["a"]), "unsupported type"),
     ],
 )
@@ -291,7 +290,7 @@ def test_mixed_floats_need_a_dtype_and_any_rank_will_do(project, command_line, r
     [
         ((X, W, "small"), "eps is 'small', not a number"),
         ((X, W, W), "eps is a scalar, not an array"),
-        ((FLOAT8, W, 0.5), "unsupported type"),
+        ((X.to(torch.complex64), W, 0.5), "unsupported type"),
         ((X.half(), W, 0.5), "x is float16, weight is float32"),
     ],
 )

@@ -180,3 +180,11 @@ def test_an_operator_takes_its_backend_dtype_and_first_case_from_an_example():
         "float16",
         1,
     )
+
+
+def test_axes_that_a_gather_lets_differ_stay_one_dimension():
+    def best(keys, payload):
+        return payload.gather(1, keys.argmax(1, keepdim=True))
+
+    shapes = '{"keys": "keys_0 keys_1", "payload": "keys_0 keys_1"}'
+    assert shapes in declaration(best, (normal(2, 6), normal(6, 2).T))

@@ -19,6 +19,7 @@ TF32_UNIT = 2.0**-10  # ten bits are kept, and some hardware truncates
 TF32X3_UNIT = 2.0**-20  # a second part keeps ten more; the product of two such parts is dropped
 FP8_UNIT = 2.0**-13
 FP8_RUN = 128  # terms, after which a kernel moves its sum to float32
+_SUBNORMAL_TERMS = 16  # a subnormal operand is aligned as if it were up to 8 times as large
 
 
 def total(
@@ -99,7 +100,7 @@ def float8_sums(arithmetic: Arithmetic, contract: Reduce, sizes: Sequence[Any], 
         return 0.0
     if not allows(FP8_FAST_SUMS):
         terms = terms + (FP8_RUN - terms) * (terms > FP8_RUN)
-    return contract(*sizes) * (terms + 1) * FP8_UNIT
+    return contract(*sizes) * (terms + _SUBNORMAL_TERMS) * FP8_UNIT
 
 
 def _as_factors(arithmetic: Arithmetic, operands: Sequence[Interval]) -> list[Interval]:

@@ -28,6 +28,10 @@ class Arrays:
         is_real = array.dtype.kind not in "biuc"
         return array.astype(np.float64) if is_real else array.copy()
 
+    def beside(self, array: np.ndarray, other: Any) -> Any:
+        """`wide`, on the device of `other`."""
+        return self.wide(array)
+
     def to_numpy(self, x: Any) -> np.ndarray:
         return np.asarray(x)
 

@@ -28,10 +28,13 @@ class TorchArrays(Arrays):
     def __init__(self, device: str) -> None:
         super().__init__()
         self._device = device
-        self._offsets = {x: torch.tensor(x, dtype=torch.float64, device=device) for x in (0.0, 1.0)}
+        self._offsets = {x: torch.tensor(x, dtype=torch.float64, device="cpu") for x in (0.0, 1.0)}
 
     def wide(self, array: np.ndarray) -> Any:
         return widened(_tensor(array, self._device))
+
+    def beside(self, array: np.ndarray, other: Any) -> Any:
+        return widened(_tensor(array, str(other.device)))
 
     def to_numpy(self, x: Any) -> np.ndarray:
         return np.asarray(x.cpu().numpy(), order="C")

@@ -12,7 +12,7 @@ from ...dtypes import LOW_BIT_FLOATS, limits
 from ..points import Point
 from . import aten_steps
 from .aten_tape import FLOAT_NAMES, SHAPED_BY_VALUES, WIDE, Entry, Tape, widened
-from .recording import Indexing, Unreplayable
+from .recording import Indexing, Unreplayable, chosen_from
 from .rules import CAST, EXACT, EXP, JUMP, MULTIPLY, TO_CODE, UNKNOWN, Step, Way
 from .torch_internals import DispatchMode, aliasing_of, implicit_parts, returns_tensors
 
@@ -214,6 +214,8 @@ class Recorder(DispatchMode):
         step = step._replace(
             selecting=aten_steps.selecting_of(name, args, kwargs), point=self._point
         )
+        if step.selecting and step.selecting.axis is not None:
+            self._origins[slots[-1]] = frozenset([chosen_from(args[0].shape[step.selecting.axis])])
         shape, self._point = results[0].shape if name in SHAPED_BY_VALUES else None, None
         tape.entries.append(Entry(name, step, function, operands, slots, shape=shape))
         self._copy_to_recast(stored)

@@ -83,6 +83,8 @@ def _run(entry: Entry, noise: Noise, operands: list[Value]) -> list[Value]:
         if isinstance(error, torch.OutOfMemoryError):
             raise
         headline = str(error).partition("\n")[0]
+        if noise.arithmetic.selects and "out of bounds" in headline:
+            raise IndexError(headline) from None  # as the reference would, at another tie order
         raise Unreplayable(
             f"calls {entry.name}, which cannot run in float64 ({headline})"
         ) from None

@@ -21,7 +21,7 @@ from .arrays import Arrays
 from .jax_primitives import Function, function_for, wide_type
 from .lanes import InDoubt, Value
 from .noise import Noise
-from .recording import Arguments, Described, Indexing, Recording, Unreplayable
+from .recording import Arguments, Described, Indexing, Recording, Unreplayable, chosen_from
 from .rules import CAST, EXACT, MULTIPLY, RULES, TO_CODE, UNKNOWN, Step, Way, power_rule
 
 _CALLS = {"jit", "pjit", "closed_call", "core_call", "remat", "remat2", "checkpoint"}
@@ -164,6 +164,10 @@ class Traced(Recording):
                     self._survey(branch, given[1:], turns)
             elif equation.outvars:
                 self._note(equation, given, turns)
+                if how := self._steps[id(equation)][0].selecting:
+                    results = [
+                        frozenset([chosen_from(equation.invars[0].aval.shape[how.axis])])
+                    ] * len(results)
             known.update(zip(equation.outvars, results, strict=True))
         return [origin(var) for var in jaxpr.outvars]
 

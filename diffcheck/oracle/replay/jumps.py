@@ -42,7 +42,7 @@ def selected(
     index, distinct = exact[-1], {id(lane): lane for lane in keys.lanes}
     if picker is not None:
         first, *others = map(arrays.to_numpy, distinct.values())
-        index = arrays.wide(picker.index(how, first, arrays.to_numpy(index)))
+        index = arrays.beside(picker.index(how, first, arrays.to_numpy(index)), index)
         for lane in others:
             picker.widen(picker.turn, how, lane)
     indices = Value([index] * len(keys.lanes), keys.storage, False, keys.in_backward)

@@ -142,14 +142,14 @@ class Noise:
         if not point.counts(self.arithmetic):
             return result
         if point.to is not None:
-            result.quantised = arrays.wide(point.error(np.abs(arrays.to_numpy(exact))))
+            result.quantised = arrays.beside(point.error(np.abs(arrays.to_numpy(exact))), exact)
         for lane in self.noisy:
             x = lanes[lane]
             if point.to is None:
                 lanes[lane] = self._scaled(x, _ROUNDING * limits(self._contract.dtype).unit, lane)
             elif self._kinds[lane] is Lane.BY_VALUE and self._seed % 4 == 0:
                 # The real thing errs with one sign where small values share a scale with a large.
-                lanes[lane] = arrays.wide(point.applied(arrays.to_numpy(x)))
+                lanes[lane] = arrays.beside(point.applied(arrays.to_numpy(x)), x)
             else:
                 lanes[lane] = self._shifted(x, result.quantised, lane)
         return result

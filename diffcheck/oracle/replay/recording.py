@@ -24,6 +24,11 @@ class Indexing(NamedTuple):
     overwrites: bool  # so a repeated index has no defined result
 
 
+def chosen_from(length: int) -> str:
+    """Stands in `indexed` for the indices of a selection among so many keys."""
+    return f"one of {length}"
+
+
 class Recording:
     def __init__(self) -> None:
         self.arguments: Arguments = {}
