@@ -145,6 +145,32 @@ def attention(q, k, v, scale, causal):
     ]
 
 
+def masked_attention(q, k, v, scale, mask, span, softcap):
+    """One batch entry."""
+
+    def sees(p, j):
+        return {
+            "none": True,
+            "causal": j <= p,
+            "sliding": p - span < j <= p,
+            "chunked": j <= p and j // span == p // span,
+        }[mask]
+
+    def one_query(query, p, keys, values):
+        seen = [j for j in range(len(keys)) if sees(p, j)]
+        scores = [scale * mp.fdot(query, keys[j]) for j in seen]
+        if softcap > 0:
+            scores = [softcap * mp.tanh(score / softcap) for score in scores]
+        return weighted_mean(scores, [values[j] for j in seen], len(query)), logsumexp(scores)
+
+    def one_head(queries, keys, values):
+        positions = range(len(keys) - len(queries), len(keys))
+        return each_row(one_query, 2)(queries, positions, keys, values)
+
+    kv_heads = [h // (len(q) // len(k)) for h in range(len(q))]
+    return each_row(one_head, 3)(q, [k[h] for h in kv_heads], [v[h] for h in kv_heads])
+
+
 def paged_attention(q, q_offsets, k_pages, v_pages, page_table, kv_lens, scale, causal):
     page_size, group = len(k_pages[0]), len(q[0]) // len(k_pages[0][0])
 

@@ -78,6 +78,12 @@ def attention(rng):
     return values(rng, batch, kv_heads * group, q_len, head_dim), k, v, *scale_and_causal(rng)
 
 
+def masked_attention(rng):
+    *arrays, scale, _ = attention(rng)
+    mask = str(rng.choice(["none", "causal", "sliding", "chunked"], p=[0.1, 0.1, 0.4, 0.4]))
+    return *arrays, scale, mask, int(rng.integers(1, 5)), float(rng.choice([0, 1.5, 30]))
+
+
 def paged_attention(rng):
     """Shuffled and shared pages, empty sequences, and NaN in each slot that nothing uses."""
     seqs, kv_heads, group, head_dim, page_size, max_pages = rng.integers(1, 4, size=6)

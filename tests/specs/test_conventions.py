@@ -88,6 +88,23 @@ def test_neighbouring_query_heads_share_a_kv_head():
     assert_array_equal(out.ravel(), [10, 10, 10, 20, 20, 20])
 
 
+@pytest.mark.parametrize(
+    ("mask", "q_len", "seen"),
+    [
+        ("none", 2, ["11111", "11111"]),
+        ("causal", 2, ["11110", "11111"]),
+        ("sliding", 4, ["11000", "11100", "01110", "00111"]),
+        ("chunked", 4, ["11000", "11100", "00010", "00011"]),
+        ("chunked", 6, ["00000", "10000", "11000", "11100", "00010", "00011"]),
+    ],
+)
+def test_windows_of_three_are_placed_by_position_among_the_keys(mask, q_len, seen):
+    q, identity = np.zeros((1, 1, q_len, 5)), np.eye(5)[None, None]
+    out, lse = run("masked_attention", q, identity, identity, 1.0, mask, 3, 30.0)
+    assert ["".join(str(int(weight > 0)) for weight in row) for row in out[0, 0]] == seen
+    assert_allclose(np.exp(lse.ravel()), [row.count("1") for row in seen])
+
+
 def test_paged_attention_reads_only_used_slots_in_table_order():
     v = np.reshape([6.0, NAN, INF, NAN, 1.0, 2.0], (3, 2, 1, 1))
     # The sequences: three queries on three keys, no query, and one query with no key.

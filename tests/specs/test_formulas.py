@@ -23,6 +23,7 @@ FORMULAS = {
     "pasa_step": (each_row(exact.pasa_step, 4), inputs.pasa_step),
     "csr_attention": (exact.csr_attention, inputs.csr_attention),
     "attention": (each_row(exact.attention, 3), inputs.attention),
+    "masked_attention": (each_row(exact.masked_attention, 3), inputs.masked_attention),
     "paged_attention": (exact.paged_attention, inputs.paged_attention),
 }
 
