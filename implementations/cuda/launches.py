@@ -19,6 +19,7 @@ CUMSUM = Kernel(_HERE / "cumsum.cu", "cumsum")
 ONLINE_SOFTMAX_STEP = Kernel(_HERE / "online_softmax_step.cu", "online_softmax_step")
 PASA_STEP = Kernel(_HERE / "pasa_step.cu", "pasa_step")
 ATTENTION = Kernel(_HERE / "attention.cu", "attention")
+MASKED_ATTENTION = Kernel(_HERE / "attention.cu", "masked_attention")
 PAGED_ATTENTION = Kernel(_HERE / "paged_attention.cu", "paged_attention")
 CSR_THREAD_PER_ROW = Kernel(_HERE / "csr_attention.cu", "csr_thread_per_row")
 CSR_COOPERATIVE = Kernel(_HERE / "csr_attention.cu", "csr_cooperative")
@@ -29,6 +30,7 @@ _PACK_BYTES = 16
 # A resident row takes this many registers in each of at most so many threads.
 RESIDENT_ITEMS, _RESIDENT_THREADS = 32, 512
 _ATTENTION_ROWS, _ATTENTION_THREADS = 64, 128
+_MASKS = ("none", "causal", "sliding", "chunked")
 
 _on_gpu = partial(
     diffcheck.implementation,
@@ -91,13 +93,22 @@ def cuda_pasa_step(
 def cuda_attention(
     q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool, out: Tensor
 ) -> None:
-    batch, q_heads, q_len, head_dim = q.shape
-    kv_heads = k.shape[1]
-    tiles = _ceil_div(q_len * (q_heads // kv_heads), _ATTENTION_ROWS)
-    depth = attention_depth(head_dim, q.element_size())
-    grid = batch * kv_heads * tiles, _ceil_div(head_dim, depth)
-    args = view(q), view(k), view(v), float(scale), causal, view(out), tiles
-    ATTENTION[q.dtype, depth](*args, grid=grid, block=_ATTENTION_THREADS)
+    _launch_dense(ATTENTION, q, k, v, float(scale), causal, view(out))
+
+
+@_on_gpu("masked_attention")
+def cuda_masked_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    scale: float,
+    mask: str,
+    span: int,
+    softcap: float,
+    out: tuple[Tensor, Tensor],
+) -> None:
+    scalars = float(scale), _MASKS.index(mask), span, float(softcap)
+    _launch_dense(MASKED_ATTENTION, q, k, v, *scalars, *map(view, out))
 
 
 @_on_gpu("paged_attention")
@@ -145,6 +156,16 @@ def cuda_csr_cooperative(
 def attention_depth(head_dim: int, element_size: int) -> int:
     """The columns of a tile. Two float32 tiles of 128 would not fit 48 KB of shared memory."""
     return 128 if head_dim > 64 and element_size == 2 else 64
+
+
+def _launch_dense(kernel: Kernel, q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> None:
+    batch, q_heads, q_len, head_dim = q.shape
+    kv_heads = k.shape[1]
+    tiles = _ceil_div(q_len * (q_heads // kv_heads), _ATTENTION_ROWS)
+    depth = attention_depth(head_dim, q.element_size())
+    grid = batch * kv_heads * tiles, _ceil_div(head_dim, depth)
+    args = view(q), view(k), view(v), *rest, tiles
+    kernel[q.dtype, depth](*args, grid=grid, block=_ATTENTION_THREADS)
 
 
 def _as_matrix(x: Tensor) -> Tensor:

@@ -26,9 +26,10 @@ __global__ void __launch_bounds__(kThreads)
 
   attend_tile<T, kDepth>(
       {q_offsets(seq + 1) - first_token, kv_lens(seq), q.size[2], group},
-      (tile - first_tile(seq)) * kTile, scale, causal,
+      (tile - first_tile(seq)) * kTile, PlainScoring{scale, causal},
       [&](Index token, int head) { return q.row(first_token + token, kv_head * group + head); },
       [&](Index position) { return cached(k_pages, position); },
       [&](Index position) { return cached(v_pages, position); },
-      [&](Index token, int head) { return out.row(first_token + token, kv_head * group + head); });
+      [&](Index token, int head) { return out.row(first_token + token, kv_head * group + head); },
+      [](Index, int, float) {});
 }

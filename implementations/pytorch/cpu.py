@@ -71,6 +71,15 @@ def torch_attention(q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool)
     return sdpa.attention(q, k, v, scale, causal)
 
 
+@diffcheck.implementation("masked_attention", backend="torch")
+def torch_tiled_masked_attention(
+    q: Tensor, k: Tensor, v: Tensor, scale: float, mask: str, span: int, softcap: float
+) -> tuple[Tensor, Tensor]:
+    from . import flash
+
+    return flash.masked_attention(q, k, v, scale, mask, span, softcap)
+
+
 @diffcheck.implementation("paged_attention", backend="torch")
 def torch_tiled_paged_attention(
     q: Tensor,

@@ -1,4 +1,4 @@
-"""Dense and paged attention as one online softmax over tiles of keys."""
+"""Dense, masked and paged attention as one online softmax over tiles of keys."""
 
 from collections.abc import Callable
 
@@ -11,40 +11,58 @@ TILE_KEYS = 128
 
 
 def _attend(
-    q: Tensor, load: Callable[[Tensor], tuple[Tensor, Tensor]], limits: Tensor, scale: float
-) -> Tensor:
-    """Attention in which each query sees the keys before its limit.
+    q: Tensor,
+    load: Callable[[Tensor], tuple[Tensor, Tensor]],
+    starts: Tensor,
+    limits: Tensor,
+    scale: float,
+    softcap: float = 0,
+) -> tuple[Tensor, Tensor]:
+    """The output and log-sum-exp when each query sees the keys from its start to before its limit.
 
-    q is `[batch, kv_heads, queries, head_dim]`, and limits broadcasts to `[..., queries, 1]`.
+    q is `[batch, kv_heads, queries, head_dim]`; starts and limits broadcast to `[..., queries, 1]`.
     `load(positions)` gives those keys and values, `[batch, kv_heads, tile, head_dim]`.
     """
-    if q.numel() == 0 or (keys := int(limits.max())) <= 0:
-        return torch.zeros_like(q)
     wide_q = widened(q)
     out = torch.zeros_like(wide_q)
     total = torch.zeros_like(wide_q[..., :1])
     old_max = total - torch.inf
-    for positions in torch.arange(keys, device=q.device).split(TILE_KEYS):
+    first, end = (max(int(starts.min()), 0), int(limits.max())) if q.numel() else (0, 0)
+    for tile in range(first, end, TILE_KEYS):
+        positions = torch.arange(tile, min(tile + TILE_KEYS, end), device=q.device)
         k, v = map(widened, load(positions))
-        scores = (scale * (wide_q @ k.mT)).masked_fill(positions >= limits, -torch.inf)
+        scores = scale * (wide_q @ k.mT)
+        if softcap > 0:
+            scores = softcap * (scores / softcap).tanh()
+        scores = scores.masked_fill((positions < starts) | (positions >= limits), -torch.inf)
         new_max = torch.maximum(old_max, scores.amax(-1, keepdim=True))
         weights, rescale = masked_exp(scores, new_max), masked_exp(old_max, new_max)
         total = rescale * total + weights.sum(-1, keepdim=True)
         out = rescale * out + weights @ v
         old_max = new_max
-    return (out / total).masked_fill(limits <= 0, 0).to(q.dtype)
+    return (out / total).masked_fill(limits <= 0, 0).to(q.dtype), (old_max + total.log()).float()
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> Tensor:
+def masked_attention(
+    q: Tensor, k: Tensor, v: Tensor, scale: float, mask: str, span: int, softcap: float
+) -> tuple[Tensor, Tensor]:
     batch, q_heads, q_len, head_dim = q.shape
     _, kv_heads, kv_len, _ = k.shape
     # A group's query heads are stacked as rows of one matrix, so k and v are never repeated.
     rows = q_heads // kv_heads * q_len
-    later_queries = q_len - 1 - torch.arange(rows, device=q.device) % q_len
-    limits = kv_len - causal * later_queries
+    own_key = torch.arange(rows, device=q.device)[:, None] % q_len + kv_len - q_len
+    limits = torch.full_like(own_key, kv_len) if mask == "none" else own_key + 1
+    windowed = {"sliding": limits - span, "chunked": own_key // span * span}
+    starts = windowed.get(mask, torch.zeros_like(own_key))
     stacked = q.reshape(batch, kv_heads, rows, head_dim)
-    out = _attend(stacked, lambda at: (k[:, :, at], v[:, :, at]), limits[:, None], scale)
-    return out.reshape(q.shape)
+    out, lse = _attend(
+        stacked, lambda at: (k[:, :, at], v[:, :, at]), starts, limits, scale, softcap
+    )
+    return out.reshape(q.shape), lse.reshape(q.shape[:-1])
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> Tensor:
+    return masked_attention(q, k, v, scale, "causal" if causal else "none", span=1, softcap=0)[0]
 
 
 def paged_attention(
@@ -69,4 +87,5 @@ def paged_attention(
         # A zero weight does not remove a NaN in an unused slot.
         return k, v.masked_fill(positions[:, None] >= limits, 0)
 
-    return _attend(q.unflatten(1, (kv_heads, -1)), load, limits, scale).flatten(1, 2)
+    out, _ = _attend(q.unflatten(1, (kv_heads, -1)), load, torch.zeros_like(limits), limits, scale)
+    return out.flatten(1, 2)

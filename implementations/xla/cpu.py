@@ -92,6 +92,15 @@ def jax_attention(q: Array, k: Array, v: Array, scale: float, causal: bool) -> A
     return library.xla_attention(q, k, v, scale, causal)
 
 
+@diffcheck.implementation("masked_attention", backend="jax")
+def jax_scan_masked_attention(
+    q: Array, k: Array, v: Array, scale: float, mask: str, span: int, softcap: float
+) -> tuple[Array, Array]:
+    from . import flash
+
+    return flash.masked_attention(q, k, v, scale, mask, span, softcap)
+
+
 @diffcheck.implementation("paged_attention", backend="jax")
 def jax_scan_paged_attention(
     q: Array,

@@ -36,7 +36,7 @@ def fill(tmp_path):
 def instance(kernel, element):
     if kernel is launches.SOFTMAX_RESIDENT:
         return kernel[element, launches.RESIDENT_ITEMS]
-    if kernel in (launches.ATTENTION, launches.PAGED_ATTENTION):
+    if kernel in (launches.ATTENTION, launches.MASKED_ATTENTION, launches.PAGED_ATTENTION):
         # The deepest tile needs the most registers and shared memory.
         return kernel[element, launches.attention_depth(512, SIZES[element])]
     return kernel[element]
