@@ -18,5 +18,5 @@ def test_each_main_operator_has_a_simulator_and_jax_torch_and_cuda_kernels():
     main = ["softmax", "cumsum", "csr_attention", "online_softmax_step", "attention"]
     have = {(each.operator.name, each.backend, each.device) for each in __diffcheck__}
     places = [("numpy", "cpu"), ("jax", "cpu"), ("torch", "cpu"), ("torch", "cuda")]
-    for operator in [*main, "paged_attention", "pasa_step"]:
+    for operator in [*main, "masked_attention", "paged_attention", "pasa_step"]:
         assert {(operator, *place) for place in places} <= have

@@ -5,9 +5,11 @@ from hypothesis import strategies as st
 
 import diffcheck
 
-from . import csr_online, depth512_attention, depth512_softmax, softmax_flash_v3
+from ..regions import largest_score
+from . import csr_online, depth512_attention, depth512_masks, depth512_softmax, softmax_flash_v3
 from .chips import ASCEND, CORES, GPU
 from .machine import Machine
+from .tiling import LOG2_E
 
 
 @diffcheck.implementation(
@@ -51,15 +53,14 @@ DEPTH512 = {**HEADS, "head_dim": [256, 512]}
 ANY_DEPTH = {**HEADS, "head_dim": range(1, 513)}
 # This limit is the model's own: it spends a Python loop on each sequence and kv head.
 SEQUENCES = range(65)
+DENSE_DEPTH512 = {**DEPTH512, "batch": SEQUENCES, "q_len": lambda kv_len: range(1, kv_len + 1)}
+DENSE_ANY_DEPTH = {**ANY_DEPTH, "batch": SEQUENCES}
 
 
 @diffcheck.implementation(
-    "attention",
-    name="depth512_attention",
-    dims={**DEPTH512, "batch": SEQUENCES, "q_len": lambda kv_len: range(1, kv_len + 1)},
-    config=KEY_TILES,
+    "attention", name="depth512_attention", dims=DENSE_DEPTH512, config=KEY_TILES
 )
-@diffcheck.implementation("attention", dims={**ANY_DEPTH, "batch": SEQUENCES}, config=KEY_TILES)
+@diffcheck.implementation("attention", dims=DENSE_ANY_DEPTH, config=KEY_TILES)
 def tiled_attention(
     q: np.ndarray,
     k: np.ndarray,
@@ -72,6 +73,73 @@ def tiled_attention(
 ) -> np.ndarray:
     return depth512_attention.dense_attention(
         Machine(cores, GPU), q, k, v, scale=scale, causal=causal, tile_keys=tile_keys
+    )
+
+
+def _weights_can_leave_their_range(q: np.ndarray, k: np.ndarray, scale: float, dtype: str) -> bool:
+    # All weights of a row are off by 2^r, with r up to half an ulp of its max's product. From 2^27
+    # r reaches 8, which a lagging max brings to float16's limit of 16. From 2^29 it reaches 32,
+    # more than float32's subnormals leave for a product with a small value.
+    return largest_score(q, k, scale) * LOG2_E >= (2**27 if dtype == "float16" else 2**29)
+
+
+UNCANCELLED_MAX = diffcheck.Known(
+    "a fused s * c - m * c rounds only the max's product, so huge scores give NaN or zeros",
+    where=_weights_can_leave_their_range,
+    kinds=["non-finite", "law"],
+)
+
+
+@diffcheck.implementation(
+    "attention",
+    dtypes=["float32", "float16", "bfloat16"],
+    dims=DENSE_DEPTH512,
+    config=KEY_TILES,
+    known=[UNCANCELLED_MAX],
+)
+def depth512_attention_shipped(
+    q: np.ndarray,
+    k: np.ndarray,
+    v: np.ndarray,
+    scale: float,
+    causal: bool,
+    *,
+    cores: int,
+    tile_keys: int,
+) -> np.ndarray:
+    return depth512_attention.dense_attention(
+        Machine(cores, GPU),
+        *(q, k, v),
+        scale=scale,
+        causal=causal,
+        tile_keys=tile_keys,
+        softmax_type=depth512_softmax.FusedLazySoftmax,
+    )
+
+
+@diffcheck.implementation(
+    "masked_attention", name="depth512_masked_attention", dims=DENSE_DEPTH512, config=KEY_TILES
+)
+@diffcheck.implementation("masked_attention", dims=DENSE_ANY_DEPTH, config=KEY_TILES)
+def tiled_masked_attention(
+    q: np.ndarray,
+    k: np.ndarray,
+    v: np.ndarray,
+    scale: float,
+    mask: str,
+    span: int,
+    softcap: float,
+    *,
+    cores: int,
+    tile_keys: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    return depth512_attention.masked_attention(
+        Machine(cores, GPU),
+        *(q, k, v),
+        scale=scale,
+        mask=depth512_masks.named(mask, span),
+        softcap=softcap,
+        tile_keys=tile_keys,
     )
 
 

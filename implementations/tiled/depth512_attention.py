@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from .depth512_masks import Mask, causal_or_none
 from .depth512_softmax import LazySoftmax
 from .machine import Core, GlobalTensor, Machine, poisoned
 from .tiling import accumulator, aligned, round_up, tiles
@@ -25,12 +28,12 @@ class _Job:
     sequence: int
     kv_head: int
     tokens: slice
-    # The last key that the tile's first token may see under a causal mask.
-    diagonal: int
+    # Where the tile's first token stands among the keys.
+    position: int
     kv_len: int
 
 
-def paged_attention(
+def attend_pages(
     core: Core,
     q: GlobalTensor,
     q_offsets: GlobalTensor,
@@ -39,10 +42,13 @@ def paged_attention(
     page_table: GlobalTensor,
     kv_lens: GlobalTensor,
     out: GlobalTensor,
+    lse: GlobalTensor | None = None,
     *,
     scale: float,
-    causal: bool,
+    mask: Mask,
     tile_keys: int,
+    softcap: float = 0,
+    softmax_type: type[LazySoftmax] = LazySoftmax,
 ) -> None:
     """Attention for a ragged batch, with the query tiles shared out among the cores."""
     _, page_size, kv_heads, head_dim = k_pages.shape
@@ -59,39 +65,47 @@ def paged_attention(
     weight_tile = core.allocate((tile_rows, tile_keys), q.dtype)
     key_slots = core.buffers((tile_keys, width), q.dtype)
     value_slots = core.buffers((tile_keys, width), q.dtype)
+    result_tile = core.allocate((tile_rows, aligned(head_dim, out.dtype)), out.dtype)
+    lse_tile = core.allocate((tile_rows,), np.float32)
 
     for job in jobs:
         heads = slice(job.kv_head * group, (job.kv_head + 1) * group)
         tokens = job.tokens.stop - job.tokens.start
-        rows = round_up(tokens * group, MATRIX_ROWS)
-        # Row r is token r // group. Only these rows are loaded, and only these are stored.
-        valid_rows = query_tile[: tokens * group].reshape(tokens, group, width)
-        core.load(valid_rows, q[job.tokens, heads], pad=0)
+        # Row r is token r // group. Only the valid rows are loaded, and only they are stored.
+        valid = tokens * group
+        rows = round_up(valid, MATRIX_ROWS)
+        core.load(query_tile[:valid].reshape(tokens, group, width), q[job.tokens, heads], pad=0)
         queries = query_tile[:rows].astype(wide)
 
-        # Keys that no row of the tile sees are never fetched, nor is the tail of a page.
-        key_count = job.diagonal + tokens if causal else job.kv_len
-        last_key = job.diagonal + np.arange(rows)[:, None] // group if causal else key_count - 1
-        spans = tiles(range(key_count), tile_keys)
+        # Key tiles that no row sees are never fetched, nor is the tail of a page.
+        first, stop = mask.keys(job.position + np.arange(rows)[:, None] // group, job.kv_len)
+        start = max(first.min(), 0) // tile_keys * tile_keys
+        spans = tiles(range(start, stop[:valid].max()), tile_keys)
         pages = core.read(page_table[job.sequence])
         positions = [np.arange(span.start, span.stop) for span in spans]
         addresses = [(pages[at // page_size], at % page_size, job.kv_head) for at in positions]
         keys = core.stream(key_slots, (k_pages.gather(*at) for at in addresses), pad=0)
         values = core.stream(value_slots, (v_pages.gather(*at) for at in addresses), pad=0)
 
-        softmax = LazySoftmax(rows, threads, scale, wide)
+        # Under a cap, the tanh takes the place of the raw score and the cap that of the scale.
+        softmax = softmax_type(rows, threads, softcap if softcap > 0 else scale, wide)
         output, rounded = output_tile[:rows], weight_tile[:rows]
         output.fill(0)
         for span, key_tile, value_tile in zip(spans, keys, values, strict=True):
             scores = queries @ key_tile.astype(wide, copy=False).T
-            visible = span.start + np.arange(tile_keys) <= last_key
+            if softcap > 0:
+                scores = np.tanh(scores * (scale / softcap))
+            columns = span.start + np.arange(tile_keys)
+            visible = (first <= columns) & (columns < stop)
             rounded[...], rescale = softmax.advance(np.where(visible, scores, -np.inf))
             output *= rescale
             output += rounded.astype(wide, copy=False) @ value_tile.astype(wide, copy=False)
 
-        # The queries are spent, so their tile stages the result.
-        query_tile[:rows] = output * softmax.reciprocal()
-        core.store(out[job.tokens, heads], valid_rows)
+        result_tile[:rows, :head_dim] = output[:, :head_dim] * softmax.reciprocal()
+        core.store(out[job.tokens, heads], result_tile[:valid].reshape(tokens, group, -1))
+        if lse is not None:
+            lse_tile[:rows, None] = softmax.log_sum_exp()
+            core.store(lse[job.tokens, heads], lse_tile[:valid].reshape(tokens, group))
 
 
 def _jobs(
@@ -105,31 +119,64 @@ def _jobs(
                 yield _Job(sequence, kv_head, tokens, kv_len - (stop - tokens.start), kv_len)
 
 
+def paged_attention(core: Core, *tensors: GlobalTensor, causal: bool, **options: Any) -> None:
+    """`attend_pages` with a flag for its mask."""
+    attend_pages(core, *tensors, mask=causal_or_none(causal), **options)
+
+
 def dense_attention(
     machine: Machine,
     q: np.ndarray,
     k: np.ndarray,
     v: np.ndarray,
     *,
-    scale: float,
     causal: bool,
-    tile_keys: int,
+    out_dtype: DTypeLike | None = None,
+    **options: Any,
 ) -> np.ndarray:
+    """The output alone, by default in the inputs' type. The options are `attend_pages`'s."""
+    out = _token_major(q.shape, q.dtype if out_dtype is None else out_dtype)
+    _launch_dense(machine, q, k, v, out, mask=causal_or_none(causal), **options)
+    return out
+
+
+def masked_attention(
+    machine: Machine, q: np.ndarray, k: np.ndarray, v: np.ndarray, **options: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """The output and the log-sum-exp. The options are `attend_pages`'s."""
+    outputs = _token_major(q.shape, q.dtype), _token_major(q.shape[:-1], np.float32)
+    _launch_dense(machine, q, k, v, *outputs, **options)
+    return outputs
+
+
+def _token_major(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """A fresh `[batch, heads, length, ...]` output whose tokens can be viewed as one axis."""
+    batch, heads, length, *rest = shape
+    return poisoned((batch, length, heads, *rest), dtype).swapaxes(1, 2)
+
+
+def _launch_dense(
+    machine: Machine,
+    q: np.ndarray,
+    k: np.ndarray,
+    v: np.ndarray,
+    *outputs: np.ndarray,
+    **options: Any,
+) -> None:
     """A dense batch is a ragged one in which each sequence has one page of its own."""
-    batch, q_heads, q_len, head_dim = q.shape
-    tokens = q.swapaxes(1, 2).reshape(batch * q_len, q_heads, head_dim)
-    out = poisoned(tokens.shape, q.dtype)
+    batch, q_heads, q_len, _ = q.shape
+
+    def ragged(x: np.ndarray) -> np.ndarray:
+        return x.swapaxes(1, 2).reshape(batch * q_len, q_heads, *x.shape[3:])
+
     machine.launch(
-        paged_attention,
-        tokens,
+        attend_pages,
+        ragged(q),
         np.arange(batch + 1, dtype=np.int32) * q_len,
         k.swapaxes(1, 2),
         v.swapaxes(1, 2),
         np.arange(batch, dtype=np.int32)[:, None],
         np.full(batch, k.shape[2], np.int32),
-        out,
-        scale=scale,
-        causal=causal,
-        tile_keys=tile_keys,
+        *map(ragged, outputs),
+        **options,
     )
-    return out.reshape(batch, q_len, q_heads, head_dim).swapaxes(1, 2)

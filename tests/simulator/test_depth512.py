@@ -3,13 +3,15 @@ import pytest
 
 import diffcheck
 from diffcheck.implementations.tiled.chips import GPU
-from diffcheck.implementations.tiled.declare_attention import depth512_step
+from diffcheck.implementations.tiled.declare_attention import UNCANCELLED_MAX, depth512_step
 from diffcheck.implementations.tiled.depth512_attention import (
     dense_attention,
+    masked_attention,
     paged_attention,
     tile_plan,
 )
-from diffcheck.implementations.tiled.depth512_softmax import LazySoftmax
+from diffcheck.implementations.tiled.depth512_masks import Chunked, Sliding
+from diffcheck.implementations.tiled.depth512_softmax import FusedLazySoftmax, LazySoftmax
 from diffcheck.implementations.tiled.machine import Machine, poisoned
 from diffcheck.implementations.tiled.tiling import LOG2_E
 
@@ -18,12 +20,14 @@ def normal(*shape):
     return np.random.default_rng(shape).standard_normal(shape).astype(np.float16)
 
 
-def test_the_max_moves_row_by_row_and_only_past_a_weight_of_256():
-    softmax = LazySoftmax(rows=2, threads=1, scale=1 / LOG2_E, dtype=np.float32)
-    softmax.advance(np.zeros((2, 1), np.float32))
-    weights, rescale = softmax.advance(np.array([[8], [9]], np.float32))
-    assert weights.ravel().tolist() == [256, 1]
-    assert rescale.ravel().tolist() == [1, 2**-9]
+def test_the_max_moves_past_a_weight_of_256_and_then_in_the_whole_warp():
+    softmax = LazySoftmax(rows=40, threads=1, scale=1 / LOG2_E, dtype=np.float32)
+    softmax.advance(np.zeros((40, 1), np.float32))
+    scores = np.full((40, 1), 8, np.float32)
+    scores[:2, 0] = 9, -1
+    weights, rescale = softmax.advance(scores)
+    assert weights.ravel().tolist() == [1, 0.5] + [1] * 30 + [256] * 8
+    assert rescale.ravel().tolist() == [2**-9, 1] + [2**-8] * 30 + [1] * 8
 
 
 def test_weights_stay_within_256_when_scores_are_one_ulp_apart():
@@ -77,6 +81,30 @@ def test_a_ragged_batch_ignores_page_tails_and_stores_valid_rows_only(causal):
     machine.launch(paged_attention, *arrays, out, scale=0.05, causal=causal, tile_keys=32)
     diffcheck.assert_matches("paged_attention", (*arrays, 0.05, causal), out)
     assert machine.bytes_out == out.nbytes
+
+
+@pytest.mark.parametrize(
+    ("name", "mask", "first_key"), [("sliding", Sliding(40), 48), ("chunked", Chunked(40), 80)]
+)
+def test_key_tiles_that_are_wholly_masked_are_not_fetched(name, mask, first_key):
+    q, k, v = normal(1, 2, 4, 256), normal(1, 1, 100, 256), -normal(1, 1, 100, 256)[:, :, ::-1]
+    machine = Machine(1, GPU)
+    outputs = masked_attention(machine, q, k, v, scale=0.05, mask=mask, tile_keys=16)
+    diffcheck.assert_matches("masked_attention", (q, k, v, 0.05, name, 40, 0.0), outputs)
+    indices = 4 * (2 + 1 + 1)
+    assert machine.bytes_in == q.nbytes + 2 * k[:, :, first_key:].nbytes + indices
+
+
+# The weight overflows where the max's product rounds down, and vanishes where it rounds up.
+@pytest.mark.parametrize(("head_dim", "shipped"), [(256, np.nan), (512, 0)])
+def test_only_the_fused_multiply_add_fails_at_the_largest_float16(head_dim, shipped):
+    x, scale = np.full((1, 1, 1, head_dim), 65504, np.float16), head_dim**-0.5
+    args = Machine(1, GPU), x, x, np.ones_like(x)
+    options = {"scale": scale, "causal": False, "tile_keys": 16}
+    assert (dense_attention(*args, **options) == 1).all()
+    fused = dense_attention(*args, **options, softmax_type=FusedLazySoftmax)
+    np.testing.assert_array_equal(fused, shipped)
+    assert UNCANCELLED_MAX.where(x, x, scale, "float16")
 
 
 def test_a_float64_step_rounds_its_float32_state_only_once():
