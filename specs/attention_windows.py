@@ -38,7 +38,7 @@ def attend_within(
             scores = np.where(visible, scores, -np.inf)
         peak = shift(scores.max(axis=-1, keepdims=True))
         weights = np.exp(scores - peak)
-        total = weights.sum(axis=-1, keepdims=True)
+        total = rounded(weights, "lse_weights").sum(axis=-1, keepdims=True)
         weights = rounded(weights, "weights", default=True, relative_to=total)
         out[..., rows, :] = weights @ values / weights.sum(axis=-1, keepdims=True)
         lse[..., rows, :] = peak + np.log(total)

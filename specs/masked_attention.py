@@ -13,7 +13,7 @@ from .online_softmax_step import SCALES
 # of the spans are tiny. The others end on a tile's edge, beside it, or past all the keys.
 SPANS = st.integers(1, 4) | st.sampled_from([7, 16, 31, 33, 64, 65, 128, 200, 2**31 - 1])
 # Models cap at 30 or 50, where ordinary scores hardly bend.
-CAPS = st.just(0.0) | st.sampled_from([1.5, 30.0, 50.0])
+CAPS = st.just(0.0) | st.sampled_from([0.7, 5.0, 30.0, 50.0])
 
 
 @diffcheck.operator(
