@@ -23,6 +23,7 @@ _THREE_PASS = ("softmax", "tiled_softmax_three_pass")
 _SPLIT = ("softmax", "tiled_softmax_split")
 _STEP = ("online_softmax_step", "depth512_step")
 _ATTENTION = ("attention", "tiled_attention")
+_MASKED = ("masked_attention", "tiled_masked_attention")
 _PAGED = ("paged_attention", "tiled_paged_attention")
 
 # The checks that run each file's code, unless its function is listed below.
@@ -32,12 +33,18 @@ _BY_FILE = {
     "row_passes.py": [_THREE_PASS],
     "softmax_long.py": [_SPLIT],
     "cumsum_nki.py": [("cumsum", "nki_cumsum_documented")],
-    "depth512_softmax.py": [_ATTENTION],
-    "depth512_attention.py": [_ATTENTION, _PAGED],
+    "depth512_masks.py": [_MASKED],
+    "depth512_softmax.py": [_MASKED, _ATTENTION],
+    "depth512_attention.py": [_MASKED, _ATTENTION, _PAGED],
     "softmax_flash_v3.py": [("pasa_step", "tiled_pasa_step")],
     "csr_online.py": [("csr_attention", "tiled_csr_attention")],
 }
-_BY_FUNCTION = {"three_pass_softmax": [_THREE_PASS], "eager_step": [_STEP]}
+_BY_FUNCTION = {
+    "three_pass_softmax": [_THREE_PASS],
+    "eager_step": [_STEP],
+    "dense_attention": [_ATTENTION],
+    "paged_attention": [_PAGED],
+}
 
 
 def all_mutants() -> list[Mutant]:

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 import diffcheck
+from diffcheck.implementations.regions import largest_score
 
-from ..regions import largest_score
 from . import csr_online, depth512_attention, depth512_masks, depth512_softmax, softmax_flash_v3
 from .chips import ASCEND, CORES, GPU
 from .machine import Machine
