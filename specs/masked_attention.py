@@ -11,7 +11,9 @@ from .online_softmax_step import SCALES
 
 # A window has an edge only if it is shorter than the keys, of which most cases have few. So half
 # of the spans are tiny. The others end on a tile's edge, beside it, or past all the keys.
-SPANS = st.integers(1, 4) | st.sampled_from([7, 16, 31, 33, 64, 65, 128, 200, 2**31 - 1])
+SPANS = st.integers(1, 4) | st.sampled_from(
+    [7, 8, 15, 16, 17, 31, 32, 33, 63, 64, 65, 128, 200, 2**31 - 1]
+)
 # Models cap at 30 or 50, where ordinary scores hardly bend.
 CAPS = st.just(0.0) | st.sampled_from([0.7, 5.0, 30.0, 50.0])
 

@@ -9,6 +9,15 @@ pytestmark = pytest.mark.diffcheck(examples=36)
 
 __diffcheck__, broken = bundled()
 
+# XLA compiles for seconds in each, and they treat 16-bit types by jax_scan_attention's own code.
+FULL_RUNS_ONLY = ["jax_scan_masked_attention[float16]", "jax_scan_masked_attention[bfloat16]"]
+
+
+@pytest.fixture(autouse=True)
+def spare_short_runs(request):
+    if request.node.name in FULL_RUNS_ONLY and not request.config.getoption("--diffcheck-budget"):
+        pytest.skip("slow to compile: --diffcheck-budget runs it")
+
 
 def test_every_bundled_package_loads():
     assert broken == []

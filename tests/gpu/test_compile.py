@@ -42,8 +42,15 @@ def instance(kernel, element):
     return kernel[element]
 
 
-@pytest.mark.parametrize("element", SIZES)
-@pytest.mark.parametrize("kernel", BUNDLED, ids=lambda kernel: kernel.name)
+@pytest.mark.parametrize(
+    ("kernel", "element"),
+    [
+        pytest.param(kernel, element, id=f"{kernel.name}-{element}")
+        for kernel in BUNDLED
+        # What masks add to attention is all float32, so one slow compilation shows it.
+        for element in (["__half"] if kernel is launches.MASKED_ATTENTION else SIZES)
+    ],
+)
 def test_bundled_kernel_compiles(kernel, element):
     symbol, cubin = instance(kernel, element).compile("sm_90")
     assert kernel.name in symbol
