@@ -145,6 +145,14 @@ def tiled_masked_attention(
 
 @diffcheck.implementation(
     "paged_attention",
+    name="depth512_paged_attention_float32_out",
+    dtypes=["float16", "bfloat16"],
+    outputs={"out": "float32"},
+    dims={**DEPTH512, "seqs": SEQUENCES},
+    config=KEY_TILES,
+)
+@diffcheck.implementation(
+    "paged_attention",
     name="depth512_paged_attention",
     dims={**DEPTH512, "seqs": SEQUENCES},
     config=KEY_TILES,

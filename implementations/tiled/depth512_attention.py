@@ -50,7 +50,10 @@ def attend_pages(
     softcap: float = 0,
     softmax_type: type[LazySoftmax] = LazySoftmax,
 ) -> None:
-    """Attention for a ragged batch, with the query tiles shared out among the cores."""
+    """Attention for a ragged batch, with the query tiles shared out among the cores.
+
+    `out` may have another type than q, k and v. The weights are rounded to theirs all the same.
+    """
     _, page_size, kv_heads, head_dim = k_pages.shape
     group = q.shape[1] // kv_heads
     tile_rows, threads = tile_plan(head_dim)
@@ -131,11 +134,10 @@ def dense_attention(
     v: np.ndarray,
     *,
     causal: bool,
-    out_dtype: DTypeLike | None = None,
     **options: Any,
 ) -> np.ndarray:
-    """The output alone, by default in the inputs' type. The options are `attend_pages`'s."""
-    out = _token_major(q.shape, q.dtype if out_dtype is None else out_dtype)
+    """The output alone. The options are `attend_pages`'s."""
+    out = _token_major(q.shape, q.dtype)
     _launch_dense(machine, q, k, v, out, mask=causal_or_none(causal), **options)
     return out
 

@@ -107,6 +107,16 @@ def test_only_the_fused_multiply_add_fails_at_the_largest_float16(head_dim, ship
     assert UNCANCELLED_MAX.where(x, x, scale, "float16")
 
 
+@pytest.mark.parametrize(("inputs", "output"), [("float16", "float32"), ("float32", "float16")])
+def test_the_output_is_rounded_once_to_a_type_of_its_own(inputs, output):
+    q, k = np.zeros((1, 1, 1), inputs), np.zeros((1, 3, 1, 1), inputs)
+    v = np.array([1, 0, 0], inputs).reshape(k.shape)
+    arrays = (q, np.int32([0, 1]), k, v, np.int32([[0]]), np.int32([3]))
+    out = poisoned(q.shape, output)
+    Machine(1, GPU).launch(paged_attention, *arrays, out, scale=1.0, causal=False, tile_keys=16)
+    assert out.item() == np.array(1 / 3, output).item()
+
+
 def test_a_float64_step_rounds_its_float32_state_only_once():
     args = (np.array([[2.5]]), np.float32([-0.5]), np.float32([6]), 0.3)
     out = (poisoned((1, 1), np.float64), *poisoned((3, 1), np.float32))
