@@ -36,14 +36,21 @@ def fill(tmp_path):
 def instance(kernel, element):
     if kernel is launches.SOFTMAX_RESIDENT:
         return kernel[element, launches.RESIDENT_ITEMS]
-    if kernel in (launches.ATTENTION, launches.PAGED_ATTENTION):
+    if kernel in (launches.ATTENTION, launches.MASKED_ATTENTION, launches.PAGED_ATTENTION):
         # The deepest tile needs the most registers and shared memory.
         return kernel[element, launches.attention_depth(512, SIZES[element])]
     return kernel[element]
 
 
-@pytest.mark.parametrize("element", SIZES)
-@pytest.mark.parametrize("kernel", BUNDLED, ids=lambda kernel: kernel.name)
+@pytest.mark.parametrize(
+    ("kernel", "element"),
+    [
+        pytest.param(kernel, element, id=f"{kernel.name}-{element}")
+        for kernel in BUNDLED
+        # What masks add to attention is all float32, so one slow compilation shows it.
+        for element in (["__half"] if kernel is launches.MASKED_ATTENTION else SIZES)
+    ],
+)
 def test_bundled_kernel_compiles(kernel, element):
     symbol, cubin = instance(kernel, element).compile("sm_90")
     assert kernel.name in symbol
