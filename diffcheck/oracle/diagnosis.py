@@ -71,12 +71,10 @@ def loosenings(arithmetic: Arithmetic) -> Iterator[Loosening]:
     if FP8_SUMS in arithmetic.relevant and FP8_FAST_SUMS not in contract.allow:
         cause = "float8 tensor cores, which accumulate in about 14 bits and not in float32"
         if FP8_SUMS not in contract.allow:
-            yield Loosening(cause, allowing(FP8_SUMS), Signature.QUANTISES)
-        else:
-            whole = dataclasses.replace(
-                contract, allow=contract.allow - {FP8_SUMS} | {FP8_FAST_SUMS}
-            )
-            yield Loosening(f"{cause}, over the whole sum", whole, Signature.TRUNCATES)
+            yield Loosening(cause, allowing(FP8_SUMS), Signature.TRUNCATES)
+        whole = allowing(FP8_FAST_SUMS)
+        whole = dataclasses.replace(whole, allow=whole.allow - {FP8_SUMS})
+        yield Loosening(f"{cause}, over the whole sum", whole, Signature.TRUNCATES)
     for point, storage in arithmetic.quantising.items():
         if not contract.allows(point, arithmetic.rounding_points[point]):
             cause = f"the {point} being quantised to {storage}"

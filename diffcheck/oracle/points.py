@@ -37,13 +37,13 @@ class Point(NamedTuple):
         """Whether the contract admits it. The evaluation takes note of it either way."""
         contract = arithmetic.contract
         arithmetic.has_float8 |= str(self.to).startswith("float8")
-        if self.name is None:
-            return True
-        arithmetic.rounding_points[self.name] = self.default
-        if self.to is not None:
-            arithmetic.quantising[self.name] = self.to
-        included = self.to is None and contract.allows(INTERMEDIATES)
-        return included or contract.allows(self.name, self.default)
+        admitted = self.name is None or contract.allows(self.name, self.default)
+        if self.name is not None:
+            arithmetic.rounding_points[self.name] = self.default
+            if self.to is not None:
+                arithmetic.quantising[self.name] = self.to
+        arithmetic.quantises |= admitted and self.to is not None
+        return admitted or (self.to is None and contract.allows(INTERMEDIATES))
 
     def error(self, size: np.ndarray) -> np.ndarray:
         """The most that values of these magnitudes may move. Past an unscaled range, any way."""

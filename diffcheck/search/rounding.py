@@ -120,10 +120,10 @@ class RoundingTest:
         fault = self._finding.fault
         if loosening.signature is Signature.FLUSHES:
             return self._flushes()
-        if loosening.signature is Signature.TRUNCATES:
-            return self._spares_whole_numbers()
-        bluntest = _BLUNT if loosening.signature is Signature.QUANTISES else bluntest
-        if looseness(looser, fault.output, fault.wrong) > bluntest:
+        if loosening.signature is Signature.TRUNCATES and (whole := self._whole_float8()):
+            return self._needs_no_allowance(whole)
+        apart = loosening.signature in (Signature.QUANTISES, Signature.TRUNCATES)
+        if looseness(looser, fault.output, fault.wrong) > (_BLUNT if apart else bluntest):
             return False
         if loosening.narrower_than_input:
             small = self._attempt(self._plain[0])
@@ -132,7 +132,6 @@ class RoundingTest:
                 return False  # such arithmetic would show on any input, and not start at one size
         probes = [*self._plain, *self._frames, self._larger]
         if loosening.signature is not Signature.ROUNDS:
-            apart = loosening.signature is Signature.QUANTISES
             return any(_scatters(self._errors_on(case, apart)) for case in probes)
         if any(_keeps_one_sign(self._errors_on(case)) for case in self._plain):
             return False
@@ -174,19 +173,17 @@ class RoundingTest:
             self._errors[key] = Errors(signed, np.where(signed == 0, 0, signed / tolerance))
         return self._errors[key]
 
-    def _spares_whole_numbers(self) -> bool:
-        """Whether float8 operands whose sums fit in few bits need no allowance at these sizes."""
-        case, rng = self._finding.shrunk.case, np.random.default_rng(0)
-        whole = {
-            n: rng.integers(-2, 3, a.shape)
-            for n, a in case.arrays.items()
-            if a.dtype.name in FLOAT8
+    def _whole_float8(self) -> dict[str, np.ndarray]:
+        """Values for the float8 arguments whose sums fit in few bits."""
+        arrays, rng = self._finding.shrunk.case.arrays, np.random.default_rng(0)
+        return {
+            n: rng.integers(-2, 3, a.shape) for n, a in arrays.items() if a.dtype.name in FLOAT8
         }
+
+    def _needs_no_allowance(self, values: dict[str, np.ndarray]) -> bool:
+        case = with_values(self._domain, self._finding.shrunk.case, values)
         plain = dataclasses.replace(self._contract, allow=self._contract.allow - {FP8_SUMS})
-        return (
-            bool(whole)
-            and self._trial.attempt(with_values(self._domain, case, whole), plain).passed
-        )
+        return self._trial.attempt(case, plain).passed
 
     def _flushes(self) -> bool:
         """Whether subnormal inputs count as 0, or else no result is ever subnormal."""

@@ -59,12 +59,14 @@ def matmul(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
     if b.radius is not None:
         radius += a.magnitude @ b.radius
     radius += terms * _least_error(arithmetic, [a, b])
-    radius += float8_sums(arithmetic, np.matmul, [a.magnitude, b.magnitude], terms)
+    cut = float8_sums(arithmetic, np.matmul, [a.magnitude, b.magnitude], terms)
     mass = np.array(a.peak * b.peak * a.value.shape[-1])
     whole = a.whole and b.whole
     if whole or mass > arithmetic.sum_largest / 2:
         mass = a.magnitude @ b.magnitude
-    result = _accumulated(arithmetic, a.value @ b.value, radius, mass, whole)
+    result = _accumulated(
+        arithmetic, a.value @ b.value, radius + cut, mass, whole and _spared(mass, cut)
+    )
     return result._replace(terms=a.value.shape[-1])
 
 
@@ -76,7 +78,7 @@ def multilinear(arithmetic: Arithmetic, contract: Reduce, operands: Sequence[Int
     roundings = ROUNDINGS_PER_TERM * (terms + len(factors) - 1)
     radius = mass * np.minimum(roundings * arithmetic.sum_unit, 2)
     radius = radius + terms * _least_error(arithmetic, factors)
-    radius = radius + float8_sums(arithmetic, contract, [x.magnitude for x in factors], terms)
+    cut = float8_sums(arithmetic, contract, [x.magnitude for x in factors], terms)
     for position, x in enumerate(factors):
         before = [earlier.magnitude for earlier in factors[:position]]
         after = [plus(later.magnitude, later.radius) for later in factors[position + 1 :]]
@@ -86,7 +88,8 @@ def multilinear(arithmetic: Arithmetic, contract: Reduce, operands: Sequence[Int
     if any(x.radius is not None for x in factors):
         # An infinity times a factor that may be zero, or of either sign, may be anything.
         radius = np.where(np.isinf(value), np.inf, radius)
-    result = _accumulated(arithmetic, value, radius, mass, all(x.whole for x in factors))
+    whole = all(x.whole for x in factors) and _spared(mass, cut)
+    result = _accumulated(arithmetic, value, radius + cut, mass, whole)
     return result._replace(terms=highest(np.asarray(terms)))
 
 
@@ -101,6 +104,11 @@ def float8_sums(arithmetic: Arithmetic, contract: Reduce, sizes: Sequence[Any], 
     if not allows(FP8_FAST_SUMS):
         terms = terms + (FP8_RUN - terms) * (terms > FP8_RUN)
     return contract(*sizes) * (terms + _SUBNORMAL_TERMS) * FP8_UNIT
+
+
+def _spared(mass: np.ndarray, cut: Any) -> bool:
+    """Whether a sum of whole numbers keeps all its bits."""
+    return not np.any(cut) or highest(mass) * FP8_UNIT <= 1
 
 
 def _as_factors(arithmetic: Arithmetic, operands: Sequence[Interval]) -> list[Interval]:

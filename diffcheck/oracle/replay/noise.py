@@ -59,7 +59,7 @@ class Noise:
         self._unit, self._accumulator = arithmetic.sum_unit, limits(contract.accumulate)
         self._wide = limits(default_accumulator(contract.accumulate))
         self._least = self._wide.smallest_normal * _FLUSH_MARGIN
-        self._quantises = bool(lanes and arithmetic.quantising)  # known from the second pass on
+        self._quantises = bool(lanes and arithmetic.quantises)  # known from the second pass on
         self._everywhere = contract.allows(INTERMEDIATES) and is_16_bit(contract.dtype)
 
     def alone(self, lane: int) -> "Noise":
