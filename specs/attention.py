@@ -9,7 +9,7 @@ import diffcheck
 from diffcheck import Array
 
 from .attention_inputs import related_scores
-from .attention_windows import Windows, among_values, attend_within
+from .attention_windows import among_values, attend_within
 from .online_softmax_step import SCALES
 
 HEADS = {
@@ -40,7 +40,7 @@ def attention(
 def attend(
     q: np.ndarray, k: np.ndarray, v: np.ndarray, scale: float, last_key: np.ndarray
 ) -> np.ndarray:
-    return attend_within(Windows(np.zeros_like(last_key), last_key), q, k, v, scale)[0]
+    return attend_within((np.zeros_like(last_key), last_key), q, k, v, scale)[0]
 
 
 def last_visible_key(q_len: int, kv_len: int, causal: bool) -> np.ndarray:
@@ -71,4 +71,4 @@ def lies_among_its_values(
 ) -> np.ndarray:
     """With finite scores, an output lies within the range of the values that its query sees."""
     last_key = last_visible_key(q.shape[2], v.shape[2], causal)
-    return among_values(Windows(np.zeros_like(last_key), last_key), q, k, v, result, slack)
+    return among_values((np.zeros_like(last_key), last_key), q, k, v, result, slack)

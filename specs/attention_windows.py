@@ -1,19 +1,13 @@
 """Attention in which each query sees one run of keys, as it does under all the bundled masks."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from diffcheck import rounded, shift
 
 SCORES_AT_ONCE = 2**17  # queries are independent, so taking a few at a time only bounds memory
 
-
-class Windows(NamedTuple):
-    """Each query's first and last key. Both ascend, and a last key below 0 means no key."""
-
-    first: np.ndarray
-    last: np.ndarray
+# Each query's first and last key. Both ascend, and a last key below 0 means no key.
+Windows = tuple[np.ndarray, np.ndarray]
 
 
 def attend_within(
@@ -21,19 +15,20 @@ def attend_within(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The output, and the log-sum-exp of each query's visible scores."""
     (batch, q_heads, q_len, head_dim), (kv_heads, kv_len) = q.shape, k.shape[1:3]
+    first, last = windows
     # Query head h uses kv head h // group.
     grouped = q.reshape(batch, kv_heads, q_heads // kv_heads, q_len, head_dim)
     keys, values = np.swapaxes(k, -1, -2)[:, :, None], v[:, :, None]
     # A query that sees no key keeps these.
     out, lse = np.zeros_like(grouped), np.full_like(grouped[..., :1], -np.inf)
     step = max(SCORES_AT_ONCE // max(batch * q_heads * kv_len, 1), 1)
-    for start in range(np.count_nonzero(windows.last < 0), q_len, step):
+    for start in range(np.count_nonzero(last < 0), q_len, step):
         rows, key = slice(start, start + step), np.arange(kv_len)
         queries = rounded(grouped[..., rows, :], "query", relative_to=1 / (scale or 1))
         scores = rounded(scale * rounded(queries @ keys, "scores"), "scores")
         if softcap > 0:
             scores = rounded(softcap * np.tanh(scores / softcap), "scores")
-        visible = (windows.first[rows, None] <= key) & (key <= windows.last[rows, None])
+        visible = (first[rows, None] <= key) & (key <= last[rows, None])
         if not visible.all():
             scores = np.where(visible, scores, -np.inf)
         peak = shift(scores.max(axis=-1, keepdims=True))
@@ -60,11 +55,11 @@ def among_values(
     )
     finite = np.isfinite(q).all(axis=-1, keepdims=True) & np.isfinite(k.sum() + v.sum())
     within = (out + slack >= low) & (out - slack <= high)
-    return within | ~finite | (windows.last < 0)[:, None]
+    return within | ~finite | (windows[1] < 0)[:, None]
 
 
 def _reduced(extreme: np.ufunc, v: np.ndarray, windows: Windows) -> np.ndarray:
-    first, last = windows.first.clip(0), windows.last.clip(0)
+    first, last = (keys.clip(0) for keys in windows)
     if not first.any():
         return extreme.accumulate(v, axis=2)[:, :, last]
     # reduceat stops short of each second bound, which may be kv_len, so the last key comes apart.

@@ -37,10 +37,10 @@ def windows(mask: str, span: int, q_len: int, kv_len: int) -> Windows:
     position = np.arange(q_len) + kv_len - q_len
     start = np.zeros_like(position)
     return {
-        "none": Windows(start, start + kv_len - 1),
-        "causal": Windows(start, position),
-        "sliding": Windows(position - span + 1, position),
-        "chunked": Windows(position // span * span, position),
+        "none": (start, start + kv_len - 1),
+        "causal": (start, position),
+        "sliding": (position - span + 1, position),
+        "chunked": (position // span * span, position),
     }[mask]
 
 

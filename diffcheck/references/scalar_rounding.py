@@ -14,6 +14,7 @@ import numpy as np
 
 from ..backends.convention import Convention, Place, rebuilt
 from ..oracle.replay.recording import Arguments, Recording
+from .decay_rates import has_rates, rates_converted
 from .example import signature_of
 
 _MOST_STEPS = 24
@@ -29,16 +30,19 @@ def recordings_with_one_rounding(
 ) -> Iterator[Recording]:
     convention, arguments = _with_defaults(reference, convention, arguments)
     floats = [name for name, value in arguments.items() if type(value) is float]
-    for chosen in range(_MOST_STEPS if floats else 0):
+    for chosen in range(_MOST_STEPS if floats or has_rates(reference) else 0):
         steps = itertools.count()
         kind = _rounding_at(chosen, steps, unit)
-        try:
-            recording = record(convention, {**arguments, **{n: kind(arguments[n]) for n in floats}})
-        except Exception:  # it insists on a plain float
-            return
-        if next(steps) <= chosen:
-            return
-        yield recording
+        # A trace is remembered by its scalars' text.
+        rounding = {name: kind(arguments[name]) for name in floats} | {"turn ": next(_turns)}
+        with rates_converted(reference, kind):
+            try:
+                recording = record(convention, {**arguments, **rounding})
+            except Exception:  # it insists on a plain float
+                return
+            if next(steps) <= chosen:
+                return
+            yield recording
 
 
 def _rounding_at(chosen: int, steps: Iterator[int], unit: float) -> type:
@@ -62,9 +66,6 @@ def _rounding_at(chosen: int, steps: Iterator[int], unit: float) -> type:
         for name in ("add", "sub", "mul", "truediv", "pow")
         for reflected in (False, True)
     }
-    # A trace is remembered by its scalars' text.
-    turn = next(_turns)
-    methods["__repr__"] = lambda self: f"{float(self)!r} in turn {turn}"
     kind = type("Rounding", (float,), methods)
     return kind
 

@@ -1,8 +1,12 @@
 """Backward passes, modules, and references that write into their arguments."""
 
+import jax.numpy as jnp
+import numpy as np
 import pytest
 import torch
 from torch import nn
+
+import diffcheck
 
 from .calls import check, failure, fused_rms_norm, normal, passed, rms_example, rms_norm
 
@@ -137,6 +141,41 @@ def test_what_the_reference_writes_is_judged_and_its_scalars_may_be_float32():
     assert list(passed(adam, fused, adam_example).coverage["outputs"]) == ["p", "state_v"]
     found = failure(adam, lambda **given: fused(**given, stores=False), adam_example)
     assert found.message.startswith("state_v[")
+
+
+BETAS = 0.9, 0.999
+
+
+def by_a_global(v, g):
+    return BETAS[1] * v + (1 - BETAS[1]) * g * g
+
+
+def by_a_local(v, g):
+    beta = 0.999
+    return beta * v + (1 - beta) * g * g
+
+
+def folded(v, g):
+    return 0.999 * v + (1 - 0.999) * g * g
+
+
+class Averager:
+    def __init__(self):
+        self.beta = 0.999
+
+    def __call__(self, v, g):
+        return self.beta * v + (1 - self.beta) * g * g
+
+
+@pytest.mark.parametrize("array", [torch.tensor, jnp.asarray, np.asarray])
+@pytest.mark.parametrize("reference", [by_a_global, by_a_local, folded, Averager()])
+def test_a_decay_rate_in_the_references_code_may_be_float32(reference, array):
+    v, g = np.zeros(8, "float32"), normal(8).numpy()
+    args, right = (array(v), array(g)), (1 - np.float32(0.999)) * g * g
+    diffcheck.assert_matches(reference, args, array(right))
+    with pytest.raises(AssertionError):
+        diffcheck.assert_matches(reference, args, array(right * 1.001))
+    assert type(BETAS[1]) is float
 
 
 def test_nested_results_none_and_keywords():
