@@ -9,8 +9,16 @@ pytestmark = pytest.mark.diffcheck(examples=36)
 
 __diffcheck__, broken = bundled()
 
-# XLA compiles for seconds in each, and they treat 16-bit types by jax_scan_attention's own code.
-FULL_RUNS_ONLY = ["jax_scan_masked_attention[float16]", "jax_scan_masked_attention[bfloat16]"]
+
+def slow_to_compile(each):
+    """XLA compiles for each shape and type, so short runs keep the types that differ in kind."""
+    if each.backend != "jax" or each.known or len(each.dtypes) == 1:
+        return []
+    dtypes = ["float16", "bfloat16"] if each.name.startswith("jax_scan") else ["float16"]
+    return [f"{each.name}[{dtype}]" for dtype in dtypes]
+
+
+FULL_RUNS_ONLY = {name for each in __diffcheck__ for name in slow_to_compile(each)}
 
 
 @pytest.fixture(autouse=True)

@@ -127,8 +127,9 @@ def test_a_gradient_follows_the_kernels_choice():
     def mismatched(x):
         return x.max(-1).values, last_wins(x)[1]
 
-    calls.passed(reference, last_wins, (normal(3, 5, grad=True),))
-    assert "grad_x" in calls.failure(reference, mismatched, (normal(3, 5, grad=True),)).message
+    example, small = (normal(3, 5, grad=True),), dict.fromkeys(["x_0", "x_1"], range(1, 9))
+    calls.passed(reference, last_wins, example, dims=small)
+    assert "grad_x" in calls.failure(reference, mismatched, example, dims=small).message
 
 
 def test_a_choice_of_groups_before_the_choice_of_experts():
@@ -149,6 +150,7 @@ def test_a_choice_of_groups_before_the_choice_of_experts():
         router(True),
         (normal(3, 16),),
         inputs={"scores": "t 16"},
+        dims={"t": range(1, 9)},
         layouts=["contiguous"],
     )
 

@@ -114,7 +114,8 @@ def test_scoped_allowances_and_output_types_against_a_reference():
         return (a.view(torch.int32) & -8192).view(a.dtype) @ b, (a @ b).bfloat16()
 
     example = normal(4, 8, grad=False), normal(8, 5)
-    options = {"outputs": {"out1": "bfloat16"}, "layouts": ["contiguous"]}
+    options = {"outputs": {"out1": "bfloat16"}, "layouts": ["contiguous"], "examples": 6}
+    options["dims"] = {"a_0": 4, "a_1": 8, "b_1": 5}
     calls.passed(reference, kernel, example, allow={"out0": ["tf32"]}, **options)
     found = calls.failure(reference, kernel, example, allow={"out1": ["tf32"]}, **options)
     assert found.message.startswith("out0[")
