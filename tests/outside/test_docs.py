@@ -12,7 +12,15 @@ import sysconfig
 
 import pytest
 
-PAGES = ["tutorial", "adding-an-operator", "backends", "scale", "references"]
+PAGES = [
+    "tutorial",
+    "adding-an-operator",
+    "backends",
+    "scale",
+    "references",
+    "low-bit",
+    "selections",
+]
 
 
 def blocks(page, language):
