@@ -26,7 +26,7 @@ from ..oracle.replay.recording import (
 from ..oracle.replay.sampling import PASSES, Sampler
 from ..oracle.replay.ties import Ties
 from ..oracle.replay.untouched import passed_through
-from .scalar_rounding import recordings_with_one_rounding
+from .scalar_rounding import recordings_with_rounding
 
 _FRONT_ENDS = {
     "torch": ("aten", "TorchFrontEnd"),
@@ -160,12 +160,14 @@ class Replayer:
         arithmetic = Arithmetic(contract)
         arithmetic.relevant.add(REFORMULATED)
 
-        def variants() -> Iterator[Recording]:
-            unit = arithmetic.function_unit
-            yield from recordings_with_one_rounding(
+        def variants(in_float32: bool) -> Iterator[Recording]:
+            unit = None if in_float32 else arithmetic.function_unit
+            if in_float32 and contract.accumulate == "float64":
+                return
+            yield from recordings_with_rounding(
                 self.reference, convention, arguments, unit, front.record
             )
-            if recording.read_unit:
+            if recording.read_unit and not in_float32:
                 yield front.record(convention, arguments, _READ_UNITS * recording.read_unit)
 
         def under(choices: Choices) -> Sampler:

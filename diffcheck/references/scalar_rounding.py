@@ -21,17 +21,20 @@ _MOST_STEPS = 24
 _turns = itertools.count()
 
 
-def recordings_with_one_rounding(
+def recordings_with_rounding(
     reference: Any,
     convention: Convention,
     arguments: Arguments,
-    unit: float,
+    unit: float | None,
     record: Callable[[Convention, Arguments], Recording],
 ) -> Iterator[Recording]:
+    """Without a `unit`, only the one in which every step is rounded to float32."""
     convention, arguments = _with_defaults(reference, convention, arguments)
     floats = [name for name, value in arguments.items() if type(value) is float]
-    for chosen in range(_MOST_STEPS if floats or has_rates(reference) else 0):
-        steps = itertools.count()
+    if not (floats or has_rates(reference)):
+        return
+    for chosen in range(_MOST_STEPS if unit else 1):
+        steps: list[float] = []
         kind = _rounding_at(chosen, steps, unit)
         # A trace is remembered by its scalars' text.
         rounding = {name: kind(arguments[name]) for name in floats} | {"turn ": next(_turns)}
@@ -40,17 +43,21 @@ def recordings_with_one_rounding(
                 recording = record(convention, {**arguments, **rounding})
             except Exception:  # it insists on a plain float
                 return
-            if next(steps) <= chosen:
+            if len(steps) <= chosen:
                 return
+            steps.clear()  # a numpy reference is called anew in each replay
             yield recording
 
 
-def _rounding_at(chosen: int, steps: Iterator[int], unit: float) -> type:
+def _rounding_at(chosen: int, steps: list[float], unit: float | None) -> type:
     """A float type, of whose operands and results the `chosen` one is off by `unit`."""
 
     def rounded(x: float) -> float:
-        exact = float(np.float32(x)) == x
-        return float(x) * (1 - unit * (not exact and next(steps) == chosen))
+        near = float(np.float32(x))
+        if near == x:
+            return near
+        steps.append(x)
+        return near if unit is None else float(x) * (1 - unit * (len(steps) == chosen + 1))
 
     def method(function: Callable[..., Any], reflected: bool) -> Callable[..., Any]:
         def apply(self: float, other: Any) -> Any:

@@ -170,9 +170,10 @@ class Averager:
 @pytest.mark.parametrize("array", [torch.tensor, jnp.asarray, np.asarray])
 @pytest.mark.parametrize("reference", [by_a_global, by_a_local, folded, Averager()])
 def test_a_decay_rate_in_the_references_code_may_be_float32(reference, array):
-    v, g = np.zeros(8, "float32"), normal(8).numpy()
+    v, g = np.zeros(600, "float32"), normal(600).numpy()
     args, right = (array(v), array(g)), (1 - np.float32(0.999)) * g * g
     diffcheck.assert_matches(reference, args, array(right))
+    diffcheck.assert_matches(reference, args, array(right * 1.00005))  # by another rounding
     with pytest.raises(AssertionError):
         diffcheck.assert_matches(reference, args, array(right * 1.001))
     assert type(BETAS[1]) is float

@@ -33,8 +33,9 @@ _FIRST_LANES = (Lane.BY_VALUE, Lane.INDEPENDENT, Lane.BY_VALUE, Lane.ALIKE)
 
 
 class Sampler:
-    """`variants` gives recordings in which a scalar is off by a rounding. `own` gives the plain
-    result of the reference itself, which no tolerance may reject."""
+    """`variants` gives recordings in which one step on scalars is off by a rounding, or for True
+    the one in which all are in float32. `own` gives the plain result of the reference itself, which
+    no tolerance may reject."""
 
     def __init__(
         self,
@@ -43,7 +44,7 @@ class Sampler:
         arithmetic: Arithmetic,
         names: Sequence[str],
         masks: Collection[str] = (),
-        variants: Callable[[], Iterable[Recording]] = tuple,
+        variants: Callable[[bool], Iterable[Recording]] | None = None,
         own: Callable[[], list[np.ndarray]] | None = None,
         choices: Choices | None = None,
     ) -> None:
@@ -54,6 +55,7 @@ class Sampler:
             variants,
             None if arithmetic.contract.tolerance else own,
         )
+        self._tried_float32 = variants is None
         self._choices, own_types = choices, dict(arithmetic.contract.outputs)
         self._formats = [
             format_of(own_types.get(n, dtype))
@@ -108,6 +110,9 @@ class Sampler:
             ):
                 return expected
             del expected  # it would add to the peak of the next samples
+            if self.passes > _ROUGH_PASSES and not self._tried_float32 and outputs is not None:
+                self._admit_variants(in_float32=True)  # the usual need, at the price of one
+                continue
             self.sample_up_to(min(self.passes + max(self.passes // 3, 1), enough))
 
     def sample_up_to(self, passes: int) -> None:
@@ -170,11 +175,15 @@ class Sampler:
         alike = (lane == exact) | ((lane != lane) & (exact != exact))
         return self._arrays.library.where(alike, 0.0, distance)
 
-    def _admit_variants(self) -> None:
+    def _admit_variants(self, in_float32: bool = False) -> None:
         """Python computes 1 - beta in float64, and a kernel need not."""
-        variants, self._variants = self._variants, tuple
+        variants, self._tried_float32 = self._variants, True
+        if variants is None:
+            return
+        self._variants, self._extras = variants if in_float32 else None, [None] * len(self._names)
+        margin = _SAFETY + in_float32  # that very error in every element must pass in bulk too
         with contextlib.suppress(InDoubt):
-            for recording in variants():
+            for recording in variants(in_float32):
                 for place, other in enumerate(self.exact(recording)):
                     value = self._values[place]
                     if other.shape == value.shape and self._formats[place].is_code:
@@ -183,7 +192,7 @@ class Sampler:
                     elif other.shape == value.shape:
                         shift = np.nan_to_num(np.abs(other - value), posinf=0.0)
                         before = self._extras[place]
-                        self._extras[place] = _SAFETY * shift + (0 if before is None else before)
+                        self._extras[place] = margin * shift + (0 if before is None else before)
 
     def _admit_own(self, expected: list[Expected]) -> None:
         """Where the reference itself errs by more, so may its kernel."""
