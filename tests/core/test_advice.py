@@ -98,13 +98,13 @@ LONG_ROWS = {"dims": {"n": range(64, 4097)}, "max_abs": 100}
         ("layer_norm", unbiased_layer_norm, LONG_ROWS | {"dtypes": "bfloat16"}),
         (normalised_product, wrong_eps, {"dims": {"k": range(8, 65)}}),
         (tanh, lambda x: np.tanh(x * F32(1.0002)), {}),
-        ("softmax", zeros_on_long_rows, {"dtypes": "float16"}),
+        ("softmax", zeros_on_long_rows, {"dtypes": "float16", "shrink_seconds": 30}),
         ("softmax", finite_sentinel, {"examples": 200}),
         ("cumsum", lambda x: np.cumsum(np.nan_to_num(x, nan=np.nan, posinf=0), -1), {}),
     ],
 )
 def test_a_mistake_gets_no_advice(operator, kernel, options):
-    report = check(operator, kernel, shrink_seconds=2, **options)
+    report = check(operator, kernel, **{"shrink_seconds": 2} | options)
     assert report.failures and advice_in(report) == {}
     assert "precision" not in [found.kind for found in report.failures]
 
