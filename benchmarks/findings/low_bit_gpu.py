@@ -42,14 +42,18 @@ def fast_scaled_mm(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> Te
     return torch._scaled_mm(a, b.T, a_scale, b_scale, out_dtype=torch.float32, use_fast_accum=True)
 
 
-@diffcheck.implementation(
+against_the_spec = functools.partial(
+    against,
     "scaled_matmul",
     backend="torch",
-    device="cuda",
     dtypes=["bfloat16"],
     dims=dict.fromkeys("nk", range(16, 2**20, 16)),
     layouts=["contiguous"],
 )
+
+
+@against_the_spec()
+@against_the_spec(allow=["fp8_sums"], name="by_row_allowed")
 def scaled_mm_by_row(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
     return torch._scaled_mm(a, b.T, a_scale[:, None], b_scale[None], out_dtype=torch.bfloat16)
 
