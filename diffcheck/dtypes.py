@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 from typing import cast as typed
 
@@ -17,6 +18,7 @@ LOW_BIT_FLOATS = (*FLOAT8, "float8_e8m0fnu", "float4_e2m1fn")
 ALL_FLOATS = (*FLOATS, *LOW_BIT_FLOATS)
 NIBBLES = {"int4": "int8", "uint4": "uint8"}  # each with the type in which a spec gets it
 PACKED = {"int4x2": "int4", "uint4x2": "uint4", "float4_e2m1fn_x2": "float4_e2m1fn"}
+_USUAL_INTEGERS = ("bool", "int8", "uint8", "int32", "int64")
 
 _SPELLINGS = {
     "float32": ("fp32", "f32", "float", "single"),
@@ -81,13 +83,15 @@ def _spelt(spelling: object) -> str:
     return next((name for name, others in _SPELLINGS.items() if text in others), text)
 
 
-def float_name(spelling: object) -> str:
-    """The name of a float type given as a string or as any framework's dtype object."""
+def float_name(spelling: object, others: Iterable[str] = ()) -> str:
+    """The name of a float type given as a string or as any framework's dtype object.
+
+    `others` are the further types that an error should offer."""
     name = _spelt(spelling)
     if name in ("fp8", "float8"):
         raise UsageError(f"{spelling!r} may mean any of {', '.join(FLOAT8)}. Name one")
     if name not in ALL_FLOATS:
-        raise unknown("dtype", spelling, ALL_FLOATS)
+        raise unknown("dtype", spelling, (*ALL_FLOATS, *others))
     return name
 
 
@@ -98,7 +102,8 @@ def format_of(spelling: object) -> Format:
         with contextlib.suppress(TypeError):
             if (dtype := np.dtype(typed(Any, given))).kind in "biu":
                 return _format(dtype.name)
-    return _format(name if name in (*NIBBLES, *PACKED) else float_name(spelling))
+    narrow = (*NIBBLES, *PACKED)
+    return _format(name if name in narrow else float_name(spelling, (*narrow, *_USUAL_INTEGERS)))
 
 
 @functools.cache

@@ -183,8 +183,7 @@ def declare(
     for option in options:
         if option in EXAMPLE_OPTIONS:
             raise UsageError(f"{option}= needs a reference and example=, the arguments of one call")
-        if option not in OPTIONS:
-            raise unknown("option", option, (*OPTIONS, *EXAMPLE_OPTIONS))
+        require_option(option)
     declared = Implementation(operator, kernel, namespace, **options)
     declared.options = options
     return declared
@@ -231,3 +230,13 @@ def _parse_inplace(operator: Operator, inplace: Any) -> dict[int, str]:
             output if isinstance(output, int) else [*outputs, "out"].index(output) % len(outputs)
         ] = source
     return pairs
+
+
+def require_option(option: str) -> None:
+    if option == "mutates":
+        raise UsageError(
+            "mutates= belongs to diffcheck.operator, and what a reference writes into is found "
+            "by itself. If only the kernel changes an input, list that in inplace="
+        )
+    if option not in (*OPTIONS, *EXAMPLE_OPTIONS):
+        raise unknown("option", option, (*OPTIONS, *EXAMPLE_OPTIONS))

@@ -6,7 +6,7 @@ from typing import Any
 from ..backends import backend_name, get_backend
 from ..backends.adapter import Adapter
 from ..dtypes import float_name
-from ..errors import UsageError, unknown
+from ..errors import UsageError
 from ..execution.runner import Unavailable
 from ..inputs.by_name import listed
 from ..inputs.operator import Operator
@@ -14,7 +14,7 @@ from ..references.example import called, name_of, read_example, several, whereab
 from ..references.host import Host
 from ..references.inference import Inference, Wishes
 from ..settings import Settings
-from .implementation import EXAMPLE_OPTIONS, OPTIONS, Implementation, parse_device
+from .implementation import EXAMPLE_OPTIONS, Implementation, parse_device, require_option
 from .registry import get_operator
 from .requirements import missing_module
 
@@ -134,8 +134,7 @@ def declare_each(
 ) -> list[Implementation]:
     """One for each example, as each may have other arguments, ranks and types."""
     for option in options:
-        if option not in (*OPTIONS, *EXAMPLE_OPTIONS):
-            raise unknown("option", option, (*OPTIONS, *EXAMPLE_OPTIONS))
+        require_option(option)
     declared: list[Implementation] = []
     for number, example in enumerate(several(options["example"]), 1):
         declared.append(Pending(reference, kernel, namespace, {**options, "example": example}))

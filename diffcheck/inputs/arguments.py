@@ -201,11 +201,10 @@ class Indices(Array):
     ) -> None:
         super().__init__(shape, dtype=dtype)
         info = np.iinfo(str(self.dtype))
-        if pad is not None and not (
-            isinstance(pad, (int, np.integer)) and info.min <= pad <= info.max
-        ):
+        is_integer = isinstance(pad, (int, np.integer)) and not isinstance(pad, bool)
+        if pad is not None and not (is_integer and info.min <= pad <= info.max):
             raise UsageError(f"pad must be an integer that fits {self.dtype}, not {pad!r}")
-        self.into, self.unique, self.pad = into, bool(unique), pad
+        self.into, self.unique, self.pad = _dimension("into", into), bool(unique), pad
 
     def size_rules(self) -> list[tuple[str, tuple[str, ...], Callable[..., Any]]]:
         last = self.tokens[-1].lstrip("*") if self.unique and self.tokens else self.into
@@ -257,3 +256,12 @@ class Lengths(Array):
 
     def repair(self, array: np.ndarray, sizes: Sizes) -> np.ndarray:
         return np.asarray(array.clip(int(self.low or 0), self.longest(sizes)))
+
+
+def _dimension(option: str, name: Any) -> str:
+    if not isinstance(name, str) or re.search(r".[*+]", name):
+        raise UsageError(
+            f"{option}= takes the name of a dimension, not {name!r}. Give it one, and its size "
+            'in dims, as in dims={"slots": lambda blocks, size: blocks * size}'
+        )
+    return name

@@ -65,6 +65,8 @@ class Operator:
         if dtypes is None:  # with no array in the case's dtype, there is nothing to vary
             dtypes = DEFAULT_FLOATS if None in floats else (*floats, "float32")[:1]
         self.dtypes = tuple(float_name(dtype) for dtype in listed(dtypes))
+        if not isinstance(outputs or {}, Mapping):
+            raise UsageError(f'outputs must be a dict such as {{"out": "int8"}}, not {outputs!r}')
         self.outputs = {key: kind and format_of(kind).name for key, kind in (outputs or {}).items()}
         self.mutates = tuple(dict.fromkeys(listed(mutates or ())))
         for written in self.mutates:

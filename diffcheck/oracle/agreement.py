@@ -77,7 +77,7 @@ def completed(ranking: Ranking, picks: np.ndarray) -> tuple[np.ndarray, np.ndarr
     tested = order
     if not ranking.ordered:
         tested = order.copy()
-        tested[:, np.sort(ranks)] = nominal[chosen[rows, nominal]].reshape(picks.shape)
+        tested[:, np.sort(ranks)] = picks[rows, np.argsort(-low[rows, picks], axis=1)]
     low, high = low[rows, tested], high[rows, tested]
     beaten = high < np.maximum.accumulate(low[:, ::-1], axis=1)[:, ::-1]
     beaten |= low > np.minimum.accumulate(high, axis=1)

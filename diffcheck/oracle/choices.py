@@ -2,7 +2,8 @@
 
 A result is first held to the spec's own choice. If it differs, the spec is evaluated with every tie
 in doubt. An output that shows a selection's indices is then tested against the keys, and the spec
-runs once more with the kernel's choice. A choice that no output shows leaves open what hangs on it.
+runs once more with the kernel's choice. A choice that no output shows leaves open what hangs on it,
+but see hidden_choices.py.
 """
 
 import functools
@@ -26,6 +27,14 @@ class Selecting(NamedTuple):
     stable: bool = False  # it promises an order for equal keys
 
 
+class Pin(NamedTuple):
+    """One row of one selection, whose tie is taken to fall one way."""
+
+    site: int
+    row: int
+    order: np.ndarray
+
+
 class Site:
     """One selection of one evaluation, as rows of keys."""
 
@@ -41,6 +50,7 @@ class Site:
             keys = np.unique(keys, return_inverse=True)[1].reshape(keys.shape)
         self.keys = self.rows(keys).astype(np.float64) * (1 if how.descending else -1)
         self.reach = np.zeros(self.keys.shape)
+        self._pinned: int | None = None
         nan = np.isnan(self.keys)
         self._lost = nan.any(axis=1, keepdims=True) & (not contract.strict)
         picks = self.rows(own if own.ndim == keys.ndim else np.expand_dims(own, self._axis or 0))
@@ -63,6 +73,19 @@ class Site:
         """Of something for each row and rank, what stands for the operation's own result."""
         given = by_rank[:, self.ranks].reshape(*self._lead, len(self.ranks))
         return np.moveaxis(given, -1, self._axis or 0).reshape(self._shape).copy()
+
+    def any_by_row(self, marks: np.ndarray) -> np.ndarray:
+        """Of a mask over an output, as far as its shape tells which row each element is of."""
+        count, axis = len(self.order), self._axis or 0
+        if marks.ndim > axis and [*marks.shape[:axis], *marks.shape[axis + 1 :]] == self._lead:
+            marks = np.moveaxis(marks, axis, -1)
+        elif count not in np.cumprod([1, *marks.shape]):
+            return np.zeros(count, bool)
+        return np.asarray(marks.reshape(count, -1).any(axis=1))
+
+    def pin(self, row: int, order: np.ndarray) -> None:
+        if row < len(self.order) and order.shape == self.order[row].shape:
+            self._pinned, self.order[row] = row, order
 
     def widen(self, error: np.ndarray) -> None:
         self.reach = np.maximum(self.reach, np.where(np.isnan(error), np.inf, error))
@@ -88,6 +111,8 @@ class Site:
         low, high = (
             np.where(np.isinf(self.reach), s * np.inf, keys + s * self.reach) for s in (-1, 1)
         )
+        if (row := self._pinned) is not None:
+            low[row] = high[row] = -np.argsort(self.order[row])
         return np.where(self._lost, np.nan, low), np.where(self._lost, np.nan, high)
 
     def groups(self, by_keys_alone: bool = False) -> np.ndarray:
@@ -110,9 +135,19 @@ class Site:
 class Choices:
     """The selections of one evaluation, by their turn. `forced` has whole orders for some."""
 
-    def __init__(self, contract: Contract, forced: Mapping[int, np.ndarray] | None = None) -> None:
-        self.contract, self.forced = contract, dict(forced or {})
+    def __init__(
+        self,
+        contract: Contract,
+        forced: Mapping[int, np.ndarray] | None = None,
+        pin: Pin | None = None,
+    ) -> None:
+        self.contract, self.forced, self._pin = contract, dict(forced or {}), pin
         self.sites: list[Site] = []
+
+    def add(self, site: Site) -> None:
+        if self._pin is not None and self._pin.site == len(self.sites):
+            site.pin(self._pin.row, self._pin.order)
+        self.sites.append(site)
 
     def order(self, number: int) -> np.ndarray:
         own = self.sites[number].order
@@ -130,25 +165,26 @@ class Choices:
 class Followed(NamedTuple):
     outputs: list[Expected]  # for the kernel's own choice
     any_choice: list[Expected]
-    broke_a_tie: bool  # of equal keys, where the spec promises an order
+    choices: Choices  # those behind `outputs`
+    broke_a_tie: bool = False  # of equal keys, where the spec promises an order
 
 
 Evaluate = Callable[[Choices], list[Expected]]
 
 
 def follow(
-    evaluate: Evaluate, contract: Contract, got: Sequence[np.ndarray] | None
+    evaluate: Evaluate, contract: Contract, got: Sequence[np.ndarray] | None, pin: Pin | None = None
 ) -> Followed | None:
-    """None if nothing is tied."""
-    choices = Choices(contract)
+    """None if nothing is tied or pinned."""
+    choices = Choices(contract, pin=pin)
     outputs, sites = evaluate(choices), choices.sites
-    if not any(site.doubt()[:, site.ranks].any() for site in sites):
+    if pin is None and not any(site.doubt()[:, site.ranks].any() for site in sites):
         return None
     shown, ranked = list(_shown(sites, outputs)), list(outputs)
     for _, place, ranking in shown:
         ranked[place] = outputs[place]._replace(ranking=ranking, bounds=None)
     if got is None or not shown:
-        return Followed(ranked, ranked, False)
+        return Followed(ranked, ranked, choices)
     forced: dict[int, np.ndarray] = {}
     taken, broke = [], False
     for numbers, place, ranking in sorted(shown, key=lambda each: each[2].ranks.size):
@@ -159,13 +195,13 @@ def follow(
         taken.append((place, ranking, picks, judged))
         promised = sites[numbers[0]].how.stable and sites[numbers[0]].exact
         broke |= promised and bool((order != ranking.order)[judged].any())
-    final = evaluate(Choices(contract, forced))
+    final = evaluate(kernels := Choices(contract, forced, pin))
     for place, ranking, picks, judged in taken:
         if final[place].value.shape != outputs[place].value.shape or (
             (final[place].value.reshape(-1)[ranking.places] != picks)[judged].any()
         ):
-            return Followed(outputs, outputs, False)  # it only looked like those indices
-    return Followed(final, ranked, broke)
+            return Followed(outputs, outputs, choices)  # it only looked like those indices
+    return Followed(final, ranked, kernels, broke)
 
 
 def _nearest_order(ranking: Ranking, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

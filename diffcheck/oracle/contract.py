@@ -104,6 +104,7 @@ class Arithmetic:
         self.met_a_tie = False  # an order or a position is in doubt
         self.selects = False  # the spec takes an argsort, an argmax or the like
         self.broke_a_tie = False  # the kernel orders equal keys otherwise than a stable spec
+        self.tried_each_way = False  # of breaking a tie, and none gives the kernel's result
         self.met_a_step = False  # a rounding to a whole number, or to a code, is in doubt
         self.rounds = False  # there is such a rounding
         self.narrows = False  # it casts to a type that a tracked array does not show

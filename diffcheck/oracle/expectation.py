@@ -14,8 +14,9 @@ from ..inputs.domain import show_sizes
 from ..inputs.operator import Operator
 from .agreement import ANY_FINITE, Expected, disagreeing
 from .bound.evaluation import evaluate
-from .choices import Choices, follow
+from .choices import Choices, Followed, follow
 from .contract import Arithmetic, Contract
+from .hidden_choices import refuting, suspect_row
 from .replay.for_specs import SpecReplay
 
 
@@ -28,8 +29,9 @@ class Expectation:
     tightened: Callable[[], list[Expected]]
     # Samples on until a kernel's outputs are explained or cannot be, and updates `outputs`.
     settle: Callable[[Sequence[np.ndarray] | None, bool], object] = lambda outputs, hurried: None
-    # What holds whichever way ties fall, if there are any. `outputs` is for one way.
-    any_choice: Callable[[], list[Expected] | None] = lambda: None
+    # If there are ties, every right result meets one of these. `outputs` is for one way alone.
+    # Given a kernel's wrong outputs, they are narrow enough to refuse those.
+    any_choice: Callable[[Sequence[np.ndarray] | None], list[list[Expected]]] = lambda outputs: []
 
     @property
     def contract(self) -> Contract:
@@ -67,16 +69,20 @@ def _by_output(operator: Operator, case: Case, contract: Contract) -> Expectatio
     arithmetic = copy.copy(base.arithmetic)
     arithmetic.contract = contract
 
-    def gathered(part: Callable[[Expectation], list[Expected] | None]) -> list[Expected]:
-        return [(part(each) or each.outputs)[place] for place, each in enumerate(own)]
+    def gathered(part: Callable[[Expectation], list[Expected]]) -> list[Expected]:
+        return [part(each)[place] for place, each in enumerate(own)]
 
     def settle(got: Sequence[np.ndarray] | None, hurried: bool) -> None:
         for each in {id(each): each for each in own}.values():
             each.settle(got, hurried)
         outputs[:] = gathered(lambda each: each.outputs)
 
-    def any_choice() -> list[Expected] | None:
-        return gathered(lambda each: each.any_choice()) if arithmetic.selects else None
+    def any_choice(got: Sequence[np.ndarray] | None) -> list[list[Expected]]:
+        ways = [each.any_choice(got) or [each.outputs] for each in own] * arithmetic.selects
+        return [
+            [each[way % len(each)][place] for place, each in enumerate(ways)]
+            for way in range(max(map(len, ways), default=0))
+        ]
 
     outputs = gathered(lambda each: each.outputs)
     tightened = functools.partial(gathered, lambda each: each.tightened())
@@ -94,18 +100,27 @@ def _with_choices(operator: Operator, case: Case, own: Expectation) -> Expectati
         last.choices = choices
         return evaluate(operator, case, last)[0]
 
+    def ways(followed: Followed, got: Sequence[np.ndarray] | None) -> list[Followed]:
+        """Each way of breaking some hidden tie, if none of them gives that result."""
+        if got is None or not (suspect := suspect_row(under, followed.choices, got)):
+            return []
+        return refuting(suspect, under, followed.choices, got)
+
     def settle(got: Sequence[np.ndarray] | None, hurried: bool) -> None:
         if got is not None and (followed := follow(under, contract, got)):
             outputs[:], arithmetic.broke_a_tie = followed.outputs, followed.broke_a_tie
             arithmetic.met_a_tie = last.met_a_tie
+            refuted = ways(followed, got)
+            arithmetic.tried_each_way = bool(refuted)
+            outputs[:] = refuted[0].outputs if refuted else outputs
 
     def tightened() -> list[Expected]:
         is_nominal = all(map(is_, outputs, nominal))
         return _tightened(operator, case, contract, outputs) if is_nominal else outputs
 
-    def any_choice() -> list[Expected] | None:
-        followed = follow(under, contract, None)
-        return followed.any_choice if followed else None
+    def any_choice(got: Sequence[np.ndarray] | None) -> list[list[Expected]]:
+        followed = follow(under, contract, got)
+        return [way.any_choice for way in ways(followed, got) or [followed]] if followed else []
 
     return Expectation(outputs, own.several, arithmetic, tightened, settle, any_choice)
 

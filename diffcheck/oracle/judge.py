@@ -4,6 +4,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,10 @@ def judge(
 def _first_mismatch(expectation: Expectation, outputs: Sequence[np.ndarray]) -> Fault | None:
     for expected, got in zip(expectation.outputs, outputs, strict=True):
         if (wrong := disagreeing(expected, got)).any():
-            return _mismatch(expected, got, wrong, expectation.arithmetic.selects)
+            fault = _mismatch(expected, got, wrong, expectation.arithmetic.selects)
+            if expectation.arithmetic.tried_each_way and expected.value.dtype.kind not in "iu":
+                fault = replace(fault, message=f"{fault.message}; no way to break a tie gives this")
+            return fault
     return None
 
 

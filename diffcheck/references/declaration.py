@@ -55,7 +55,7 @@ def _source(form: Array) -> str:
 
 
 def kept_from_example(arrays: Mapping[str, Array]) -> list[str]:
-    """What narrows the domain, and has no place in the declaration."""
+    """What narrows the domain, and has no place in the declaration or is easily missed there."""
     kept = [
         f"{n} other than with {f.trait}"
         for n, f in arrays.items()
@@ -63,6 +63,11 @@ def kept_from_example(arrays: Mapping[str, Array]) -> list[str]:
     ]
     kept += [
         f"{n} out of order" for n, f in arrays.items() if isinstance(f, Indices) and f.ascending
+    ]
+    kept += [
+        f"{n} above {f.high:g}"
+        for n, f in arrays.items()
+        if isinstance(f, Shown) and f.is_float and f.high is not None
     ]
     frozen = [name for name, form in arrays.items() if isinstance(form, Frozen)]
     return kept + [f"other values of {', '.join(frozen)}"] * bool(frozen)

@@ -153,7 +153,7 @@ class Host:
         arithmetic.replayed = arithmetic.sampled_only = True
         self._unknown |= first.unknown
 
-        def more(method: str, *arguments: Any) -> Verdict:
+        def more(method: str, *arguments: Any) -> Any:
             later = self.ask(method, token, *arguments, size=16 * size)
             if later is None:
                 self.ask(*question, size=size)
@@ -161,15 +161,16 @@ class Host:
             return later
 
         def settle(got: Sequence[np.ndarray] | None, hurried: bool = False) -> list[Expected]:
-            later = more("settle", got, hurried)
+            later: Verdict = more("settle", got, hurried)
             outputs[:] = later.outputs
             arithmetic.met_a_tie |= later.arithmetic.met_a_tie
             arithmetic.broke_a_tie = later.arithmetic.broke_a_tie
+            arithmetic.tried_each_way = later.arithmetic.tried_each_way
             self._own_ratio = max(self._own_ratio, later.own_ratio)
             return outputs
 
-        def any_choice() -> list[Expected] | None:
-            return (more("any_choice").outputs or None) if arithmetic.selects else None
+        def any_choice(got: Sequence[np.ndarray] | None) -> list[list[Expected]]:
+            return list(more("any_choice", got)) if arithmetic.selects else []
 
         def tightened() -> list[Expected]:
             # With selections, `outputs` may be for a kernel's choices, which this would lose.

@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from ..inputs.arguments import Array
 from . import values
 from .dimensions import Axis
@@ -22,6 +24,9 @@ def integer_form(survey: Survey, reference: Any, name: str, shape: str) -> Array
     if indexed is not None and valid.max() < indexed.size:
         into = _indexed_dimension(survey, name, indexed.size)
         return values.index_form(shape, array, into, indexed.size, pad, indexed.overwrites)
+    overwrites = (indexed is not None and indexed.overwrites) or _later_one_wins(survey, name, pad)
+    if (indexed is not None or overwrites) and (span := _flattened_axes(survey, name, pad)):
+        return values.index_form(shape, array, span, sizes[span], pad, overwrites)
     # Nothing is seen to be indexed, but labels and lengths are also compared with a count.
     most = int(valid.max())
     near = [d for d, size in sizes.items() if most <= size <= 2 * most + 2 and d.isidentifier()]
@@ -30,7 +35,69 @@ def integer_form(survey: Survey, reference: Any, name: str, shape: str) -> Array
         return values.plain_integer_form(shape, array)
     if pad is None and values.counts_something(name, array, sizes[near[0]]):
         return values.length_form(shape, array, near[0])
-    return values.index_form(shape, array, near[0], sizes[near[0]], pad, False)
+    return values.index_form(shape, array, near[0], sizes[near[0]], pad, overwrites)
+
+
+def _later_one_wins(survey: Survey, name: str, pad: int | None) -> bool:
+    """Whether a repeated index drops the earlier item, as a Python loop of stores does unseen."""
+    given, indices = survey.given, survey.given[name]
+    places = np.flatnonzero(indices != pad)
+    if not 1 < len(places) == len(np.unique(indices.flat[places])):
+        return False
+    first, last = (np.unravel_index(place, indices.shape) for place in places[[0, -1]])
+    repeated, changed = indices.copy(), {}
+    repeated[first] = indices[last]
+    for other, items in survey.example.arrays.items():
+        goes_with_them = items.shape[: indices.ndim] == indices.shape and other != name
+        if goes_with_them and other in given and other not in survey.study.written:
+            changed[other] = items.copy()
+            changed[other][first] = items[last]
+
+    if not changed or _totals(survey, changed) in (None, _totals(survey, {})):
+        return False
+    dropped = _totals(survey, {name: repeated})
+    return dropped is not None and dropped == _totals(survey, {**changed, name: repeated})
+
+
+def _flattened_axes(survey: Survey, name: str, pad: int | None) -> str | None:
+    """A dimension for indices that run over leading axes together, as slots over a paged cache."""
+    indices, found = survey.given[name], survey.found
+    most = int(indices[indices != pad].max())
+    spans = [
+        [Axis(other, position) for position in range(count)]
+        for other, rank in survey.probe.ranks.items()
+        for count in range(1, rank + 1)
+        if other != name
+    ]
+
+    def size(axes: list[Axis]) -> int:
+        return math.prod(survey.probe.sizes[axis] for axis in axes)
+
+    def totals_at(index: int) -> list[float] | None:
+        return _totals(survey, {name: np.where(indices == most, index, indices)})
+
+    def ends_at(end: int) -> bool:
+        """Past their range, indices are all refused, or as in JAX all dropped or clamped."""
+        last = totals_at(end - 1)
+        return last is not None and last != totals_at(end) == totals_at(2 * end)
+
+    spans = [s for s in spans if most < size(s) <= np.iinfo(indices.dtype).max // 2]
+    axes = next((s for s in sorted(spans, key=size) if ends_at(size(s))), [])
+    terms = [found.names.get(axis, str(survey.probe.sizes[axis])) for axis in axes]
+    factors = list(dict.fromkeys(term for term in terms if not term.isdigit()))
+    if not axes or not all(factor.isidentifier() for factor in factors):
+        return None
+    if factors and len(terms) == 1:
+        return factors[0]
+    into = survey.dimension_for(Axis(name, None), size(axes))
+    if factors:
+        found.rules[into] = f"lambda {', '.join(factors)}: {' * '.join(terms)}"
+    return into
+
+
+def _totals(survey: Survey, changed: dict[str, Any]) -> list[float] | None:
+    study = survey.probe.study({**survey.given, **changed})
+    return None if study is None else study.totals
 
 
 def indexed_dimension(survey: Survey, name: str, own: Collection[str]) -> str | None:

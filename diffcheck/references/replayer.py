@@ -201,12 +201,11 @@ class Replayer:
         kept = self._kept.get(token)
         return kept and kept.verdict(kept.ties.settled(outputs, hurried))
 
-    def any_choice(self, token: int) -> Verdict | None:
-        """With no outputs if nothing is tied."""
-        if (kept := self._kept.get(token)) is None:
-            return None
-        followed = kept.ties.followed(None, PASSES)
-        return kept.verdict(followed.any_choice if followed else [])
+    def any_choice(
+        self, token: int, outputs: Sequence[np.ndarray] | None
+    ) -> list[list[Expected]] | None:
+        kept = self._kept.get(token)
+        return None if kept is None else kept.ties.any_choice(outputs)
 
 
 def _astray(expected: Sequence[Expected], outputs: Sequence[np.ndarray]) -> str | None:

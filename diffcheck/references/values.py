@@ -14,6 +14,7 @@ from ..inputs.inferred import Shown, Trait
 _TELLING = 8  # elements; fewer may be positive or in order by chance
 _BY_CHANCE = 1e-3
 _MASKED = -1e4
+_LARGEST_SCALE = 16  # a quantiser's scale is under 1 by chance, where a rate is by nature
 _COUNTS = re.compile("len|count|size", re.IGNORECASE)
 
 
@@ -45,7 +46,7 @@ def float_form(
     elif least >= 0 and (telling or not takes_negatives()):
         options |= {"role": "positive"} if least > 0 else {"low": 0}
         options |= (
-            {"high": 1}
+            {"high": _LARGEST_SCALE if "scale" in name.lower() else 1}
             if telling
             and most <= 1
             and (values.size == 1 or least == most or values.size >= 2 * _TELLING)

@@ -111,21 +111,21 @@ def unpickled(key: str, files: dict[str, list[str]]) -> Any:
 
 
 def compare(
-    expected: list[Expected], outputs: list[np.ndarray], any_choice: list[Expected]
+    expected: list[Expected], outputs: list[np.ndarray], any_choice: list[list[Expected]]
 ) -> str | None:
     try:
         outputs = as_held(expected, outputs)
     except ValueError as error:
         return str(error)
     problem = _first_difference(expected, outputs)
-    triples = zip(expected, any_choice, outputs, strict=False)
+    if not (problem and any_choice):
+        return problem
+    triples = zip(expected, any_choice[0], outputs, strict=False)
     shown = [np.array_equal(want.value, got) for want, other, got in triples if other.ranking]
-    same_choice = bool(shown) and all(shown)
-    return (
-        _first_difference(any_choice, outputs)
-        if problem and any_choice and not same_choice
-        else problem
-    )
+    if shown and all(shown) and len(any_choice) == 1:
+        return problem  # the kernel has made the same choice
+    problems = [_first_difference(way, outputs) for way in any_choice]
+    return problems[0] if all(problems) else None
 
 
 def _first_difference(expected: list[Expected], outputs: list[np.ndarray]) -> str | None:
@@ -136,9 +136,12 @@ def _first_difference(expected: list[Expected], outputs: list[np.ndarray]) -> st
             return f"{want.name} is {got.dtype}{got.shape}, expected {want.dtype}{want.value.shape}"
         if (wrong := disagreeing(want, got)).any():
             index = tuple(np.argwhere(wrong)[0].tolist())
+            within = f" +- {want.tolerance[index]:.2g}" * (
+                0 < float(want.tolerance[index]) < np.inf
+            )
             return (
                 f"{want.name}{list(index)} is {float(got[index]):.8g}, expected "
-                f"{want.value[index]:.8g} +- {want.tolerance[index]:.2g} ({wrong.sum()} wrong)"
+                f"{want.value[index]:.8g}{within} ({wrong.sum()} wrong)"
             )
     return None
 

@@ -77,7 +77,7 @@ def expected():
 
 
 def any_choice():
-    """What holds instead if there are ties, and the kernel breaks them otherwise."""
+    """If there are ties and the kernel breaks them otherwise, one of these holds instead."""
     return [{any_choice}]
 
 
@@ -134,8 +134,13 @@ class Reproducer:
         self._expected = [
             self._expectation(e, "expected") for e in evidence.expectation.tightened()
         ]
-        any_choice = evidence.expectation.any_choice() or ()
-        self._any_choice = "".join(f"\n{self._expectation(e, 'any')}" for e in any_choice)
+        shapes = [expected.value.shape for expected in evidence.expectation.outputs]
+        fitting = [output.shape for output in evidence.outputs] == shapes
+        ways = evidence.expectation.any_choice(evidence.outputs if fitting else None)
+        self._any_choice = "".join(
+            "\n[" + "".join(f"\n{self._expectation(e, f'any{number}')}" for e in way) + "],"
+            for number, way in enumerate(ways)
+        )
 
     def source(self) -> str:
         folder = self._folder

@@ -7,6 +7,7 @@ import inspect
 import itertools
 from collections.abc import Callable
 
+from ..dtypes import LOW_BIT_FLOATS, NIBBLES
 from ..faults import WRONG_NUMBERS, Kind
 from ..inputs.case import Case
 from ..inputs.domain import show_sizes
@@ -22,6 +23,7 @@ from .rounding import RoundingTest
 from .trial import Attempt, Trial, difference
 
 _SHARP = 0.05  # the tolerance, as a share of the output, within which a lookalike must match
+_POISON_TRIALS = 3  # a race may look like a stray read once
 _RACE_CASES = 48
 
 
@@ -59,8 +61,21 @@ def explain(
         declared = trial.implementation.inplace.values()
         names = ", ".join(f'"{name}"' for name in dict.fromkeys([*declared, *changed]))
         finding.hints.append(f"if that is intended, declare inplace=[{names}]")
+    elif finding.kind == Kind.INPUT_MUTATED and trial.operator.mutates:
+        finding.hints.append("if the spec writes into it too, add it to the operator's mutates=")
+    finding.hints += _formats_taken_for_names(finding)
     if finding.kind not in (Kind.TIMEOUT, Kind.PRECISION):
         finding.depends += dependence(trial, finding, functools.partial(_passing, trial, finding))
+
+
+def _formats_taken_for_names(finding: Finding) -> list[str]:
+    arithmetic = finding.shrunk.expectation.arithmetic
+    points = arithmetic.rounding_points.keys() - arithmetic.quantising.keys()
+    return [
+        f'rounded(x, "{name}") names a point; to quantise there, write rounded(x, to="{name}")'
+        for name in sorted(points & {"int8", "uint8", *NIBBLES, *LOW_BIT_FLOATS})
+        if finding.kind == Kind.VALUE
+    ]
 
 
 def _other_backends(trial: Trial, finding: Finding) -> list[str]:
@@ -95,7 +110,8 @@ def _reads_outside(trial: Trial, attempt: Attempt) -> bool:
         return difference(attempt, trial.call(case, attempt.expectation, False).outputs) is not None
 
     guarded = trial.implementation.adapter.has_views
-    return guarded and changes("zero") and not changes(attempt.case.poison)
+    trials = (("zero", True), (attempt.case.poison, False)) * _POISON_TRIALS
+    return guarded and all(changes(poison) == expected for poison, expected in trials)
 
 
 def _name_race(trial: Trial, finding: Finding) -> None:

@@ -263,6 +263,12 @@ def test_a_kernel_that_quantises_by_design(front):
         (lambda: check("softmax", abs, accumulate="e4m3"), "fp8_sums"),
         (lambda: check("softmax", abs, outputs={"ot": "float32"}), "Did you mean 'out'"),
         (lambda: check("adamw_step", lambda *a: 0, outputs={"mean": "bf16"}), "is an argument"),
+        (lambda: diffcheck.Indices("n", into=8), "name of a dimension"),
+        (lambda: diffcheck.Indices("n", into="blocks*size"), "lambda blocks, size"),
+        (lambda: diffcheck.Indices("n", into="m", pad=True), "pad must be an integer"),
+        (lambda: Array("n", dtype="int3"), "int4x2.*int8"),
+        (lambda: diffcheck.operator(x="n", outputs=["int8"])(lambda x: x), "must be a dict"),
+        (lambda: check("softmax", abs, mutates="x"), "belongs to diffcheck.operator"),
     ],
 )
 def test_wrong_use_names_its_cause(wrong, words):
@@ -275,3 +281,23 @@ def test_torch_has_int4_only_packed():
     (result,) = check(operator, lambda w: w.float(), backend="torch").results
     assert result.status == "skipped" and "int4x2" in result.reason
     assert check(operator, lambda w: w.astype("float32"), examples=10).passed
+
+
+def test_a_format_given_as_the_name_of_a_point_gets_a_hint():
+    @diffcheck.operator(x=Array("n", low=-99, high=99, finite=True))
+    def whole(x):
+        return diffcheck.rounded(x, "int8")
+
+    found = failure(whole, np.rint, shrink_seconds=0.5)
+    assert any('rounded(x, to="int8")' in hint for hint in found.hints)
+
+
+def test_a_scale_under_one_is_also_tried_above_it():
+    def dequantise(codes, scale):
+        return codes * scale
+
+    def clamps_the_scale(codes, scale):
+        return codes * scale.clamp(max=1)
+
+    example = torch.arange(-20, 20, dtype=torch.int8), torch.tensor([0.02])
+    assert calls.failure(dequantise, clamps_the_scale, example).kind == "value"

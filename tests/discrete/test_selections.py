@@ -1,6 +1,7 @@
 """At a tie every right choice passes, and no wrong one."""
 
 import itertools
+import runpy
 
 import jax
 import jax.numpy as jnp
@@ -74,13 +75,69 @@ def test_a_choice_that_no_output_shows_leaves_only_its_row_open(front):
         assert rejects(hidden, args, np.array([first, second], "float32")) == (second != 90)
 
 
+def keeping_two(front):
+    """A filter of logits, which shows its choice in no index."""
+    shown, array = FRONTS[front]
+
+    def filtered(keys, payload):
+        ids = shown(keys, payload)[0]
+        return payload * (ids[:, :, None] == array(np.arange(keys.shape[1]))).any(1)
+
+    declare = diffcheck.operator(keys="rows n", payload="rows n")
+    return declare(filtered) if front == "spec" else filtered
+
+
+@pytest.mark.filterwarnings("ignore:.*0 would have passed")
+@pytest.mark.parametrize("front", ["spec", "numpy", "torch", "jax top_k"])
+def test_a_hidden_tie_must_fall_in_one_of_its_ways(front):
+    array = FRONTS[front][1]
+    args = array(np.tile(KEYS, (2, 1))), array(np.tile(PAYLOAD, (2, 1)))
+
+    def passes(kept):
+        masks = np.array([np.isin(range(5), ids) for ids in ([1, 3], kept)])
+        return not rejects(keeping_two(front), args, PAYLOAD * masks)
+
+    choices = [[1, 0], [1, 2], [1, 3], [1], [1, 0, 2], [1, 0, 2, 3], [1, 4]]
+    assert [kept for kept in choices if passes(kept)] == choices[:3]
+
+
+def test_a_filter_by_threshold_fails_and_its_reproducer_takes_any_right_choice(tmp_path):
+    def reference(x, flip=False):
+        values, ids = (x.flip(-1) if flip else x).sort(descending=True, stable=True)
+        kept = torch.zeros_like(x).scatter(-1, ids[:, :2], values[:, :2].exp2().clamp(1, 9))
+        return kept.flip(-1) if flip else kept
+
+    def threshold(x):
+        return x.exp2().clamp(1, 9) * (x >= x.topk(2).values[:, -1:])
+
+    small = {"dims": {"x_0": range(1, 4), "x_1": range(2, 7)}}
+    calls.passed(reference, lambda x: reference(x, True), (normal(3, 5),), **small)
+    found = calls.failure(reference, threshold, (normal(3, 5),), state_dir=tmp_path, **small)
+    assert "no way to break a tie" in found.message
+    reproduce = runpy.run_path(found.reproducer)["reproduce"]
+    assert reproduce(threshold)
+    assert reproduce(reference) is None and reproduce(lambda x: reference(x, True)) is None
+
+
+@pytest.mark.filterwarnings("ignore:.*no element of out was judged")
+def test_any_key_of_a_long_hidden_tie_may_be_the_chosen_one():
+    def reference(keys, payload):
+        return payload.gather(1, keys.argmax(1, keepdim=True))
+
+    for place in (7, 23, 41):
+        args = torch.zeros(1, 60), (torch.arange(60) == place).float()[None]
+        assert not rejects(reference, args, torch.ones(1, 1))
+
+
 def test_an_unsorted_top_k_may_come_in_any_order():
     def reference(x):
-        return x.topk(2, sorted=False)
+        return x.topk(3, sorted=False)
 
-    x = torch.tensor([[1.0, 4, 3, 2]])
-    for ids, right in (([1, 2], True), ([2, 1], True), ([1, 3], False)):
-        assert rejects(reference, (x,), (x[:, ids], torch.tensor([ids]))) != right
+    x = normal(4, 16)
+    best = x.argsort(descending=True)
+    for ranks in (*itertools.permutations(range(3)), (0, 1, 3), (1, 1, 0)):
+        ids = best[:, ranks]
+        assert rejects(reference, (x,), (x.gather(1, ids), ids)) != ({*ranks} == {0, 1, 2})
 
 
 def test_indices_that_the_spec_sorts_afterwards():

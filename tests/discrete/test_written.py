@@ -1,5 +1,6 @@
 """Arguments that a kernel writes into, its own output types, and allowances by output."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
@@ -60,6 +61,38 @@ def test_what_a_reference_leaves_untouched_keeps_its_bits():
     example = normal(9, 4), normal(9, 4), normal(3, 4), normal(3, 4), torch.tensor([7, -1, 2])
     calls.passed(appending(len), appending(len), example)
     assert "in other bits" in calls.failure(appending(len), appending(adds_zero), example).message
+
+
+def paged(cache, k, slots):
+    cache[slots // cache.shape[1], slots % cache.shape[1]] = k
+
+
+def paged_in_a_loop(cache, k, slots):
+    for token, slot in enumerate(slots.tolist()):
+        cache[divmod(slot, cache.shape[1])] = k[token]
+
+
+def paged_in_jax(cache, k, slots):
+    return cache.at[slots // cache.shape[1], slots % cache.shape[1]].set(k)
+
+
+@pytest.mark.parametrize("reference", [paged, paged_in_a_loop, paged_in_jax])
+def test_slots_of_a_paged_cache_are_distinct_and_span_its_pages(reference):
+    example = normal(6, 16, 4), normal(5, 4), torch.tensor([17, 3, 40, 22, 9])
+    if reference is paged_in_jax:
+        example = tuple(jnp.asarray(array.numpy()) for array in example)
+    declared = calls.declaration(reference, example)
+    assert "unique=True" in declared and "cache_0 * cache_1" in declared
+
+
+def test_a_written_argument_that_mutates_leaves_out_gets_a_hint():
+    @diffcheck.operator(state="n", x="n", mutates="state")
+    def both(state, x):
+        state += x
+        x *= 2
+
+    found = failure(both, both.spec, shrink_seconds=0.5)
+    assert found.kind == "input-mutated" and "operator's mutates=" in found.hints[0]
 
 
 def test_a_computed_zero_may_have_either_sign():

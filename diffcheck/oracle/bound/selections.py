@@ -15,7 +15,7 @@ def _chosen(x: Tracked, how: Selecting, own: np.ndarray) -> Any:
     if choices is None or not own.size:
         return own[()]
     site, number = Site(how, x.value, own, arithmetic.contract), len(choices.sites)
-    choices.sites.append(site)
+    choices.add(site)
     if x.radius is not None and not x.interval.whole:
         site.widen(site.rows(x.radius))
     index = site.shaped(choices.order(number))

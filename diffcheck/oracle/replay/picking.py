@@ -7,6 +7,7 @@ from ..choices import Choices, Selecting, Site
 _PUSH = 3  # a key's error counts so many times, as at any jump
 _UNDERFLOW = 2.0**-100  # computed keys nearer than this are not told apart
 USUAL_ALTERNATIVES = 3
+SAMPLED_ALTERNATIVES = 16
 
 
 class Picker:
@@ -20,7 +21,7 @@ class Picker:
         self.turn += 1
         choices, number = self._choices, self.turn
         if number == len(choices.sites):
-            choices.sites.append(Site(how, keys, own, choices.contract))
+            choices.add(Site(how, keys, own, choices.contract))
         site = choices.sites[number]
         if not site.fits(how, keys):  # a loop or a branch has gone another way
             return own
@@ -43,11 +44,14 @@ class Picker:
 
 
 def _within(groups: np.ndarray, alternative: int) -> np.ndarray:
-    """Ranks, each moved within its group: reversed, turned by one either way, or at random."""
+    """Ranks, each moved within its group: reversed, turned by one either way, at random, and
+    from `SAMPLED_ALTERNATIVES` on turned further and further."""
     ranks = np.broadcast_to(np.arange(groups.shape[1]), groups.shape)
     is_last = np.pad(groups[:, 1:] != groups[:, :-1], [(0, 0), (0, 1)], constant_values=True)
     if alternative < USUAL_ALTERNATIVES:
         second = (-ranks, ranks == groups, ~is_last)[alternative]
-    else:
+    elif alternative < SAMPLED_ALTERNATIVES:
         second = np.random.default_rng(alternative).random(groups.shape)
+    else:
+        second = ranks - groups < alternative - SAMPLED_ALTERNATIVES + 2
     return np.lexsort((second, groups))

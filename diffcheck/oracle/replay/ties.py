@@ -1,20 +1,21 @@
 """Settles a result whose reference selects, by replays under other choices. See ../choices.py."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from ..agreement import Expected, unjudged
 from ..choices import Choices, Followed, Site, follow
 from ..contract import Arithmetic
+from ..hidden_choices import refuting, suspect_row
 from .lanes import InDoubt
-from .picking import USUAL_ALTERNATIVES
+from .picking import SAMPLED_ALTERNATIVES, USUAL_ALTERNATIVES
 from .recording import Recording
 from .sampling import CONFIRMING_PASSES, HURRIED_PASSES, PASSES, Sampler, wrongness
 
 _MATERIAL = 8  # tolerances: a choice that moves an element further leaves it open
-_MOST_ALTERNATIVES = 16
+_MOST_TURNS, _MOST_KEYS_TURNED = 256, 2**20
 
 
 class Ties:
@@ -28,6 +29,7 @@ class Ties:
 
     def settled(self, got: Sequence[np.ndarray] | None, hurried: bool) -> list[Expected]:
         sampler, arithmetic = self._sampler, self._sampler.arithmetic
+        arithmetic.tried_each_way = False
         if got is None or not _may_tie(arithmetic):
             return sampler.settled(got, hurried)
         for passes in (HURRIED_PASSES, PASSES, CONFIRMING_PASSES)[: 2 if hurried else 3]:
@@ -39,8 +41,29 @@ class Ties:
                 expected = followed.outputs
                 arithmetic.met_a_tie, arithmetic.broke_a_tie = self._opened, followed.broke_a_tie
             if not wrongness(expected, got)[0]:
-                break
+                ways = self._ways(followed, got, hurried) if followed and self._opened else []
+                arithmetic.tried_each_way = bool(ways)
+                return ways[0].outputs if ways else expected
         return expected
+
+    def any_choice(self, got: Sequence[np.ndarray] | None) -> list[list[Expected]]:
+        if (followed := self.followed(got, PASSES)) is None:
+            return []
+        ways = [] if got is None else self._ways(followed, got, True)
+        return [way.any_choice for way in ways or [followed]]
+
+    def _ways(self, followed: Followed, got: Sequence[np.ndarray], hurried: bool) -> list[Followed]:
+        """Each way of breaking some hidden tie, if none of them gives that result."""
+        ways: list[Followed] = []
+        if suspect := suspect_row(self._glance, followed.choices, got):
+            for passes in (HURRIED_PASSES, PASSES if hurried else CONFIRMING_PASSES):
+                evaluate = functools.partial(self._evaluate, passes)
+                if not (ways := refuting(suspect, evaluate, followed.choices, got)):
+                    break
+        return ways
+
+    def _glance(self, choices: Choices) -> list[Expected]:
+        return self._under(choices).expected()
 
     def followed(self, got: Sequence[np.ndarray] | None, passes: int) -> Followed | None:
         if not _may_tie(self._sampler.arithmetic):
@@ -52,21 +75,17 @@ class Ties:
         sampler = self._under(choices)
         sampler.sample_up_to(passes)
         outputs = sampler.expected()
-        # For each tie that is open, the length of its row and whether its run is a long one.
-        ties = {
-            (site.order.shape[1], _has_long_run(site, rows))
-            for number, site in enumerate(choices.sites)
-            if (rows := (site.doubt()[:, site.ranks] & choices.open_rows(number)).any(axis=1)).any()
-        }
-        lengths = {length for length, is_long in ties if is_long}
         self._opened = sampler.arithmetic.undecided
-        count = USUAL_ALTERNATIVES if passes == HURRIED_PASSES else _MOST_ALTERNATIVES
-        for alternative in range(count if ties and not self._opened else 0):
+        for alternative in () if self._opened else _alternatives(choices, passes):
             try:
                 others = sampler.exact(self._recording, alternative)
             except InDoubt:
                 self._opened = True
                 return [unjudged(expected) for expected in outputs]
+            # Taken anew each time, as another choice here may have opened a later selection.
+            lengths = {
+                site.order.shape[1] for site, run in _open_ties(choices) if run > USUAL_ALTERNATIVES
+            }
             outputs = [
                 self._admitting(*pair, lengths) for pair in zip(outputs, others, strict=True)
             ]
@@ -91,11 +110,25 @@ class Ties:
         return expected._replace(tolerance=tolerance, bounds=bounds, in_bulk=False)
 
 
-def _has_long_run(site: Site, rows: np.ndarray) -> bool:
-    """Whether more keys may take a chosen place than the usual alternatives put there."""
-    groups = site.groups()[rows]
-    is_chosen = groups <= groups[:, site.ranks[-1:]]
-    return bool((is_chosen & (np.arange(groups.shape[1]) - groups >= USUAL_ALTERNATIVES)).any())
+def _alternatives(choices: Choices, passes: int) -> Iterator[int]:
+    """Before a kernel is blamed, each tied key has stood in each place, if that is cheap."""
+    if any(_open_ties(choices)):
+        yield from range(USUAL_ALTERNATIVES if passes == HURRIED_PASSES else SAMPLED_ALTERNATIVES)
+    if passes == CONFIRMING_PASSES:
+        turns = [
+            min(run - USUAL_ALTERNATIVES, _MOST_TURNS, _MOST_KEYS_TURNED // site.keys.size)
+            for site, run in _open_ties(choices)
+        ]
+        yield from range(SAMPLED_ALTERNATIVES, SAMPLED_ALTERNATIVES + max(turns, default=0))
+
+
+def _open_ties(choices: Choices) -> Iterator[tuple[Site, int]]:
+    """Each selection with one, and the most keys that may take one of its places."""
+    for number, site in enumerate(choices.sites):
+        if (rows := (site.doubt()[:, site.ranks] & choices.open_rows(number)).any(axis=1)).any():
+            groups = site.groups()[rows]
+            is_chosen = groups <= groups[:, site.ranks[-1:]]
+            yield site, int((np.arange(groups.shape[1]) - groups)[is_chosen].max()) + 1
 
 
 def _may_tie(arithmetic: Arithmetic) -> bool:
