@@ -222,11 +222,17 @@ def branching(x):
     return np.stack([row if row[0] / 3 > row[1] / 3 else -row for row in x])
 
 
+@pytest.mark.parametrize("spec", [top_two, by_index, scattering])
+def test_a_tie_with_few_ways_is_judged(spec):
+    x = np.float32([[9, 8, 1, 2], [5, 5, 1, 2]])
+    assert unnoticed(diffcheck.operator(x="m n")(spec), [x], spec(x), 2) == []
+
+
 @pytest.mark.parametrize("spec", [top_two, by_index, scattering, branching])
-def test_a_tie_in_one_row_leaves_the_others_judged(spec):
+def test_a_wide_tie_in_one_row_leaves_the_others_judged(spec):
     independent = "m" if spec is branching else None
     operator = diffcheck.operator(x="m n", independent=independent)(spec)
-    x = np.float32([[9, 8, 1, 2], [5, 5, 1, 2]])
+    x = np.float32([range(13, 0, -1), [5] * 13])
     right = spec(x)
     width = right.shape[1]
     assert unnoticed(operator, [x], right, 2) == list(range(width, 2 * width))
