@@ -31,7 +31,7 @@ class Probe:
     ) -> None:
         """`given` are the arguments of the forward, and `offsets` those declared as such."""
         self._host, self._example, self._given = host, example, given
-        self._links, self._totals = _links(study), study.totals
+        self._structure, self._totals = _structure(study), study.totals
         self._contract = default_contract(example.dtype)
         arrays = {
             n: a
@@ -94,12 +94,11 @@ class Probe:
     def accepts(self, changed: Mapping[Axis, int]) -> bool:
         if self.describe(changed) is None:
             return False
-        # Indices that are chosen along one axis keep an axis that they index as long as that.
-        arguments = self.arguments(changed) if self._links else {}
+        arguments = self.arguments(changed) if self._structure else {}
         if not arguments or _size(arguments) > _STUDIED:
             return True
         study = self.study(arguments)
-        return study is not None and _links(study)
+        return study is not None and _structure(study) >= self._structure
 
     def ignores(self, changed: Mapping[Axis, int]) -> bool:
         """Whether the example's results stay as they are when its arrays go on to those sizes."""
@@ -123,8 +122,15 @@ class Probe:
             return None
 
 
-def _links(study: Study) -> bool:
-    return any(name == chosen_from(seen.size) for name, seen in study.indexed.items())
+def _structure(study: Study) -> set[str]:
+    """What a kernel may count on, though the reference would run without it."""
+    shown = {
+        "indices chosen along one axis index another as long": any(
+            name == chosen_from(seen.size) for name, seen in study.indexed.items()
+        ),
+        "the last axis is a quantiser's block": study.cut_into_blocks,
+    }
+    return {fact for fact, holds in shown.items() if holds}
 
 
 def _size(arguments: Mapping[str, Any]) -> int:

@@ -58,6 +58,7 @@ class Study(NamedTuple):
     finite: bool
     rounding_points: list[str]
     totals: list[float]  # of each output's magnitudes
+    cut_into_blocks: bool
 
 
 class Verdict(NamedTuple):
@@ -108,12 +109,15 @@ class Replayer:
         arrays, arithmetic = self._front.arrays, Arithmetic(contract)
         values = recording.replay(Noise(arrays, arithmetic, (), 0), ())
         outputs = [arrays.to_numpy(value.lanes[0]).astype(np.float64) for value in values]
-        finite, points = (
-            not any(np.isnan(x).any() for x in outputs),
-            list(arithmetic.rounding_points),
+        return Study(
+            recording.work,
+            recording.indexed,
+            recording.written,
+            finite=not any(np.isnan(x).any() for x in outputs),
+            rounding_points=list(arithmetic.rounding_points),
+            totals=[float(np.abs(x).sum(where=np.isfinite(x))) for x in outputs],
+            cut_into_blocks=arithmetic.cut_into_blocks,
         )
-        totals = [float(np.abs(x).sum(where=np.isfinite(x))) for x in outputs]
-        return Study(recording.work, recording.indexed, recording.written, finite, points, totals)
 
     def vet(self, convention: Convention, arguments: Arguments, contract: Contract) -> set[str]:
         """Raises unless the replay tells what the reference gives on its example.

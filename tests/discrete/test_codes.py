@@ -301,3 +301,12 @@ def test_a_scale_under_one_is_also_tried_above_it():
 
     example = torch.arange(-20, 20, dtype=torch.int8), torch.tensor([0.02])
     assert calls.failure(dequantise, clamps_the_scale, example).kind == "value"
+
+
+@pytest.mark.parametrize(("shape", "inferred"), [((2, 3, 32), "x_0 x_1 32"), ((2, 32), "x_0 x_1")])
+def test_an_axis_that_is_the_block_keeps_its_length(shape, inferred):
+    def reference(x):
+        return diffcheck.rounded(x, to="int8", per=32) * 2
+
+    report = diffcheck.check(reference, lambda x: x * 2, example=(normal(*shape),), examples=5)
+    assert f'"{inferred}"' in report.results[0].declaration
