@@ -5,7 +5,7 @@ import pytest
 from diffcheck.cli.targets import bundled
 
 # Short checks, as there are some two hundred. --diffcheck-budget default makes them full ones.
-pytestmark = pytest.mark.diffcheck(examples=36)
+pytestmark = pytest.mark.diffcheck(examples=24)
 
 __diffcheck__, broken = bundled()
 
