@@ -97,7 +97,7 @@ class Arithmetic:
         self.rounding_points: dict[str, bool] = {}  # those met, and whether on by default
         self.quantising: dict[str, str] = {}  # of those, the ones that have a format of their own
         self.quantises = False  # some point that counts has such a format, named or not
-        self.cut_into_blocks = False  # such a point met an array whose last axis is its block
+        self.cut_into_blocks = False  # any point, counted or not, met a last axis that is its block
         self.relevant: set[str] = set()  # the allowances that bear on a step of this spec
         self.largest_logit = 0.0  # the largest maximum that was subtracted
         self.largest_offset = 0  # of the integer scalars, the largest that may be a position

@@ -139,6 +139,7 @@ class Noise:
     def _at_a_point(self, point: Point, operand: Value, exact: Any) -> Value:
         arrays, lanes = self.arrays, [exact, *(lane * 1 for lane in operand.lanes[1:])]
         result = Value(lanes, operand.storage, False, operand.in_backward)
+        # A matrix as wide as the block may only be a small example of longer rows.
         self.arithmetic.cut_into_blocks |= len(exact.shape) > 2 and exact.shape[-1] == point.per
         if not point.counts(self.arithmetic):
             return result
