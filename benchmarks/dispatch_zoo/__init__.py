@@ -1,0 +1,1 @@
+"""Faulty kernels whose mistakes lie behind dispatch thresholds and conjunctions."""
