@@ -40,6 +40,7 @@ _MOVED = {
 }
 # A module that is still there, and where some of its names went.
 _SPLIT = {"results": "reporting.report", "reporting.text": "reporting.report"}
+_SPLIT |= {"inputs.recipe": "inputs.frames"}
 _RENAMED = {
     "Bench": "Trial",
     "Line": "Lane",

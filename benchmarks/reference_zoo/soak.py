@@ -27,7 +27,8 @@ from diffcheck.inputs.case import Case
 from diffcheck.inputs.choices import SeededChooser, derive_seed
 from diffcheck.inputs.domain import CASE_BUDGET, Domain
 from diffcheck.inputs.expansion import build_case
-from diffcheck.inputs.recipe import Recipe, draw_frame, draw_recipe
+from diffcheck.inputs.frames import draw_frame
+from diffcheck.inputs.recipe import Recipe, draw_recipe
 from diffcheck.reporting.wording import input_lines
 from diffcheck.search.stated_limits import StatedLimits
 from diffcheck.search.trial import Trial, release

@@ -1,9 +1,9 @@
 """diffcheck run."""
 
 import argparse
-import os
 
 from ..errors import UsageError
+from ..execution.cores import all_cores
 from .launch import launch
 from .session import Work
 
@@ -11,12 +11,8 @@ from .session import Work
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.processes != "auto" and not arguments.processes.isdecimal():
         raise UsageError(f"-n takes a number of processes or auto, not {arguments.processes!r}")
-    processes = _cores() if arguments.processes == "auto" else int(arguments.processes)
+    processes = all_cores() if arguments.processes == "auto" else int(arguments.processes)
     return launch(_prepare, arguments, max(processes, 1))
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _prepare(arguments: argparse.Namespace) -> Work:

@@ -15,7 +15,8 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from ..errors import DiffcheckError, signal_name, unforeseen
-from ..execution.server import SHARING, close_servers, server_for
+from ..execution.cores import SHARING
+from ..execution.server import close_servers, server_for
 from ..results import Result
 from .session import STOP_SIGNALS, Session, Work
 

@@ -36,6 +36,7 @@ class Outcome(NamedTuple):
     fault: Fault | None = None  # what went wrong, whatever the outputs are
     refusal: str | None = None
     note: str = ""  # what is no fault, but its caller should know
+    trace: Any = None  # the path that it took through the kernel's code
 
 
 def failed(kind: Kind, message: str, cause: str = "", detail: str = "") -> Outcome:

@@ -18,9 +18,11 @@ from ..errors import UsageError, signal_name
 from ..faults import Fault, Kind
 from . import channel, limits, transport
 from .caller_state import CallerState
-from .guarded_call import Call, LastResult, Outcome, failed, perform
+from .guarded_call import Call, LastResult, Outcome, failed
 from .reach import Place
 from .server import server_for, worker_environment
+from .traced_call import TracedKernel
+from .twins import Twin
 from .worker import Request
 
 Meanwhile = Callable[[], object] | None
@@ -49,7 +51,7 @@ class Runner:
         self.kernel, self.adapter, self.device = kernel, adapter, device
         self.calls = 0  # since the kernel was loaded
         self.notes: list[str] = []
-        self._last = LastResult()
+        self._last, self._traced = LastResult(), TracedKernel(kernel)
 
     def start(self) -> None:
         if reason := self.adapter.unavailable(self.device):
@@ -58,7 +60,7 @@ class Runner:
     def run(self, call: Call, seconds: Callable[[], float], meanwhile: Meanwhile = None) -> Outcome:
         """`meanwhile` is run while the kernel is, if they are in different processes."""
         self.calls += 1
-        return perform(self.kernel, self.adapter, self.device, call, self._last)
+        return self._traced.perform(self.adapter, self.device, call, self._last)
 
     def submit(self, request: Request, seconds: float, case_bytes: int) -> Callable[[], Any]:
         """Returns what gives the answer, or an Outcome if the worker died or had to be stopped.
@@ -69,6 +71,13 @@ class Runner:
 
     def stop(self) -> None:
         """The next call finds a fresh worker."""
+
+    def twins(self, count: int) -> Sequence[Twin]:
+        """They outlive `stop`, and are none if the kernel cannot be loaded twice."""
+        return ()
+
+    def stop_twins(self) -> None:
+        pass
 
     def close(self) -> Fault | None:
         """Ends a check. Returns any fault that has come to light since the last call."""
@@ -100,6 +109,19 @@ class WorkerRunner(Runner):
             self._state.fingerprints,
         )
         self._pid: int | None = None
+        self._set_up_by: list[Any] = []
+        self._twins: list[Twin] = []
+
+    def twins(self, count: int) -> Sequence[Twin]:
+        self.start()
+        self._twins += [
+            Twin(self._server, self._set_up_by) for _ in range(count - len(self._twins))
+        ]
+        return self._twins
+
+    def stop_twins(self) -> None:
+        while self._twins:
+            self._twins.pop().stop()
 
     def start(self) -> None:
         if self._pid is not None:
@@ -110,6 +132,7 @@ class WorkerRunner(Runner):
         fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
         with theirs:
             self._pid = self._launch(theirs.fileno(), self._log.fileno())
+        self._set_up_by = []
         state, said = self._set_up(self._shipment)
         if state != "ready":
             self.stop()
@@ -122,6 +145,7 @@ class WorkerRunner(Runner):
             self._carry(said)
 
     def _set_up(self, message: Any) -> Any:
+        self._set_up_by.append(message)
         reply = self._exchange(message, lambda: limits.COMPILE_SECONDS, 0)
         if isinstance(reply, Outcome) and reply.fault:
             raise UsageError(

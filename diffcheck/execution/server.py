@@ -1,7 +1,7 @@
 """The fork server: a process with imports loaded and nothing computed, which workers fork from.
 
 It is a plain subprocess, since multiprocessing would run a script without a __main__ guard again.
-This file imports only the standard library, so that a server can be started before anything else.
+This file needs only the standard library, so that a server can be started before anything else.
 """
 
 import atexit
@@ -17,7 +17,8 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 
-SHARING = "DIFFCHECK_PROCESSES"  # how many searches share the machine
+from .cores import own_cores, sharing
+
 _NUMBER = struct.Struct("q")
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _MOST_SERVERS = 4
@@ -97,8 +98,8 @@ def python_command(module: str, function: str, *arguments: object) -> list[str]:
 def worker_environment(variables: Mapping[str, str]) -> dict[str, str]:
     # Spinning threads would take the cores from the oracle, which runs between calls.
     defaults = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
-    if sharing := int(os.environ.get(SHARING) or os.environ.get("PYTEST_XDIST_WORKER_COUNT", "0")):
-        defaults |= dict.fromkeys(_THREAD_LIMITS, str(max((os.cpu_count() or 1) // sharing, 1)))
+    if sharing():
+        defaults |= dict.fromkeys(_THREAD_LIMITS, str(own_cores()))
     return {**defaults, **os.environ, **variables}
 
 

@@ -6,10 +6,12 @@ import importlib.machinery
 import importlib.util
 import inspect
 import io
+import marshal
 import os
 import pickle
 import sys
 import traceback
+import types
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -171,8 +173,10 @@ def pack(kernel: Any, home: Home | None) -> Packed:
 
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
-        """Pickle calls `__new__` without arguments, and that of jax.custom_vjp needs some."""
         kind = type(thing)
+        if kind is types.CodeType:  # cloudpickle may drop its file, in which its branches are read
+            return marshal.loads, (marshal.dumps(thing),)
+        # Pickle calls `__new__` without arguments, and that of jax.custom_vjp needs some.
         plain = kind.__reduce_ex__ is object.__reduce_ex__ and kind.__reduce__ is object.__reduce__
         needs_arguments = inspect.isfunction(kind.__new__) and not hasattr(kind, "__getnewargs__")
         if plain and needs_arguments and callable(thing) and not isinstance(thing, type):

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple, NoReturn
 
 from ..errors import describe, users_line
 from . import caller_state, channel, transport
-from .guarded_call import LastResult, perform
+from .guarded_call import LastResult
+from .traced_call import TracedKernel
 
 _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -88,7 +89,7 @@ def _serve(connection: socket.socket) -> None:
         kernel = shipment.kernel.load()
         channel.send(connection, caller_state.differing(shipment.fingerprints))
     warnings.simplefilter("ignore")
-    last = LastResult()
+    last, traced = LastResult(), TracedKernel(kernel)
     while True:
         message: Any = channel.receive(connection)
         call = pickle.loads(message) if isinstance(message, bytes) else message
@@ -96,7 +97,7 @@ def _serve(connection: socket.socket) -> None:
             channel.send(connection, call.function(kernel, *call.arguments))
             continue
         try:
-            outcome = perform(kernel, adapter, shipment.device, call, last)
+            outcome = traced.perform(adapter, shipment.device, call, last)
         except Exception as error:
             channel.send(connection, f"the backend's adapter raised {describe(error)}")
         else:

@@ -68,7 +68,9 @@ class SeededChooser:
         return int(self._random() * count)
 
     def draw(self, strategy: st.SearchStrategy[T]) -> T:
-        return one_of(self, pool(strategy))
+        values = pool(strategy)
+        # The first of a long range is special, as the first step of an optimiser is.
+        return values[0] if len(values) > 8 and chance(self, 15) else one_of(self, values)
 
 
 class HypothesisChooser:

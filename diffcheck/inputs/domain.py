@@ -73,9 +73,14 @@ class Domain:
 
     @functools.cached_property
     def thrifty(self) -> "Domain":
-        """With a lower budget. A replay is dear, and the sweep has the large cases anyway."""
+        """With a lower budget, for most draws. Other sources have the large cases."""
+        least = min(self.cost(self.smallest(space)) for space in self.spaces)
+        lower = self.budget - CASE_BUDGET + CASE_BUDGET // 8
+        return self.with_budget(min(max(lower, 16 * least), self.budget))
+
+    def with_budget(self, budget: int) -> "Domain":
         part = copy.copy(self)
-        part.budget -= CASE_BUDGET - CASE_BUDGET // 8
+        part.budget = budget
         return part
 
     def within(

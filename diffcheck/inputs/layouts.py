@@ -4,7 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-LAYOUTS = ("contiguous", "transposed", "stepped", "padded", "offset", "reversed", "broadcast")
+LAYOUTS = (
+    *("contiguous", "transposed", "stepped", "padded", "offset", "reversed", "broadcast"),
+    "channels_last",
+)
 HUGE = "huge"  # on request: a leading stride that puts the last slice past 2^31 elements
 ALIGNMENT = 256  # bytes, as a GPU allocator gives
 GUARD = 4096  # elements on each side: a whole tile's overrun lands in them
@@ -53,6 +56,8 @@ def strides_for(array: np.ndarray, layout: str) -> tuple[int, ...]:
         # Beyond a matrix, swapping the two axes before the last is as common (heads and tokens).
         first = -3 if array.ndim > 2 and sum(shape) % 2 else -2
         order[first:] = [*order[first:][:2][::-1], *order[first:][2:]]
+    if layout == "channels_last" and array.ndim > 3:
+        order.append(order.pop(1))
     strides, step = [0] * array.ndim, 2 if layout == "stepped" else 1
     constant = constant_axis(array) if layout == "broadcast" else None
     for axis in reversed(order):

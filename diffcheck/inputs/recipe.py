@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from . import sizes as size_tables
-from .arguments import Array, dimension_of
-from .choices import Chooser, Table, chance, one_of
+from .. import released
+from .arguments import Array
+from .choices import Chooser, chance, one_of, pool
 from .domain import Domain
 from .layouts import HUGE
 from .patterns import Lane, Values, draw_lane
@@ -34,60 +34,6 @@ class Recipe:
     in_place: bool
     poison: str
     seed: int
-
-
-# How many axes grow, and from which table; the rest stay tiny. Small cases are the sharpest.
-_SHAPES: Table[tuple[Table[int], ...]] = Table(
-    {
-        (): 12,
-        (size_tables.FEW,) * 8: 8,
-        (size_tables.SMALL,): 20,
-        (size_tables.MEDIUM,): 13,
-        (size_tables.LARGE,): 17,
-        (size_tables.SMALL, size_tables.SMALL): 16,
-        (size_tables.MEDIUM, size_tables.SMALL): 7,
-        (size_tables.LARGE, size_tables.FEW): 3,
-        (size_tables.SMALL,) * 3: 3,
-        (size_tables.SMALL, size_tables.SMALL, size_tables.MEDIUM): 2,
-        (size_tables.HUGE,): 1,
-    }
-)
-
-
-def draw_frame(chooser: Chooser, domain: Domain, *, fast_paths: bool = True) -> Frame:
-    space = one_of(chooser, domain.spaces)
-    wishes = {axis: size_tables.TINY.pick(chooser) for axis in space.axes}
-    domain = domain.thrifty if domain.operator.example and chance(chooser, 90) else domain
-    inner = [axis for axis in space.axes if dimension_of(axis) in domain.operator.inner]
-    if (example := domain.operator.example) and space.axes and chance(chooser, 20):
-        # What a kernel was tuned for may take a path of its own, whatever one other axis is.
-        axis = one_of(chooser, space.axes)
-        wishes |= {a: n for a, n in example.sizes.items() if a in wishes and chance(chooser, 85)}
-        wishes[axis] = one_of(chooser, (size_tables.FEW, size_tables.SMALL)).pick(chooser)
-        return frame_for(chooser, domain, space, wishes, [])
-    if fast_paths and len(inner) > 1 and chance(chooser, 10):
-        return frame_for(chooser, domain, space, wishes | _whole_tiles(chooser, inner), inner)
-    grown: list[str] = []
-    for table in _SHAPES.pick(chooser)[: len(space.axes)]:
-        # Kernels tile the inner axes, and often loop over the outer ones slowly.
-        outer_weight = 0 if table is size_tables.HUGE and inner else 1
-        weights = {a: 5 if a in inner else outer_weight for a in space.axes if a not in grown}
-        grown.append(Table(weights).pick(chooser))
-        wishes[grown[-1]] = table.pick(chooser)
-    if len(grown) > 1 and chance(chooser, 25):
-        wishes[grown[1]] = max(wishes[grown[0]] + one_of(chooser, (0, 0, 1, -1)), 1)
-    if space.axes and chance(chooser, 3):
-        wishes[one_of(chooser, space.axes)] = 0
-    return frame_for(chooser, domain, space, wishes, grown)
-
-
-def _whole_tiles(chooser: Chooser, axes: list[str]) -> dict[str, int]:
-    """Multiples of one tile on all axes, as a fast path asks for: a square, or one long axis."""
-    tile = size_tables.FAST_TILES.pick(chooser)
-    if chance(chooser, 25):
-        return dict.fromkeys(axes, tile * size_tables.FEW_TILES.pick(chooser))
-    wishes = {axis: tile * size_tables.FEW_TILES.pick(chooser) for axis in axes}
-    return wishes | {one_of(chooser, axes): tile * size_tables.MANY_TILES.pick(chooser)}
 
 
 def frame_for(
@@ -147,7 +93,13 @@ def _within_budget(
 
 
 def draw_recipe(
-    chooser: Chooser, domain: Domain, frame: Frame, *, sweep: bool = False, fast_paths: bool = True
+    chooser: Chooser,
+    domain: Domain,
+    frame: Frame,
+    *,
+    sweep: bool = False,
+    fast_paths: bool = True,
+    faint: bool = False,
 ) -> Recipe:
     """Contents for `frame`. In the sweep, each array has at least one lane of mild values."""
     arrays = domain.operator.arrays
@@ -159,15 +111,26 @@ def draw_recipe(
         name: _draw_values(chooser, form, name != harsh and (mild or chance(chooser, 55)), sweep)
         for name, form in arrays.items()
     }
+    if faint or (not mild and chance(chooser, 3)):
+        values |= _faint_values(chooser, floats)
     return Recipe(
         frame,
         values,
-        _draw_layouts(chooser, domain, frame, fast_paths),
+        draw_layouts(chooser, domain, frame, fast_paths),
         mild,
         in_place=domain.in_place and chance(chooser, 40),
         poison="huge" if chance(chooser, 30) else "nan",
         seed=chooser.below(2**16),
     )
+
+
+def with_first_scalars(domain: Domain, frame: Frame) -> Frame:
+    """`frame` with each scalar and config at its simplest, which is the example's if it has one."""
+    first = {name: pool(strategy)[0] for name, strategy in domain.scalars.items()}
+    scalars = first | domain.computed(frame.sizes)
+    config = {name: pool(strategy)[0] for name, strategy in domain.config.items()}
+    admitted = domain.operator.admits(frame.sizes, scalars)
+    return Frame(frame.sizes, scalars if admitted else frame.scalars, config)
 
 
 def with_pattern(domain: Domain, recipe: Recipe, pattern: str) -> Recipe:
@@ -189,15 +152,30 @@ def _draw_values(chooser: Chooser, form: Array, mild: bool, sweep: bool) -> Valu
     return Values(lane, varied, chooser.below(2**16))
 
 
-def _draw_layouts(
-    chooser: Chooser, domain: Domain, frame: Frame, fast_paths: bool
+def _faint_values(chooser: Chooser, names: list[str]) -> dict[str, Values]:
+    """All tiny or 0 together, as at a first step, where an epsilon decides the result."""
+    scale = one_of(chooser, (1e-4, 1e-6, 1e-6, 1e-8, 1e-12))
+    patterns = (one_of(chooser, ("zeros", "normal", "normal")) for _ in names)
+    return {
+        name: Values(Lane(pattern, scale, 0.0, "none"), False, chooser.below(2**16))
+        for name, pattern in zip(names, patterns, strict=True)
+    }
+
+
+def draw_layouts(
+    chooser: Chooser, domain: Domain, frame: Frame, fast_paths: bool, percent: int = 40
 ) -> dict[str, str]:
     names = list(domain.operator.arrays)
     usual = [layout for layout in domain.layouts if layout != HUGE] or ["contiguous"]
     layouts = dict.fromkeys(names, usual[0])
-    if len(usual) > 1 and names and chance(chooser, 40):
+    if len(usual) > 1 and names and chance(chooser, percent):
+        forms = domain.operator.arrays
+        images = [name for name in names if len(forms[name].axes(frame.sizes)) > 3]
+        others = [layout for layout in usual[1:] if layout != "channels_last"] or usual[:1]
         for name in names if chance(chooser, 50) else [one_of(chooser, names)]:
-            layouts[name] = one_of(chooser, usual[1:])
+            layouts[name] = one_of(chooser, usual[1:] if name in images else others)
+        if images and "channels_last" in usual and chance(chooser, 15):
+            layouts = dict.fromkeys(names, usual[0]) | dict.fromkeys(images, "channels_last")
     for name, form in (
         domain.operator.arrays.items() if fast_paths and "transposed" in usual else ()
     ):
@@ -212,3 +190,7 @@ def _draw_layouts(
         and name not in domain.operator.always_contiguous
         and (name, layout) not in domain.refused_layouts
     }
+
+
+if not TYPE_CHECKING:
+    __getattr__ = released.forwarding(__name__)

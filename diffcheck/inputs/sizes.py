@@ -52,6 +52,23 @@ MEDIUM = size_table(1100, favoured_from=30)
 LARGE = size_table(17_000, favoured_from=250)
 _HUGE_SIZES = {65_520: 3000, 65_536: 6000, 65_537: 12_000, 70_001: 6000, 131_073: 3000}
 HUGE = Table(dict.fromkeys(LARGE.options, 1) | _HUGE_SIZES)  # the former are a way down
+MIDDLING = Table({n: 6 if n % 8 < 2 else 1 for n in range(9, 162)})
+# What published models use, and kernels therefore have paths and tuned configs for.
+HEAD_SIZES = (32, 40, 48, 64, 72, 80, 88, 96, 104, 112, 120, 128, 160, 192, 224, 256, 512, 576)
+HIDDEN_SIZES = (
+    *(384, 768, 896, 1024, 1152, 1280, 1536, 1600, 2048, 2304, 2560, 2880, 3072, 3584, 4096, 4608),
+    *(5120, 6144, 7168, 8192, 11_008, 12_288, 13_824, 14_336, 18_944, 28_672),
+)
+VOCABULARIES = (
+    *(1000, 30_522, 32_000, 32_064, 49_152, 50_257, 50_304, 51_865, 65_024, 100_352, 102_400),
+    *(128_256, 129_280, 151_936, 152_064, 200_064, 256_000, 262_144),
+)
+# Experts with the number that each token picks, and query heads with their key heads.
+GROUPS = (
+    *((8, 2), (16, 4), (32, 4), (60, 4), (64, 6), (64, 8), (128, 8), (160, 6), (256, 8), (384, 8)),
+    *((12, 12), (14, 2), (28, 4), (32, 8), (40, 8), (71, 1)),
+)
+_OF_MODELS = Table(dict.fromkeys(sorted({1, *HEAD_SIZES, *HIDDEN_SIZES, *VOCABULARIES}), 1))
 FAST_TILES = Table({8: 2, 16: 3, 32: 3, 64: 3, 128: 1})
 FEW_TILES = Table({1: 6, 2: 3, 3: 1, 4: 1})
 MANY_TILES = Table(
@@ -83,5 +100,5 @@ def halved(wish: int, size: int) -> int:
 
 def draw_size(chooser: Chooser, limit: int) -> int:
     """One size on its own, up to `limit`."""
-    table = Table({FEW: 2, SMALL: 4, MEDIUM: 2, LARGE: 2}).pick(chooser)
+    table = Table({FEW: 4, SMALL: 8, MEDIUM: 4, LARGE: 4, _OF_MODELS: 2}).pick(chooser)
     return granted(table.pick(chooser), range(1, limit + 1))

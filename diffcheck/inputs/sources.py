@@ -1,20 +1,37 @@
-"""The sources of a search's cases: the sweep, wide and structured draws, and what is listed."""
+"""The sources of a search's cases: the sweep, the draws, the constants, and what is listed."""
 
 import dataclasses
 import itertools
+import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import hypothesis
 from hypothesis import strategies as st
 
 from .arguments import dimension_of
-from .choices import QUIET, HypothesisChooser, SeededChooser, derive_seed, one_of, outside_any_test
+from .choices import (
+    QUIET,
+    Chooser,
+    HypothesisChooser,
+    SeededChooser,
+    derive_seed,
+    one_of,
+    outside_any_test,
+)
 from .domain import Domain
+from .frames import (
+    draw_frame,
+    frame_at_constant,
+    large_frame,
+    middling_frame,
+    model_frame,
+    wide_frame,
+)
 from .layouts import HUGE
 from .listed import Aspect, Listed
-from .recipe import Frame, Recipe, draw_frame, draw_recipe, frame_for, with_pattern
+from .recipe import Frame, Recipe, draw_recipe, frame_for, with_first_scalars, with_pattern
 from .sizes import (
     CORNERS,
     LARGEST,
@@ -25,14 +42,29 @@ from .sizes import (
     WHOLE_TILES,
 )
 
+Group = list[tuple[str, Recipe]]  # recipes that share a frame, each with its source
+
 _SAME_SHAPE_EVERY = 10
 _OPEN_ENDED = 2**20  # an axis that may be longer has no edge worth reaching
 _LONG = 12_288
 _SEVERAL_TILES = 131
 _MOST_CUT_DOWN = 2
+_SMALLEST_TILE = 8  # the sizes below it are drawn all the time
+_CONSTANTS_COST = 16  # budgets, for all the cases of that source
 LISTED_TURNS = 4
-SWEEP_SHARE = 0.3
-STRUCTURED_SHARE = 0.1  # Hypothesis repeats itself and draws slowly, so most cases are wide draws
+
+# The most that each source gets of a search's shapes. Wide draws also have what is left.
+SHARES = {
+    "sweep": 0.24,
+    "wide": 0.18,
+    "constants": 0.14,
+    "feedback": 0.28,
+    "middling": 0.04,
+    "models": 0.05,
+    "faint": 0.03,
+    "large": 0.006,
+    "structured": 0.0,
+}
 
 
 def recipes(domain: Domain, *, shrinkable: bool = False) -> st.SearchStrategy[Recipe]:
@@ -48,31 +80,68 @@ def recipes(domain: Domain, *, shrinkable: bool = False) -> st.SearchStrategy[Re
 
 
 class Plan:
-    """The recipes of one search, in order. With `per_frame` above 1, that many share each shape."""
+    """The recipes of one search. With `per_frame` above 1, that many share each shape."""
 
     def __init__(self, domain: Domain, dtype: str, seed: int, per_frame: int = 1) -> None:
         self.domain, self.per_frame = domain, per_frame
         self._key = (seed, domain.operator.name, dtype)
+        self._sweeps: dict[int, list[Frame]] = {}
 
     def __call__(self, examples: int, endless: bool = False) -> Iterator[tuple[str, Recipe]]:
-        frames = -(-examples // self.per_frame)
-        swept = self._sweep_frames(max(round(frames * SWEEP_SHARE), 1))
-        # The costly edge cases come last: most faults have shown by then.
-        cheap = [frame for frame in swept if max(frame.sizes.values(), default=0) < PAST_GRID_LIMIT]
-        costly = [frame for frame in swept if frame not in cheap]
-        structured = int(frames * STRUCTURED_SHARE)
-        wide = frames - len(swept) - structured
-        sweep, draws = self._sweep(cheap, "sweep"), self._wide(range(wide))
-        # Taking turns finds faults of value as early as faults of shape.
-        turns = itertools.chain.from_iterable(itertools.zip_longest(sweep, draws))
-        for group in itertools.chain(filter(None, turns), self._sweep(costly, "edge")):
-            yield from group
+        """What is drawn for a kernel of which nothing is known."""
+        stages = (self.opening(examples), self.closing(examples), self.wide(1))
+        return itertools.islice(itertools.chain(*stages), None if endless else examples)
+
+    def share(self, source: str, examples: int) -> int:
+        return int(-(-examples // self.per_frame) * SHARES[source])
+
+    def opening(self, examples: int) -> Iterator[tuple[str, Recipe]]:
+        """The cheap sources. Taking turns finds faults of value as early as faults of shape."""
+        cheap = [frame for frame in self._swept(examples) if not _is_costly(frame)]
+        wide = itertools.islice(self._wide(0), max(self.share("wide", examples), 1))
+        others = _in_turns(
+            self._drawn("faint", wide_frame, examples),
+            self._drawn("middling", middling_frame, examples),
+            self._drawn("models", model_frame, examples),
+        )
+        return itertools.chain.from_iterable(_in_turns(self._sweep(cheap, "sweep"), wide, others))
+
+    def closing(self, examples: int) -> Iterator[tuple[str, Recipe]]:
+        """The costly cases come last: most faults have shown by then."""
+        costly = list(filter(_is_costly, self._swept(examples)))
+        groups = (self._sweep(costly, "edge"), self._drawn("large", large_frame, examples))
+        yield from itertools.chain.from_iterable(itertools.chain(*groups))
         yield from self.huge()
-        yield from self._structured(structured, 0)
-        for round_number in itertools.count(1) if endless else ():
-            for group in self._wide(range(round_number * frames, (round_number + 1) * frames)):
-                yield from group
-            yield from self._structured(structured, round_number)
+        yield from self._structured(self.share("structured", examples), 0)
+
+    def wide(self, stage: int) -> Iterator[tuple[str, Recipe]]:
+        return itertools.chain.from_iterable(self._wide(stage))
+
+    def at_constants(self, constants: Iterable[int], examples: int) -> Iterator[tuple[str, Recipe]]:
+        """Each of the kernel's constants on each axis, with others of them on further axes."""
+        domain = self.domain
+        space = max(domain.spaces, key=lambda space: len(space.axes))
+        # The sweep passes the powers of two anyway.
+        ranked = sorted(
+            (c for c in constants if c >= _SMALLEST_TILE), key=lambda c: (c & (c - 1) == 0, -c)
+        )
+        axes = sorted(space.axes, key=lambda axis: not self._is_inner(axis))
+        places = itertools.product(range(4), enumerate(axes), enumerate(ranked))
+        order = sorted(places, key=lambda p: 3 * p[0] + p[1][0] + p[2][0] / 3)
+        seen: set[tuple[int, ...]] = set()
+        count, allowance = self.share("constants", examples), _CONSTANTS_COST * domain.budget
+        for turn, (_, axis), (_, constant) in order[: 4 * count]:
+            chooser = self.chooser("constant", axis, constant, turn)
+            frame = frame_at_constant(chooser, domain, axis, constant, turn, ranked)
+            cost, sizes = domain.cost(frame.sizes), tuple(frame.sizes.values())
+            affordable = cost <= max(allowance, domain.thrifty.budget)
+            if affordable and sizes not in seen and math.prod(sizes) >= constant - 1:
+                seen.add(sizes)
+                allowance -= cost
+                first = draw_recipe(chooser, domain, frame, sweep=True)
+                yield from self.group("constants", chooser, first)
+            if len(seen) >= count:
+                return
 
     def sweep_only(self, examples: int) -> Iterator[tuple[str, Recipe]]:
         for group in self._sweep(self._sweep_frames(examples), "sweep"):
@@ -83,10 +152,14 @@ class Plan:
         if HUGE not in self.domain.layouts:
             return
         floats = [name for name, form in self.domain.operator.arrays.items() if form.is_float]
-        for name, size in itertools.product(floats, (-3, 33)):
-            chooser, space = self._chooser("huge", name, size), self.domain.spaces[-1]
-            wishes = {axis: size if self._is_inner(axis) else -3 for axis in space.axes}
-            frame = frame_for(chooser, self.domain, space, wishes, [])
+        for name, size in itertools.product(floats, (-3, 33, PAST_GRID_LIMIT + 1)):
+            chooser, space = self.chooser("huge", name, size), self.domain.spaces[-1]
+            axes = [axis for axis in space.axes if self._is_inner(axis)]
+            if size > PAST_GRID_LIMIT:  # many short rows may have a path of their own
+                own = self.domain.operator.arrays[name].axes(self.domain.smallest(space))
+                axes = [axis for axis in own[:-1][:1] if axis in space.axes]
+            wishes = dict.fromkeys(space.axes, -3) | dict.fromkeys(axes, size)
+            frame = frame_for(chooser, self.domain, space, wishes, axes)
             recipe = draw_recipe(chooser, self.domain, frame, sweep=True)
             yield "sweep", dataclasses.replace(recipe, layouts={name: HUGE}, in_place=False)
 
@@ -99,7 +172,7 @@ class Plan:
         space = next(filter(None, map(first.within, reversed(domain.spaces))), None)
         if space is None or not domain.can_run(domain.smallest(space)):
             return None
-        chooser = self._chooser("listed", str(first), turn)
+        chooser = self.chooser("listed", str(first), turn)
         inner = (_SEVERAL_TILES, 33, -3, SMALLEST)[turn]
         wishes = {axis: inner if self._is_inner(axis) else -2 for axis in space.axes}
         frame = frame_for(chooser, domain, space, wishes, [])
@@ -120,11 +193,16 @@ class Plan:
             )
         return with_pattern(domain, recipe, ("normal", "sparse")[turn % 2]) if turn else recipe
 
-    def _chooser(self, *place: object) -> SeededChooser:
+    def chooser(self, *place: object) -> SeededChooser:
         return SeededChooser(derive_seed(*self._key, *place))
 
     def _is_inner(self, axis: str) -> bool:
         return dimension_of(axis) in self.domain.operator.inner
+
+    def _swept(self, examples: int) -> list[Frame]:
+        if examples not in self._sweeps:
+            self._sweeps[examples] = self._sweep_frames(max(self.share("sweep", examples), 1))
+        return self._sweeps[examples]
 
     def _sweep_frames(self, count: int) -> list[Frame]:
         frames: dict[tuple[Any, ...], Frame] = {}
@@ -165,7 +243,7 @@ class Plan:
             yield 6 + 8 * place, dict.fromkeys(tiled, size)
 
     def _sweep_frame(self, grown: dict[str, int]) -> Frame:
-        chooser = self._chooser("frame", grown)
+        chooser = self.chooser("frame", grown)
         space = one_of(chooser, [s for s in self.domain.spaces if grown.keys() <= set(s.axes)])
         others = (-2, -3, -3, -4) if len(space.axes) < 4 else (-1, -2, -2, -3)
         if not grown or any(
@@ -175,32 +253,41 @@ class Plan:
         wishes = {axis: one_of(chooser, others) for axis in space.axes} | grown
         return frame_for(chooser, self.domain, space, wishes, list(grown))
 
-    def _sweep(self, frames: list[Frame], stage: str) -> Iterator[list[tuple[str, Recipe]]]:
+    def _sweep(self, frames: list[Frame], stage: str) -> Iterator[Group]:
         for index, frame in enumerate(frames):
-            chooser = self._chooser(stage, index)
+            chooser = self.chooser(stage, index)
             first = draw_recipe(chooser, self.domain, frame, sweep=True)
-            group = self._group("sweep", chooser, first)
+            group = self.group("sweep", chooser, first)
             inner = [size for axis, size in frame.sizes.items() if self._is_inner(axis)]
             if max(inner, default=0) > _LONG:
                 # On all ones a long sum shows its accumulator's limit, and any dropped term.
                 group.insert(1, ("sweep", with_pattern(self.domain, first, "ones")))
             yield group
 
-    def _wide(self, indices: range) -> Iterator[list[tuple[str, Recipe]]]:
-        place = iter(indices)
-        for index in place:
-            chooser = self._chooser("wide", index)
-            first = draw_recipe(chooser, self.domain, draw_frame(chooser, self.domain))
-            group = self._group("wide", chooser, first)
+    def _wide(self, stage: int) -> Iterator[Group]:
+        for index in itertools.count():
+            chooser = self.chooser("wide", stage, index)
+            first = draw_recipe(chooser, self.domain, wide_frame(chooser, self.domain))
+            group = self.group("wide", chooser, first)
             # New values in the last call's shapes and layouts show stale state.
-            if self.per_frame == 1 and index % _SAME_SHAPE_EVERY == 1 and next(place, None):
+            if self.per_frame == 1 and index % _SAME_SHAPE_EVERY == 1:
                 second = draw_recipe(chooser, self.domain, first.frame)
                 group.append(("wide", dataclasses.replace(second, layouts=first.layouts)))
             yield group
 
-    def _group(
-        self, source: str, chooser: SeededChooser, first: Recipe
-    ) -> list[tuple[str, Recipe]]:
+    def _drawn(
+        self, source: str, draw: Callable[[Chooser, Domain], Frame], examples: int
+    ) -> Iterator[Group]:
+        domain = self.domain
+        for index in range(self.share(source, examples)):
+            chooser, faint = self.chooser(source, index), source == "faint"
+            frame = draw(chooser, domain.thrifty if faint else domain)
+            if faint and index % 2 == 0:
+                frame = with_first_scalars(domain, frame)
+            first = draw_recipe(chooser, domain, frame, sweep=not faint, faint=faint)
+            yield self.group(source, chooser, first)
+
+    def group(self, source: str, chooser: SeededChooser, first: Recipe) -> Group:
         more = (draw_recipe(chooser, self.domain, first.frame) for _ in range(self.per_frame - 1))
         return [(source, recipe) for recipe in (first, *more)]
 
@@ -219,4 +306,12 @@ class Plan:
         if count:
             outside_any_test(draw)
         for index, recipe in enumerate(drawn[:count]):
-            yield from self._group("structured", self._chooser(round_number, index), recipe)
+            yield from self.group("structured", self.chooser(round_number, index), recipe)
+
+
+def _is_costly(frame: Frame) -> bool:
+    return max(frame.sizes.values(), default=0) >= PAST_GRID_LIMIT
+
+
+def _in_turns(*sources: Iterable[Group]) -> Iterator[Group]:
+    return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*sources)))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs.arguments import Array
+from ..inputs.arguments import Array, Sizes
 from ..inputs.case import Case
 from ..inputs.domain import Domain, show_rule, show_sizes
 from ..inputs.inferred import Frozen
@@ -16,11 +16,13 @@ from ..inputs.recipe import Recipe
 from ..inputs.structures import integer_range
 from ..oracle.judge import laws_apply
 from ..oracle.sharpness import Sharpness, sharpness_of
+from .feedback.paths import Paths
 from .trial import Attempt
 
 BANDS = {"up to 16": 16, "17 to 256": 256, "257 to 4,096": 4096, "over 4,096": math.inf}
 _SHARPNESS = ("cases", "zeros_caught", "one_percent_caught")
 _MOST_REASONS = 20
+_MOST_SHAPES = 1000
 
 
 class Coverage:
@@ -38,6 +40,8 @@ class Coverage:
         self.moot: set[Listed] = set()
         self.refused_pins: dict[str, str] = {}
         self.out_of_time = False
+        self.paths = Paths()
+        self.shapes: list[Sizes] = []  # of the cases that passed, and were judged
         # For each output, its sharpness, and as "unjudged" the cases in which nothing of it was.
         self.outputs: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._left_open: set[str] = set()
@@ -55,6 +59,9 @@ class Coverage:
         case = attempt.case
         self.examples += 1
         self._counts["sources"][source] += 1
+        if attempt.trace is not None:
+            usable = recipe if attempt.refusal is None else None
+            self.paths.add(attempt.trace, usable, self.domain.cost(case.sizes))
         given = {(name, case.layouts.get(name, "contiguous")) for name in case.arrays}
         layouts = {layout for name, layout in given if takes_effect(case.arguments[name], layout)}
         present = [item for item in self.unmet if item.is_in(case)]
@@ -89,6 +96,8 @@ class Coverage:
         self.unmet = [item for item in self.unmet if item not in present]
         if self._listed:
             self._shapes.add(tuple(sizes.items()))
+        if attempt.passed and len(self.shapes) < _MOST_SHAPES:
+            self.shapes.append(case.sizes)
         lanes = [values.lane for values in recipe.values.values()] if recipe else []
         self._counts["values"].update(
             {name for lane in lanes for name in (lane.pattern, lane.special)} - {"none"}
@@ -173,7 +182,10 @@ class Coverage:
 
     def _left_out(self) -> list[str]:
         domain = self.domain
-        layouts = [layout for layout in LAYOUTS if layout not in domain.layouts]
+        sizes = domain.smallest(domain.spaces[-1])
+        has_images = any(len(form.axes(sizes)) > 3 for form in domain.operator.arrays.values())
+        possible = (layout for layout in LAYOUTS if has_images or layout != "channels_last")
+        layouts = [layout for layout in possible if layout not in domain.layouts]
         left_out = [f"the layouts {', '.join(layouts)}"] if layouts else []
         refused = self._refused_layouts - self._counts["layouts"].keys()
         refused -= {item.value for item in self.unmet if item.aspect is Aspect.LAYOUT}

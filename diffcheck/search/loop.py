@@ -32,10 +32,11 @@ from .coverage import Coverage
 from .explanation import explain
 from .investigation import Finding, Investigation
 from .known_regions import KnownRegions
+from .lookahead import Step
 from .magnifying import LongSums, beyond
 from .quantising import CodeEdges
 from .rounding import advice
-from .schedule import Schedule, Step
+from .schedule import Schedule
 from .stated_limits import StatedLimits
 from .trial import Attempt, Trial
 from .verdict import decide
@@ -144,6 +145,7 @@ class _Search:
                 self._trial.finish(faulted=bool(self._known.reproduced))
                 self._ran_to_its_end = True
         finally:
+            schedule.close()
             try:
                 self._conclude()
             except KeyboardInterrupt:  # what was found is worth the moment that it takes to save
@@ -170,7 +172,8 @@ class _Search:
 
     def _try(self, step: Step) -> str | None:
         """Returns the kernel's reason, if it refuses the case."""
-        case, declared, coverage = step.build(), self._implementation, self.coverage
+        declared, coverage = self._implementation, self.coverage
+        case, ready = step.ready or (step.build(), None)
         if not declared.operator.accepts(case):
             coverage.invalid += 1
             return None
@@ -189,6 +192,7 @@ class _Search:
                 loosening.contract if loosening else None,
                 repeats=repeats,
                 following=step.following,
+                ready=ready,
             )
         except SpecError as error:
             if 0 in case.sizes.values() and not saved and error.__cause__ is not None:

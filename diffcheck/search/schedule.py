@@ -5,8 +5,7 @@ import functools
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..faults import Kind
 from ..inputs.case import Case
@@ -20,19 +19,13 @@ from ..storage.capture import case_of, converted
 from ..storage.case_file import Saved
 from ..storage.past_cases import past_cases
 from .coverage import Coverage
+from .feedback.proposals import Proposals
+from .lookahead import Lookahead, Step
 from .trial import Trial
 
 _FEWEST_SHAPES = 12
 _SANITIZED_CASES = 24
 _FEWEST_CASES = 5  # the first is the smallest of all, on which nearly anything is right
-
-
-class Step(NamedTuple):
-    source: str
-    recipe: Recipe | None
-    build: Callable[[], Case]
-    pin: str = ""
-    following: Callable[[], Case] | None = None  # builds the next step's case ahead of time
 
 
 class Schedule:
@@ -49,20 +42,32 @@ class Schedule:
         declared, self._dtype = trial.implementation, trial.contract.dtype
         self._examples = max(settings.examples or BUDGETS["default"], _FEWEST_CASES)
         per_shape = max(min(declared.adapter.cases_per_shape, self._examples // _FEWEST_SHAPES), 1)
-        self._plan = Plan(declared.domain, self._dtype, settings.seed, per_shape)
+        self._plan = Plan(coverage.domain, self._dtype, settings.seed, per_shape)
+        self._lookahead = self._new_lookahead()
         self._steps: Iterator[Step] = iter(())
 
     def keep_within(self, domain: Domain) -> None:
         """Starts the drawn cases again, in a part of the domain."""
+        self.close()
         self._plan = Plan(domain, self._dtype, self._settings.seed, self._plan.per_frame)
-        self._steps = self._drawn()
+        self._lookahead, self._steps = self._new_lookahead(), self._drawn()
+
+    def close(self) -> None:
+        self._lookahead.close()
+
+    def _new_lookahead(self) -> Lookahead:
+        may_fork = not (self._settings.in_process or self._settings.sanitize)
+        return Lookahead(self._trial, self._plan.domain, may_fork)
 
     def __iter__(self) -> Iterator[Step]:
         if self._only is None:
-            self._steps = self._drawn()
             yield from self._example()
         yield from self._saved()
-        deadline = math.inf
+        if self._only is None:
+            yield from self.drawn()
+
+    def drawn(self) -> Iterator[Step]:
+        self._steps, deadline = self._drawn(), math.inf
         while (step := next(self._steps, None)) is not None:
             if time.monotonic() > deadline:
                 self._coverage.out_of_time = True
@@ -93,15 +98,40 @@ class Schedule:
                 yield Step("saved", None, functools.partial(dataclasses.replace, case), entry.pin)
 
     def _drawn(self) -> Iterator[Step]:
-        settings = self._settings
-        recipes = self._plan(self._examples, endless=settings.examples is None)
-        if settings.sanitize:
-            recipes = self._plan.sweep_only(min(self._examples, _SANITIZED_CASES))
-        count = None if settings.examples is None else self._examples
-        planned: Iterator[Step] = itertools.starmap(self.step, itertools.islice(recipes, count))
-        planned = _looking_ahead(planned) if self._trial.operator.example else planned
         # Last, as the plan meets most of it anyway; but a time limit may never get there.
-        return itertools.chain(*(self._listed(), planned)[:: 1 if settings.seconds else -1])
+        order = 1 if self._settings.seconds else -1
+        return itertools.chain(*(self._listed(), self._planned())[::order])
+
+    def _planned(self) -> Iterator[Step]:
+        left = None if self._settings.examples is None else self._examples
+        for stage in self._stages():
+            for step in self._lookahead.over(
+                itertools.starmap(self.step, itertools.islice(stage, left))
+            ):
+                left = left and left - 1
+                yield step
+            if left == 0:
+                return
+
+    def _stages(self) -> Iterator[Iterable[tuple[str, Recipe]]]:
+        """Each is drawn once those before it have run, so that it can learn from them."""
+        plan, examples, coverage = self._plan, self._examples, self._coverage
+        if self._settings.sanitize:
+            yield plan.sweep_only(min(examples, _SANITIZED_CASES))
+            return
+        yield plan.opening(examples)
+        constants = self._trial.constants
+        for file in sorted({file for file, _ in coverage.paths.lines}):
+            constants.read_file(file)
+        yield plan.at_constants(constants.integers, examples)
+        proposals = Proposals(plan, coverage.paths, sorted(constants.integers))
+        for stage in itertools.count(1):
+            left = plan.share("feedback", examples) * plan.per_frame
+            while left > 0 and (recipes := proposals.next_round()[:left]):
+                left -= len(recipes)
+                yield recipes
+            closing = plan.closing(examples) if stage == 1 else ()
+            yield itertools.chain(closing, itertools.islice(plan.wide(stage), examples))
 
     def _listed(self) -> Iterator[Step]:
         """Cases for whatever the declaration lists and no case has been judged at."""
@@ -114,22 +144,5 @@ class Schedule:
                     yield self.step("listed", recipe)
 
     def step(self, source: str, recipe: Recipe) -> Step:
-        domain = self._trial.implementation.domain
+        domain = self._plan.domain
         return Step(source, recipe, functools.partial(build_case, domain, self._dtype, recipe))
-
-
-def _looking_ahead(steps: Iterator[Step]) -> Iterator[Step]:
-    """Lets a reference's worker start on each case while the one before is being judged."""
-    ahead: dict[Callable[[], Case], Case] = {}
-
-    def early(build: Callable[[], Case]) -> Case:
-        ahead.clear()
-        return ahead.setdefault(build, build())
-
-    def on_time(build: Callable[[], Case]) -> Case:
-        return ahead.pop(build, None) or build()
-
-    for step, after in itertools.pairwise(itertools.chain(steps, [None])):
-        assert step is not None
-        following = after and functools.partial(early, after.build)
-        yield step._replace(build=functools.partial(on_time, step.build), following=following)

@@ -6,7 +6,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,8 @@ from ..oracle.agreement import as_held, stored_form
 from ..oracle.contract import Arithmetic, Contract
 from ..oracle.expectation import Expectation, expect
 from ..oracle.judge import element, judge
+from ..reading.constants import Constants
+from ..reading.tracing import Trace
 from ..storage.capture import converted
 
 _REMEMBERED = 1000  # earlier calls that a stateful failure may be traced to
@@ -44,6 +46,7 @@ class Attempt:
     fault: Fault | None = None
     refusal: str | None = None
     outside: bool = False  # it is the reference that refuses the case
+    trace: Trace | None = None
 
     @property
     def passed(self) -> bool:
@@ -65,6 +68,9 @@ class Trial:
         self.implementation, self.operator = implementation, implementation.operator
         self.contract = implementation.precision.contract(dtype)
         self.notes: list[str] = []
+        self.constants = Constants(implementation.kernel)
+        # Triton builds a kernel for each pattern of sizes and strides, and keeps it on disk.
+        self.compiles_to_disk = False
         variables = implementation.adapter.environment(implementation.device, dtype)
         self.variables = variables | implementation.env
         try:
@@ -147,12 +153,18 @@ class Trial:
         repeats: int = 1,
         hurried: bool = False,
         following: Callable[[], Case] | None = None,
+        ready: Expectation | None = None,
     ) -> Attempt:
-        """Calls the kernel `repeats` times, and returns the first call that went wrong, if any."""
+        """Calls the kernel `repeats` times, and returns the first call that went wrong, if any.
+
+        `ready` is the expectation, if that has been worked out already.
+        """
         contract = contract or self.contract_for(case)
 
         @functools.cache
         def expecting() -> Expectation:
+            if ready is not None and ready.contract == contract:
+                return ready
             upcoming = following and following()
             expectation = expect(self.operator, case, contract)
             if upcoming:
@@ -204,6 +216,8 @@ class Trial:
         outcome = self.runner.run(call, lambda: self.pace.limit(cost, cold, hurried), meanwhile)
         if outcome.note and outcome.note not in self.notes:
             self.notes.append(outcome.note)
+        if outcome.trace and outcome.trace.uses_triton and self.implementation.device != "cpu":
+            self.compiles_to_disk = True
         if outcome.fault is None or outcome.fault.kind != Kind.TIMEOUT:
             self.pace.record(cost, time.monotonic() - started, cold)
         return outcome
@@ -215,6 +229,17 @@ class Trial:
         outcome: Outcome,
         hurried: bool,
         first: Attempt | None = None,
+    ) -> Attempt:
+        attempt = self._untraced(case, expectation, outcome, hurried, first)
+        return attempt if attempt is first else replace(attempt, trace=outcome.trace)
+
+    def _untraced(
+        self,
+        case: Case,
+        expectation: Expectation,
+        outcome: Outcome,
+        hurried: bool,
+        first: Attempt | None,
     ) -> Attempt:
         if outcome.fault and outcome.fault.kind == Kind.EXCEPTION and not self._is_owed(case):
             return Attempt(
@@ -334,5 +359,6 @@ def release(keeping: object = None) -> None:
     kept, Trial._kept = Trial._kept, None
     if kept is not None:
         kept[1].stop()
+        kept[1].stop_twins()
         if kept[0][0].operator is not keeping:
             kept[0][0].operator.close()

@@ -1,0 +1,18 @@
+"""How many cores one search may use."""
+
+import os
+
+SHARING = "DIFFCHECK_PROCESSES"  # how many searches share the machine
+
+
+def all_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def sharing() -> int:
+    """0 where this is the only search that we know of."""
+    return int(os.environ.get(SHARING) or os.environ.get("PYTEST_XDIST_WORKER_COUNT", "0"))
+
+
+def own_cores() -> int:
+    return max(all_cores() // max(sharing(), 1), 1)

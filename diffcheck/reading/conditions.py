@@ -1,0 +1,186 @@
+"""The conditions and branches of a source file."""
+
+import ast
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .formulas import Formula, formula_of, is_arithmetic, spelt_out
+from .own_code import syntax_of
+
+Site = tuple[int, int, int]  # a condition's line and column, and its place in a chain
+Term = tuple[tuple[Site, bool], ...]  # outcomes that together decide a test
+
+_MOST_TERMS = 12
+_RELATIONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "=="}
+_RELATIONS |= {ast.NotEq: "!=", ast.In: "in", ast.NotIn: "not in"}
+_ZERO = ast.Constant(0)
+
+
+class Condition(NamedTuple):
+    """`left % modulus` in some relation to `right`. Any other truth value is `left != 0`."""
+
+    site: Site
+    left: ast.expr
+    modulus: ast.expr | None
+    relation: str
+    right: ast.expr
+    formula: Formula
+
+
+class Way(NamedTuple):
+    """One way for a test to come out."""
+
+    term: Term
+    lines: range | None  # of the branch that it leads to, if that has lines of its own
+
+
+class Statement(NamedTuple):
+    line: int
+    conditions: list[Condition]
+    ways: list[Way]
+
+
+class Branch(NamedTuple):
+    test_lines: range
+    lines: range
+    text: str
+
+
+class Outline(NamedTuple):
+    statements: dict[int, Statement]  # by each line that they cover
+    branches: list[Branch]
+    conditions: dict[Site, Condition]
+
+
+def outline_of(file: str) -> Outline:
+    return _outline(syntax_of(file))
+
+
+@functools.lru_cache(maxsize=256)
+def _outline(module: ast.Module) -> Outline:
+    outline = Outline({}, [], {})
+    for function in ast.walk(module):
+        if not isinstance(function, ast.FunctionDef):
+            continue
+        named: dict[str, ast.expr] = {}  # what is worked out before its use
+        for node in _statements(function):
+            _add(outline, node, named)
+            if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+                named.pop(name := node.targets[0].id, None)
+                uses = {part.id for part in ast.walk(node.value) if isinstance(part, ast.Name)}
+                if _is_test(node.value) and name not in uses:
+                    named[name] = _spelt_out(node.value, named)
+                elif is_arithmetic(node.value) and name not in uses:
+                    named[name] = spelt_out(node.value, named)
+    return outline
+
+
+def _statements(parent: ast.AST) -> Iterator[ast.stmt]:
+    for node in ast.iter_child_nodes(parent):
+        if isinstance(node, ast.stmt) and not isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+            yield node
+            yield from _statements(node)
+
+
+def _add(outline: Outline, node: ast.stmt, named: dict[str, ast.expr]) -> None:
+    arms: list[range | None] = [None, None]
+    if isinstance(node, ast.If):
+        lines, tests = range(node.lineno, _lines(node.test).stop), [node.test]
+        arms = [_lines(*arm) if arm else None for arm in (node.body, node.orelse)]
+        for arm, own, word in zip((node.body, node.orelse), arms, ("if", "unless"), strict=True):
+            if own and own.start >= lines.stop and not isinstance(arm[-1], ast.Raise):
+                outline.branches.append(Branch(lines, own, f"{word} {ast.unparse(node.test)}"))
+    elif isinstance(node, (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr)):
+        lines, tests = _lines(node), list(_tests_in(node))
+    else:
+        return
+    tests = [_spelt_out(test, named) for test in tests]
+    refuses = isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise)
+    ways = [
+        Way(term, arm)
+        for test in tests
+        for truth, arm in zip((True, False), arms, strict=True)
+        for term in (() if refuses and truth else _terms(test, truth))
+    ]
+    if tests:
+        conditions = [each for test in tests for each in _conditions(test, named)]
+        # One that is named, and tested again later, keeps the formula of its own line.
+        conditions = [outline.conditions.setdefault(each.site, each) for each in conditions]
+        outline.statements.update(dict.fromkeys(lines, Statement(lines.start, conditions, ways)))
+
+
+def _lines(*nodes: ast.stmt | ast.expr) -> range:
+    return range(nodes[0].lineno, (nodes[-1].end_lineno or nodes[-1].lineno) + 1)
+
+
+def _is_test(node: ast.AST) -> bool:
+    return isinstance(node, (ast.Compare, ast.BoolOp)) or _is_negation(node)
+
+
+def _is_negation(node: ast.AST) -> bool:
+    return isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not)
+
+
+def _tests_in(parent: ast.AST) -> Iterator[ast.expr]:
+    for node in ast.iter_child_nodes(parent):
+        is_choice = isinstance(parent, ast.IfExp) and node is parent.test
+        if isinstance(node, ast.expr) and (is_choice or _is_test(node)):
+            yield node
+        elif not isinstance(node, (ast.Lambda, ast.comprehension)):
+            yield from _tests_in(node)
+
+
+def _spelt_out(test: ast.expr, named: dict[str, ast.expr]) -> ast.expr:
+    if isinstance(test, ast.BoolOp):
+        return ast.BoolOp(test.op, [_spelt_out(part, named) for part in test.values])
+    if isinstance(test, ast.UnaryOp) and _is_negation(test):
+        return ast.UnaryOp(test.op, _spelt_out(test.operand, named))
+    earlier = named.get(test.id, test) if isinstance(test, ast.Name) else test
+    return earlier if _is_test(earlier) else test
+
+
+def _conditions(test: ast.expr, named: dict[str, ast.expr]) -> Iterator[Condition]:
+    if isinstance(test, ast.BoolOp):
+        yield from (each for part in test.values for each in _conditions(part, named))
+    elif isinstance(test, ast.UnaryOp) and _is_negation(test):
+        yield from _conditions(test.operand, named)
+    else:
+        compare = (
+            test if isinstance(test, ast.Compare) else ast.Compare(test, [ast.NotEq()], [_ZERO])
+        )
+        pairs = itertools.pairwise([compare.left, *compare.comparators])
+        for place, ((left, right), relation) in enumerate(zip(pairs, compare.ops, strict=True)):
+            left, modulus = _divided(named.get(getattr(left, "id", ""), left), left)
+            yield Condition(
+                (test.lineno, test.col_offset, place),
+                left,
+                modulus,
+                _RELATIONS.get(type(relation), ""),
+                right,
+                formula_of(
+                    left, _ZERO if isinstance(relation, (ast.In, ast.NotIn)) else right, named
+                ),
+            )
+
+
+def _divided(meaning: ast.expr, node: ast.expr) -> tuple[ast.expr, ast.expr | None]:
+    if isinstance(meaning, ast.BinOp) and isinstance(meaning.op, ast.Mod):
+        return meaning.left, meaning.right
+    return node, None
+
+
+def _terms(test: ast.expr, truth: bool) -> list[Term]:
+    """The disjunctive normal form of `test`, or of its negation."""
+    if isinstance(test, ast.UnaryOp) and _is_negation(test):
+        return _terms(test.operand, not truth)
+    if isinstance(test, ast.BoolOp):
+        parts = [_terms(part, truth) for part in test.values]
+        needs_all = isinstance(test.op, ast.And) == truth
+    else:
+        parts, needs_all = [[((each.site, truth),)] for each in _conditions(test, {})], truth
+    if needs_all:
+        joined = (tuple(itertools.chain(*each)) for each in itertools.product(*parts))
+        return list(itertools.islice(joined, _MOST_TERMS))
+    return list(itertools.chain(*parts))[:_MOST_TERMS]

@@ -1,0 +1,153 @@
+"""Collects the integers in a kernel's code, since its thresholds and tiles are among them."""
+
+import ast
+import functools
+import inspect
+import re
+import types
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .own_code import OwnCode, gpu_kernel_name, syntax_of
+
+_SIZES = range(3, 2**26)
+_MOST_ITEMS = 256  # of a container; a longer one is data
+_MOST_OBJECTS = 20_000
+_NATIVE_SUFFIXES = (".cu", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp", ".hip", ".cl", ".metal")
+_NATIVE_TEXT = re.compile(r"__global__|#\s*include|#\s*define")
+_COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
+_NUMBER = re.compile(r"(?<![\w.])(\d+)[uUlL]*(?:\s*(<<|\*)\s*(\d{1,9}))?(?![\w.])")
+_INCLUDE = re.compile(r'#\s*include\s*"([^"]+)"')
+
+
+class Constants:
+    """From the kernel, its callees, their globals and closures, Triton's configs, and C text."""
+
+    def __init__(self, kernel: Any) -> None:
+        self.integers: set[int] = set()
+        self.gpu_kernels: set[str] = set()
+        self._own, self._files = OwnCode(kernel), set[str]()
+        self._seen: dict[int, Any] = {}
+        waiting = [kernel]
+        while waiting and len(self._seen) < _MOST_OBJECTS:
+            value = waiting.pop()
+            if isinstance(value, (int, np.integer)):
+                self._add(int(value))
+            elif id(value) not in self._seen:
+                self._seen[id(value)] = value
+                waiting += self._inside(value)
+
+    def read_file(self, file: str) -> None:
+        """For one that is imported inside a call, and so has no objects here."""
+        if file in self._files:
+            return
+        self._read_strings(file)
+        for node in ast.walk(syntax_of(file)):
+            if isinstance(node, (ast.Constant, ast.BinOp)):
+                self._read_numbers(ast.unparse(node) if _is_literal(node) else "")
+            elif isinstance(node, ast.FunctionDef):
+                is_triton = any("jit" in ast.unparse(each) for each in node.decorator_list)
+                if is_triton and "program_id" in ast.unparse(node):
+                    self.gpu_kernels.add(node.name)
+
+    def _add(self, number: int) -> None:
+        if number in _SIZES:
+            self.integers.add(number)
+
+    def _inside(self, value: Any) -> Iterable[Any]:
+        kind, own = type(value), self._own
+        if issubclass(kind, (list, tuple, set, frozenset, dict, types.MappingProxyType)):
+            if len(value) > _MOST_ITEMS:
+                return ()
+            return [*value, *value.values()] if hasattr(kind, "values") else value
+        if kind is types.FunctionType:
+            return self._inside_function(value)
+        if kind is types.CodeType:
+            return value.co_consts
+        if kind is range:
+            return [value.start, value.stop, value.step]
+        if issubclass(kind, functools.partial):
+            return [value.func, *value.args, *value.keywords.values()]
+        if issubclass(kind, (types.MethodType, staticmethod, classmethod)):
+            return [value.__func__, getattr(value, "__self__", None)]
+        if kind is types.BuiltinMethodType or kind is property:
+            return [getattr(value, "__self__", None), getattr(value, "fget", None)]
+        if issubclass(kind, type):
+            is_own = own.has_module(value.__module__)
+            return [*vars(value).values(), *value.__bases__] if is_own else ()
+        if issubclass(kind, types.ModuleType):
+            return ()
+        return self._inside_object(value)
+
+    def _inside_object(self, value: Any) -> Iterable[Any]:
+        kind, attributes = type(value), getattr(value, "__dict__", {})
+        if (name := gpu_kernel_name(value)) and "path" in attributes:
+            self._read_native(value.path)
+        if kind.__module__.startswith("triton") or name:
+            self.gpu_kernels.update([name] if name and _is_launched(value) else ())
+            return [attributes.get(key) for key in ("fn", "configs", "kwargs", "value", "values")]
+        if self._own.has_module(kind.__module__) or kind is types.SimpleNamespace:
+            slots = (getattr(value, slot, None) for slot in getattr(kind, "__slots__", ()))
+            return [kind, *attributes.values(), *slots]
+        return [attributes.get("__wrapped__")]
+
+    def _inside_function(self, function: Any) -> Iterable[Any]:
+        found = [getattr(function, "__wrapped__", None)]
+        if not self._own.has_file(file := function.__code__.co_filename):
+            return found
+        self._read_strings(file)
+        found += [function.__code__, function.__defaults__, function.__kwdefaults__]
+        for cell in function.__closure__ or ():
+            found += [cell.cell_contents] if cell != types.CellType() else []
+        codes, spaces = [function.__code__], [function.__globals__]
+        for code in codes:
+            codes += filter(inspect.iscode, code.co_consts)
+        names = {name for code in codes for name in code.co_names}
+        for space in spaces:
+            for value in (space[name] for name in sorted(names & space.keys())):
+                if not inspect.ismodule(value):
+                    found.append(value)
+                elif self._own.has_module(value.__name__):
+                    spaces += [vars(value)] * all(vars(value) is not other for other in spaces)
+        return found
+
+    def _read_strings(self, file: str) -> None:
+        """C text, and the names of C files, which are mostly used at import and not by the call."""
+        if file in self._files:
+            return
+        self._files.add(file)
+        for node in ast.walk(syntax_of(file)):
+            if isinstance(node, ast.Constant) and isinstance(text := node.value, str):
+                if _NATIVE_TEXT.search(text):
+                    self._read_numbers(text)
+                elif text.endswith(_NATIVE_SUFFIXES) and re.fullmatch(r"[\w./-]{1,200}", text):
+                    self._read_native(Path(file).parent / text)
+
+    def _read_native(self, path: Path) -> None:
+        if str(path := path.resolve()) not in self._files and path.is_file():
+            self._files.add(str(path))
+            self._read_numbers(text := path.read_text("utf-8", errors="replace"))
+            for included in _INCLUDE.findall(text):
+                self._read_native(path.parent / included)
+
+    def _read_numbers(self, text: str) -> None:
+        for left, operation, right in _NUMBER.findall(_COMMENT.sub("", text)):
+            if operation == "<<":
+                self._add(int(left[:20]) << min(int(right), 64))
+            else:
+                self._add(int(left[:20]) * int(right or 1))
+
+
+def _is_literal(node: ast.AST) -> bool:
+    parts = (node.left, node.right) if isinstance(node, ast.BinOp) else (node,)
+    return all(isinstance(part, ast.Constant) and type(part.value) is int for part in parts)
+
+
+def _is_launched(kernel: Any) -> bool:
+    """A Triton function that does not ask for its place in the grid is a helper of another."""
+    while hasattr(kernel, "fn"):
+        kernel = kernel.fn
+    return not inspect.isfunction(kernel) or "program_id" in kernel.__code__.co_names

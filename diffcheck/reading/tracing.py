@@ -1,0 +1,161 @@
+"""Follows one call through the kernel's own Python code."""
+
+import contextlib
+import operator
+import sys
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from .conditions import Condition, Site, Statement, outline_of
+from .own_code import OwnCode, gpu_kernel_name
+from .peeking import Opaque, number, peek
+
+Line = tuple[str, int]
+Key = tuple[str, Site, int]  # a file, a site, and how often the call had been there before
+
+RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "in": lambda left, right: left in right,
+    "not in": lambda left, right: left not in right,
+}
+
+# Tracing slows a loop several times over, and a wrapper has mostly chosen its path by then.
+_MOST_LINES, _MOST_CALLS, _MOST_ENTRIES = 150, 400, 4
+_MOST_VISITS = 4  # to one statement, as in a loop over a table of configs
+_MOST_MEMBERS = 64
+_LAUNCHERS = ("run", "__call__")
+
+
+class Comparison(NamedTuple):
+    left: Any
+    modulus: int
+    relation: str
+    right: Any
+    operands: tuple[Any, ...] | None = None  # of the condition's formula, if that gives both sides
+
+    @property
+    def holds(self) -> bool:
+        left = self.left % self.modulus if self.modulus else self.left
+        return RELATIONS[self.relation](left, self.right)
+
+
+class Trace(NamedTuple):
+    lines: set[Line]
+    comparisons: dict[Key, Comparison]  # in the order in which they were met
+    launched: set[str]
+    cut_short: set[tuple[str, range]]  # functions of which not every line was seen
+    whole: bool  # no function can have been entered unseen
+    uses_triton: bool = False
+
+
+class Tracer:
+    def __init__(self, kernel: Any) -> None:
+        self._own = OwnCode(kernel)
+        self._statements: dict[str, dict[int, Statement] | None] = {}
+
+    @contextlib.contextmanager
+    def following(self) -> Iterator[Callable[[], Trace | None]]:
+        """Gives what tells the trace. There is none under a debugger or a coverage tool."""
+        if sys.gettrace() is not None:
+            yield lambda: None
+            return
+        self._trace = Trace(set(), {}, set(), set(), True)
+        self._entries: Counter[CodeType] = Counter()
+        self._visits: Counter[Line] = Counter()
+        self._calls = 0
+        sys.settrace(self._on_call)
+        try:
+            yield lambda: self._trace
+        finally:
+            sys.settrace(None)
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        code, file = frame.f_code, frame.f_code.co_filename
+        if file not in self._statements:
+            own = self._own.has_file(file) and not file.startswith("<string")
+            self._statements[file] = outline_of(file).statements if own else None
+        statements = self._statements[file]
+        if statements is None:
+            if code.co_name in _LAUNCHERS and ("triton" in file or file.endswith("cuda.py")):
+                if name := gpu_kernel_name(frame.f_locals.get("self")):
+                    self._trace.launched.add(name)
+                    self._trace = self._trace._replace(uses_triton="triton" in file)
+            elif "/torch/_dynamo/" in file:  # it would compile this very function
+                self._stop()
+            return None
+        if code.co_name == "<module>" or _is_importing(frame):
+            return None  # it happens in one call only, whatever the case
+        self._calls += 1
+        self._entries[code] += 1
+        if self._calls > _MOST_CALLS:
+            self._stop()
+        elif self._entries[code] <= _MOST_ENTRIES:
+            return self._follower(file, statements)
+        elif self._entries[code] == _MOST_ENTRIES + 1:
+            self._cut_short(code)
+        return None
+
+    def _stop(self) -> None:
+        sys.settrace(None)
+        self._trace = self._trace._replace(whole=False)
+
+    def _cut_short(self, code: CodeType) -> None:
+        last = max(line or 0 for _, _, line in code.co_lines())
+        self._trace.cut_short.add((code.co_filename, range(code.co_firstlineno, last + 1)))
+
+    def _follower(self, file: str, statements: dict[int, Statement]) -> Any:
+        lines, count, last = self._trace.lines, 0, None
+
+        def on_line(frame: FrameType, event: str, argument: Any) -> Any:
+            nonlocal count, last
+            if event == "line":
+                lines.add((file, frame.f_lineno))
+                statement, count = statements.get(frame.f_lineno), count + 1
+                if statement is not None and statement is not last:
+                    self._compare(file, statement, frame)
+                last = statement
+                if count == _MOST_LINES:
+                    frame.f_trace_lines = False
+                    self._cut_short(frame.f_code)
+            return on_line
+
+        return on_line
+
+    def _compare(self, file: str, statement: Statement, frame: FrameType) -> None:
+        visit = self._visits[file, statement.line]
+        self._visits[file, statement.line] += 1
+        if visit >= _MOST_VISITS:
+            return
+        names = ChainMap(frame.f_locals, frame.f_globals)
+        for condition in statement.conditions:
+            if (key := (file, condition.site, visit)) not in self._trace.comparisons:
+                with contextlib.suppress(Exception):  # what the kernel never evaluates may raise
+                    self._trace.comparisons[key] = _comparison(condition, names)
+
+
+def _is_importing(frame: FrameType) -> bool:
+    return frame.f_back is not None and frame.f_back.f_code.co_name == "<module>"
+
+
+def _comparison(condition: Condition, names: Any) -> Comparison:
+    left, right = number(peek(condition.left, names)), peek(condition.right, names)
+    if condition.relation.endswith("in"):
+        if type(right) not in (tuple, list, set, frozenset, dict, range):
+            raise Opaque
+        right = tuple(sorted(map(number, right))) if len(right) <= _MOST_MEMBERS else None
+    modulus = number(peek(condition.modulus, names)) if condition.modulus else 0
+    right = right if type(right) is tuple else number(right)
+    comparison = Comparison(left, modulus, condition.relation, right)
+    comparison.holds  # noqa: B018 (it raises now, if ever)
+    with contextlib.suppress(Exception):
+        operands = tuple(number(peek(each, names)) for each in condition.formula.operands)
+        if condition.formula.at(operands) == (left, 0 if type(right) is tuple else right):
+            return comparison._replace(operands=operands)
+    return comparison

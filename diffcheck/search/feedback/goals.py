@@ -1,0 +1,73 @@
+"""What is worth a further case: a way for a test to come out that few cases or none have taken."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...reading.conditions import Statement
+from ...reading.tracing import Key, Line
+from .paths import Path, Paths
+
+ENOUGH = 12  # cases in a branch, after which it is left to chance
+
+
+class Goal(NamedTuple):
+    name: object  # the same from round to round
+    wanted: dict[Key, bool]
+    paths: list[Path]  # from which to start
+    reached: int  # by so many cases
+    hidden: bool  # it hangs on something else too, which could not be seen
+
+
+def goals(paths: Paths) -> list[Goal]:
+    usable = [path for path in paths.all.values() if path.visits]
+    return [*_ways(paths, usable), *_rare_lines(paths, usable)]
+
+
+def outcome_counts(paths: Paths) -> Counter[tuple[Key, bool]]:
+    counts: Counter[tuple[Key, bool]] = Counter()
+    for path in paths.all.values():
+        counts.update(dict.fromkeys(path.outcomes.items(), path.count))
+    return counts
+
+
+def _ways(paths: Paths, usable: list[Path]) -> Iterator[Goal]:
+    met: defaultdict[Key, list[Path]] = defaultdict(list)
+    for path in usable:
+        for key in path.outcomes:
+            met[key].append(path)
+    for file, visit in sorted({(file, visit) for file, _, visit in met}):
+        statements = {each.line: each for each in paths.outline(file).statements.values()}
+        for statement in statements.values():
+            yield from _ways_of(paths, met, file, visit, statement)
+
+
+def _ways_of(
+    paths: Paths, met: dict[Key, list[Path]], file: str, visit: int, statement: Statement
+) -> Iterator[Goal]:
+    for place, (term, lines) in enumerate(statement.ways):
+        wanted = {(file, site, visit): outcome for site, outcome in term}
+        wanted = {key: outcome for key, outcome in wanted.items() if key in met}
+        if not wanted:
+            continue
+        hidden = len(wanted) < len(term)
+        starts = [path for path in met[next(iter(wanted))] if (file, statement.line) in path.lines]
+        starts = starts or met[next(iter(wanted))]
+        there = [path for path in starts if wanted.items() <= path.outcomes.items()]
+        if hidden and lines and not any((file, line) in paths.lines for line in lines):
+            hidden, count = True, sum(path.count for path in there) // 2
+        else:
+            hidden, count = False, sum(path.count for path in there)
+        if count < ENOUGH:
+            yield Goal((file, statement.line, visit, place), wanted, there or starts, count, hidden)
+
+
+def _rare_lines(paths: Paths, usable: list[Path]) -> Iterator[Goal]:
+    through: defaultdict[Line, list[Path]] = defaultdict(list)
+    for path in usable:
+        for line in path.lines:
+            through[line].append(path)
+    blocks = {tuple(through[line]): line for line in sorted(through)}
+    for own, line in blocks.items():
+        if (count := sum(path.count for path in own)) < ENOUGH:
+            yield Goal(line, {}, list(own), count, False)

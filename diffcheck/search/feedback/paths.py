@@ -1,0 +1,101 @@
+"""The paths that a search's cases took through the kernel's code, and what none reached."""
+
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...inputs.arguments import Sizes
+from ...inputs.recipe import Recipe
+from ...reading.conditions import outline_of
+from ...reading.tracing import Key, Line, Trace
+from .forecast import Forecast, numbers_of
+from .growth import Growth, fitted
+
+_MOST_PATHS = 2000
+_MOST_SAMPLES = 40
+_LONGEST_TEST = 70  # characters
+
+
+class Visit(NamedTuple):
+    recipe: Recipe
+    trace: Trace
+    cost: int
+
+    @property
+    def sizes(self) -> Sizes:
+        return self.recipe.frame.sizes
+
+
+@dataclass(eq=False)
+class Path:
+    lines: frozenset[Line]
+    outcomes: dict[Key, bool]
+    count: int = 0
+    visits: list[Visit] = field(default_factory=list)  # the cheapest, the dearest and the last
+
+
+class Paths:
+    def __init__(self) -> None:
+        self.all: dict[object, Path] = {}
+        self.lines: set[Line] = set()
+        self.launched: set[str] = set()
+        self._cut_short: set[tuple[str, range]] = set()
+        self._whole = True
+        self.outline = functools.cache(outline_of)
+        self._samples: defaultdict[Key, list[Visit]] = defaultdict(list)
+        self._growths: dict[object, list[Growth]] = {}
+
+    def add(self, trace: Trace, recipe: Recipe | None, cost: int) -> None:
+        """A case with no `recipe` counts, but nothing is made from it."""
+        self.lines |= trace.lines
+        self.launched |= trace.launched
+        self._cut_short |= trace.cut_short
+        self._whole &= trace.whole
+        outcomes = {key: comparison.holds for key, comparison in trace.comparisons.items()}
+        lines = frozenset(trace.lines)
+        signature = (lines, tuple(outcomes.items()))
+        if signature not in self.all and len(self.all) >= _MOST_PATHS:
+            return
+        path = self.all.setdefault(signature, Path(lines, outcomes))
+        path.count += 1
+        if recipe is not None and 0 not in recipe.frame.sizes.values():
+            visit = Visit(recipe, trace, cost)
+            ranked = sorted([*path.visits, visit], key=lambda each: each.cost)
+            path.visits = [ranked[0], ranked[-1], visit]
+            for key in outcomes:
+                samples = self._samples[key]
+                samples.append(visit)
+                if len(samples) > _MOST_SAMPLES:  # those of small cases tell least
+                    samples.sort(key=lambda each: -each.cost)
+                    del samples[_MOST_SAMPLES * 3 // 4 : -2]
+
+    def refit(self) -> None:
+        self._growths.clear()
+
+    def forecast(self, key: Key, base: Visit) -> Forecast:
+        seen, (file, site, _) = base.trace.comparisons[key], key
+        conditions = self.outline(file).conditions
+        by_formula = seen.operands is not None and site in conditions
+        if (place := (key, by_formula, *base.sizes)) not in self._growths:
+            alike = [each for each in self._samples[key] if each.sizes.keys() == base.sizes.keys()]
+            samples = [(v.sizes, numbers_of(v.trace.comparisons[key], by_formula)) for v in alike]
+            self._growths[place] = [
+                fitted([(sizes, numbers[n]) for sizes, numbers in samples if n < len(numbers)])
+                for n in range(len(numbers_of(seen, by_formula)))
+            ]
+        formula = conditions[site].formula if by_formula else None
+        return Forecast(seen, base.sizes, formula, self._growths[place])
+
+    def unreached(self) -> Iterator[str]:
+        """Branches whose test ran and which did not, but for those that only raise."""
+        for file in sorted({file for file, _ in self.lines}) if self._whole else ():
+            ran = {line for own, line in self.lines if own == file}
+            unseen = [lines for own, lines in self._cut_short if own == file]
+            for test_lines, lines, text in sorted(outline_of(file).branches, key=lambda b: b[1][0]):
+                in_doubt = any(lines.start in function for function in unseen)
+                if not ran.isdisjoint(test_lines) and ran.isdisjoint(lines) and not in_doubt:
+                    short = text if len(text) <= _LONGEST_TEST else f"{text[:_LONGEST_TEST]}..."
+                    yield f"{os.path.basename(file)}:{test_lines.start} ({short})"  # noqa: PTH119

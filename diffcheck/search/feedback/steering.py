@@ -1,0 +1,115 @@
+"""Finds sizes at which some of the kernel's comparisons should come out as is wanted."""
+
+import bisect
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from ...inputs.arguments import Sizes
+from ...inputs.choices import Chooser, chance, one_of
+from ...inputs.domain import Domain
+from ...inputs.sizes import granted
+from .forecast import Forecast
+
+_MOVES = 12
+_LONGEST = 2**24
+
+
+class Demand(NamedTuple):
+    forecast: Forecast
+    outcome: bool
+
+    def is_met(self, sizes: Sizes) -> bool:
+        return self.forecast(sizes).holds == self.outcome
+
+
+def steered(
+    chooser: Chooser, domain: Domain, start: Sizes, demands: Sequence[Demand], budgets: list[int]
+) -> dict[str, int] | None:
+    """Within the first of `budgets` if that can be had, or else the next."""
+    space, sizes, found = domain.space_of(start), dict(start), None
+    for _ in range(_MOVES if space else 0):
+        assert space is not None
+        sizes = space.solve(lambda axis, allowed: granted(sizes[axis], allowed)) or {}  # noqa: B023
+        if len(sizes) < len(start) or 0 in sizes.values():
+            break
+        if unmet := [demand for demand in demands if not demand.is_met(sizes)]:
+            moved = _moved(chooser, domain, sizes, one_of(chooser, unmet), demands)
+        else:
+            cost = domain.cost(sizes)
+            found = sizes if cost <= budgets[-1] else found
+            if cost <= budgets[0]:
+                break
+            moved = _cheaper(sizes, demands, cost / budgets[0])
+            if moved is None and found is None:  # too dear, so another axis has to carry it
+                axis = max(sizes, key=sizes.__getitem__)
+                moved = sizes | {axis: math.isqrt(sizes[axis])}
+        if moved is None:
+            break
+        sizes = moved
+    return found
+
+
+def _moved(
+    chooser: Chooser, domain: Domain, sizes: Sizes, demand: Demand, demands: Sequence[Demand]
+) -> dict[str, int] | None:
+    """Of the changes that meet `demand`, one that breaks the fewest others."""
+    axes = demand.forecast.axes
+    lines: list[tuple[int, Callable[[int], dict[str, int]]]] = [
+        (sizes[axis], lambda size, axis=axis: {**sizes, axis: size})  # type: ignore[misc]
+        for axis in axes
+    ]
+    if len(axes) > 1:  # a product is better reached by all of its factors than by one
+        lines.append((1, lambda size: {**sizes, **{a: max(sizes[a], size) for a in axes}}))
+    options = [
+        moved
+        for present, line in lines
+        for size in _turning_points(chooser, demand.forecast, line, present)
+        if 0 < size <= _LONGEST and demand.is_met(moved := line(size))
+    ]
+    least = min(map(domain.cost, options), default=0)
+    affordable = [each for each in options if domain.cost(each) <= max(3 * least, domain.budget)]
+    scores = [sum(other.is_met(each) for other in demands) for each in affordable]
+    best = [each for each, score in zip(affordable, scores, strict=True) if score == max(scores)]
+    return one_of(chooser, best) if best else None
+
+
+def _turning_points(
+    chooser: Chooser, forecast: Forecast, line: Callable[[int], Sizes], present: int
+) -> Iterator[int]:
+    """Sizes around those at which the left side passes the right, or a multiple."""
+    left, modulus, _, right, _ = forecast(line(present))
+    targets = [one_of(chooser, right)] if type(right) is tuple and right else [None]
+    if modulus:
+        rest = targets[0] or (right if type(right) is int else 0)
+        whole = left // modulus * modulus
+        targets = [whole + rest, whole + modulus + rest]
+        yield from (present + 1, present - 1, present + chooser.below(abs(int(modulus)) + 1))
+        yield -(-present // abs(int(modulus) or 1)) * int(modulus)
+    for target in targets:
+
+        def gap(size: int, target: float | None = target) -> float:
+            there = forecast(line(size))
+            other = there.right if target is None else target
+            return 0.0 if type(other) is tuple else float(there.left - other)
+
+        sign = 1 if gap(_LONGEST) >= gap(1) else -1
+        for find in (bisect.bisect_left, bisect.bisect_right):
+            edge = find(range(_LONGEST), 0.0, 1, key=lambda size: sign * gap(size))
+            if not forecast.exact or chance(chooser, 30):
+                yield from (
+                    edge + chooser.below(edge // 3 + 2),
+                    edge - chooser.below(edge // 3 + 2),
+                )
+            yield from (edge - 1, edge)
+
+
+def _cheaper(sizes: Sizes, demands: Sequence[Demand], excess: float) -> dict[str, int] | None:
+    longer = sorted(sizes, key=lambda axis: -sizes[axis])
+    cuts = (
+        {**sizes, axis: max(int(sizes[axis] / factor), 2)}
+        for factor in (max(excess, 2), 2)
+        for axis in longer
+        if sizes[axis] > 2
+    )
+    return next((cut for cut in cuts if all(demand.is_met(cut) for demand in demands)), None)
