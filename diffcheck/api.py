@@ -57,7 +57,7 @@ def check(
     With `example=`, `operator` may be a torch, JAX or numpy function, or a module.
     It takes the options of `implementation`, and the settings of [tool.diffcheck] such as
     `examples`. A decorated kernel's own options hold where none are given here. With
-    `stop_at_first`, a failure ends the check before the remaining dtypes.
+    `stop_at_first`, the first fault ends the check, and the remaining dtypes are not run.
     """
     __tracebackhide__ = True
     given = {key: options.pop(key) for key in _SETTINGS if key in options}
@@ -65,7 +65,9 @@ def check(
     origin = get_operator(operator) if isinstance(operator, str) else operator
     options = ledger.options_of(kernel, origin) | options
     each = declare_all(operator, kernel, sys._getframe(1).f_globals, options)
-    settings = project_settings(each[0].file, seed=seed, **given)
+    settings = project_settings(
+        each[0].file, seed=seed, stop_at_first=bool(stop_at_first) or None, **given
+    )
     report = Report([])
     try:
         for declared, dtype in [(one, dtype) for one in each for dtype in one.dtypes]:
@@ -77,7 +79,7 @@ def check(
             if result.interrupted:
                 print(report, file=sys.stderr)
                 raise KeyboardInterrupt
-            if stop_at_first and result.failures:
+            if settings.stop_at_first and result.failures:
                 break
     finally:
         release()

@@ -29,6 +29,16 @@ class Kind(Word):
     STATEFUL = "stateful"
 
 
+class Trigger(Word):
+    """What has to differ from ordinary input for a fault to show."""
+
+    SHAPE = "shape"
+    SCALAR = "scalar"
+    LAYOUT = "layout"
+    VALUES = "values"
+    EXTREME = "extreme"
+
+
 WRONG_NUMBERS = (Kind.VALUE, Kind.NON_FINITE, Kind.LAW)
 
 

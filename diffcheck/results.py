@@ -1,12 +1,14 @@
 """What a check returns. All of it but `Failure.case` is plain data, as in the JSON report."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, final
 
 from . import released
-from .faults import Kind, Word
+from .faults import Kind, Trigger, Word
+from .options import Options
 
 if TYPE_CHECKING:
     from .inputs.case import Case
@@ -23,6 +25,10 @@ class Status(Word):
     SKIPPED = "skipped"
     INCONCLUSIVE = "inconclusive"
     ERROR = "error"
+
+
+_RARITY = {Trigger.SHAPE: 2, Trigger.SCALAR: 2, Trigger.LAYOUT: 3, Trigger.VALUES: 3}
+_RARITY |= {Trigger.EXTREME: 4}
 
 
 @final
@@ -48,6 +54,7 @@ class Failure:
     known: str | None = None  # the reason, for a known finding
     pictures: list[dict[str, Any]] = field(default_factory=list, repr=False)
     case: "Case | None" = field(default=None, repr=False, compare=False)
+    trigger: list[Trigger] = field(default_factory=list)  # empty if ordinary input shows it
 
 
 @final
@@ -72,24 +79,35 @@ class Result:
     interrupted: bool = False
     oracle: str = ""  # "bound", "replay" or "bound and replay", once a case has been judged
     declaration: str = ""  # what an example showed, as options that can be pasted
+    holds: Options | None = None  # None if no options were found under which it held
 
     def to_json(self) -> dict[str, Any]:
         lists = {
             key: [_fields(f, "case") for f in getattr(self, key)] for key in ("failures", "known")
         }
-        return _fields(self) | lists
+        return _fields(self) | lists | {"holds": None if self.holds is None else str(self.holds)}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Result":
-        lists: dict[str, Any] = {
-            key: [Failure(**f | {"kind": Kind(f["kind"])}) for f in data[key]]
-            for key in ("failures", "known")
-        }
-        return cls(**{**data, **lists, "status": Status(data["status"])})
+        def failure(given: dict[str, Any]) -> Failure:
+            trigger = [Trigger(each) for each in given.get("trigger", ())]
+            words: dict[str, Any] = {"kind": Kind(given["kind"]), "trigger": trigger}
+            return Failure(**given | words)
+
+        read: dict[str, Any] = {key: list(map(failure, data[key])) for key in ("failures", "known")}
+        read["holds"] = None if data.get("holds") is None else Options(data["holds"])
+        return cls(**{**data, **read, "status": Status(data["status"])})
 
 
 # Each is told of every result of `check`. The pytest plugin adds one.
 listeners: list[Callable[[Result], None]] = []
+
+
+def worst_first(failure: Failure) -> tuple[float, ...]:
+    """A key for sorting: by how ordinary the input is, and then by how large the error."""
+    rarity = sum(_RARITY[trigger] for trigger in failure.trigger)
+    ratio = max(failure.ratio, failure.original_ratio or 0) if failure.ratio else math.inf
+    return failure.kind == Kind.PRECISION, rarity, -ratio
 
 
 def show_ratio(ratio: float) -> str:

@@ -15,7 +15,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("seed", "examples"), (int,)),
     **dict.fromkeys(("seconds", "shrink_seconds", "spec_seconds"), (int, float)),
     **dict.fromkeys(("budget", "out", "state_dir", "cases"), (str,)),
-    "in_process": (bool,),
+    **dict.fromkeys(("in_process", "stop_at_first"), (bool,)),
 }
 _PATHS = ("out", "state_dir", "cases")
 _HYPOTHESIS_DEFAULT_EXAMPLES = 100
@@ -34,6 +34,7 @@ class Settings:
     sanitize: tuple[str, ...] = ()
     spec_seconds: float = 30.0  # the least that one run of a spec gets before it is called hung
     more_cases: str | None = None  # those pinned in a second project: see `project_settings`
+    stop_at_first: bool = False
 
     @property
     def reproducers(self) -> Path | None:
@@ -86,7 +87,7 @@ def _is_set_up(project: Path) -> bool:
 def _apply(settings: Settings, layer: dict[str, Any]) -> Settings:
     for key, value in layer.items():
         wrong_type = key in _TYPES and not isinstance(value, _TYPES[key]) and value is not None
-        if wrong_type or (isinstance(value, bool) and key != "in_process"):
+        if wrong_type or (isinstance(value, bool) and _TYPES.get(key) != (bool,)):
             raise UsageError(f"{key} must be of type {_TYPES[key][-1].__name__}, not {value!r}")
         if key.endswith(("examples", "seconds")) and value is not None and not value > 0:
             raise UsageError(f"{key} must be above 0, not {value!r}")

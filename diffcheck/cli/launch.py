@@ -13,7 +13,7 @@ from .supervisor import Supervisor
 
 
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    keys = ("seed", "examples", "seconds", "budget", "out", "in_process")
+    keys = ("seed", "examples", "seconds", "budget", "out", "in_process", "stop_at_first")
     given = {key: getattr(arguments, key, None) for key in keys}
     return given | {"sanitize": tuple(arguments.sanitizer or ())}
 

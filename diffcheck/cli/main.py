@@ -111,6 +111,12 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     run.add_argument(
         "--budget", metavar="NAME", help=", ".join(f"{k} ({n} cases)" for k, n in BUDGETS.items())
     )
+    run.add_argument(
+        "--stop-at-first",
+        action="store_true",
+        default=None,
+        help="end each check at its first fault",
+    )
     run.add_argument("-n", dest="processes", default="0", metavar="N", help="processes, or auto")
     return parser, commands
 

@@ -42,6 +42,8 @@ class Domain:
         in_place: bool = False,
     ) -> None:
         self.operator = operator
+        self._options: dict[str, Any] = {"dims": dims, "params": params, "config": config}
+        self._options |= {"ranks": ranks, "layouts": layouts, "max_abs": max_abs}
         self.declared_dims = dict(dims or {})
         self.declared_ranks = {name.lstrip("*"): listed(n) for name, n in (ranks or {}).items()}
         self.layouts = LAYOUTS if layouts is None else parse_layouts(layouts)
@@ -77,6 +79,17 @@ class Domain:
         least = min(self.cost(self.smallest(space)) for space in self.spaces)
         lower = self.budget - CASE_BUDGET + CASE_BUDGET // 8
         return self.with_budget(min(max(lower, 16 * least), self.budget))
+
+    def merged(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """`changes` to its options, each table with the entries that stay."""
+        own = self._options
+        return {
+            k: {**(own[k] or {}), **v} if isinstance(v, dict) else v for k, v in changes.items()
+        }
+
+    def narrowed(self, **changes: Any) -> "Domain":
+        options = self._options | self.merged(changes)
+        return Domain(self.operator, **options, in_place=self.in_place)
 
     def with_budget(self, budget: int) -> "Domain":
         part = copy.copy(self)

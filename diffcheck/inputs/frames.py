@@ -144,7 +144,7 @@ def frame_at_constant(
 ) -> Frame:
     """`axis` at or near `constant`. The first turn is one past it, and the second on it."""
     space = max(domain.spaces, key=lambda space: len(space.axes))
-    wishes, grown = _few(chooser, space), [axis]
+    wishes, grown = {a: one_of(chooser, (-1, -2, -3, 5, 9, 17)) for a in space.axes}, [axis]
     wishes[axis] = (constant + 1, constant)[turn] if turn < 2 else near(chooser, constant)
     rest = [other for other in _some(chooser, domain, space, 3) if other != axis]
     if rest and constant > 4096 and (constant > domain.budget or turn > 1) and chance(chooser, 75):

@@ -6,7 +6,7 @@ import numpy as np
 
 LAYOUTS = (
     *("contiguous", "transposed", "stepped", "padded", "offset", "reversed", "broadcast"),
-    "channels_last",
+    *("channels_last", "chunked"),
 )
 HUGE = "huge"  # on request: a leading stride that puts the last slice past 2^31 elements
 ALIGNMENT = 256  # bytes, as a GPU allocator gives
@@ -64,6 +64,8 @@ def strides_for(array: np.ndarray, layout: str) -> tuple[int, ...]:
         if axis != constant:
             strides[axis] = step
             step *= shape[axis]
+        if layout == "chunked" and axis == array.ndim - 1:
+            step *= 2 if sum(shape) % 3 else 3  # of a fused gate and up, or of q, k and v
         if layout == "padded" and axis >= array.ndim - _PADDED_AXES:
             # Some pitches keep rows aligned to a vector and some do not.
             step += (

@@ -113,7 +113,7 @@ class SizeSpace:
     def _allowed(self, axis: str, sizes: Sizes) -> Allowed:
         allowed: Allowed = range(UNBOUNDED)
         for rule in self._narrowing[axis]:
-            allowed = _intersect(allowed, rule.given(sizes))
+            allowed = intersection(allowed, rule.given(sizes))
         return allowed
 
     def _consistent(self, axis: str, sizes: Sizes) -> bool:
@@ -155,7 +155,7 @@ def _ascending(name: str, sizes: Any) -> Allowed:
     return allowed[bisect.bisect_left(allowed, 0) :]
 
 
-def _intersect(first: Allowed, second: Allowed) -> Allowed:
+def intersection(first: Allowed, second: Allowed) -> Allowed:
     if not isinstance(first, range) or not isinstance(second, range):
         listed, other = (second, first) if isinstance(first, range) else (first, second)
         return tuple(size for size in listed if size in other)

@@ -35,18 +35,6 @@ class Contract:
         own = dict(self.scoped).get(name, frozenset())
         return replace(self, allow=self.allow | own, scoped=())
 
-    @property
-    def allow_source(self) -> str:
-        """`allow` as a user writes it."""
-
-        def listed(names: frozenset[str]) -> str:
-            return "[" + ", ".join(f'"{name}"' for name in sorted(names)) + "]"
-
-        if not self.scoped:
-            return listed(self.allow)
-        scopes = [("*", self.allow)] * bool(self.allow) + list(self.scoped)
-        return "{" + ", ".join(f'"{name}": {listed(names)}' for name, names in scopes) + "}"
-
     def allows(self, point: str, default: bool = False) -> bool:
         return point in self.allow or (default and f"-{point}" not in self.allow)
 

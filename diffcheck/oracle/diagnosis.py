@@ -3,11 +3,12 @@
 import dataclasses
 import enum
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..dtypes import FLOATS, limits, widen
+from ..options import Options
 from .contract import (
     FAST_MATH,
     FLUSH,
@@ -42,11 +43,19 @@ class Loosening(NamedTuple):
     @property
     def option(self) -> str:
         """The declaration that accepts it."""
-        contract = self.contract
-        parts = [f"allow={contract.allow_source}"] if contract.allow or contract.scoped else []
+        return str(Options.of(self.options, self.options))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        contract, options = self.contract, dict[str, Any]()
+        if contract.scoped:
+            scopes = [("*", contract.allow)] * bool(contract.allow) + list(contract.scoped)
+            options["allow"] = {output: sorted(names) for output, names in scopes}
+        elif contract.allow:
+            options["allow"] = sorted(contract.allow)
         if contract.accumulate != default_accumulator(contract.dtype):
-            parts.append(f'accumulate="{contract.accumulate}"')
-        return ", ".join(parts)
+            options["accumulate"] = contract.accumulate
+        return options
 
     @property
     def narrower_than_input(self) -> bool:

@@ -20,6 +20,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--diffcheck-in-process", action="store_true", default=None, help="no worker, for debuggers"
     )
+    add(
+        "--diffcheck-stop-at-first",
+        action="store_true",
+        default=None,
+        help="end each check at its first fault",
+    )
     add("--diffcheck-out", metavar="DIR", help="where reproducers go")
     add("--diffcheck-json", metavar="FILE", help="write the results as JSON")
     add("--diffcheck-html", metavar="FILE", help="write the results as one HTML page")

@@ -9,7 +9,7 @@ from ..errors import unknown
 from ..settings import Settings, project_settings
 
 _BOUNDS = ("examples", "seconds", "budget")
-_OPTIONS = (*_BOUNDS, "seed", "in_process", "out")
+_OPTIONS = (*_BOUNDS, "seed", "in_process", "out", "stop_at_first")
 
 
 def settings_of(

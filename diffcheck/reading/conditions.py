@@ -68,12 +68,12 @@ def _outline(module: ast.Module) -> Outline:
         for node in _statements(function):
             _add(outline, node, named)
             if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-                named.pop(name := node.targets[0].id, None)
-                uses = {part.id for part in ast.walk(node.value) if isinstance(part, ast.Name)}
-                if _is_test(node.value) and name not in uses:
-                    named[name] = _spelt_out(node.value, named)
-                elif is_arithmetic(node.value) and name not in uses:
-                    named[name] = spelt_out(node.value, named)
+                name, value = node.targets[0].id, node.value
+                meaning = (_spelt_out if _is_test(value) else spelt_out)(value, named)
+                uses = {part.id for part in ast.walk(meaning) if isinstance(part, ast.Name)}
+                named.pop(name, None)
+                if (_is_test(value) or is_arithmetic(value)) and name not in uses:
+                    named[name] = meaning
     return outline
 
 
@@ -94,6 +94,8 @@ def _add(outline: Outline, node: ast.stmt, named: dict[str, ast.expr]) -> None:
                 outline.branches.append(Branch(lines, own, f"{word} {ast.unparse(node.test)}"))
     elif isinstance(node, (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr)):
         lines, tests = _lines(node), list(_tests_in(node))
+    elif isinstance(node, ast.For):
+        lines, tests = _lines(node.iter), list(_tests_in(ast.Expr(node.iter)))
     else:
         return
     tests = [_spelt_out(test, named) for test in tests]
@@ -128,8 +130,16 @@ def _tests_in(parent: ast.AST) -> Iterator[ast.expr]:
         is_choice = isinstance(parent, ast.IfExp) and node is parent.test
         if isinstance(node, ast.expr) and (is_choice or _is_test(node)):
             yield node
-        elif not isinstance(node, (ast.Lambda, ast.comprehension)):
+        elif not isinstance(node, ast.Lambda):
+            yield from _lookup(node)
             yield from _tests_in(node)
+
+
+def _lookup(node: ast.AST) -> Iterator[ast.expr]:
+    """To get a key from a table is to ask whether it is in there."""
+    match node:
+        case ast.Call(ast.Attribute(table, "get"), [key, *_]):
+            yield ast.copy_location(ast.Compare(key, [ast.In()], [table]), key)
 
 
 def _spelt_out(test: ast.expr, named: dict[str, ast.expr]) -> ast.expr:

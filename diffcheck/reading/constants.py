@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .named_ranks import ranks_named_in
 from .own_code import OwnCode, gpu_kernel_name, syntax_of
 
 _SIZES = range(3, 2**26)
@@ -29,6 +30,7 @@ class Constants:
     def __init__(self, kernel: Any) -> None:
         self.integers: set[int] = set()
         self.gpu_kernels: set[str] = set()
+        self.ranks: set[int] = set()  # of an argument, for which some branch is meant
         self._own, self._files = OwnCode(kernel), set[str]()
         self._seen: dict[int, Any] = {}
         waiting = [kernel]
@@ -99,6 +101,7 @@ class Constants:
         if not self._own.has_file(file := function.__code__.co_filename):
             return found
         self._read_strings(file)
+        self.ranks.update(ranks_named_in(file, function.__code__))
         found += [function.__code__, function.__defaults__, function.__kwdefaults__]
         for cell in function.__closure__ or ():
             found += [cell.cell_contents] if cell != types.CellType() else []

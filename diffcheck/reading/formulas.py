@@ -4,7 +4,7 @@ import ast
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .peeking import function_name, is_known_function, peek
+from .peeking import is_known_function, peek
 
 _MOST_NODES = 120
 
@@ -19,7 +19,7 @@ class Formula(NamedTuple):
 
 def is_arithmetic(node: ast.expr) -> bool:
     if isinstance(node, ast.Call):
-        return is_known_function(node) and function_name(node.func) != "prod"
+        return is_known_function(node)
     return isinstance(node, ast.BinOp) or (
         isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
     )

@@ -77,6 +77,11 @@ def number(value: Any) -> Any:
     raise Opaque
 
 
+def numbers(value: Any) -> Any:
+    """A number, or a tuple of them, such as a shape."""
+    return tuple(map(number, value)) if isinstance(value, tuple) else number(value)
+
+
 def function_name(function: ast.expr) -> str:
     return str(getattr(function, "id", None) or getattr(function, "attr", "")).lstrip("_")
 
@@ -106,6 +111,5 @@ def _called(function: ast.expr, arguments: list[Any], names: Mapping[str, Any]) 
         if _is_array(owner := peek(function.value, names)):
             return getattr(owner, name)(*map(number, arguments))
     elif name in _FUNCTIONS and arguments:
-        plain = [tuple(map(number, a)) if isinstance(a, tuple) else number(a) for a in arguments]
-        return _FUNCTIONS[name](*plain)
+        return _FUNCTIONS[name](*map(numbers, arguments))
     raise Opaque

@@ -5,12 +5,12 @@ import operator
 import sys
 from collections import ChainMap, Counter
 from collections.abc import Callable, Iterator
-from types import CodeType, FrameType
+from types import CodeType, FrameType, MappingProxyType
 from typing import Any, NamedTuple
 
 from .conditions import Condition, Site, Statement, outline_of
 from .own_code import OwnCode, gpu_kernel_name
-from .peeking import Opaque, number, peek
+from .peeking import Opaque, number, numbers, peek
 
 Line = tuple[str, int]
 Key = tuple[str, Site, int]  # a file, a site, and how often the call had been there before
@@ -28,8 +28,10 @@ RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
 
 # Tracing slows a loop several times over, and a wrapper has mostly chosen its path by then.
 _MOST_LINES, _MOST_CALLS, _MOST_ENTRIES = 150, 400, 4
-_MOST_VISITS = 4  # to one statement, as in a loop over a table of configs
+_MOST_VISITS = 6  # to one statement, as in a loop over a table of configs
 _MOST_MEMBERS = 64
+_TELLING = range(8, 2**26)
+_TABLES = (tuple, list, set, frozenset, dict, range, MappingProxyType)
 _LAUNCHERS = ("run", "__call__")
 
 
@@ -50,6 +52,7 @@ class Trace(NamedTuple):
     lines: set[Line]
     comparisons: dict[Key, Comparison]  # in the order in which they were met
     launched: set[str]
+    numbers: set[int]  # that its functions held as they returned
     cut_short: set[tuple[str, range]]  # functions of which not every line was seen
     whole: bool  # no function can have been entered unseen
     uses_triton: bool = False
@@ -66,7 +69,7 @@ class Tracer:
         if sys.gettrace() is not None:
             yield lambda: None
             return
-        self._trace = Trace(set(), {}, set(), set(), True)
+        self._trace = Trace(set(), {}, set(), set(), set(), True)
         self._entries: Counter[CodeType] = Counter()
         self._visits: Counter[Line] = Counter()
         self._calls = 0
@@ -115,10 +118,14 @@ class Tracer:
 
         def on_line(frame: FrameType, event: str, argument: Any) -> Any:
             nonlocal count, last
-            if event == "line":
+            is_comprehension = frame.f_code.co_name.startswith("<")
+            if event == "return" and not is_comprehension:
+                integers = (value for value in frame.f_locals.values() if type(value) is int)
+                self._trace.numbers.update(n for n in integers if n in _TELLING)
+            elif event == "line" or is_comprehension:
                 lines.add((file, frame.f_lineno))
                 statement, count = statements.get(frame.f_lineno), count + 1
-                if statement is not None and statement is not last:
+                if statement is not None and (statement is not last or is_comprehension):
                     self._compare(file, statement, frame)
                 last = statement
                 if count == _MOST_LINES:
@@ -145,17 +152,22 @@ def _is_importing(frame: FrameType) -> bool:
 
 
 def _comparison(condition: Condition, names: Any) -> Comparison:
-    left, right = number(peek(condition.left, names)), peek(condition.right, names)
-    if condition.relation.endswith("in"):
-        if type(right) not in (tuple, list, set, frozenset, dict, range):
+    left, right = numbers(peek(condition.left, names)), peek(condition.right, names)
+    relation = condition.relation
+    if relation.endswith("in"):
+        if type(right) not in _TABLES or len(right) > _MOST_MEMBERS:
             raise Opaque
-        right = tuple(sorted(map(number, right))) if len(right) <= _MOST_MEMBERS else None
+        right = tuple(sorted(map(numbers, right)))
+    elif type(left) is tuple:
+        relation, right = {"==": "in", "!=": "not in"}[relation], (numbers(right),)
+    else:
+        right = number(right)
     modulus = number(peek(condition.modulus, names)) if condition.modulus else 0
-    right = right if type(right) is tuple else number(right)
-    comparison = Comparison(left, modulus, condition.relation, right)
+    comparison = Comparison(left, modulus, relation, right)
     comparison.holds  # noqa: B018 (it raises now, if ever)
     with contextlib.suppress(Exception):
-        operands = tuple(number(peek(each, names)) for each in condition.formula.operands)
-        if condition.formula.at(operands) == (left, 0 if type(right) is tuple else right):
+        operands = tuple(numbers(peek(each, names)) for each in condition.formula.operands)
+        sides = (left, 0 if type(right) is tuple else right)
+        if type(left) is not tuple and condition.formula.at(operands) == sides:
             return comparison._replace(operands=operands)
     return comparison

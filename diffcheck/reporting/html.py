@@ -6,6 +6,7 @@ from importlib import resources
 
 import jinja2
 
+from ..options import Options
 from . import text
 from .report import Report
 
@@ -42,4 +43,4 @@ def _runs(row: str) -> Iterator[tuple[int, int, str]]:
 
 
 def _shown(value: object) -> object:
-    return text.printable(value) if type(value) is str else value
+    return text.printable(value) if isinstance(value, Options) or type(value) is str else value

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, final
 
 from ..results import Failure, Result, Status
+from .distinct import DistinctFault, by_kernel, distinct_faults
 from .text import results_text
 
 SCHEMA = 1
@@ -23,6 +24,11 @@ class Report:
     @property
     def failures(self) -> list[Failure]:
         return [failure for result in self.results for failure in result.failures]
+
+    @property
+    def faults(self) -> list[DistinctFault]:
+        """Each kernel's, worst first, with one entry for what several dtypes share."""
+        return [fault for own in by_kernel(self.results) for fault in distinct_faults(own)]
 
     @property
     def exit_status(self) -> int:

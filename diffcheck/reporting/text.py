@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from .. import released
 from ..results import Failure, Result, Status, show_ratio
+from .distinct import by_kernel, distinct_faults
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _MOST_REASONS_NAMED = 3
 _MOST_UNCHECKED = 20
+_MOST_UNREACHED = 6
 
 
 def title(result: Result) -> str:
@@ -37,6 +39,7 @@ def failure_rows(failure: Failure) -> dict[str, list[str]]:
         "what": [failure.message],
         "input": failure.inputs,
         "where": [failure.where],
+        "trigger": [", ".join(failure.trigger)],
         "depends": ["; ".join(failure.depends)],
         "cause": failure.hints,
         "known": [failure.known],
@@ -49,8 +52,9 @@ def failure_rows(failure: Failure) -> dict[str, list[str]]:
     return {label: [text for text in texts if text] for label, texts in rows.items()}
 
 
-def failure_text(result: Result, failure: Failure) -> str:
+def failure_text(result: Result, failure: Failure, also_in: Sequence[str] = ()) -> str:
     lines = [f"{'KNOWN' if failure.known else 'FAILED'} {title(result)}: {failure.kind}"]
+    lines += [f"  also in  {', '.join(also_in)}"] * bool(also_in)
     for label, texts in failure_rows(failure).items():
         lines += [f"  {'' if n else label:<8} {text}" for n, text in enumerate(texts)]
     lines += [f"  oracle   {result.oracle}"] * ("replay" in result.oracle)
@@ -74,16 +78,52 @@ def _argument(path: str) -> str:
 def result_text(result: Result) -> str:
     """Everything about one result that needs more than a cell of the table."""
     if result.failures:
-        return "\n\n".join(failure_text(result, failure) for failure in result.failures)
+        entries = [failure_text(result, failure) for failure in result.failures]
+        return "\n\n".join([*entries, *holds_lines([result])])
     return printable(
         f"{result.status.upper()} {title(result)}: {result.reason}"
         + f"\n  inferred {result.declaration}" * bool(result.declaration)
     )
 
 
+def holds_lines(results: list[Result]) -> list[str]:
+    """For each kernel that failed, the options under which it held, with its dtypes."""
+    dtypes: dict[tuple[str, str, str], list[str]] = {}
+    for result in results:
+        if result.failures and result.holds:
+            key = (result.operator, result.implementation, result.holds)
+            dtypes.setdefault(key, []).append(result.dtype)
+    return [
+        printable(f"{operator} / {name} held in {', '.join(own)} under\n  {holds}")
+        for (operator, name, holds), own in dtypes.items()
+    ]
+
+
+def unreached_text(coverage: dict[str, Any]) -> list[str]:
+    labels = {"unreached": "no case reached", "never_launched": "no case launched"}
+    named = {label: coverage.get(key, []) for key, label in labels.items()}
+    return [
+        printable(
+            f"{label}: {'; '.join(names[:_MOST_UNREACHED])}"
+            + f" and {len(names) - _MOST_UNREACHED} more" * (len(names) > _MOST_UNREACHED)
+        )
+        for label, names in named.items()
+        if names
+    ]
+
+
+def _reached_in_no_dtype(results: list[Result]) -> list[str]:
+    """A branch for one dtype is no gap in the check of another."""
+    ran = [result.coverage for result in results if "unreached" in result.coverage]
+    keys = ("unreached", "never_launched") if ran else ()
+    common = {k: [x for x in ran[0][k] if all(x in other[k] for other in ran)] for k in keys}
+    return [textwrap.fill(line, 100, subsequent_indent="  ") for line in unreached_text(common)]
+
+
 def cell(result: Result) -> str:
     if result.status == Status.FAILED:
-        return f"FAILED: {result.failures[0].kind}"
+        more = len(result.failures) - 1
+        return f"FAILED: {result.failures[0].kind}" + f" and {more} more" * bool(more)
     if result.status == Status.PASSED:
         return f"passed {result.examples}"
     return (
@@ -223,23 +263,18 @@ def results_text(results: list[Result], details: bool = True, unchecked: Sequenc
     if not results:
         return "\n".join([*remarks([], unchecked), "nothing was checked"])
     sections = []
-    said: set[tuple[str, ...]] = set()
-    for result in results if details else ():
-        # The same fault in a further dtype has its cell in the table, and its files.
-        same: tuple[str, ...] = (
-            result.operator,
-            result.implementation,
-            result.backend,
-            result.reason or "",
-        )
-        same += tuple(f"{failure.kind} {failure.shapes}" for failure in result.failures)
-        if result.status in (Status.FAILED, Status.ERROR, Status.INCONCLUSIVE) and same not in said:
-            sections.append(result_text(result))
-        said.add(same)
+    for own in by_kernel(results) if details else ():
+        sections += [failure_text(*fault) for fault in distinct_faults(own)]
+        doubtful = (r for r in own if r.status in (Status.ERROR, Status.INCONCLUSIVE))
+        sections += [result_text(r) for r in {r.reason: r for r in [*doubtful][::-1]}.values()][
+            ::-1
+        ]
     sections += [table_text(results)] if matrix(results)[1] else []
     if len(matrix(results)[1]) == 1:
         sections.append("\n".join(coverage_text(r) for r in results if r.status == Status.PASSED))
-    sections += ["\n".join(remarks(results, unchecked)), totals(results)]
+        sections.append("\n".join(_reached_in_no_dtype(results)))
+    sections += ["\n".join(remarks(results, unchecked))]
+    sections += ["\n".join(holds_lines(results) if details else ()), totals(results)]
     return "\n\n".join(filter(None, sections))
 
 

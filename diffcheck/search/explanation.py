@@ -19,7 +19,7 @@ from ..oracle.judge import judge
 from .dependence import dependence
 from .huge_logits import fused_shift_hints
 from .investigation import Finding, differs_widely
-from .rounding import RoundingTest
+from .rounding import RoundingTest, is_explained
 from .trial import Attempt, Trial, difference
 
 _SHARP = 0.05  # the tolerance, as a share of the output, within which a lookalike must match
@@ -28,7 +28,10 @@ _RACE_CASES = 48
 
 
 def explain(
-    trial: Trial, finding: Finding, within: Callable[[Case], bool] = lambda _: True
+    trial: Trial,
+    finding: Finding,
+    within: Callable[[Case], bool] = lambda _: True,
+    convince: Callable[[Callable[[Attempt], bool]], None] = lambda admits: None,
 ) -> None:
     """`within` says which cases lie outside the regions of other, known faults."""
     if finding.flaky or finding.primers:
@@ -52,6 +55,10 @@ def explain(
         _name_race(trial, finding)
     if finding.kind in (Kind.VALUE, Kind.LAW) and not finding.hints:
         _name_precision(trial, finding, within)
+    if finding.kind in (Kind.VALUE, Kind.PRECISION):
+        # Only now, as rounding is best told on the plainest case.
+        cause = finding.loosening
+        convince(lambda attempt: cause is None or is_explained(trial, attempt, cause))
     finding.hints += [] if finding.hints else _other_backends(trial, finding)
     if finding.kind == Kind.INPUT_MUTATED and trial.operator.convention and finding.fault.output:
         faults = (attempt.fault for attempt in (finding.original, finding.shrunk))

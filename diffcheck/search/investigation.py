@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from ..faults import WRONG_NUMBERS, Fault, Kind
+from ..faults import WRONG_NUMBERS, Fault, Kind, Trigger
 from ..inputs.case import Case
 from ..inputs.choices import SeededChooser
 from ..inputs.expansion import build_case
@@ -13,6 +13,7 @@ from ..inputs.recipe import Frame, draw_recipe
 from ..oracle.contract import Contract
 from ..oracle.diagnosis import Loosening
 from ..shrinking.reducer import Keys, Reducer
+from .convincing import CONVINCING, magnified, strength
 from .trial import Attempt, Trial, difference
 
 Priming = Callable[[Case], list[Case]]  # the calls that must come first, in a fresh worker
@@ -33,6 +34,7 @@ class Finding:
     loosening: Loosening | None = None
     hints: list[str] = field(default_factory=list)
     depends: list[str] = field(default_factory=list)
+    trigger: list[Trigger] = field(default_factory=list)
 
     @property
     def fault(self) -> Fault:
@@ -51,8 +53,11 @@ class Investigation:
         within: Callable[[Case], bool],
         seconds: float,
         progress: Callable[[str], None],
+        on_record: Callable[[Attempt], bool] = lambda attempt: False,
     ) -> None:
+        """A smaller case has to be `within`, and must not slip to a fault that is `on_record`."""
         assert attempt.fault is not None
+        self._on_record = (lambda attempt: False) if on_record(attempt) else on_record
         self.trial, self.contract, self._within = trial, contract, within
         self._seconds, self._progress = seconds, progress
         self._fault = attempt.fault
@@ -123,7 +128,34 @@ class Investigation:
             finding.minimal = reducer.finished
 
     def _if_alike(self, attempt: Attempt) -> Attempt | None:
-        return attempt if self._alike(attempt) else None
+        return attempt if self._alike(attempt) and not self._on_record(attempt) else None
+
+    def convince(self, admits: Callable[[Attempt], bool]) -> None:
+        """Raises a marginal error, at the price of simple values and only then of a small size."""
+        finding, domain = self.finding, self.trial.implementation.domain
+        before = finding.shrunk
+        if strength(before) >= CONVINCING or finding.flaky or finding.primers:
+            return
+
+        def failing(case: Case) -> Attempt | None:
+            attempt = self._within(case) and self._if_alike(self._try(case, hurried=True))
+            return attempt if attempt and admits(attempt) else None
+
+        def convincing(case: Case) -> Attempt | None:
+            attempt = failing(case)
+            return attempt if attempt and strength(attempt) >= CONVINCING else None
+
+        start = magnified(domain, before, failing)
+        if start is before and finding.original is not before and admits(finding.original):
+            start = magnified(domain, finding.original, failing)
+        if strength(start) < CONVINCING:
+            return
+        finding.shrunk = start
+        self._reduce(convincing)
+        confirmed = self._if_alike(self._try_fresh(finding.shrunk.case))
+        finding.shrunk = (
+            confirmed if confirmed and strength(confirmed) > strength(before) else before
+        )
 
     def _shrink_repeatable(self) -> None:
         finding = self.finding

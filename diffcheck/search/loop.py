@@ -16,30 +16,33 @@ from ..declare.pending import UNKNOWN_DTYPE
 from ..errors import DiffcheckError, SpecError, unforeseen
 from ..execution.runner import Unavailable
 from ..execution.worker import keep_freed_memory
-from ..faults import WRONG_NUMBERS, Kind
+from ..faults import Kind
 from ..inputs.case import Case
+from ..inputs.choices import derive_seed
+from ..inputs.domain import Domain
 from ..inputs.listed import listed_in
 from ..inputs.recipe import Recipe
 from ..inputs.watchdog import watched
+from ..options import Options
 from ..oracle.contract import OWN_TIES, Contract
-from ..oracle.expectation import expect, require_faithful
+from ..oracle.expectation import expect
 from ..oracle.judge import judge
 from ..reporting.wording import contract_text
-from ..results import Result
-from ..settings import Settings
+from ..results import Result, worst_first
+from ..settings import BUDGETS, Settings
 from ..storage.case_file import Saved
 from .coverage import Coverage
-from .explanation import explain
-from .investigation import Finding, Investigation
+from .findings import Findings
 from .known_regions import KnownRegions
 from .lookahead import Step
 from .magnifying import LongSums, beyond
 from .quantising import CodeEdges
-from .rounding import advice
+from .ranks import with_named_ranks
 from .schedule import Schedule
+from .several.fences import fence_around
 from .stated_limits import StatedLimits
 from .trial import Attempt, Trial
-from .verdict import decide
+from .verdict import decide, is_earned
 from .write_up import write_up
 
 Progress = Callable[[str], None]
@@ -47,6 +50,7 @@ Progress = Callable[[str], None]
 _REPEAT_EVERY = 8  # on a CPU; on a GPU, where races live and calls are cheap, every case repeats
 _NAN_LOOKS = 3
 _REFUSALS, _REFUSED_SHARE = 4, 0.1  # from which a kernel's limits are worth learning
+_FENCINGS = 8  # tries at options under which a kernel holds
 
 
 def search(
@@ -71,7 +75,7 @@ def search(
         ):
             ledger.tick(implementation)
             progress("loading")
-            implementation = as_called(implementation).resolved(settings)
+            implementation = with_named_ranks(as_called(implementation).resolved(settings))
             result.backend, result.device = implementation.backend, implementation.device
             result.dtype = implementation.dtypes[0] if dtype == UNKNOWN_DTYPE else dtype
             result.declaration = implementation.operator.declaration
@@ -117,9 +121,11 @@ class _Search:
         self._known = KnownRegions(self._trial, settings.shrink_seconds, progress)
         self._long_sums = LongSums(domain)
         self._code_edges = CodeEdges(domain, settings.seed)
-        self._worst: Finding | None = None
-        self._imprecision: Finding | None = None
-        self._overflow: Finding | None = None  # an infinity that the imprecision leads to
+        goes_on = not (settings.stop_at_first or sanitizer or only is not None)
+        self._found = Findings(self._trial, self._known, settings.shrink_seconds, progress, goes_on)
+        self._counted = self.coverage  # another, while options under which it holds are tried
+        self._further_examples = 0
+        self._holds: Options | None = None
         self._may_have_limits = implementation.operator.example is not None and only is None
         self._nan_looks, self._ran_to_its_end = _NAN_LOOKS, False
         # Until it is seen to be needed: the contract without what it allows.
@@ -137,11 +143,13 @@ class _Search:
             for step in schedule:
                 self._try(step)
                 self._keep_within_limits(schedule)
-                if self._worst is not None:
+                if self._found.is_final:
                     break
                 bound = f" of {settings.examples}" if settings.examples else ""
                 self._progress(f"{self.coverage.examples}{bound} cases")
             else:
+                schedule.close()
+                self._holds = self._find_what_holds()
                 self._trial.finish(faulted=bool(self._known.reproduced))
                 self._ran_to_its_end = True
         finally:
@@ -151,7 +159,42 @@ class _Search:
             except KeyboardInterrupt:  # what was found is worth the moment that it takes to save
                 self._conclude()
                 raise
-        return self._worst is not None and self._worst.fault.cause == self._sanitizer
+        return any(finding.fault.cause == self._sanitizer for finding in self._found.faults)
+
+    def _find_what_holds(self) -> Options | None:
+        """Fences the faults off, and searches inside the fence, until that finds nothing."""
+        found, domain = self._found, self._implementation.domain
+        for turn in range(_FENCINGS):
+            fenced = fence_around(found.register.entries, domain, self.coverage.shapes)
+            if fenced is None or found.is_final:
+                return None
+            if not found.faults or (held := self._holds_in(fenced[1], turn)):
+                changes = fenced[0].options(domain)
+                allowed = found.loosening.options if found.loosening else {}
+                return Options.of(changes | allowed, domain.merged(changes) | allowed)
+            if held is None:
+                return None
+        return None
+
+    def _holds_in(self, domain: Domain, turn: int) -> bool | None:
+        """None if too little could be judged there."""
+        settings, failures = self._settings, self._found.count
+        examples = (settings.examples or BUDGETS["default"]) * 3 // 4
+        seed = derive_seed(settings.seed, "holds", turn)
+        settings = dataclasses.replace(settings, seed=seed, examples=examples)
+        self._counted = Coverage(domain, [])
+        schedule = Schedule(self._trial, settings, self._counted, None, [])
+        try:
+            for step in schedule.drawn():
+                self._try(step)
+                if self._found.count > failures:
+                    return False
+                self._progress(f"{self._counted.examples} cases beside the faults")
+            return is_earned(self._counted) or None
+        finally:
+            schedule.close()
+            self._further_examples += self._counted.examples
+            self._counted = self.coverage
 
     def _keep_within_limits(self, schedule: Schedule) -> None:
         coverage, refused = self.coverage, self.coverage.refusals.total()
@@ -162,30 +205,31 @@ class _Search:
         self._may_have_limits = False
 
         def refusal(recipe: Recipe) -> str | None:
-            return None if self._worst else self._try(schedule.step("limits", recipe))
+            return None if self._found.is_final else self._try(schedule.step("limits", recipe))
 
         limits = StatedLimits(self._implementation.domain, refusal)
         schedule.keep_within(limits.narrowed())
-        if self._worst is None:
+        if not self._found.is_final:
             self._trial.notes += limits.found
             coverage.explained_refusals = coverage.refusals.total() if limits.found else 0
 
     def _try(self, step: Step) -> str | None:
         """Returns the kernel's reason, if it refuses the case."""
-        declared, coverage = self._implementation, self.coverage
+        declared, coverage, found = self._implementation, self._counted, self._found
         case, ready = step.ready or (step.build(), None)
         if not declared.operator.accepts(case):
             coverage.invalid += 1
             return None
         regions = self._known.around(case)
-        if self._known.settles(regions):
+        is_fenced = coverage is not self.coverage
+        if self._known.settles(regions) or (not is_fenced and found.register.passes_over(case)):
             coverage.pass_over(case)
             return None
         saved = step.recipe is None
         often = declared.deterministic or declared.device != "cpu" or saved
         repeats = 3 if often else 2 if coverage.examples % _REPEAT_EVERY == 1 else 1
         # Once an imprecision is on record, the search is for what it does not explain.
-        loosening = self._imprecision.loosening if self._imprecision else None
+        loosening = found.loosening
         try:
             attempt = self._trial.attempt(
                 case,
@@ -206,22 +250,23 @@ class _Search:
             coverage.refused_pins[step.pin] = attempt.refusal
         if attempt.passed:
             self._known.note_pass(regions)
+            found.register.note_pass(attempt)
             self._look_for_swallowed_nan(attempt)
             self._look_inside_allowances(attempt)
-            if loosening and not regions and self._overflow is None:
+            if loosening and not regions and found.overflow is None:
                 self._look_for_overflow(attempt)
         elif attempt.fault is not None:
             if self._result.failures and attempt.fault.cause != self._sanitizer:
                 return None  # an earlier tool's turn has reported what shows without a tool
             if not self._known.claims(attempt, regions):
-                self._pursue(attempt)
+                self._pursue(attempt, sharpen=is_fenced)
         self._trial.earlier.append(step.build)
         if attempt.passed and self._only is None:
             for sparse in self._long_sums.after(case, attempt.expectation.contract):
-                if self._worst is None:
+                if not found.is_final:
                     self._try_derived(sparse)
             for edge in self._code_edges.after(case, attempt.expectation) if not saved else ():
-                if self._worst is None:
+                if not found.is_final:
                     self._try_derived(edge, "code edges")
         return attempt.refusal
 
@@ -253,33 +298,13 @@ class _Search:
             if strict.fault is not None and strict.fault.kind == Kind.NON_FINITE:
                 self._pursue(strict, as_overflow=True)
 
-    def _pursue(self, attempt: Attempt, as_overflow: bool = False) -> None:
-        assert attempt.fault is not None
-        trial, contract, kind = self._trial, attempt.expectation.contract, attempt.fault.kind
-        if kind in (*WRONG_NUMBERS, Kind.SHAPE):
-            require_faithful(trial.operator, attempt.case, attempt.expectation)
+    def _pursue(self, attempt: Attempt, as_overflow: bool = False, sharpen: bool = False) -> None:
         if self._result.first_failure_seconds is None:
             self._result.first_failure_seconds = round(time.monotonic() - self._started, 3)
-
-        def outside_known(case: Case) -> bool:
-            return not any(known.admits(kind) for known in self._known.around(case))
-
-        seconds = self._settings.shrink_seconds
-        inquiry = Investigation(trial, attempt, contract, outside_known, seconds, self._progress)
-        try:
-            explain(trial, inquiry.run(list(trial.earlier)), outside_known)
-        finally:
-            finding = inquiry.finding
-            if finding.kind == Kind.PRECISION:
-                self._imprecision = finding
-            elif as_overflow:
-                self._overflow = finding
-            else:
-                self._worst = finding
-        if finding.loosening is not None:
-            self._look_beyond(
-                finding.loosening.contract, finding.shrunk.case, finding.original.case
-            )
+        finding = self._found.pursue(attempt, as_overflow, sharpen)
+        if finding is not None and finding.loosening is not None:
+            cases = finding.shrunk.case, finding.original.case
+            self._look_beyond(finding.loosening.contract, *cases)
 
     def _look_beyond(self, contract: Contract, *cases: Case) -> None:
         suspect = beyond(contract, self._trial, cases, lambda case: not self._known.around(case))
@@ -296,21 +321,18 @@ class _Search:
 
     def _conclude(self) -> None:
         result, trial = self._result, self._trial
-        worst, imprecision = self._worst, self._imprecision
-        findings = [finding for finding in (worst, imprecision, self._overflow) if finding]
-        if worst and imprecision and _is_within(worst.shrunk.case, imprecision.shrunk.case):
-            findings = [worst]  # where the worse fault is already at work, rounding need not be
-        if imprecision and imprecision.loosening and self._ran_to_its_end:
-            # Only now is it known that the option would hide nothing that this search found.
-            imprecision.hints[1:] = advice(trial, imprecision.shrunk.case, imprecision.loosening)
+        findings = self._found.to_report(self._ran_to_its_end)
         written = [write_up(trial, f, self._settings, result.notes) for f in findings]
-        result.failures = written + self._before[0]
+        result.failures = sorted(written, key=worst_first) + self._before[0]
+        result.holds = self._holds
         result.known = [
             write_up(trial, finding, self._settings, result.notes, known.reason)
             for known, finding in self._known.reproduced.items()
         ]
-        result.examples = self._before[1] + self.coverage.examples
+        result.examples = self._before[1] + self.coverage.examples + self._further_examples
         result.coverage = self.coverage.summary()
+        if self._ran_to_its_end and self._only is None and not self._sanitizer:
+            result.coverage |= self.coverage.paths.gaps(trial.constants.gpu_kernels)
         result.contract = contract_text(trial.contract)
         result.notes += [] if result.failures else self._known.stale()
         result.oracle = self.coverage.oracle if trial.contract.tolerance is None else ""
@@ -319,7 +341,3 @@ class _Search:
         if trial.contract.tolerance is not None:
             result.notes.append(f"judged by {result.contract}, not by the derived bound")
         result.notes = list(dict.fromkeys(result.notes))
-
-
-def _is_within(small: Case, large: Case) -> bool:
-    return all(size <= large.sizes.get(axis, 1) for axis, size in small.sizes.items())

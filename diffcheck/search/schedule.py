@@ -108,7 +108,8 @@ class Schedule:
             for step in self._lookahead.over(
                 itertools.starmap(self.step, itertools.islice(stage, left))
             ):
-                left = left and left - 1
+                # Beyond the count, as how much it needs hangs on the kernel's branches.
+                left = left and left - (step.source != "feedback")
                 yield step
             if left == 0:
                 return
@@ -123,8 +124,9 @@ class Schedule:
         constants = self._trial.constants
         for file in sorted({file for file, _ in coverage.paths.lines}):
             constants.read_file(file)
-        yield plan.at_constants(constants.integers, examples)
-        proposals = Proposals(plan, coverage.paths, sorted(constants.integers))
+        integers = sorted(constants.integers | coverage.paths.constants())
+        yield plan.at_constants(integers, examples)
+        proposals = Proposals(plan, coverage.paths, integers)
         for stage in itertools.count(1):
             left = plan.share("feedback", examples) * plan.per_frame
             while left > 0 and (recipes := proposals.next_round()[:left]):

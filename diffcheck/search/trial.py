@@ -264,7 +264,7 @@ class Trial:
         """Whether raising on it is a fault. Nobody has declared what lies away from an example."""
         declared, example = self.implementation, self.operator.example
         if example is None:
-            return True
+            return bool(declared.domain.declared_ranks) or not any("." in a for a in case.sizes)
         domain, config = declared.domain, bool(case.config)
         sizes = [dimension_of(a) for a, n in case.sizes.items() if example.sizes.get(a) != n]
         scalars = [

@@ -47,6 +47,11 @@ def decide(
     return result
 
 
+def is_earned(coverage: Coverage) -> bool:
+    """Whether a search that found nothing has judged enough for a pass."""
+    return not any(any(rule(coverage)) for rule in (_empty, _unfinished, _blunt, _idle))
+
+
 def _empty(coverage: Coverage) -> Iterator[str]:
     examples = coverage.examples
     if coverage.invalid > examples:

@@ -53,6 +53,7 @@ def write_up(
         known=known,
         pictures=[picture for title, attempt in shown if (picture := picture_of(title, attempt))],
         case=case,
+        trigger=finding.trigger,
     )
     try:
         _save(trial, finding, failure, settings)
@@ -79,8 +80,9 @@ def _save(trial: Trial, finding: Finding, failure: Failure, settings: Settings) 
         str(folder / f"{stem}.{end}") for end in ("npz", "py")
     )
     if settings.state_dir is not None:
+        label = "-".join([finding.kind, *finding.trigger])  # so that each fault keeps its own
         write_atomically(
-            past_failure_path(declared, case.dtype, finding.kind, settings.state_dir), content
+            past_failure_path(declared, case.dtype, label, settings.state_dir), content
         )
         if not (ignore := Path(settings.state_dir) / ".gitignore").exists():
             write_atomically(ignore, b"/.gitignore\n/failures/\n/reproducers/\n")

@@ -8,7 +8,7 @@ from ...reading.conditions import Statement
 from ...reading.tracing import Key, Line
 from .paths import Path, Paths
 
-ENOUGH = 12  # cases in a branch, after which it is left to chance
+ENOUGH = 32  # cases in a branch, after which it is left to chance
 
 
 class Goal(NamedTuple):

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -43,7 +43,8 @@ class Paths:
         self.lines: set[Line] = set()
         self.launched: set[str] = set()
         self._cut_short: set[tuple[str, range]] = set()
-        self._whole = True
+        self._whole, self._calls = True, 0
+        self._numbers: Counter[int] = Counter()
         self.outline = functools.cache(outline_of)
         self._samples: defaultdict[Key, list[Visit]] = defaultdict(list)
         self._growths: dict[object, list[Growth]] = {}
@@ -54,6 +55,8 @@ class Paths:
         self.launched |= trace.launched
         self._cut_short |= trace.cut_short
         self._whole &= trace.whole
+        self._calls += 1
+        self._numbers.update(trace.numbers if self._calls <= _MOST_PATHS else ())
         outcomes = {key: comparison.holds for key, comparison in trace.comparisons.items()}
         lines = frozenset(trace.lines)
         signature = (lines, tuple(outcomes.items()))
@@ -89,7 +92,16 @@ class Paths:
         formula = conditions[site].formula if by_formula else None
         return Forecast(seen, base.sizes, formula, self._growths[place])
 
-    def unreached(self) -> Iterator[str]:
+    def gaps(self, gpu_kernels: set[str]) -> dict[str, list[str]]:
+        # With none seen, they are launched in a way that a trace does not show.
+        never = gpu_kernels - self.launched if self.launched and self._whole else set()
+        return {"unreached": list(self._unreached()), "never_launched": sorted(never)}
+
+    def constants(self) -> set[int]:
+        """What the code worked out to the same number in many cases of different sizes."""
+        return {number for number, count in self._numbers.items() if 3 * count > self._calls}
+
+    def _unreached(self) -> Iterator[str]:
         """Branches whose test ran and which did not, but for those that only raise."""
         for file in sorted({file for file, _ in self.lines}) if self._whole else ():
             ran = {line for own, line in self.lines if own == file}

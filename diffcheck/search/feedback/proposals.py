@@ -1,10 +1,12 @@
 """Makes recipes for goals, out of the recipes that came nearest to them."""
 
 import dataclasses
+import itertools
 import math
 from collections import Counter
 
 from ...inputs.choices import Chooser, SeededChooser, chance, one_of
+from ...inputs.domain import Domain
 from ...inputs.frames import FAR, near
 from ...inputs.recipe import Frame, Recipe, draw_layouts, draw_recipe, frame_for
 from ...inputs.sizes import MIDDLING, SMALL
@@ -25,7 +27,7 @@ _RARE, _UNUSUAL = 0.2, 4  # one outcome of a comparison, over the other
 class Proposals:
     def __init__(self, plan: Plan, paths: Paths, constants: list[int]) -> None:
         self._plan, self._paths, self._domain = plan, paths, plan.domain
-        self._constants = constants
+        self._constants = [constant for constant in constants if 8 <= constant <= 2**17] or [64]
         self._tries: Counter[object] = Counter()
         self._spent: Counter[object] = Counter()
         self._drawn = 0
@@ -46,7 +48,7 @@ class Proposals:
         return found
 
     def _is_open(self, goal: Goal) -> bool:
-        most = ENOUGH if goal.reached or goal.hidden else _FIRST_TRIES
+        most = ENOUGH if goal.reached else 2 * _FIRST_TRIES if goal.hidden else _FIRST_TRIES
         budget = self._domain.budget
         affordable = self._spent[goal.name] < _GOAL_COST * budget or self._tries[goal.name] < 3
         return (
@@ -60,13 +62,19 @@ class Proposals:
         is_there = _distance(base, goal) == 0
         budget = FAR * domain.budget
         if is_there:
-            budget = min(max(base.cost * 5 // 4, domain.budget // 4), budget)
+            budget = min(max(base.cost * 5 // 4, domain.budget // 2), budget)
         budgets = [min(domain.budget // 4, budget), budget]
         for restart, wanted in enumerate(self._wishes(chooser, base, goal, is_there)):
             start = self._varied(chooser, base) if is_there or restart % 2 else base.sizes
             forecasts = {key: self._forecast(base, key) for key in wanted}
-            demands = [Demand(f, wanted[key]) for key, f in forecasts.items() if f and f.axes]
+            demands = [
+                demand
+                for key, forecast in forecasts.items()
+                for demand in _demands(forecast, wanted[key], self._tries[goal.name] + restart)
+            ]
             if (sizes := steered(chooser, domain, start, demands, budgets)) is not None:
+                if is_there and chance(chooser, 20):
+                    sizes = _with_two_equal(chooser, domain, sizes, demands, budget)
                 self._spent[goal.name] += domain.cost(sizes)
                 # What no size decides, such as a flag or a stride, has to be kept or drawn anew.
                 unsteered = {
@@ -111,12 +119,16 @@ class Proposals:
 
     def _varied(self, chooser: Chooser, base: Visit) -> dict[str, int]:
         def other(size: int) -> int:
-            options = [size, size, size + 1 + chooser.below(7), 2 * size + 1, 2 + chooser.below(3)]
+            options = [size, size + 1 + chooser.below(7), 2 * size + 1, 2 + chooser.below(7)]
             options += [MIDDLING.pick(chooser), SMALL.pick(chooser)]
-            options += [near(chooser, one_of(chooser, self._constants or [64]))]
-            return one_of(chooser, options)
+            return one_of(chooser, options + [near(chooser, one_of(chooser, self._constants))] * 3)
 
-        return {axis: other(size) for axis, size in base.sizes.items()}
+        sizes = {axis: other(size) for axis, size in base.sizes.items()}
+        if sizes and chance(chooser, 15):  # past what a narrow index holds
+            sizes[one_of(chooser, list(sizes))] = (
+                one_of(chooser, (2**15, 2**16)) + 1 + chooser.below(2**12)
+            )
+        return sizes
 
     def _filled(
         self,
@@ -137,12 +149,32 @@ class Proposals:
             frame = Frame(frame.sizes, scalars, before.frame.config)
         mild = not self._tries[goal.name] or chance(chooser, 35)
         recipe = draw_recipe(chooser, domain, frame, sweep=mild)
+        if self._tries[goal.name] and chance(chooser, 50):  # several kinds of row in one case
+            varied = {name: own._replace(varied=True) for name, own in recipe.values.items()}
+            recipe = dataclasses.replace(recipe, values=varied)
         if chance(chooser, keeps):
             return dataclasses.replace(recipe, layouts=before.layouts)
         percent = 70 if goal.hidden or not fits else 40
         return dataclasses.replace(
             recipe, layouts=draw_layouts(chooser, domain, frame, True, percent)
         )
+
+
+def _with_two_equal(
+    chooser: Chooser, domain: Domain, sizes: dict[str, int], demands: list[Demand], budget: int
+) -> dict[str, int]:
+    options = (sizes | {a: sizes[b]} for a, b in itertools.permutations(sizes, 2) if sizes[b] > 1)
+    kept = [o for o in options if domain.cost(o) <= budget and all(d.is_met(o) for d in demands)]
+    return one_of(chooser, kept) if kept else sizes
+
+
+def _demands(forecast: Forecast | None, outcome: bool, turn: int) -> list[Demand]:
+    if forecast is None:
+        return []
+    relation, table = forecast.seen[2:4]
+    if relation.endswith("in") and table and outcome == (relation == "in"):
+        return [Demand(part, True) for part in forecast.of_member(turn) if part.axes]
+    return [Demand(forecast, outcome)] if forecast.axes else []
 
 
 def _holds(visit: Visit, key: Key) -> bool | None:

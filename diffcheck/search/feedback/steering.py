@@ -13,6 +13,7 @@ from .forecast import Forecast
 
 _MOVES = 12
 _LONGEST = 2**24
+_SHORT = 2**13
 
 
 class Demand(NamedTuple):
@@ -80,6 +81,9 @@ def _turning_points(
     """Sizes around those at which the left side passes the right, or a multiple."""
     left, modulus, _, right, _ = forecast(line(present))
     targets = [one_of(chooser, right)] if type(right) is tuple and right else [None]
+    if type(left) is tuple or type(targets[0]) is tuple:
+        yield present + 1
+        return
     if modulus:
         rest = targets[0] or (right if type(right) is int else 0)
         whole = left // modulus * modulus
@@ -102,6 +106,8 @@ def _turning_points(
                     edge - chooser.below(edge // 3 + 2),
                 )
             yield from (edge - 1, edge)
+        # Far from the edge too, or a branch would only ever see its border.
+        yield from (1 + chooser.below(edge) for _ in range(3 if edge < _SHORT else 0))
 
 
 def _cheaper(sizes: Sizes, demands: Sequence[Demand], excess: float) -> dict[str, int] | None:

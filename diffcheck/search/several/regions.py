@@ -1,0 +1,179 @@
+"""Where one fault shows: what a case needs for it, the sizes, and the lines of code."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from ...faults import WRONG_NUMBERS, Fault, Kind, Trigger
+from ...inputs.arguments import Sizes
+from ...inputs.case import Case
+from ...inputs.domain import Domain
+from ...inputs.frames import inner_axes
+from ...inputs.layouts import HUGE, takes_effect
+from ...inputs.sizes import granted
+from ...reading.tracing import Line
+from ..probes import redrawn
+from ..trial import Attempt, Trial
+from . import needs
+from .extents import Extent, measured
+from .needs import Need
+
+_REDRAWS = 3
+_ORDINARY = (8, 32, 128)  # on the inner axes, where there is no example
+_MOST_TILES = 6
+
+
+def family_of(fault: Fault) -> tuple[Kind, str]:
+    """One mistake gives a wrong number on one input, and NaN or a broken law on another."""
+    if fault.kind in (*WRONG_NUMBERS, Kind.UNWRITTEN):
+        return Kind.VALUE, ""
+    return fault.kind, fault.cause
+
+
+@dataclass
+class Region:
+    family: tuple[Kind, str]
+    case: Case
+    needs: list[Need] = field(default_factory=list)
+    needs_shape: bool = False
+    extents: dict[str, Extent] = field(default_factory=dict)
+    lines: frozenset[Line] = frozenset()  # that it ran whenever it failed, and not beside that
+    sound_layouts: list[str] = field(default_factory=list)
+
+    @property
+    def trigger(self) -> list[Trigger]:
+        found = {need.trigger for need in self.needs} | {
+            Trigger.SHAPE if self.needs_shape else None
+        }
+        return [trigger for trigger in Trigger if trigger in found]
+
+    def has_sizes(self, sizes: Sizes) -> bool:
+        return all(extent.has(sizes.get(axis, 1)) for axis, extent in self.extents.items())
+
+    def is_like(self, other: "Region") -> bool:
+        """Whether the two are more likely one fault, met twice, than two."""
+        if self.family != other.family:
+            return False
+        if self.lines and other.lines:
+            return self.lines <= other.lines or other.lines <= self.lines
+        own, theirs = ({*r.needs} - {needs.PATTERN} for r in (self, other))
+        if own != theirs or self.needs_shape != other.needs_shape:
+            return False
+        particular = [{a for a, e in r.extents.items() if e.is_particular} for r in (self, other)]
+        if self.needs or not self.needs_shape:
+            return bool(self.needs and other.needs)
+        both = [(self.extents[a], other.extents[a]) for a in particular[0] & particular[1]]
+        few, many = sorted(r.case.elements for r in (self, other))
+        return any(bool(a.period) == bool(b.period) for a, b in both) or 256 < many < 1.5 * few
+
+
+class Survey:
+    """The runs that map a region out, starting from a shrunk failure."""
+
+    def __init__(self, trial: Trial, domain: Domain, shrunk: Attempt) -> None:
+        assert shrunk.fault is not None
+        self._trial, self._domain, self._contract = trial, domain, shrunk.expectation.contract
+        self._repeats = 4 if shrunk.fault.cause == "bits" else 1
+        self.region = Region(family_of(shrunk.fault), shrunk.case)
+        self._failing_lines = set(shrunk.trace.lines if shrunk.trace else ())
+        self._passing_lines: set[Line] = set()
+        self._case = shrunk.case  # as plain as it can be while it fails
+
+    def find_trigger(self) -> Region:
+        domain, region = self._domain, self.region
+        plain = (redrawn(domain, self._case, seed, "normal") for seed in range(_REDRAWS))
+        if failing := next(filter(self._fails, plain), None):
+            self._case = failing
+        else:
+            undone = ((need, need.undone(domain, self._case)) for need in needs.OF_VALUES[:-1])
+            cures = (need for need, case in undone if case and self._fails(case) is False)
+            region.needs.append(next(cures, needs.PATTERN))
+        by_values = bool(region.needs)
+        for need in (needs.LAYOUT, needs.SCALAR):
+            if (case := need.undone(domain, self._case)) and self._fails(case):
+                self._case = case
+            elif case:
+                region.needs.append(need)
+        ordinary = list(self._ordinary_sizes())
+        if by_values:  # they cannot be carried to other sizes, but the shrinker has tried less
+            larger = (n > ordinary[0].get(axis, n) for axis, n in self._case.sizes.items())
+            region.needs_shape = bool(ordinary) and any(larger)
+        else:
+            region.needs_shape = any(self._fails_at(sizes) is False for sizes in ordinary)
+        return region
+
+    def map_out(self) -> None:
+        region, sizes = self.region, self._case.sizes
+        tiles = sorted(self._trial.constants.integers, reverse=True)
+        for axis, size in sizes.items() if region.needs_shape else ():
+            if set(region.needs) & set(needs.OF_VALUES):
+                region.extents[axis] = Extent(size)
+                continue
+            fails = functools.partial(self._fails_with, axis)
+            own = [tile for tile in tiles if tile <= max(size, 256)][:_MOST_TILES]
+            region.extents[axis] = measured(size, fails, own)
+            if size > 1:
+                fails(size - 1)
+        if needs.LAYOUT in region.needs and not set(region.needs) & set(needs.OF_VALUES):
+            region.sound_layouts = list(filter(self._is_sound, self._domain.layouts))
+        if self._passing_lines:
+            region.lines = frozenset(self._failing_lines - self._passing_lines)
+
+    def _is_sound(self, layout: str) -> bool:
+        operator, passed = self._domain.operator, False
+        names = [name for name in operator.arrays if name not in operator.always_contiguous]
+        for least in () if layout == HUGE else (3, 4, 0):
+            sizes = self._allowed({axis: max(n, least) for axis, n in self._case.sizes.items()})
+            case = sizes and self._drawn_at(sizes, dict.fromkeys(names, layout))
+            if case and any(takes_effect(case.arguments[name], layout) for name in names):
+                if self._fails(case):
+                    return False
+                passed = True
+        return passed
+
+    def _ordinary_sizes(self) -> Iterator[Sizes]:
+        domain, operator = self._domain, self._domain.operator
+        if operator.example is not None:
+            modest = domain.cost(operator.example.sizes) <= 4 * domain.budget
+            wishes = [operator.example.sizes if modest else operator.small_sizes]
+        elif space := domain.space_of(self._case.sizes):
+            inner = inner_axes(domain, space)
+            wishes = [{a: size if a in inner else 2 for a in space.axes} for size in _ORDINARY]
+        else:
+            wishes = []
+        return filter(None, map(self._allowed, wishes))
+
+    def _allowed(self, wishes: Sizes) -> dict[str, int] | None:
+        space = self._domain.space_of(wishes)
+        return space.solve(lambda axis, allowed: granted(wishes[axis], allowed)) if space else None
+
+    def _fails_with(self, axis: str, size: int) -> bool | None:
+        sizes = self._allowed({**self._case.sizes, axis: size})
+        return self._fails_at(sizes) if sizes and sizes[axis] == size else None
+
+    def _fails_at(self, sizes: Sizes) -> bool | None:
+        domain = self._domain
+        if domain.cost(sizes) > 4 * max(domain.budget, domain.cost(self._case.sizes)):
+            return None
+        return self._fails(self._drawn_at(sizes, self._case.layouts))
+
+    def _drawn_at(self, sizes: Sizes, layouts: Mapping[str, str]) -> Case:
+        arguments = self._case.scalars | self._domain.computed(sizes)
+        layouts = {name: layout for name, layout in layouts.items() if layout != "contiguous"}
+        frame = dataclasses.replace(self._case, sizes=sizes, arguments=arguments, layouts=layouts)
+        return redrawn(self._domain, frame, 0, "normal")
+
+    def _fails(self, case: Case) -> bool | None:
+        """None if it is refused, or fails in another way."""
+        if not self._trial.operator.accepts(case):
+            return None
+        attempt = self._trial.attempt(case, self._contract, repeats=self._repeats, hurried=True)
+        lines = attempt.trace.lines if attempt.trace else set()
+        if attempt.passed:
+            self._passing_lines |= lines
+            return False
+        if attempt.fault is None or family_of(attempt.fault) != self.region.family:
+            return None
+        self._failing_lines &= lines
+        return True
