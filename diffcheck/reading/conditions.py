@@ -96,6 +96,8 @@ def _add(outline: Outline, node: ast.stmt, named: dict[str, ast.expr]) -> None:
         lines, tests = _lines(node), list(_tests_in(node))
     elif isinstance(node, ast.For):
         lines, tests = _lines(node.iter), list(_tests_in(ast.Expr(node.iter)))
+        if (body := _lines(*node.body)).start >= lines.stop:
+            outline.branches.append(Branch(lines, body, f"for ... in {ast.unparse(node.iter)}"))
     else:
         return
     tests = [_spelt_out(test, named) for test in tests]

@@ -35,6 +35,7 @@ _FACTS |= {"c_contiguous", "f_contiguous", "numel", "stride", "dim", "element_si
 _FACTS |= {"is_contiguous"}
 _OWNERS = ("numpy", "torch", "jax", "jaxlib")
 _HIGHEST_POWER = 64
+_LONGEST_ROW = 16
 
 
 class Opaque(Exception):
@@ -79,7 +80,11 @@ def number(value: Any) -> Any:
 
 def numbers(value: Any) -> Any:
     """A number, or a tuple of them, such as a shape."""
-    return tuple(map(number, value)) if isinstance(value, tuple) else number(value)
+    return tuple(map(number, value)) if _is_row(value) else number(value)
+
+
+def _is_row(value: Any) -> bool:
+    return (type(value) is list or isinstance(value, tuple)) and len(value) <= _LONGEST_ROW
 
 
 def function_name(function: ast.expr) -> str:

@@ -8,7 +8,8 @@ from ...reading.conditions import Statement
 from ...reading.tracing import Key, Line
 from .paths import Path, Paths
 
-ENOUGH = 32  # cases in a branch, after which it is left to chance
+_USUAL = 0.6  # of all cases: so many try a test, as they come, that it needs no more
+ENOUGH = 48  # cases in a branch, after which it is left to chance
 
 
 class Goal(NamedTuple):
@@ -21,7 +22,7 @@ class Goal(NamedTuple):
 
 def goals(paths: Paths) -> list[Goal]:
     usable = [path for path in paths.all.values() if path.visits]
-    return [*_ways(paths, usable), *_rare_lines(paths, usable)]
+    return [*_ways(paths, usable), *_rare_lines(usable), *_frontier(paths, usable)]
 
 
 def outcome_counts(paths: Paths) -> Counter[tuple[Key, bool]]:
@@ -62,7 +63,7 @@ def _ways_of(
             yield Goal((file, statement.line, visit, place), wanted, there or starts, count, hidden)
 
 
-def _rare_lines(paths: Paths, usable: list[Path]) -> Iterator[Goal]:
+def _rare_lines(usable: list[Path]) -> Iterator[Goal]:
     through: defaultdict[Line, list[Path]] = defaultdict(list)
     for path in usable:
         for line in path.lines:
@@ -71,3 +72,15 @@ def _rare_lines(paths: Paths, usable: list[Path]) -> Iterator[Goal]:
     for own, line in blocks.items():
         if (count := sum(path.count for path in own)) < ENOUGH:
             yield Goal(line, {}, list(own), count, False)
+
+
+def _frontier(paths: Paths, usable: list[Path]) -> Iterator[Goal]:
+    """Unreached branches behind a test that only some cases meet. It may hang on anything."""
+    total, blocks = sum(path.count for path in usable), dict[tuple[Path, ...], object]()
+    for file, branch in paths.unreached():
+        lines = {(file, line) for line in branch.test_lines}
+        there = tuple(path for path in usable if not lines.isdisjoint(path.lines))
+        blocks.setdefault(there, (file, branch.lines.start, "unreached"))
+    for there, name in blocks.items():
+        if 0 < sum(path.count for path in there) < _USUAL * total:
+            yield Goal(name, {}, list(there), 0, True)

@@ -1,15 +1,16 @@
 """The paths that a search's cases took through the kernel's code, and what none reached."""
 
 import functools
-import os
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import NamedTuple
 
 from ...inputs.arguments import Sizes
 from ...inputs.recipe import Recipe
-from ...reading.conditions import outline_of
+from ...reading.conditions import Branch, outline_of
 from ...reading.tracing import Key, Line, Trace
 from .forecast import Forecast, numbers_of
 from .growth import Growth, fitted
@@ -95,19 +96,25 @@ class Paths:
     def gaps(self, gpu_kernels: set[str]) -> dict[str, list[str]]:
         # With none seen, they are launched in a way that a trace does not show.
         never = gpu_kernels - self.launched if self.launched and self._whole else set()
-        return {"unreached": list(self._unreached()), "never_launched": sorted(never)}
+        branches = [_named(*each) for each in self.unreached()] if self._whole else []
+        return {"unreached": branches, "never_launched": sorted(never)}
 
     def constants(self) -> set[int]:
         """What the code worked out to the same number in many cases of different sizes."""
         return {number for number, count in self._numbers.items() if 3 * count > self._calls}
 
-    def _unreached(self) -> Iterator[str]:
+    def unreached(self) -> Iterator[tuple[str, Branch]]:
         """Branches whose test ran and which did not, but for those that only raise."""
-        for file in sorted({file for file, _ in self.lines}) if self._whole else ():
+        for file in sorted({file for file, _ in self.lines}):
             ran = {line for own, line in self.lines if own == file}
             unseen = [lines for own, lines in self._cut_short if own == file]
-            for test_lines, lines, text in sorted(outline_of(file).branches, key=lambda b: b[1][0]):
-                in_doubt = any(lines.start in function for function in unseen)
-                if not ran.isdisjoint(test_lines) and ran.isdisjoint(lines) and not in_doubt:
-                    short = text if len(text) <= _LONGEST_TEST else f"{text[:_LONGEST_TEST]}..."
-                    yield f"{os.path.basename(file)}:{test_lines.start} ({short})"  # noqa: PTH119
+            for branch in sorted(self.outline(file).branches, key=lambda each: each.lines.start):
+                in_doubt = any(branch.lines.start in function for function in unseen)
+                is_left = not ran.isdisjoint(branch.test_lines) and ran.isdisjoint(branch.lines)
+                if is_left and not in_doubt:
+                    yield file, branch
+
+
+def _named(file: str, branch: Branch) -> str:
+    test = textwrap.shorten(branch.text, _LONGEST_TEST, placeholder=" ...")
+    return f"{PurePath(file).name}:{branch.test_lines.start} ({test})"

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections import Counter
 
+from ...inputs.arguments import dimension_of
 from ...inputs.choices import Chooser, SeededChooser, chance, one_of
 from ...inputs.domain import Domain
 from ...inputs.frames import FAR, near
@@ -48,7 +49,7 @@ class Proposals:
         return found
 
     def _is_open(self, goal: Goal) -> bool:
-        most = ENOUGH if goal.reached else 2 * _FIRST_TRIES if goal.hidden else _FIRST_TRIES
+        most = ENOUGH if goal.reached else 3 * _FIRST_TRIES if goal.hidden else _FIRST_TRIES
         budget = self._domain.budget
         affordable = self._spent[goal.name] < _GOAL_COST * budget or self._tries[goal.name] < 3
         return (
@@ -118,12 +119,19 @@ class Proposals:
         return self._paths.forecast(key, base)
 
     def _varied(self, chooser: Chooser, base: Visit) -> dict[str, int]:
-        def other(size: int) -> int:
+        operator = self._domain.operator
+        usual = operator.example.sizes if operator.example else {}
+
+        def other(axis: str, size: int) -> int:
+            if axis in usual and chance(chooser, 30):
+                return usual[axis]
+            if dimension_of(axis) not in operator.inner and chance(chooser, 65):
+                return 1 + chooser.below(5)  # which leaves the budget to the tiled axes
             options = [size, size + 1 + chooser.below(7), 2 * size + 1, 2 + chooser.below(7)]
             options += [MIDDLING.pick(chooser), SMALL.pick(chooser)]
             return one_of(chooser, options + [near(chooser, one_of(chooser, self._constants))] * 3)
 
-        sizes = {axis: other(size) for axis, size in base.sizes.items()}
+        sizes = {axis: other(axis, size) for axis, size in base.sizes.items()}
         if sizes and chance(chooser, 15):  # past what a narrow index holds
             sizes[one_of(chooser, list(sizes))] = (
                 one_of(chooser, (2**15, 2**16)) + 1 + chooser.below(2**12)

@@ -5,13 +5,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ...inputs.arguments import Sizes
+from ...inputs.arguments import Sizes, dimension_of
 from ...inputs.choices import Chooser, chance, one_of
 from ...inputs.domain import Domain
 from ...inputs.sizes import granted
 from .forecast import Forecast
 
-_MOVES = 12
+_MOVES = 16
 _LONGEST = 2**24
 _SHORT = 2**13
 
@@ -41,7 +41,7 @@ def steered(
             found = sizes if cost <= budgets[-1] else found
             if cost <= budgets[0]:
                 break
-            moved = _cheaper(sizes, demands, cost / budgets[0])
+            moved = _cheaper(domain, sizes, demands, cost / budgets[0])
             if moved is None and found is None:  # too dear, so another axis has to carry it
                 axis = max(sizes, key=sizes.__getitem__)
                 moved = sizes | {axis: math.isqrt(sizes[axis])}
@@ -110,12 +110,15 @@ def _turning_points(
         yield from (1 + chooser.below(edge) for _ in range(3 if edge < _SHORT else 0))
 
 
-def _cheaper(sizes: Sizes, demands: Sequence[Demand], excess: float) -> dict[str, int] | None:
-    longer = sorted(sizes, key=lambda axis: -sizes[axis])
+def _cheaper(
+    domain: Domain, sizes: Sizes, demands: Sequence[Demand], excess: float
+) -> dict[str, int] | None:
+    inner = domain.operator.inner
+    longer = sorted(sizes, key=lambda axis: (dimension_of(axis) in inner, -sizes[axis]))
     cuts = (
         {**sizes, axis: max(int(sizes[axis] / factor), 2)}
-        for factor in (max(excess, 2), 2)
         for axis in longer
+        for factor in (max(excess, 2), 2)
         if sizes[axis] > 2
     )
     return next((cut for cut in cuts if all(demand.is_met(cut) for demand in demands)), None)
