@@ -12,6 +12,7 @@ from typing import Any
 
 import diffcheck
 
+from . import second
 from .kernels import SPEC_FAMILIES, entries
 from .kernels.entry import Entry
 
@@ -32,7 +33,7 @@ def checked(entry: Entry, seed: int, repaired: bool = False) -> diffcheck.Report
 
 
 def selected(names: list[str], specs: bool) -> Iterator[Entry]:
-    for entry in entries(*SPEC_FAMILIES) if specs else entries():
+    for entry in [*(entries(*SPEC_FAMILIES) if specs else entries()), *second.entries()]:
         if any(part in entry.name for part in names or [""]):
             yield entry
 

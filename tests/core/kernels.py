@@ -26,7 +26,7 @@ def check(operator, kernel, **options):
 
 
 def failure(operator, kernel, **options):
-    report = check(operator, kernel, **options)
+    report = check(operator, kernel, **{"stop_at_first": True} | options)
     assert report.failures, str(report)
     return report.failures[0]
 

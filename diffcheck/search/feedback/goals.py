@@ -9,6 +9,7 @@ from ...reading.tracing import Key, Line
 from .paths import Path, Paths
 
 _USUAL = 0.6  # of all cases: so many try a test, as they come, that it needs no more
+_RARE = 0.2
 ENOUGH = 48  # cases in a branch, after which it is left to chance
 
 
@@ -22,7 +23,9 @@ class Goal(NamedTuple):
 
 def goals(paths: Paths) -> list[Goal]:
     usable = [path for path in paths.all.values() if path.visits]
-    return [*_ways(paths, usable), *_rare_lines(usable), *_frontier(paths, usable)]
+    found = [*_ways(paths, usable), *_rare_lines(usable), *_frontier(paths, usable)]
+    enough = min(ENOUGH, _RARE * sum(path.count for path in usable))
+    return [goal for goal in found if goal.reached < enough]
 
 
 def outcome_counts(paths: Paths) -> Counter[tuple[Key, bool]]:
@@ -59,8 +62,7 @@ def _ways_of(
             hidden, count = True, sum(path.count for path in there) // 2
         else:
             hidden, count = False, sum(path.count for path in there)
-        if count < ENOUGH:
-            yield Goal((file, statement.line, visit, place), wanted, there or starts, count, hidden)
+        yield Goal((file, statement.line, visit, place), wanted, there or starts, count, hidden)
 
 
 def _rare_lines(usable: list[Path]) -> Iterator[Goal]:
@@ -70,8 +72,7 @@ def _rare_lines(usable: list[Path]) -> Iterator[Goal]:
             through[line].append(path)
     blocks = {tuple(through[line]): line for line in sorted(through)}
     for own, line in blocks.items():
-        if (count := sum(path.count for path in own)) < ENOUGH:
-            yield Goal(line, {}, list(own), count, False)
+        yield Goal(line, {}, list(own), sum(path.count for path in own), False)
 
 
 def _frontier(paths: Paths, usable: list[Path]) -> Iterator[Goal]:
