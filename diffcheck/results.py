@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, final
 
@@ -103,11 +103,20 @@ class Result:
 listeners: list[Callable[[Result], None]] = []
 
 
-def worst_first(failure: Failure) -> tuple[float, ...]:
-    """A key for sorting: by how ordinary the input is, and then by how large the error."""
-    rarity = sum(_RARITY[trigger] for trigger in failure.trigger)
+def gravity(failure: Failure, among: Sequence[Failure]) -> tuple[float, ...]:
+    """Least for the worst: by how ordinary the input is, and then by how large the error.
+
+    An imprecision comes after all mistakes, and after it the overflow that it leads to.
+    """
+    up_to_it = among[: next(n for n, other in enumerate(among) if other is failure) + 1]
+    of_rounding = any(other.kind == Kind.PRECISION for other in up_to_it)
     ratio = max(failure.ratio, failure.original_ratio or 0) if failure.ratio else math.inf
-    return failure.kind == Kind.PRECISION, rarity, -ratio
+    rarity = sum(_RARITY[trigger] for trigger in failure.trigger)
+    return (True, len(up_to_it), 0) if of_rounding else (False, rarity, -ratio)
+
+
+def worst_first(failures: Sequence[Failure]) -> list[Failure]:
+    return sorted(failures, key=lambda failure: gravity(failure, failures))
 
 
 def show_ratio(ratio: float) -> str:

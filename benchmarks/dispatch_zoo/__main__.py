@@ -1,41 +1,12 @@
 """Checks each kernel that hides its fault behind dispatch conditions, at default settings.
 
 python -m benchmarks.dispatch_zoo [NAME ...] [--seed N] [--repaired] [--specs]
-
-It uses only what the first release had, unless a kernel has a reference: see benchmarks/release.py.
 """
 
 import argparse
 import time
-from collections.abc import Iterator
-from typing import Any
 
-import diffcheck
-
-from . import second
-from .kernels import SPEC_FAMILIES, entries
-from .kernels.entry import Entry
-
-
-def checked(entry: Entry, seed: int, repaired: bool = False) -> diffcheck.Report:
-    options: dict[str, Any] = (
-        {"example": entry.example} if entry.example else {"dtypes": list(entry.dtypes)}
-    )
-    return diffcheck.check(
-        entry.operator,
-        entry.repaired if repaired else entry.kernel,
-        seed=seed,
-        state_dir=None,
-        stop_at_first=True,
-        shrink_seconds=0.01,  # the verdict is all that is scored
-        **options,
-    )
-
-
-def selected(names: list[str], specs: bool) -> Iterator[Entry]:
-    for entry in [*(entries(*SPEC_FAMILIES) if specs else entries()), *second.entries()]:
-        if any(part in entry.name for part in names or [""]):
-            yield entry
+from .scoring import checked, selected
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..faults import WRONG_NUMBERS
-from ..results import Failure, Result, worst_first
+from ..results import Failure, Result, gravity
 
 
 class DistinctFault(NamedTuple):
@@ -36,7 +36,7 @@ def distinct_faults(results: Sequence[Result]) -> list[DistinctFault]:
                     open_to = [fault for fault in open_to if fault is not same]
                     left = [other for other in left if other is not failure]
         found += [DistinctFault(result, failure, []) for failure in left]
-    return sorted(found, key=lambda fault: worst_first(fault.failure))
+    return sorted(found, key=lambda fault: gravity(fault.failure, fault.result.failures))
 
 
 def _kinds_agree(first: Failure, second: Failure) -> bool:

@@ -323,7 +323,7 @@ class _Search:
         result, trial = self._result, self._trial
         findings = self._found.to_report(self._ran_to_its_end)
         written = [write_up(trial, f, self._settings, result.notes) for f in findings]
-        result.failures = sorted(written, key=worst_first) + self._before[0]
+        result.failures = worst_first(written) + self._before[0]
         result.holds = self._holds
         result.known = [
             write_up(trial, finding, self._settings, result.notes, known.reason)

@@ -51,7 +51,8 @@ def test_the_default_search_reaches_the_hard_cases():
     widths = {case.dims["n"] for case in cases}
     assert {1, 127, 128, 129, 4097, 65_537} <= widths
     assert {0, 65_537} <= {case.dims["batch"] for case in cases}
-    assert {layout for case in cases for layout in case.layouts.values()} == set(LAYOUTS[1:])
+    layouts = {layout for case in cases for layout in case.layouts.values()}
+    assert layouts == set(LAYOUTS[1:]) - {"channels_last"}  # which takes four axes
     rows = [row for case in cases for row in case.arguments["x"][:8]]
     assert any(np.isneginf(row[:1024]).all() and np.isfinite(row.max()) for row in rows)
     assert any(-np.inf < row.max() < -5e4 for row in rows)

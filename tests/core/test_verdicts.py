@@ -98,7 +98,10 @@ def test_a_missing_module_is_a_skip_that_says_what_to_install():
 def test_the_next_run_tries_a_past_failure_first(tmp_path):
     kernel = wrong_when(lambda x: x.shape[-1] > 3000)
     assert check("softmax", kernel, state_dir=tmp_path).results[0].examples > 1
-    assert check("softmax", kernel, state_dir=tmp_path, seed=5).results[0].examples == 1
+    assert (
+        check("softmax", kernel, state_dir=tmp_path, seed=5, stop_at_first=True).results[0].examples
+        == 1
+    )
 
 
 def test_a_decorated_kernel_is_unchanged_and_is_checked_as_declared():

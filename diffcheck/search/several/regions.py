@@ -40,6 +40,7 @@ class Region:
     extents: dict[str, Extent] = field(default_factory=dict)
     lines: frozenset[Line] = frozenset()  # that it ran whenever it failed, and not beside that
     sound_layouts: list[str] = field(default_factory=list)
+    is_minimal: bool = True
 
     @property
     def trigger(self) -> list[Trigger]:
@@ -63,6 +64,10 @@ class Region:
         particular = [{a for a, e in r.extents.items() if e.is_particular} for r in (self, other)]
         if self.needs or not self.needs_shape:
             return bool(self.needs and other.needs)
+        if not (self.is_minimal and other.is_minimal):
+            return True  # their sizes may differ only for want of time
+        if not any(particular) and other.has_sizes(self.case.sizes):
+            return True
         both = [(self.extents[a], other.extents[a]) for a in particular[0] & particular[1]]
         few, many = sorted(r.case.elements for r in (self, other))
         return any(bool(a.period) == bool(b.period) for a, b in both) or 256 < many < 1.5 * few

@@ -47,7 +47,7 @@ class Register:
             return
         survey = Survey(self._trial, self._domain, finding.shrunk)
         region = survey.find_trigger()
-        finding.trigger = region.trigger
+        finding.trigger, region.is_minimal = region.trigger, finding.minimal
         if self._goes_on and region.trigger:
             survey.map_out()
         entry.regions.append(region)

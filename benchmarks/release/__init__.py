@@ -1,0 +1,1 @@
+"""Today's diffcheck beside an earlier release, in one run."""
