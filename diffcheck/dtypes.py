@@ -19,6 +19,7 @@ ALL_FLOATS = (*FLOATS, *LOW_BIT_FLOATS)
 NIBBLES = {"int4": "int8", "uint4": "uint8"}  # each with the type in which a spec gets it
 PACKED = {"int4x2": "int4", "uint4x2": "uint4", "float4_e2m1fn_x2": "float4_e2m1fn"}
 _USUAL_INTEGERS = ("bool", "int8", "uint8", "int32", "int64")
+_FEW = 256  # elements, for which no way round numpy's slow float16 casts pays
 
 _SPELLINGS = {
     "float32": ("fp32", "f32", "float", "single"),
@@ -97,6 +98,8 @@ def float_name(spelling: object, others: Iterable[str] = ()) -> str:
 
 def format_of(spelling: object) -> Format:
     """Any storage type, spelt as `float_name` takes it, or as numpy spells an integer."""
+    if isinstance(spelling, str) and spelling in ALL_FLOATS:
+        return _format(spelling)
     name = _spelt(spelling)
     for given in () if name in (*ALL_FLOATS, *NIBBLES, *PACKED) else (spelling, name):
         with contextlib.suppress(TypeError):
@@ -142,8 +145,17 @@ def widen(array: np.ndarray) -> np.ndarray:
     """A float array as a new C-ordered float64 array; any other array as it is."""
     if not is_float(array.dtype):
         return array
+    if array.size > _FEW and array.dtype == np.float16:
+        return _every_float16().take(array.view(np.uint16))
     with np.errstate(invalid="ignore"):
         return array.astype(np.float64, order="C")
+
+
+@functools.cache
+def _every_float16() -> np.ndarray:
+    """By their bits. numpy converts them in software, and a subnormal one ten times as slowly."""
+    with np.errstate(invalid="ignore"):
+        return np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float64)
 
 
 def is_16_bit(name: str) -> bool:
@@ -158,10 +170,22 @@ def narrow(values: np.ndarray, name: str, bound: float = np.inf) -> np.ndarray:
         top, storage = _largest_within(name, bound), _format(name)
         if not storage.has_infinity:
             values = np.clip(values.astype(np.float64), max(storage.lowest, -top), top)
-        if values.size and not -top <= float(values.min()) <= float(values.max()) <= top:
-            values = widen(values)
-            values = np.where(np.isfinite(values), np.clip(values, -top, top), values)
+        edge = np.float64(top)  # which numpy does not round to the type of `values`
+        beyond = (values > edge) | (values < -edge)
+        if beyond.any() and (beyond := beyond & np.isfinite(values)).any():
+            values = np.where(beyond, np.copysign(edge, values), values)
+        if name == "float16" and values.size > _FEW and values.dtype != name:
+            values = _rounded_where_subnormal(values, limits(name))
         return np.asarray(values).astype(name, order="C")
+
+
+def _rounded_where_subnormal(values: np.ndarray, own: Limits) -> np.ndarray:
+    """numpy's cast to float16 signals each inexact underflow, which takes 40 times as long."""
+    tiny = (values < own.smallest_normal) & (values > -own.smallest_normal) & (values != 0)
+    if not tiny.any():
+        return values
+    step = np.float64(own.smallest_subnormal)
+    return np.where(tiny, np.rint(values / step) * step, values)
 
 
 @functools.cache

@@ -15,7 +15,7 @@ def related_scores(
         return q, k, _one_sided(v)
     spread = rng.choice([0.3, 1, 1, 3] if draw.mild else [0.1, 1, 1, 3, 3, 10, 40])
     size = (spread / abs(scale) / head_dim**0.5) ** 0.5
-    q, k = rng.standard_normal(q.shape) * size, rng.standard_normal(k.shape) * size
+    q, k = draw.normal(q.shape) * size, draw.normal(k.shape) * size
     if style < 0.10 and not draw.mild:
         # A large common part, as trained models have: every product has the same sign.
         common = rng.choice([3.0, 30.0, 300.0])

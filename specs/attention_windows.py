@@ -61,7 +61,11 @@ def among_values(
 def _reduced(extreme: np.ufunc, v: np.ndarray, windows: Windows) -> np.ndarray:
     first, last = (keys.clip(0) for keys in windows)
     if not first.any():
-        return extreme.accumulate(v, axis=2)[:, :, last]
+        # All queries see the keys up to the first one's last, which need no slow scan.
+        shared = last[0] if last.size else 0
+        common = extreme.reduce(v[:, :, : shared + 1], axis=2, keepdims=True)
+        further = np.concatenate([common, v[:, :, shared + 1 :]], axis=2)
+        return extreme.accumulate(further, axis=2)[:, :, last - shared]
     # reduceat stops short of each second bound, which may be kv_len, so the last key comes apart.
     before_last = extreme.reduceat(v, np.column_stack([first, last]).ravel(), axis=2)[:, :, ::2]
     return extreme(before_last, v[:, :, last])

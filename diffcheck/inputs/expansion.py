@@ -14,7 +14,7 @@ from .by_name import call_by_name
 from .case import Case
 from .choices import SeededChooser, derive_seed
 from .domain import Domain
-from .patterns import LOGIT_LIMIT, VALUE_LIMIT, Values, draw_lane, expand
+from .patterns import LOGIT_LIMIT, VALUE_LIMIT, Values, draw_lane, expand, normal
 from .recipe import Recipe
 from .structures import expand_structure
 from .watchdog import running_spec
@@ -30,6 +30,10 @@ class Draw:
         self.limit = min(limits(dtype).largest, max_abs, VALUE_LIMIT)  # on a factor's magnitude
         self.finite = max_abs < math.inf  # the domain has no infinity or NaN
         self._chooser = SeededChooser(seed)
+
+    def normal(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Much as `rng.standard_normal`, and far faster for a large array."""
+        return normal(self.rng, shape)
 
     def array(self, shape: tuple[int, ...], role: str = "values", **options: Any) -> np.ndarray:
         """Adversarial float64 values along the last axis, not bound to the case's dtype."""
@@ -82,7 +86,9 @@ def floats(
     if form.role == "probabilities" and values.size:
         values = np.exp(values - values.max(axis=1, keepdims=True))
         values /= values.sum(axis=1, keepdims=True)
-    return np.moveaxis(values.reshape(*moved, length), -1, axis).reshape(shape)
+    if axis in (-1, len(moved)):
+        return values.reshape(shape)
+    return np.moveaxis(values.reshape(*moved, length), -1, axis)
 
 
 def stored(form: Array, values: np.ndarray, dtype: str, max_abs: float = math.inf) -> np.ndarray:
@@ -98,9 +104,10 @@ def stored(form: Array, values: np.ndarray, dtype: str, max_abs: float = math.in
         (form.low, np.less, "largest"),
         (form.high, np.greater, "lowest"),
     ):
-        if bound is not None and form.is_float:  # rounding may have crossed it
+        # Rounding may have crossed it.
+        if bound is not None and form.is_float and (crossed := outside(widen(result), bound)).any():
             step = np.nextafter(result, np.array(getattr(format_of(name), inward), result.dtype))
-            result = np.where(outside(widen(result), bound), step, result)
+            result = np.where(crossed, step, result)
     return np.asarray(result, order="C")
 
 

@@ -1,5 +1,6 @@
 """Value patterns. A small recipe describes one lane of values, and numpy expands it."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,7 +17,10 @@ VALUE_LIMIT = 1e15
 # A logit times log2(e) stays within float32.
 LOGIT_LIMIT = 1e38
 KINDS_OF_LANE = 6  # in an array whose lanes differ
-_BLOCK = 16_381  # a prime, so that no tile or stride recipes up with it
+_BLOCK = 4093  # a prime, so that no tile or stride lines up with it
+_POOL = 2**17  # normal draws, of which the blocks of large arrays are cut
+_PLACES = 1021  # lanes, after which the places of planted values repeat; a prime too
+_PATTERN_LIMIT = 1e4  # no pattern exceeds this plus the length of its lanes
 
 
 class Lane(NamedTuple):
@@ -32,18 +36,33 @@ class Values(NamedTuple):
     seed: int
 
 
-def _normal(rng: Rng, shape: Shape, decades: tuple[int, int] | None = None) -> np.ndarray:
-    """Normal draws, perhaps spread over decades. They are slow, so a large array reuses a block."""
+def normal(rng: Rng, shape: tuple[int, ...], decades: tuple[int, int] | None = None) -> np.ndarray:
+    """Normal draws, perhaps spread over decades. They are slow, so a large array reuses some."""
     size = math.prod(shape)
-    count = size if size <= 4 * _BLOCK else _BLOCK
+    if size <= 2 * _BLOCK:
+        return _fresh_normal(rng, size, decades).reshape(shape)
+    pool, blocks = _normal_pool(decades), np.empty((-(-size // _BLOCK), _BLOCK))
+    for block, (place, factor, sign) in zip(
+        blocks, rng.random((len(blocks), 3)).tolist(), strict=True
+    ):
+        start = int(place * (_POOL - _BLOCK))
+        # A factor for each block keeps elements distinct, so that a wrong index still shows.
+        np.multiply(
+            pool[start : start + _BLOCK], math.copysign(0.8 + 0.4 * factor, sign - 0.5), out=block
+        )
+    return blocks.ravel()[:size].reshape(shape)
+
+
+def _fresh_normal(rng: Rng, count: int, decades: tuple[int, int] | None) -> np.ndarray:
     values = rng.standard_normal(count)
     if decades is not None:
         values *= 10 ** rng.uniform(*decades, count)
-    if count < size:
-        # A factor for each copy keeps elements distinct, so that a wrong index still shows.
-        copies = -(-size // count)
-        values = np.outer(rng.uniform(0.8, 1.2, copies) * rng.choice([-1, 1], copies), values)
-    return values.ravel()[:size].reshape(shape)
+    return values
+
+
+@functools.cache
+def _normal_pool(decades: tuple[int, int] | None) -> np.ndarray:
+    return _fresh_normal(np.random.default_rng(0), _POOL, decades)
 
 
 def _steps(rng: Rng, shape: Shape) -> np.ndarray:
@@ -59,7 +78,7 @@ def _ramp(rng: Rng, shape: Shape, slope: float) -> np.ndarray:
 PATTERNS: dict[str, Callable[[Rng, Shape], np.ndarray]] = {
     "zeros": lambda rng, shape: np.zeros(shape),
     "ones": lambda rng, shape: np.ones(shape),
-    "normal": _normal,
+    "normal": normal,
     "uniform": lambda rng, shape: rng.random(shape),
     "flat": lambda rng, shape: np.ones(shape) * rng.uniform(-2, 2, (shape[0], 1)),
     "integers": lambda rng, shape: rng.integers(-4, 5, shape).astype(float),
@@ -69,8 +88,8 @@ PATTERNS: dict[str, Callable[[Rng, Shape], np.ndarray]] = {
     "steep": lambda rng, shape: _ramp(rng, shape, 0.125 if rng.random() < 0.7 else -0.125),
     "steps": _steps,
     "alternating": lambda rng, shape: (-1.0) ** np.arange(shape[1]) + 0.01 * rng.random(shape),
-    "magnitudes": lambda rng, shape: _normal(rng, shape, decades=(-5, 3)),
-    "sparse": lambda rng, shape: _normal(rng, shape) * (rng.random(shape) < 0.1),
+    "magnitudes": lambda rng, shape: normal(rng, shape, decades=(-5, 3)),
+    "sparse": lambda rng, shape: normal(rng, shape) * (rng.random(shape) < 0.1),
 }
 
 
@@ -138,8 +157,10 @@ def expand(
     if not values.size:
         return values
     kinds = min(shape[0], KINDS_OF_LANE) if recipe.varied else 1
-    chooser = SeededChooser(recipe.seed)
-    recipes = [recipe.lane, *(draw_lane(chooser, role) for _ in range(kinds - 1))]
+    recipes = [recipe.lane]
+    if kinds > 1:
+        chooser = SeededChooser(recipe.seed)
+        recipes += [draw_lane(chooser, role) for _ in range(kinds - 1)]
     for first, lane in zip(rng.permutation(kinds), recipes, strict=True):
         lanes = _lanes(rng, lane, values[first::kinds].shape, role, limit)
         _plant(rng, lanes, lane, role, limit=limit, lowest=lowest, finite=finite)
@@ -159,7 +180,9 @@ def _lanes(rng: Rng, lane: Lane, shape: Shape, role: str, limit: float) -> np.nd
         lanes *= scale
     if offset:
         lanes += offset
-    return lanes.clip(-limit, limit, out=lanes)
+    if scale * (_PATTERN_LIMIT + shape[1]) + abs(offset) > limit:
+        lanes.clip(-limit, limit, out=lanes)
+    return lanes
 
 
 def _plant(
@@ -200,6 +223,8 @@ def _mask_value(rng: Rng, lanes: np.ndarray, lowest: float, limit: float, finite
 
 def _positions(rng: Rng, count: int, length: int) -> np.ndarray:
     """For each lane a place where kernels slip: an end, the edge of a tile, or anywhere."""
+    if count > _PLACES:
+        return np.tile(_positions(rng, _PLACES, length), -(-count // _PLACES))[:count]
     place, width, kind = rng.random((3, count))
     anywhere = (place * length).astype(int)
     shift = 2 + (width * max(length.bit_length() - 2, 1)).astype(int)

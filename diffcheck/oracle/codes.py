@@ -42,6 +42,6 @@ def stored_as(expected: Expected, storage: Format) -> Expected:
 def half_ulp(farthest: np.ndarray, least: float, unit: float) -> np.ndarray:
     """From the exponent of the farthest allowed value, or of `least`. It reuses `farthest`."""
     farthest.view(np.uint64)[...] &= np.uint64(0x7FF0_0000_0000_0000)
-    np.maximum(farthest, least, out=farthest)
+    farthest.clip(least, np.inf, out=farthest)
     farthest *= unit
     return farthest

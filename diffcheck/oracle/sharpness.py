@@ -7,7 +7,8 @@ import numpy as np
 from ..dtypes import ALL_FLOATS, limits
 from .agreement import Expected
 
-_SAMPLE = 2048
+# As shares of the size. By the golden ratio, so that no row length lines up with the sample.
+_SAMPLE = np.arange(2048) * 0.6180339887498949 % 1
 _NEAR_ZERO = 2.0**-10  # a tolerance that says something even of an answer of 0
 
 
@@ -27,9 +28,8 @@ class Sharpness(NamedTuple):
 
 def sharpness_of(expected: Expected) -> Sharpness:
     value, tolerance = expected.value.reshape(-1), expected.tolerance.reshape(-1)
-    if value.size > _SAMPLE:
-        # By the golden ratio, so that no row length lines up with the sample.
-        sample = (np.arange(_SAMPLE) * 0.6180339887498949 % 1 * value.size).astype(int)
+    if value.size > _SAMPLE.size:
+        sample = (_SAMPLE * value.size).astype(int)
         sampled = _measured(expected, value[sample], tolerance[sample])
         if sampled.telling and sampled.has_answer:
             return sampled
@@ -39,8 +39,10 @@ def sharpness_of(expected: Expected) -> Sharpness:
 def _measured(expected: Expected, value: np.ndarray, tolerance: np.ndarray) -> Sharpness:
     size, judged = np.abs(value.astype(np.float64)), np.isfinite(tolerance)
     answers = has_answer(expected, size)
-    count = int(answers.sum())
-    zeros, percent = (int((answers & (size * part > tolerance)).sum()) for part in (1, 0.01))
+    count = int(np.count_nonzero(answers))
+    zeros, percent = (
+        int(np.count_nonzero(answers & (size * part > tolerance))) for part in (1, 0.01)
+    )
     telling = judged & ~((size <= tolerance) & (tolerance > _NEAR_ZERO))
     return Sharpness(
         bool(judged.any()), bool(telling.any()), count > 0, 2 * zeros > count, 2 * percent > count

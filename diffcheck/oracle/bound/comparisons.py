@@ -63,7 +63,7 @@ def select(arithmetic: Arithmetic, condition: Condition, a: Interval, b: Interva
     value = np.where(truth, a.value, b.value)
     radius = None
     if a.radius is not None or b.radius is not None:
-        radius = np.where(truth, a.spread, b.spread)
+        radius = np.where(truth, *(0.0 if x.radius is None else x.radius for x in (a, b)))
     if doubt.any():
         same = (a.value == b.value) | (np.isnan(a.value) & np.isnan(b.value))
         both = np.where(same, 0.0, np.abs(a.value - b.value)) + np.maximum(a.spread, b.spread)

@@ -8,7 +8,19 @@ import numpy as np
 
 from ..contract import FAST_MATH, INTERMEDIATES, Arithmetic
 from . import chains
-from .interval import Interval, bounded, give_up, highest, may_overflow, measure, plus, settle
+from .interval import (
+    Interval,
+    bounded,
+    clipped,
+    give_up,
+    highest,
+    in_range,
+    least,
+    may_overflow,
+    measure,
+    plus,
+    settle,
+)
 
 Rule = Callable[..., Interval]
 
@@ -42,8 +54,7 @@ def subtract(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
 def subtract_maximum(arithmetic: Arithmetic, a: Interval, maximum: Interval) -> Interval:
     """`a - max(a)`, which marks `a` as logits whether or not it was declared so."""
     arithmetic.largest_logit = max(arithmetic.largest_logit, maximum.peak)
-    folded = np.asarray(FOLD_UNITS * arithmetic.function_unit * a.magnitude)
-    a = a._replace(radius=folded if a.radius is None else np.maximum(folded, a.radius, out=folded))
+    a = as_logits(arithmetic, a)
     if maximum.peak * math.log2(math.e) > arithmetic.largest:
         # A row masked throughout with the type's lowest value is -inf once log2(e) is folded in.
         lost = np.isfinite(maximum.value) & (maximum.value < -arithmetic.largest * math.log(2))
@@ -51,6 +62,15 @@ def subtract_maximum(arithmetic: Arithmetic, a: Interval, maximum: Interval) -> 
     if arithmetic.range_only:  # however it rounds, it is at most 0, and 0 at the maximum
         a, maximum = _without_rounding(a), _without_rounding(maximum)
     return _add(arithmetic, a, maximum, a.value - maximum.value)
+
+
+def as_logits(arithmetic: Arithmetic, x: Interval) -> Interval:
+    if x.folded:
+        return x
+    radius = np.asarray(FOLD_UNITS * arithmetic.function_unit * x.magnitude)
+    if x.radius is not None:
+        np.maximum(radius, x.radius, out=radius)
+    return x._replace(radius=radius, folded=True)
 
 
 def square(arithmetic: Arithmetic, x: Interval) -> Interval:
@@ -78,7 +98,7 @@ def _add_in_any_order(
 
 
 def _add(arithmetic: Arithmetic, a: Interval, b: Interval, value: np.ndarray) -> Interval:
-    if not (a.ordinary and b.ordinary):
+    if not (in_range(arithmetic, a) and in_range(arithmetic, b)):
         # An overflow that stays one is left to the next step: exp(-huge) is 0 either way.
         over_a, over_b = may_overflow(arithmetic, a), may_overflow(arithmetic, b)
         stays = (over_a != over_b) & (np.abs(value) > arithmetic.largest)
@@ -112,13 +132,16 @@ def multiply(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
 def divide(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
     a, b = bounded(arithmetic, a), bounded(arithmetic, b)
     value = a.value / b.value
-    radius = a.radius
-    if b.radius is not None:
+    radius, relative = a.radius, 0.0
+    clearance = b.magnitude if b.radius is None else clipped(b.magnitude - b.radius, low=0)
+    nearest = least(clearance)
+    if b.radius is not None and a.peak < nearest * arithmetic.largest:
+        relative = b.radius / clearance
+    elif b.radius is not None:
         radius = plus(radius, a.magnitude * (b.radius / b.magnitude))
     if radius is not None:
-        clearance = b.magnitude if b.radius is None else np.maximum(b.magnitude - b.radius, 0)
         radius = radius / clearance
-        if clearance.size and not clearance.min() > 0:
+        if not nearest > 0:
             # Dividing by a certain zero, infinity or NaN has a certain result.
             special = (b.value == 0) | ~np.isfinite(b.value)
             unsure = unsure_sign(b) | np.isinf(a.spread) | ((b.value == 0) & unsure_sign(a))
@@ -131,7 +154,8 @@ def divide(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
     if a.chain is not None:
         chain = chains.scaled(a, inverse := _inverse(b))
         radius = plus(radius, chains.multiplied_out(arithmetic, chain, a.magnitude * inverse))
-    return settle(arithmetic, value, radius, function_units=DIVISION_UNITS)._replace(chain=chain)
+    result = settle(arithmetic, value, radius, relative=relative, function_units=DIVISION_UNITS)
+    return result._replace(chain=chain)
 
 
 def _inverse(x: Interval) -> np.ndarray:
@@ -153,24 +177,23 @@ def exp(arithmetic: Arithmetic, x: Interval) -> Interval:
     # float64's subnormals, which are slow, out of every later step.
     cutoff = max(math.log(arithmetic.floor) - _VANISHING, math.log(_UNDERFLOW))
     if x.ordinary and x.peak < -cutoff and widest < 0.01:
-        value = np.exp(x.value)
-        reach *= value
         reach *= 1 + widest
-        return settle(arithmetic, value, reach, function_units=EXP_UNITS)
-    vanishes = x.value < cutoff
-    value = np.asarray(np.maximum(x.value, cutoff))
+        return settle(arithmetic, np.exp(x.value), None, relative=reach, function_units=EXP_UNITS)
+    value = clipped(x.value, low=cutoff)
     np.exp(value, out=value)
-    value *= ~vanishes
-    radius = np.asarray(value * reach)
-    radius *= 1 + reach
-    radius += math.exp(cutoff + 1) * vanishes
-    if widest >= 1:
+    radius = np.asarray(1 + reach)
+    radius *= reach
+    radius *= value
+    if (vanishes := x.value < cutoff).any():
+        np.putmask(value, vanishes, 0.0)
+        np.putmask(radius, vanishes, math.exp(cutoff + 1))
+    if not widest < 1:
         farthest = x.value + reach
-        wide = (reach >= 1) & ~(farthest < cutoff)
-        radius[wide] = np.exp(farthest[wide])
+        np.exp(farthest, out=radius, where=(reach >= 1) & ~(farthest < cutoff))
     if not x.ordinary:
-        radius[~np.isfinite(x.value)] = 0
-        radius[np.isinf(reach)] = np.inf
+        np.putmask(radius, ~np.isfinite(x.value), 0.0)
+    if not widest < np.inf:
+        np.putmask(radius, np.isinf(reach), np.inf)
     return settle(arithmetic, value, radius, function_units=EXP_UNITS)
 
 
@@ -231,12 +254,14 @@ def _by_hardware_tanh(
 
 def _deviation(function: Callable[..., Any], x: Interval, value: np.ndarray) -> np.ndarray:
     def distance(end: np.ndarray) -> np.ndarray:
-        same = (end == value) | (np.isnan(end) & np.isnan(value))
-        return np.where(same, 0.0, np.abs(end - value))
+        gap = np.abs(end - value)
+        if highest(gap) < np.inf:
+            return np.asarray(gap)
+        return np.where((end == value) | (np.isnan(end) & np.isnan(value)), 0.0, gap)
 
     spread = x.spread
     widest = np.maximum(distance(function(x.value - spread)), distance(function(x.value + spread)))
-    return np.where(np.isinf(spread), np.inf, widest)
+    return widest if highest(spread) < np.inf else np.where(np.isinf(spread), np.inf, widest)
 
 
 def stepwise(function: Callable[..., Any]) -> Rule:

@@ -17,9 +17,9 @@ from ...inputs.watchdog import running_spec
 from ..agreement import Expected, unjudged
 from ..contract import Arithmetic, default_contract
 from . import functions, movement, selections, ufuncs  # noqa: F401  (they fill the dispatch tables)
-from .elementwise import FOLD_UNITS
+from .elementwise import as_logits
 from .integers import Integers
-from .interval import is_whole, measure
+from .interval import is_whole, least, measure
 from .outputs import expected_argument, expected_results, results_of
 from .scalar import Parameter
 from .tracked import EVALUATING, Tracked, Untracked, WritesArgument, lifted
@@ -188,12 +188,14 @@ def _argument(operator: Operator, name: str, value: Any, arithmetic: Arithmetic)
         return wide
     x = measure(wide, None, arithmetic.largest)
     if operator.arrays[name].role == "logits":
-        x = x._replace(radius=np.asarray(FOLD_UNITS * arithmetic.function_unit * x.magnitude))
+        x = as_logits(arithmetic, x)
     else:
         x = x._replace(whole=x.ordinary and is_whole(wide, arithmetic.whole_limit))
     floor = max(arithmetic.floor, arithmetic.contract.flushed_below(name_of(value.dtype)))
-    flushable = (x.magnitude < floor) & (x.magnitude > 0)
-    if flushable.any():
+    if (
+        least(x.magnitude) < floor
+        and (flushable := (x.magnitude < floor) & (x.magnitude > 0)).any()
+    ):
         x = x._replace(radius=np.asarray(x.spread + x.magnitude * flushable))
     return Tracked.of(arithmetic, x)
 

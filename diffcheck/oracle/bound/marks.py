@@ -1,6 +1,5 @@
 """Marks by which a spec tells the oracle more than numpy can. On plain arrays they do nothing."""
 
-import math
 from typing import Any, TypeVar
 from typing import cast as typed
 
@@ -10,7 +9,8 @@ from ...dtypes import FLOAT8, LOW_BIT_FLOATS, Format, format_of, is_float, limit
 from ..points import Point, marked
 from .comparisons import truth_of
 from .elementwise import ERF_UNITS, monotone, stepped
-from .interval import bounded, highest, measure
+from .error_function import plain_erf
+from .interval import bounded, highest, measure, plus
 from .rule_table import RULES
 from .tracked import EVALUATING, Origin, Tracked, from_condition, interval_of, lifted
 
@@ -129,8 +129,8 @@ def _stored_as(x: Tracked, dtype: str, divisor: Any, may_overflow: bool = True) 
         return x  # as wide as the steps, whose rounding is counted already
     old = bounded(arithmetic, x.interval)
     underflow = max(arithmetic.contract.underflow(dtype), arithmetic.floor) * np.fmax(divisor, 1)
-    reach = old.magnitude + old.spread
-    radius = old.spread + storage.unit * reach + np.minimum(reach, underflow)
+    reach = plus(old.magnitude, old.radius)
+    radius = plus(storage.unit * reach, old.radius) + np.minimum(reach, underflow)
     ceiling = storage.largest * (1 + storage.unit / 2) * np.fmin(np.where(divisor, divisor, 1), 1)
     if may_overflow and highest(reach) > np.min(ceiling, initial=np.inf):
         arithmetic.overflowed |= bool((old.magnitude > ceiling / 2).any())
@@ -141,12 +141,6 @@ def _stored_as(x: Tracked, dtype: str, divisor: Any, may_overflow: bool = True) 
 def erf(x: T) -> T:
     """The error function, for specs that should not need scipy. scipy.special.erf works too."""
     if not isinstance(x, Tracked):
-        return typed(T, _plain_erf(x))
-    rule = monotone(_plain_erf, absolute=ERF_UNITS)
+        return typed(T, plain_erf(x))
+    rule = monotone(plain_erf, absolute=ERF_UNITS)
     return typed(T, Tracked.of(x.arithmetic, rule(x.arithmetic, x.interval)))
-
-
-def _plain_erf(x: Any) -> np.ndarray:
-    values = np.asarray(x, np.float64)
-    flat = np.fromiter(map(math.erf, values.ravel().tolist()), np.float64, values.size)
-    return flat.reshape(values.shape)

@@ -8,8 +8,8 @@ import numpy as np
 
 from ...dtypes import limits
 from ..contract import FP8_FAST_SUMS, FP8_SUMS, TF32, TF32X3, Arithmetic
-from .elementwise import FUNCTION_UNITS, overhang
-from .interval import Interval, bounded, highest, measure, plus, settle
+from .elementwise import FUNCTION_UNITS
+from .interval import Interval, bounded, highest, least, measure, plus, settle
 
 Reduce = Callable[..., Any]
 
@@ -43,7 +43,8 @@ def total(
         radius = radius + add_up(x.radius) * (1 + min(1, x.value.size * arithmetic.sum_unit))
     length = x.value.size / max(mass.size, 1) if keeping_dims else highest(np.asarray(terms))
     radius = radius + np.minimum(mass, length * arithmetic.floor)
-    return _accumulated(arithmetic, add_up(x.value), radius, mass, x.whole)._replace(terms=length)
+    value = mass if x.magnitude is x.value else add_up(x.value)
+    return _accumulated(arithmetic, value, radius, mass, x.whole)._replace(terms=length)
 
 
 def matmul(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
@@ -51,7 +52,9 @@ def matmul(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
     if a.value.ndim < 2 or b.value.ndim < 2 or not (a.ordinary and b.ordinary):
         return multilinear(arithmetic, np.matmul, [a, b])
     a, b = _as_factors(arithmetic, [a, b])
-    terms = np.count_nonzero(a.magnitude, axis=-1, keepdims=True) + 1
+    terms: Any = a.value.shape[-1] + 1
+    if not least(a.magnitude) > 0:
+        terms = np.count_nonzero(a.magnitude, axis=-1, keepdims=True) + 1
     left = a.magnitude * np.minimum(ROUNDINGS_PER_TERM * arithmetic.sum_unit * terms, 2)
     if a.radius is not None:
         left += a.radius
@@ -64,9 +67,9 @@ def matmul(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
     whole = a.whole and b.whole
     if whole or mass > arithmetic.sum_largest / 2:
         mass = a.magnitude @ b.magnitude
-    result = _accumulated(
-        arithmetic, a.value @ b.value, radius + cut, mass, whole and _spared(mass, cut)
-    )
+    if arithmetic.has_float8:
+        radius += cut
+    result = _accumulated(arithmetic, a.value @ b.value, radius, mass, whole and _spared(mass, cut))
     return result._replace(terms=a.value.shape[-1])
 
 
@@ -177,7 +180,13 @@ def extreme(
     value = np.asarray(reduce(ufunc, x.value))
     radius = None
     if x.radius is not None and keeping_dims is not None:
-        radius = np.asarray(reduce(np.maximum, overhang(x, keeping_dims(value))))
+        # As `overhang`, but the sign of each gap is known, and NaN is dealt with once reduced.
+        winner = keeping_dims(value)
+        reach = x.value - winner if ufunc in (np.maximum, np.fmax) else winner - x.value
+        reach += x.radius
+        radius = np.asarray(np.fmax(reduce(np.fmax, reach), 0))
+        if not x.ordinary:
+            radius[np.isinf(reduce(np.maximum, x.radius))] = np.inf
     elif x.radius is not None:
         outward = x.radius if ufunc in (np.maximum, np.fmax) else -x.radius
         edge = reduce(ufunc, x.value + np.where(np.isfinite(x.value), outward, 0))

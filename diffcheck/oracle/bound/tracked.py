@@ -1,6 +1,7 @@
 """The array type that a spec runs on: float64 values, each with an error radius."""
 
 import enum
+import functools
 import operator
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ...dtypes import is_float, widen
-from ..contract import Arithmetic
+from ..contract import Arithmetic, Contract
 from .comparisons import Condition, select, truth_of
 from .elementwise import DIVISION_UNITS
 from .interval import Chain, Interval, Radius, is_whole, measure
@@ -316,10 +317,24 @@ def interval_of(arithmetic: Arithmetic, item: Any) -> Interval:
         return item.interval
     if isinstance(item, np.ndarray) and hasattr(item, "tracked"):  # see integers.py
         return interval_of(arithmetic, item.tracked())
+    if isinstance(item, (int, float)):
+        error = item.error if isinstance(item, Parameter) else 0.0
+        return _number(arithmetic.contract, float(item).hex(), error)
     value = np.asarray(item)
-    value = widen(value) if is_float(value.dtype) else value.astype(np.float64)
+    return _constant(
+        arithmetic, widen(value) if is_float(value.dtype) else value.astype(np.float64)
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _number(contract: Contract, spelt: str, error: float) -> Interval:
+    """Specs use the same few in every case. Spelt in hexadecimal, -0.0 is another key than 0.0."""
+    return _constant(Arithmetic(contract), np.array(float.fromhex(spelt)), error)
+
+
+def _constant(arithmetic: Arithmetic, value: np.ndarray, error: float = 0.0) -> Interval:
     x = measure(value, None, arithmetic.largest, is_whole(value, arithmetic.whole_limit))
-    radius = item.error * arithmetic.function_unit if isinstance(item, Parameter) else 0.0
+    radius = error * arithmetic.function_unit
     if x.whole and not radius:
         return x
     # float64 holds every constant of the spec, but that is then itself a rounded 0.1 or sqrt(2).

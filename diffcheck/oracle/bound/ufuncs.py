@@ -27,6 +27,7 @@ _POWERS = (np.power, np.float_power)
 _EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
 _ROUNDINGS = (np.rint, np.floor, np.ceil, np.trunc, np.sign)
 _KEEPING_WHOLE = (*_EXTREMES, np.add, np.subtract, np.multiply, np.negative, np.absolute)
+_SHORT_ROW, _MANY_ROWS = 64, 128
 
 
 def _call(arithmetic: Arithmetic, ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
@@ -145,11 +146,23 @@ def _reduce(
         arithmetic,
         ufunc,
         interval,
-        lambda combine, values: combine.reduce(values, axis=axis, keepdims=keepdims),
+        lambda combine, values: _reduced(combine, values, axis, keepdims),
         lambda reduced: reduced.reshape(kept),
     )
     result = _as_count(result) if _are_counts(x) else result
     return result if initial is None else ufunc(result, initial)
+
+
+def _reduced(ufunc: np.ufunc, values: np.ndarray, axis: Any, keepdims: bool) -> Any:
+    """`ufunc.reduce`, which pays for each row, so that many short ones are better taken across."""
+    length = values.shape[-1] if values.ndim and axis in (-1, values.ndim - 1) else 0
+    if not 0 < length <= _SHORT_ROW or values.size < _MANY_ROWS * length:
+        return ufunc.reduce(values, axis=axis, keepdims=keepdims)
+    if ufunc is np.add:
+        reduced = np.einsum("...i->...", values)
+    else:
+        reduced = ufunc.reduce(np.moveaxis(values, -1, 0).copy(), axis=0)
+    return reduced[..., None] if keepdims else reduced
 
 
 def _accumulate(arithmetic: Arithmetic, ufunc: np.ufunc, x: Tracked, axis: int = 0) -> Any:
