@@ -1,22 +1,16 @@
 """Messages between our own processes, over a private socket pair. Arrays are not copied."""
 
-import contextlib
 import pickle
 import socket
 import struct
 from typing import Any
-
-import numpy as np
-
-_LARGE = 2**16  # bytes; below this a copy is cheaper than a system call
-_SEND_BUFFER = 2**22
 
 
 def send(connection: socket.socket, message: Any) -> None:
     buffers: list[pickle.PickleBuffer] = []
 
     def stays_inside(buffer: pickle.PickleBuffer) -> bool:
-        small = buffer.raw().nbytes < _LARGE
+        small = buffer.raw().nbytes < 2**16  # then a copy is cheaper than a system call
         if not small:
             buffers.append(buffer)
         return small
@@ -24,10 +18,6 @@ def send(connection: socket.socket, message: Any) -> None:
     body = pickle.dumps(message, 5, buffer_callback=stays_inside)
     lengths = [len(body), *(buffer.raw().nbytes for buffer in buffers)]
     connection.sendall(struct.pack(f"I{len(lengths)}Q", len(lengths), *lengths) + body)
-    if buffers:
-        # With room for a whole array, the two sides need not take turns. The system may give less.
-        with contextlib.suppress(OSError):
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
     for buffer in buffers:
         connection.sendall(buffer.raw())
 
@@ -40,8 +30,9 @@ def receive(connection: socket.socket) -> Any:
     return pickle.loads(body, buffers=buffers)
 
 
-def _read(connection: socket.socket, length: int) -> memoryview:
-    data = rest = np.empty(length, np.uint8).data  # a bytearray would be zeroed first
+def _read(connection: socket.socket, length: int) -> bytearray:
+    data = bytearray(length)
+    rest = memoryview(data)
     while rest:
         try:
             received = connection.recv_into(rest, 0, socket.MSG_WAITALL)

@@ -42,14 +42,11 @@ def normal(rng: Rng, shape: tuple[int, ...], decades: tuple[int, int] | None = N
     if size <= 2 * _BLOCK:
         return _fresh_normal(rng, size, decades).reshape(shape)
     pool, blocks = _normal_pool(decades), np.empty((-(-size // _BLOCK), _BLOCK))
-    for block, (place, factor, sign) in zip(
-        blocks, rng.random((len(blocks), 3)).tolist(), strict=True
-    ):
-        start = int(place * (_POOL - _BLOCK))
+    draws = rng.random((len(blocks), 3)).tolist()
+    for block, (place, gain, sign) in zip(blocks, draws, strict=True):
         # A factor for each block keeps elements distinct, so that a wrong index still shows.
-        np.multiply(
-            pool[start : start + _BLOCK], math.copysign(0.8 + 0.4 * factor, sign - 0.5), out=block
-        )
+        start, factor = int(place * (_POOL - _BLOCK)), math.copysign(0.8 + 0.4 * gain, sign - 0.5)
+        np.multiply(pool[start : start + _BLOCK], factor, out=block)
     return blocks.ravel()[:size].reshape(shape)
 
 

@@ -68,10 +68,8 @@ def settle(
     if radius is not None:
         total += radius
     floor = arithmetic.floor
-    if (
-        not least(total) * _NEGLIGIBLE > floor
-        and least(magnitude) * arithmetic.unit < floor * 2**10
-    ):
+    dwarfed = floor < least(total) * _NEGLIGIBLE
+    if not dwarfed and least(magnitude) * arithmetic.unit < floor * 2**10:
         total += clipped(magnitude, high=floor)
     widest = highest(total)
     if widest != widest:

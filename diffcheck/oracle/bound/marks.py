@@ -10,7 +10,7 @@ from ..points import Point, marked
 from .comparisons import truth_of
 from .elementwise import ERF_UNITS, monotone, stepped
 from .error_function import plain_erf
-from .interval import bounded, highest, measure, plus
+from .interval import bounded, highest, measure
 from .rule_table import RULES
 from .tracked import EVALUATING, Origin, Tracked, from_condition, interval_of, lifted
 
@@ -129,8 +129,8 @@ def _stored_as(x: Tracked, dtype: str, divisor: Any, may_overflow: bool = True) 
         return x  # as wide as the steps, whose rounding is counted already
     old = bounded(arithmetic, x.interval)
     underflow = max(arithmetic.contract.underflow(dtype), arithmetic.floor) * np.fmax(divisor, 1)
-    reach = plus(old.magnitude, old.radius)
-    radius = plus(storage.unit * reach, old.radius) + np.minimum(reach, underflow)
+    reach = old.magnitude + old.spread
+    radius = old.spread + storage.unit * reach + np.minimum(reach, underflow)
     ceiling = storage.largest * (1 + storage.unit / 2) * np.fmin(np.where(divisor, divisor, 1), 1)
     if may_overflow and highest(reach) > np.min(ceiling, initial=np.inf):
         arithmetic.overflowed |= bool((old.magnitude > ceiling / 2).any())

@@ -95,7 +95,7 @@ class Tracked(NDArrayOperatorsMixin):
         if self._cached is None or self._cached[0] != arithmetic.stores:
             value = self.value.astype(np.float64, copy=False)
             x = measure(value, self.radius, arithmetic.largest, self._whole[0])
-            self._cached = (arithmetic.stores, x._replace(chain=self._chain))
+            self._cached = (arithmetic.stores, x._replace(chain=self._chain) if self._chain else x)
         return self._cached[1]
 
     def moved(self, move: Callable[[np.ndarray], Any]) -> Any:
