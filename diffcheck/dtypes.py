@@ -20,6 +20,8 @@ NIBBLES = {"int4": "int8", "uint4": "uint8"}  # each with the type in which a sp
 PACKED = {"int4x2": "int4", "uint4x2": "uint4", "float4_e2m1fn_x2": "float4_e2m1fn"}
 _USUAL_INTEGERS = ("bool", "int8", "uint8", "int32", "int64")
 _FEW = 256  # elements, for which no way round numpy's slow float16 casts pays
+_SAMPLE_STRIDE = 251
+_MANY_SUBNORMAL = 0.05  # the share from which it pays to round them before the cast
 
 _SPELLINGS = {
     "float32": ("fp32", "f32", "float", "single"),
@@ -181,11 +183,11 @@ def narrow(values: np.ndarray, name: str, bound: float = np.inf) -> np.ndarray:
 
 def _rounded_where_subnormal(values: np.ndarray, own: Limits) -> np.ndarray:
     """numpy's cast to float16 signals each inexact underflow, which takes 40 times as long."""
-    tiny = (values < own.smallest_normal) & (values > -own.smallest_normal) & (values != 0)
-    if not tiny.any():
+    sample = np.abs(values.flat[::_SAMPLE_STRIDE])
+    if np.mean((sample > 0) & (sample < own.smallest_normal)) < _MANY_SUBNORMAL:
         return values
     step = np.float64(own.smallest_subnormal)
-    return np.where(tiny, np.rint(values / step) * step, values)
+    return np.where(np.abs(values) < own.smallest_normal, np.rint(values / step) * step, values)
 
 
 @functools.cache

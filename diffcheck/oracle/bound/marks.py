@@ -1,5 +1,7 @@
 """Marks by which a spec tells the oracle more than numpy can. On plain arrays they do nothing."""
 
+import functools
+import math
 from typing import Any, TypeVar
 from typing import cast as typed
 
@@ -9,12 +11,14 @@ from ...dtypes import FLOAT8, LOW_BIT_FLOATS, Format, format_of, is_float, limit
 from ..points import Point, marked
 from .comparisons import truth_of
 from .elementwise import ERF_UNITS, monotone, stepped
-from .error_function import plain_erf
 from .interval import bounded, highest, measure
 from .rule_table import RULES
 from .tracked import EVALUATING, Origin, Tracked, from_condition, interval_of, lifted
 
 T = TypeVar("T")
+
+_ERF_END = 6  # from here on, erf rounds to 1
+_ERF_NODES = 2048  # for each unit: so close that the first term left out is below a rounding
 
 
 def shift(x: T) -> T:
@@ -141,6 +145,25 @@ def _stored_as(x: Tracked, dtype: str, divisor: Any, may_overflow: bool = True) 
 def erf(x: T) -> T:
     """The error function, for specs that should not need scipy. scipy.special.erf works too."""
     if not isinstance(x, Tracked):
-        return typed(T, plain_erf(x))
-    rule = monotone(plain_erf, absolute=ERF_UNITS)
+        return typed(T, _plain_erf(x))
+    rule = monotone(_plain_erf, absolute=ERF_UNITS)
     return typed(T, Tracked.of(x.arithmetic, rule(x.arithmetic, x.interval)))
+
+
+def _plain_erf(x: Any) -> np.ndarray:
+    """erf at the nearest node, plus the integral of its slope from there, by the midpoint rule."""
+    x = np.asarray(x, np.float64)
+    size = np.abs(x).clip(0, _ERF_END)
+    node = np.rint(size * _ERF_NODES)
+    width = size - node / _ERF_NODES
+    square = (size - width / 2) ** 2
+    with np.errstate(invalid="ignore", under="ignore"):  # NaN takes any node, and stays NaN
+        curvature = (square - 0.5) * width**2 / 6
+        integral = np.exp(-square) * (1 + curvature) * (2 / math.sqrt(math.pi)) * width
+        at_node = _erf_at_nodes().take(node.astype(np.intp), mode="clip")
+    return np.asarray(np.copysign(at_node + integral, x))
+
+
+@functools.cache
+def _erf_at_nodes() -> np.ndarray:
+    return np.array([math.erf(n / _ERF_NODES) for n in range(_ERF_END * _ERF_NODES + 1)])
