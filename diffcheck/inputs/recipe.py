@@ -133,6 +133,16 @@ def with_first_scalars(domain: Domain, frame: Frame) -> Frame:
     return Frame(frame.sizes, scalars if admitted else frame.scalars, config)
 
 
+def with_layout(domain: Domain, recipe: Recipe, layout: str) -> Recipe:
+    names = (name for name in domain.operator.arrays if _may_have(domain, name, layout))
+    return replace(recipe, layouts=dict.fromkeys(names, layout))
+
+
+def _may_have(domain: Domain, name: str, layout: str) -> bool:
+    refused = name in domain.operator.always_contiguous or (name, layout) in domain.refused_layouts
+    return layout != "contiguous" and not refused
+
+
 def with_pattern(domain: Domain, recipe: Recipe, pattern: str) -> Recipe:
     """`recipe` with one plain pattern in every float array."""
     plain = {
@@ -183,13 +193,7 @@ def draw_layouts(
         last = form.shape(frame.sizes)[-2:]
         if len(last) == 2 and last[0] == last[1] > 4 and chance(chooser, 25):
             layouts[name] = "transposed"
-    return {
-        name: layout
-        for name, layout in layouts.items()
-        if layout != "contiguous"
-        and name not in domain.operator.always_contiguous
-        and (name, layout) not in domain.refused_layouts
-    }
+    return {name: layout for name, layout in layouts.items() if _may_have(domain, name, layout)}
 
 
 if not TYPE_CHECKING:

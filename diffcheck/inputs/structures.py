@@ -10,7 +10,9 @@ from .patterns import Rng
 
 _SEGMENTS = {"even": 3, "random": 5, "hub": 3, "one segment": 1}
 _SEGMENTS |= {"empty first": 2, "empty last": 2, "empty middle": 2, "mostly empty": 2}
-_INDICES = Table({"ascending": 2, "shuffled": 6, "random": 4, "last": 1, "descending": 2})
+_INDICES = Table(
+    {"ascending": 2, "shuffled": 6, "random": 4, "last": 1, "descending": 2, "skewed": 3}
+)
 _LENGTHS = Table({"longest": 2, "random": 4, "boundaries": 6, "some empty": 3})
 _PLAIN = Table({"random": 4, "low": 1, "high": 1, "runs": 2})
 _SMALL_INTEGER = 127
@@ -73,6 +75,8 @@ def _indices(pattern: str, rng: Rng, count: int, limit: int) -> np.ndarray:
         if pattern == "shuffled"
         else rng.integers(limit, size=count)
     )
+    if pattern == "skewed":  # as a router is: a few get most, and some get none
+        indices = rng.permutation(limit)[(rng.random(count) ** 4 * 0.7 * limit).astype(int)]
     if count and limit - 1 not in indices:
         indices[rng.integers(count)] = limit - 1  # the one that a narrow index type loses first
     return indices

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .formulas import Formula, formula_of, is_arithmetic, spelt_out
+from .formulas import Formula, formulas_of, is_arithmetic
 from .own_code import syntax_of
 
 Site = tuple[int, int, int]  # a condition's line and column, and its place in a chain
@@ -26,7 +26,7 @@ class Condition(NamedTuple):
     modulus: ast.expr | None
     relation: str
     right: ast.expr
-    formula: Formula
+    formulas: list[Formula]
 
 
 class Way(NamedTuple):
@@ -67,14 +67,28 @@ def _outline(module: ast.Module) -> Outline:
         named: dict[str, ast.expr] = {}  # what is worked out before its use
         for node in _statements(function):
             _add(outline, node, named)
-            if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-                name, value = node.targets[0].id, node.value
-                meaning = (_spelt_out if _is_test(value) else spelt_out)(value, named)
+            for name, value in _assigned(node):
+                meaning = _spelt_out(value, named) if _is_test(value) else value
                 uses = {part.id for part in ast.walk(meaning) if isinstance(part, ast.Name)}
                 named.pop(name, None)
-                if (_is_test(value) or is_arithmetic(value)) and name not in uses:
+                if is_arithmetic(value) and name not in uses:
                     named[name] = meaning
     return outline
+
+
+def _assigned(node: ast.stmt) -> Iterator[tuple[str, ast.expr]]:
+    match node:
+        case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
+            ast.Name(name), _, ast.expr() as value
+        ):
+            yield name, value
+        case ast.Assign([ast.Tuple(targets)], value):
+            for place, target in enumerate(targets):
+                part: ast.expr = ast.Subscript(value, ast.Constant(place))
+                if isinstance(value, ast.Tuple) and len(value.elts) == len(targets):
+                    part = value.elts[place]
+                if isinstance(target, ast.Name):
+                    yield target.id, part
 
 
 def _statements(parent: ast.AST) -> Iterator[ast.stmt]:
@@ -110,7 +124,7 @@ def _add(outline: Outline, node: ast.stmt, named: dict[str, ast.expr]) -> None:
     ]
     if tests:
         conditions = [each for test in tests for each in _conditions(test, named)]
-        # One that is named, and tested again later, keeps the formula of its own line.
+        # One that is named, and tested again later, keeps the formulas of its own line.
         conditions = [outline.conditions.setdefault(each.site, each) for each in conditions]
         outline.statements.update(dict.fromkeys(lines, Statement(lines.start, conditions, ways)))
 
@@ -171,7 +185,7 @@ def _conditions(test: ast.expr, named: dict[str, ast.expr]) -> Iterator[Conditio
                 modulus,
                 _RELATIONS.get(type(relation), ""),
                 right,
-                formula_of(
+                formulas_of(
                     left, _ZERO if isinstance(relation, (ast.In, ast.NotIn)) else right, named
                 ),
             )

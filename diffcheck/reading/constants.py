@@ -30,6 +30,7 @@ class Constants:
     def __init__(self, kernel: Any) -> None:
         self.integers: set[int] = set()
         self.gpu_kernels: set[str] = set()
+        self.globals: dict[str, dict[str, Any]] = {}  # by file
         self.ranks: set[int] = set()  # of an argument, for which some branch is meant
         self._own, self._files = OwnCode(kernel), set[str]()
         self._seen: dict[int, Any] = {}
@@ -101,6 +102,7 @@ class Constants:
         if not self._own.has_file(file := function.__code__.co_filename):
             return found
         self._read_strings(file)
+        self.globals[file] = function.__globals__
         self.ranks.update(ranks_named_in(file, function.__code__))
         found += [function.__code__, function.__defaults__, function.__kwdefaults__]
         for cell in function.__closure__ or ():

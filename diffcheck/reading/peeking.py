@@ -1,64 +1,71 @@
-"""Works out a simple expression in a running frame, without running any of the user's code."""
+"""Works out an expression of the kernel's code by reading it, without running any of that code."""
 
 import ast
+import bisect
+import functools
 import inspect
 import math
 import operator
 import types
-from collections.abc import Callable, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
-import numpy as np
+from .own_code import syntax_of
+from .plain_values import Opaque, fact_of, is_array, items_of, number, numbers
+
+Names = Mapping[str, Any]
 
 _OPERATIONS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: operator.pow,
-    ast.LShift: operator.lshift,
-    ast.RShift: operator.rshift,
-    ast.BitAnd: operator.and_,
+    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
+    **{ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod},
+    **{ast.Pow: operator.pow, ast.LShift: operator.lshift, ast.RShift: operator.rshift},
+    **{ast.BitAnd: operator.and_, ast.BitOr: operator.or_},
+    **{ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge},
+    **{ast.Eq: operator.eq, ast.NotEq: operator.ne},
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "abs": abs, "int": int}
-_FUNCTIONS |= {"prod": math.prod, "ceil": math.ceil}
-# By name, as each project writes its own. A wrong guess only misdirects a few cases.
-_FUNCTIONS |= dict.fromkeys(("cdiv", "ceil_div", "ceildiv", "div_up"), lambda a, b: -(-a // b))
-_FUNCTIONS |= dict.fromkeys(
-    ("next_power_of_2", "next_pow2"), lambda n: 1 << max(n - 1, 0).bit_length()
-)
-_FUNCTIONS |= dict.fromkeys(("round_up", "align_up"), lambda a, b: -(-a // b) * b)
-_FACTS = {"shape", "size", "ndim", "strides", "itemsize", "nbytes", "dtype", "flags"}
-_FACTS |= {"c_contiguous", "f_contiguous", "numel", "stride", "dim", "element_size"}
-_FACTS |= {"is_contiguous"}
-_OWNERS = ("numpy", "torch", "jax", "jaxlib")
+_PURE: tuple[Callable[..., Any], ...] = (min, max, abs, int, float, bool, round, divmod, sum, tuple)
+_PURE += (any, all, math.prod, math.ceil, math.floor, math.log2, math.sqrt, math.isqrt, math.gcd)
+_PURE += (bisect.bisect_left, bisect.bisect_right)
+_FUNCTIONS = {function.__name__: function for function in _PURE}
+# Triton's, which are wrapped in ways that change from release to release.
+_FUNCTIONS["cdiv"] = lambda a, b: -(-a // b)
+_FUNCTIONS["next_power_of_2"] = lambda n: 1 << max(n - 1, 0).bit_length()
 _HIGHEST_POWER = 64
-_LONGEST_ROW = 16
+_DEEPEST, _MOST_TURNS = 4, 64  # calls inside each other, and turns of a loop
+_DEPTH = "<depth>"
 
 
-class Opaque(Exception):
-    """It would take a call, or the values of an array, to tell."""
-
-
-def peek(node: ast.expr, names: Mapping[str, Any]) -> Any:
+def peek(node: ast.expr, names: Names) -> Any:
+    """Raises Opaque, or whatever the expression would, if it cannot be told."""
     match node:
-        case ast.Constant(value):
-            return value
         case ast.Name(name):
             return names[name]
-        case ast.Attribute(owner, name):
-            return _attribute(peek(owner, names), name)
+        case ast.Constant(value):
+            return value
         case ast.BinOp(left, operation, right):
-            a, b = number(peek(left, names)), number(peek(right, names))
-            if isinstance(operation, (ast.Pow, ast.LShift)) and b > _HIGHEST_POWER:
-                raise Opaque
-            return _OPERATIONS[type(operation)](a, b)
-        case ast.UnaryOp(ast.USub(), operand):
-            return -number(peek(operand, names))
+            return _applied(operation, peek(left, names), peek(right, names))
+        case ast.Attribute(owner, name):
+            return _attribute(peek(owner, names), name, names)
+        case ast.UnaryOp(ast.USub() | ast.Not() as operation, operand):
+            value = number(peek(operand, names))
+            return -value if isinstance(operation, ast.USub) else not value
+        case ast.Compare(left, relations, rights):
+            sides = [peek(side, names) for side in (left, *rights)]
+            return all(map(_related, relations, sides, sides[1:]))
+        case ast.BoolOp(operation, parts):
+            for part in parts:
+                if bool(value := number(peek(part, names))) == isinstance(operation, ast.Or):
+                    break
+            return value
+        case ast.IfExp(test, body, otherwise):
+            return peek(body if number(peek(test, names)) else otherwise, names)
         case ast.Tuple(parts) | ast.List(parts) | ast.Set(parts):
             return tuple(peek(part, names) for part in parts)
+        case ast.GeneratorExp(element, [loop]) | ast.ListComp(element, [loop]):
+            turns = _turns(loop.target, loop.iter, ChainMap({}, names))  # type: ignore[arg-type]
+            kept = (own for own in turns if all(number(peek(test, own)) for test in loop.ifs))
+            return tuple(peek(element, own) for own in kept)
         case ast.Slice(lower, upper, None):
             return slice(lower and peek(lower, names), upper and peek(upper, names))
         case ast.Subscript(owner, key):
@@ -70,51 +77,125 @@ def peek(node: ast.expr, names: Mapping[str, Any]) -> Any:
     raise Opaque
 
 
-def number(value: Any) -> Any:
-    if type(value) in (int, float, bool):
-        return value
-    if isinstance(value, (np.integer, np.bool_)):
-        return value.item()
-    raise Opaque
+def is_known(function: ast.expr) -> bool:
+    return _name_of(function) in _FUNCTIONS
 
 
-def numbers(value: Any) -> Any:
-    """A number, or a tuple of them, such as a shape."""
-    return tuple(map(number, value)) if _is_row(value) else number(value)
+def _name_of(function: ast.expr) -> str:
+    return str(getattr(function, "id", None) or getattr(function, "attr", ""))
 
 
-def _is_row(value: Any) -> bool:
-    return (type(value) is list or isinstance(value, tuple)) and len(value) <= _LONGEST_ROW
+def _applied(operation: ast.AST, left: Any, right: Any) -> Any:
+    left, right = number(left), number(right)
+    if isinstance(operation, (ast.Pow, ast.LShift)) and right > _HIGHEST_POWER:
+        raise Opaque
+    return _OPERATIONS[type(operation)](left, right)
 
 
-def function_name(function: ast.expr) -> str:
-    return str(getattr(function, "id", None) or getattr(function, "attr", "")).lstrip("_")
+def _related(relation: ast.cmpop, left: Any, right: Any) -> bool:
+    if isinstance(relation, (ast.In, ast.NotIn)):
+        return (numbers(left) in map(numbers, items_of(right))) == isinstance(relation, ast.In)
+    if isinstance(relation, (ast.Is, ast.IsNot)):
+        return (left is right) == isinstance(relation, ast.Is)
+    return bool(_OPERATIONS[type(relation)](numbers(left), numbers(right)))
 
 
-def is_known_function(call: ast.Call) -> bool:
-    return function_name(call.func) in _FUNCTIONS and bool(call.args) and not call.keywords
-
-
-def _is_array(value: Any) -> bool:
-    return type(value).__module__.partition(".")[0] in _OWNERS
-
-
-def _attribute(owner: Any, name: str) -> Any:
-    if name in _FACTS and _is_array(owner):
-        return getattr(owner, name)
-    if isinstance(owner, tuple) and name in getattr(type(owner), "_fields", ()):
-        return getattr(owner, name)
+def _attribute(owner: Any, name: str, names: Names) -> Any:
+    if is_array(owner) or (isinstance(owner, tuple) and name in getattr(owner, "_fields", ())):
+        return fact_of(owner, name)
     found = inspect.getattr_static(owner, name)
-    return getattr(owner, name) if isinstance(found, types.MemberDescriptorType) else found
+    if isinstance(found, (property, functools.cached_property)):
+        return _read_through(getattr(found, "fget", None) or found.func, [owner], names)  # type: ignore[union-attr]
+    if isinstance(found, types.MemberDescriptorType):
+        return getattr(owner, name)
+    is_method = inspect.isfunction(found) and found is inspect.getattr_static(type(owner), name, 0)
+    return types.MethodType(found, owner) if is_method else found
 
 
-def _called(function: ast.expr, arguments: list[Any], names: Mapping[str, Any]) -> Any:
-    name = function_name(function)
-    if name == "len" and (type(arguments[0]) in (list, tuple) or _is_array(arguments[0])):
-        return len(arguments[0])
-    if isinstance(function, ast.Attribute) and name in _FACTS:
-        if _is_array(owner := peek(function.value, names)):
-            return getattr(owner, name)(*map(number, arguments))
-    elif name in _FUNCTIONS and arguments:
+def _called(function: ast.expr, arguments: list[Any], names: Names) -> Any:
+    name = _name_of(function)
+    if name in _FUNCTIONS and arguments:
         return _FUNCTIONS[name](*map(numbers, arguments))
-    raise Opaque
+    if name == "len":
+        return len(arguments[0] if is_array(arguments[0]) else items_of(arguments[0]))
+    if name in ("next", "range"):
+        return (
+            range(*map(number, arguments))
+            if name == "range"
+            else [*arguments[0], *arguments[1:]][0]
+        )
+    if isinstance(function, ast.Attribute):
+        owner = peek(function.value, names)
+        if is_array(owner):
+            return fact_of(owner, name)(*map(number, arguments))
+        if (type(owner), name) in ((int, "bit_length"), (dict, "get"), (dict, "items")):
+            return getattr(owner, name)(*arguments)
+    callee = peek(function, names)
+    if isinstance(callee, types.MethodType):
+        return _read_through(callee.__func__, [callee.__self__, *arguments], names)
+    return _read_through(callee, arguments, names)
+
+
+def _read_through(function: Any, arguments: Sequence[Any], caller: Names) -> Any:
+    """What a helper that only does arithmetic would return."""
+    function, depth = inspect.unwrap(function), caller.get(_DEPTH, 0) + 1
+    if not inspect.isfunction(function) or depth > _DEEPEST:
+        raise Opaque
+    code, defaults = function.__code__, function.__defaults__ or ()
+    parameters = code.co_varnames[: code.co_argcount]
+    own = dict(zip(parameters[::-1], defaults[::-1], strict=False)) | {_DEPTH: depth}
+    cells = (cell.cell_contents for cell in function.__closure__ or ())
+    own |= dict(zip(code.co_freevars, cells, strict=True)) | (function.__kwdefaults__ or {})
+    own |= dict(zip(parameters, arguments, strict=False))
+    return next(_returns(_body_of(code), ChainMap(own, function.__globals__)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _body_of(code: types.CodeType) -> list[ast.stmt]:
+    for node in ast.walk(syntax_of(code.co_filename)):
+        if isinstance(node, ast.FunctionDef):
+            first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
+            if (node.name, first) == (code.co_name, code.co_firstlineno):
+                return node.body
+    return []
+
+
+def _returns(body: Sequence[ast.stmt], names: MutableMapping[str, Any]) -> Iterator[Any]:
+    for statement in body:
+        match statement:
+            case ast.Return(ast.expr() as value):
+                yield peek(value, names)
+            case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
+                _bind(target, peek(value, names), names)
+            case ast.AugAssign(ast.Name(name), operation, value):
+                names[name] = _applied(operation, names[name], peek(value, names))
+            case ast.If(test, arm, otherwise):
+                yield from _returns(arm if number(peek(test, names)) else otherwise, names)
+            case ast.For(target, source, arm, []):
+                for _ in _turns(target, source, names):
+                    yield from _returns(arm, names)
+            case ast.While(test, arm, []):
+                for _ in range(_MOST_TURNS):
+                    if not number(peek(test, names)):
+                        break
+                    yield from _returns(arm, names)
+            case ast.Expr(ast.Constant()) | ast.Assert():
+                pass
+            case _:
+                raise Opaque
+
+
+def _turns(target: ast.expr, source: ast.expr, names: MutableMapping[str, Any]) -> Iterator[Names]:
+    for item in items_of(peek(source, names)):
+        _bind(target, item, names)
+        yield names
+
+
+def _bind(target: ast.expr, value: Any, names: MutableMapping[str, Any]) -> None:
+    if isinstance(target, ast.Name):
+        names[target.id] = value
+    elif isinstance(target, ast.Tuple):
+        for part, item in zip(target.elts, items_of(value), strict=True):
+            _bind(part, item, names)
+    else:
+        raise Opaque

@@ -5,12 +5,13 @@ import operator
 import sys
 from collections import ChainMap, Counter
 from collections.abc import Callable, Iterator
-from types import CodeType, FrameType, MappingProxyType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from .conditions import Condition, Site, Statement, outline_of
 from .own_code import OwnCode, gpu_kernel_name
-from .peeking import Opaque, number, numbers, peek
+from .peeking import peek
+from .plain_values import items_of, number, numbers
 
 Line = tuple[str, int]
 Key = tuple[str, Site, int]  # a file, a site, and how often the call had been there before
@@ -29,9 +30,7 @@ RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
 # Tracing slows a loop several times over, and a wrapper has mostly chosen its path by then.
 _MOST_LINES, _MOST_CALLS, _MOST_ENTRIES = 150, 400, 4
 _MOST_VISITS = 6  # to one statement, as in a loop over a table of configs
-_MOST_MEMBERS = 64
 _TELLING = range(8, 2**26)
-_TABLES = (tuple, list, set, frozenset, dict, range, MappingProxyType)
 _LAUNCHERS = ("run", "__call__")
 
 
@@ -40,12 +39,24 @@ class Comparison(NamedTuple):
     modulus: int
     relation: str
     right: Any
-    operands: tuple[Any, ...] | None = None  # of the condition's formula, if that gives both sides
+    formula: int | None = None  # the first of the condition's that gives both sides
+    operands: tuple[Any, ...] = ()
 
     @property
     def holds(self) -> bool:
         left = self.left % self.modulus if self.modulus else self.left
         return RELATIONS[self.relation](left, self.right)
+
+    @property
+    def has_an_edge(self) -> bool:
+        is_order = self.relation in ("<", "<=", ">", ">=") and not self.modulus
+        return is_order and type(self.left) is type(self.right) is int
+
+    @property
+    def is_on_its_edge(self) -> bool:
+        """Whether 1 more or less on the left would turn it."""
+        nudged = (self._replace(left=self.left + step) for step in (-1, 1))
+        return self.has_an_edge and any(each.holds != self.holds for each in nudged)
 
 
 class Trace(NamedTuple):
@@ -142,9 +153,10 @@ class Tracer:
             return
         names = ChainMap(frame.f_locals, frame.f_globals)
         for condition in statement.conditions:
-            if (key := (file, condition.site, visit)) not in self._trace.comparisons:
-                with contextlib.suppress(Exception):  # what the kernel never evaluates may raise
-                    self._trace.comparisons[key] = _comparison(condition, names)
+            if (key := (file, condition.site, visit)) in self._trace.comparisons:
+                continue
+            with contextlib.suppress(Exception):  # also what the kernel would never evaluate
+                self._trace.comparisons[key] = _comparison(condition, names)
 
 
 def _is_importing(frame: FrameType) -> bool:
@@ -155,9 +167,7 @@ def _comparison(condition: Condition, names: Any) -> Comparison:
     left, right = numbers(peek(condition.left, names)), peek(condition.right, names)
     relation = condition.relation
     if relation.endswith("in"):
-        if type(right) not in _TABLES or len(right) > _MOST_MEMBERS:
-            raise Opaque
-        right = tuple(sorted(map(numbers, right)))
+        right = tuple(sorted(map(numbers, items_of(right))))
     elif type(left) is tuple:
         relation, right = {"==": "in", "!=": "not in"}[relation], (numbers(right),)
     else:
@@ -165,9 +175,10 @@ def _comparison(condition: Condition, names: Any) -> Comparison:
     modulus = number(peek(condition.modulus, names)) if condition.modulus else 0
     comparison = Comparison(left, modulus, relation, right)
     comparison.holds  # noqa: B018 (it raises now, if ever)
-    with contextlib.suppress(Exception):
-        operands = tuple(numbers(peek(each, names)) for each in condition.formula.operands)
-        sides = (left, 0 if type(right) is tuple else right)
-        if type(left) is not tuple and condition.formula.at(operands) == sides:
-            return comparison._replace(operands=operands)
+    sides = (left, 0 if type(right) is tuple else right)
+    for place, formula in enumerate(condition.formulas if type(left) is not tuple else ()):
+        with contextlib.suppress(Exception):
+            operands = tuple(numbers(peek(each, names)) for each in formula.operands)
+            if formula.at(operands, names) == sides:
+                return comparison._replace(formula=place, operands=operands)
     return comparison

@@ -126,7 +126,7 @@ class Schedule:
             constants.read_file(file)
         integers = sorted(constants.integers | coverage.paths.constants())
         yield plan.at_constants(integers, examples)
-        proposals = Proposals(plan, coverage.paths, integers)
+        proposals = Proposals(plan, coverage.paths, integers, constants.globals)
         for stage in itertools.count(1):
             left = plan.share("feedback", examples) * plan.per_frame
             while left > 0 and (recipes := proposals.next_round()[:left]):

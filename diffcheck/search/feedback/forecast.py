@@ -1,17 +1,16 @@
 """How one of the kernel's comparisons should come out at other sizes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...inputs.arguments import Sizes
-from ...reading.formulas import Formula
 from ...reading.tracing import Comparison
 from .growth import Growth
 
 
 def _operands(seen: Comparison, by_formula: bool) -> tuple[Any, ...]:
     if by_formula:
-        return seen.operands or ()
+        return seen.operands
     return seen.left, 0 if type(seen.right) is tuple else seen.right
 
 
@@ -23,7 +22,7 @@ def numbers_of(seen: Comparison, by_formula: bool) -> list[float]:
 class Forecast(NamedTuple):
     seen: Comparison
     at: Sizes
-    formula: Formula | None  # without one, each side grows as a whole
+    formula: Callable[[list[Any]], Any] | None  # without one, each side grows as a whole
     growths: Sequence[Growth]
 
     @property
@@ -44,7 +43,7 @@ class Forecast(NamedTuple):
 
         values = list(map(scaled, _operands(seen, self.formula is not None)))
         try:
-            left, right = self.formula.at(values) if self.formula else values
+            left, right = self.formula(values) if self.formula else values
         except Exception:  # such as a division by 0
             return seen
         right = seen.right if type(seen.right) is tuple else right
@@ -52,7 +51,7 @@ class Forecast(NamedTuple):
 
     def of_member(self, turn: int) -> Iterator["Forecast"]:
         """For a look into a table: that the key is one entry, as an equality for each part."""
-        left, modulus, _, table, _ = self.seen
+        left, modulus, _, table = self.seen[:4]
         member = table[turn % len(table)]
         if type(left) is not tuple:
             yield self._replace(seen=self.seen._replace(relation="in", right=(member,)))

@@ -19,6 +19,7 @@ class Goal(NamedTuple):
     paths: list[Path]  # from which to start
     reached: int  # by so many cases
     hidden: bool  # it hangs on something else too, which could not be seen
+    edge: Key | None = None  # the comparison that should only just come out so
 
 
 def goals(paths: Paths) -> list[Goal]:
@@ -62,7 +63,12 @@ def _ways_of(
             hidden, count = True, sum(path.count for path in there) // 2
         else:
             hidden, count = False, sum(path.count for path in there)
-        yield Goal((file, statement.line, visit, place), wanted, there or starts, count, hidden)
+        name = (file, statement.line, visit, place)
+        yield Goal(name, wanted, there or starts, count, hidden)
+        for key in wanted if there and len(wanted) + bool(lines) > 1 else ():
+            seen = there[0].visits[0].trace.comparisons[key]
+            if seen.has_an_edge and not any(key in path.edges for path in there):
+                yield Goal((*name, key), wanted, there, 1, False, key)
 
 
 def _rare_lines(usable: list[Path]) -> Iterator[Goal]:

@@ -1,5 +1,6 @@
 """The paths that a search's cases took through the kernel's code, and what none reached."""
 
+import contextlib
 import functools
 import textwrap
 from collections import Counter, defaultdict
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from ...inputs.arguments import Sizes
 from ...inputs.recipe import Recipe
 from ...reading.conditions import Branch, outline_of
+from ...reading.peeking import Names
 from ...reading.tracing import Key, Line, Trace
 from .forecast import Forecast, numbers_of
 from .growth import Growth, fitted
@@ -35,6 +37,7 @@ class Path:
     lines: frozenset[Line]
     outcomes: dict[Key, bool]
     count: int = 0
+    edges: set[Key] = field(default_factory=set)  # the comparisons that some case has just met
     visits: list[Visit] = field(default_factory=list)  # the cheapest, the dearest and the last
 
 
@@ -65,6 +68,7 @@ class Paths:
             return
         path = self.all.setdefault(signature, Path(lines, outcomes))
         path.count += 1
+        path.edges.update(key for key, each in trace.comparisons.items() if each.is_on_its_edge)
         if recipe is not None and 0 not in recipe.frame.sizes.values():
             visit = Visit(recipe, trace, cost)
             ranked = sorted([*path.visits, visit], key=lambda each: each.cost)
@@ -79,18 +83,27 @@ class Paths:
     def refit(self) -> None:
         self._growths.clear()
 
-    def forecast(self, key: Key, base: Visit) -> Forecast:
-        seen, (file, site, _) = base.trace.comparisons[key], key
-        conditions = self.outline(file).conditions
-        by_formula = seen.operands is not None and site in conditions
-        if (place := (key, by_formula, *base.sizes)) not in self._growths:
-            alike = [each for each in self._samples[key] if each.sizes.keys() == base.sizes.keys()]
-            samples = [(v.sizes, numbers_of(v.trace.comparisons[key], by_formula)) for v in alike]
-            self._growths[place] = [
-                fitted([(sizes, numbers[n]) for sizes, numbers in samples if n < len(numbers)])
-                for n in range(len(numbers_of(seen, by_formula)))
+    def forecast(self, key: Key, base: Visit, helpers: Names) -> Forecast:
+        """`helpers` are the globals of the comparison's file."""
+        seen, formula = base.trace.comparisons[key], None
+        with contextlib.suppress(Exception):  # a helper may be known to the worker alone
+            own = self.outline(key[0]).conditions[key[1]].formulas[seen.formula]  # type: ignore[index]
+            own.at(seen.operands, helpers)
+            formula = functools.partial(own.at, helpers=helpers)
+        by_formula, count = formula is not None, len(numbers_of(seen, formula is not None))
+        if (
+            place := (key, by_formula and seen.formula, by_formula, count, *base.sizes)
+        ) not in self._growths:
+            samples = [
+                (visit.sizes, found)
+                for visit in self._samples[key]
+                if visit.sizes.keys() == base.sizes.keys()
+                and (not by_formula or visit.trace.comparisons[key].formula == seen.formula)
+                and len(found := numbers_of(visit.trace.comparisons[key], by_formula)) == count
             ]
-        formula = conditions[site].formula if by_formula else None
+            self._growths[place] = [
+                fitted([(sizes, found[n]) for sizes, found in samples]) for n in range(count)
+            ]
         return Forecast(seen, base.sizes, formula, self._growths[place])
 
     def gaps(self, gpu_kernels: set[str]) -> dict[str, list[str]]:

@@ -4,29 +4,37 @@ import dataclasses
 import itertools
 import math
 from collections import Counter
+from collections.abc import Mapping
 
 from ...inputs.arguments import dimension_of
 from ...inputs.choices import Chooser, SeededChooser, chance, one_of
 from ...inputs.domain import Domain
 from ...inputs.frames import FAR, near
-from ...inputs.recipe import Frame, Recipe, draw_layouts, draw_recipe, frame_for
+from ...inputs.layouts import HUGE
+from ...inputs.recipe import Frame, Recipe, draw_layouts, draw_recipe, frame_for, with_layout
 from ...inputs.sizes import MIDDLING, SMALL
 from ...inputs.sources import Plan
+from ...reading.peeking import Names
 from ...reading.tracing import Key
 from .forecast import Forecast, numbers_of
 from .goals import ENOUGH, Goal, goals, outcome_counts
 from .paths import Paths, Visit
-from .steering import Demand, steered
+from .steering import Demand, at_the_edge, steered
 
 _ROUND = 12  # shapes between two looks at what has been reached
-_FIRST_TRIES = 6  # to get into a branch that hangs on sizes alone
+_EDGE_TRIES = 2
+_FIRST_TRIES = 10  # to get into a branch that hangs on sizes alone
+_LAST_RESTART = 3
 _FARTHEST = 2**62
 _GOAL_COST, _TOTAL_COST = 16, 96  # budgets
 _RARE, _UNUSUAL = 0.2, 4  # one outcome of a comparison, over the other
 
 
 class Proposals:
-    def __init__(self, plan: Plan, paths: Paths, constants: list[int]) -> None:
+    def __init__(
+        self, plan: Plan, paths: Paths, constants: list[int], helpers: Mapping[str, Names]
+    ) -> None:
+        self._helpers = helpers
         self._plan, self._paths, self._domain = plan, paths, plan.domain
         self._constants = [constant for constant in constants if 8 <= constant <= 2**17] or [64]
         self._tries: Counter[object] = Counter()
@@ -49,7 +57,7 @@ class Proposals:
         return found
 
     def _is_open(self, goal: Goal) -> bool:
-        most = ENOUGH if goal.reached else 3 * _FIRST_TRIES if goal.hidden else _FIRST_TRIES
+        most = _EDGE_TRIES if goal.edge else ENOUGH if goal.reached or goal.hidden else _FIRST_TRIES
         budget = self._domain.budget
         affordable = self._spent[goal.name] < _GOAL_COST * budget or self._tries[goal.name] < 3
         return (
@@ -62,7 +70,7 @@ class Proposals:
         domain, base = self._domain, self._base(chooser, goal)
         is_there = _distance(base, goal) == 0
         budget = FAR * domain.budget
-        if is_there:
+        if is_there and not goal.edge:
             budget = min(max(base.cost * 5 // 4, domain.budget // 2), budget)
         budgets = [min(domain.budget // 4, budget), budget]
         for restart, wanted in enumerate(self._wishes(chooser, base, goal, is_there)):
@@ -73,8 +81,16 @@ class Proposals:
                 for key, forecast in forecasts.items()
                 for demand in _demands(forecast, wanted[key], self._tries[goal.name] + restart)
             ]
+            if goal.edge and not ((own := forecasts[goal.edge]) and own.axes and own.exact):
+                return None
+            if restart == _LAST_RESTART:  # what cannot be foreseen is left to chance
+                demands = [demand for demand in demands if demand.forecast.exact]
             if (sizes := steered(chooser, domain, start, demands, budgets)) is not None:
-                if is_there and chance(chooser, 20):
+                if goal.edge and (own := forecasts[goal.edge]):
+                    sizes = at_the_edge(chooser, domain, sizes, own, demands, budget) or {}
+                    if not sizes:
+                        continue
+                elif is_there and chance(chooser, 20):
                     sizes = _with_two_equal(chooser, domain, sizes, demands, budget)
                 self._spent[goal.name] += domain.cost(sizes)
                 # What no size decides, such as a flag or a stride, has to be kept or drawn anew.
@@ -116,7 +132,7 @@ class Proposals:
         seen = base.trace.comparisons.get(key)
         if seen is None or not all(abs(number) < _FARTHEST for number in numbers_of(seen, False)):
             return None
-        return self._paths.forecast(key, base)
+        return self._paths.forecast(key, base, self._helpers.get(key[0], {}))
 
     def _varied(self, chooser: Chooser, base: Visit) -> dict[str, int]:
         operator = self._domain.operator
@@ -163,6 +179,10 @@ class Proposals:
         if chance(chooser, keeps):
             return dataclasses.replace(recipe, layouts=before.layouts)
         percent = 70 if goal.hidden or not fits else 40
+        others = [name for name in domain.layouts if name not in ("contiguous", HUGE)]
+        if (goal.hidden or not fits) and others and self._tries[goal.name] % 2:
+            layout = others[self._tries[goal.name] // 2 % len(others)]  # each in its turn
+            return with_layout(domain, recipe, layout)
         return dataclasses.replace(
             recipe, layouts=draw_layouts(chooser, domain, frame, True, percent)
         )

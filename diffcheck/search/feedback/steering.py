@@ -51,6 +51,29 @@ def steered(
     return found
 
 
+def at_the_edge(
+    chooser: Chooser,
+    domain: Domain,
+    sizes: Sizes,
+    forecast: Forecast,
+    demands: Sequence[Demand],
+    budget: int,
+) -> dict[str, int] | None:
+    """`sizes` with one axis moved as far as `forecast` lets it, where a limit that is off shows."""
+    found = []
+    for axis in forecast.axes:
+
+        def line(size: int, axis: str = axis) -> dict[str, int]:
+            return {**sizes, axis: size}
+
+        for size in _turning_points(chooser, forecast, line, sizes[axis]):
+            if 0 < size <= _LONGEST and all(demand.is_met(line(size)) for demand in demands):
+                beside = (forecast(line(max(size + step, 1))).holds for step in (-1, 1))
+                if len(set(beside)) > 1 and domain.cost(line(size)) <= budget:
+                    found.append(line(size))
+    return one_of(chooser, found) if found else None
+
+
 def _moved(
     chooser: Chooser, domain: Domain, sizes: Sizes, demand: Demand, demands: Sequence[Demand]
 ) -> dict[str, int] | None:
@@ -79,7 +102,7 @@ def _turning_points(
     chooser: Chooser, forecast: Forecast, line: Callable[[int], Sizes], present: int
 ) -> Iterator[int]:
     """Sizes around those at which the left side passes the right, or a multiple."""
-    left, modulus, _, right, _ = forecast(line(present))
+    left, modulus, _, right = forecast(line(present))[:4]
     targets = [one_of(chooser, right)] if type(right) is tuple and right else [None]
     if type(left) is tuple or type(targets[0]) is tuple:
         yield present + 1
