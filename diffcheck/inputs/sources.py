@@ -58,7 +58,7 @@ SHARES = {
     "sweep": 0.24,
     "wide": 0.18,
     "constants": 0.14,
-    "feedback": 0.6,
+    "feedback": 0.75,
     "middling": 0.04,
     "models": 0.05,
     "faint": 0.03,

@@ -9,8 +9,8 @@ from ...reading.tracing import Key, Line
 from .paths import Path, Paths
 
 _USUAL = 0.6  # of all cases: so many try a test, as they come, that it needs no more
-_RARE = 0.2
-ENOUGH = 48  # cases in a branch, after which it is left to chance
+_RARE = 0.25
+ENOUGH = 80  # cases in a branch, after which it is left to chance
 
 
 class Goal(NamedTuple):
@@ -26,7 +26,12 @@ def goals(paths: Paths) -> list[Goal]:
     usable = [path for path in paths.all.values() if path.visits]
     found = [*_ways(paths, usable), *_rare_lines(usable), *_frontier(paths, usable)]
     enough = min(ENOUGH, _RARE * sum(path.count for path in usable))
-    return [goal for goal in found if goal.reached < enough]
+    # Several tests may lead to the very same cases, which need no more for that.
+    distinct: dict[object, Goal] = {}
+    for goal in (goal for goal in found if goal.reached < enough):
+        is_plain = goal.reached and not goal.edge and not goal.hidden
+        distinct.setdefault(frozenset(goal.paths) if is_plain else goal.name, goal)
+    return list(distinct.values())
 
 
 def outcome_counts(paths: Paths) -> Counter[tuple[Key, bool]]:

@@ -1,18 +1,14 @@
 """Makes recipes for goals, out of the recipes that came nearest to them."""
 
 import dataclasses
-import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping
 
-from ...inputs.arguments import dimension_of
 from ...inputs.choices import Chooser, SeededChooser, chance, one_of
-from ...inputs.domain import Domain
-from ...inputs.frames import FAR, near
+from ...inputs.frames import FAR
 from ...inputs.layouts import HUGE
 from ...inputs.recipe import Frame, Recipe, draw_layouts, draw_recipe, frame_for, with_layout
-from ...inputs.sizes import MIDDLING, SMALL
 from ...inputs.sources import Plan
 from ...reading.peeking import Names
 from ...reading.tracing import Key
@@ -20,13 +16,14 @@ from .forecast import Forecast, numbers_of
 from .goals import ENOUGH, Goal, goals, outcome_counts
 from .paths import Paths, Visit
 from .steering import Demand, at_the_edge, steered
+from .variety import Variety, nudged
 
 _ROUND = 12  # shapes between two looks at what has been reached
 _EDGE_TRIES = 2
 _FIRST_TRIES = 10  # to get into a branch that hangs on sizes alone
 _LAST_RESTART = 3
 _FARTHEST = 2**62
-_GOAL_COST, _TOTAL_COST = 16, 96  # budgets
+_GOAL_COST, _TOTAL_COST = 32, 128  # budgets
 _RARE, _UNUSUAL = 0.2, 4  # one outcome of a comparison, over the other
 
 
@@ -36,7 +33,7 @@ class Proposals:
     ) -> None:
         self._helpers = helpers
         self._plan, self._paths, self._domain = plan, paths, plan.domain
-        self._constants = [constant for constant in constants if 8 <= constant <= 2**17] or [64]
+        self._variety = Variety(plan.domain, constants)
         self._tries: Counter[object] = Counter()
         self._spent: Counter[object] = Counter()
         self._drawn = 0
@@ -67,41 +64,51 @@ class Proposals:
         )
 
     def _recipe(self, chooser: SeededChooser, goal: Goal) -> Recipe | None:
-        domain, base = self._domain, self._base(chooser, goal)
+        base, turn = self._base(chooser, goal), self._tries[goal.name]
         is_there = _distance(base, goal) == 0
-        budget = FAR * domain.budget
-        if is_there and not goal.edge:
-            budget = min(max(base.cost * 5 // 4, domain.budget // 2), budget)
-        budgets = [min(domain.budget // 4, budget), budget]
         for restart, wanted in enumerate(self._wishes(chooser, base, goal, is_there)):
-            start = self._varied(chooser, base) if is_there or restart % 2 else base.sizes
             forecasts = {key: self._forecast(base, key) for key in wanted}
+            foreseen = {key: f for key, f in forecasts.items() if f and f.axes and f.exact}
+            if goal.edge and goal.edge not in foreseen:
+                return None
+            # At the last, what cannot be foreseen is left to chance.
+            steering = foreseen if restart == _LAST_RESTART else forecasts
             demands = [
                 demand
-                for key, forecast in forecasts.items()
-                for demand in _demands(forecast, wanted[key], self._tries[goal.name] + restart)
+                for key, forecast in steering.items()
+                for demand in _demands(forecast, wanted[key], turn + restart)
             ]
-            if goal.edge and not ((own := forecasts[goal.edge]) and own.axes and own.exact):
-                return None
-            if restart == _LAST_RESTART:  # what cannot be foreseen is left to chance
-                demands = [demand for demand in demands if demand.forecast.exact]
-            if (sizes := steered(chooser, domain, start, demands, budgets)) is not None:
-                if goal.edge and (own := forecasts[goal.edge]):
-                    sizes = at_the_edge(chooser, domain, sizes, own, demands, budget) or {}
-                    if not sizes:
-                        continue
-                elif is_there and chance(chooser, 20):
-                    sizes = _with_two_equal(chooser, domain, sizes, demands, budget)
-                self._spent[goal.name] += domain.cost(sizes)
+            start, kept = dict(base.sizes), None
+            if is_there or restart or turn:
+                start, kept = self._variety.start(chooser, base, turn + (restart > 1))
+            least, most = self._budgets(chooser, goal, is_there)
+            sizes = steered(chooser, self._domain, start, demands, (least, most), kept)
+            if sizes is not None and goal.edge:
+                sizes = at_the_edge(
+                    chooser, self._domain, sizes, foreseen[goal.edge], demands, most
+                )
+            elif sizes is not None and is_there:
+                sizes = nudged(chooser, self._domain, sizes, demands, most * 3 // 2)
+            if sizes is not None:
+                self._spent[goal.name] += self._domain.cost(sizes)
                 # What no size decides, such as a flag or a stride, has to be kept or drawn anew.
                 unsteered = {
                     key: outcome
                     for key, outcome in wanted.items()
-                    if not ((f := forecasts[key]) and f.axes and f.exact)
+                    if key not in foreseen
                     and (key in goal.wanted or self._is_rare(key, outcome, _UNUSUAL))
                 }
                 return self._filled(chooser, base, sizes, goal, unsteered)
         return None
+
+    def _budgets(self, chooser: Chooser, goal: Goal, is_there: bool) -> tuple[int, int]:
+        """What a case should cost, and what it may."""
+        usual = self._domain.budget
+        least = one_of(chooser, (usual // 8, usual // 4, usual))
+        if not is_there or goal.edge:
+            return least, FAR * usual
+        cheapest = min(path.visits[0].cost for path in goal.paths)
+        return least, min(max(3 * cheapest, 2 * usual), FAR * usual)
 
     def _base(self, chooser: Chooser, goal: Goal) -> Visit:
         visits = [visit for path in goal.paths for visit in path.visits]
@@ -133,26 +140,6 @@ class Proposals:
         if seen is None or not all(abs(number) < _FARTHEST for number in numbers_of(seen, False)):
             return None
         return self._paths.forecast(key, base, self._helpers.get(key[0], {}))
-
-    def _varied(self, chooser: Chooser, base: Visit) -> dict[str, int]:
-        operator = self._domain.operator
-        usual = operator.example.sizes if operator.example else {}
-
-        def other(axis: str, size: int) -> int:
-            if axis in usual and chance(chooser, 30):
-                return usual[axis]
-            if dimension_of(axis) not in operator.inner and chance(chooser, 65):
-                return 1 + chooser.below(5)  # which leaves the budget to the tiled axes
-            options = [size, size + 1 + chooser.below(7), 2 * size + 1, 2 + chooser.below(7)]
-            options += [MIDDLING.pick(chooser), SMALL.pick(chooser)]
-            return one_of(chooser, options + [near(chooser, one_of(chooser, self._constants))] * 3)
-
-        sizes = {axis: other(axis, size) for axis, size in base.sizes.items()}
-        if sizes and chance(chooser, 15):  # past what a narrow index holds
-            sizes[one_of(chooser, list(sizes))] = (
-                one_of(chooser, (2**15, 2**16)) + 1 + chooser.below(2**12)
-            )
-        return sizes
 
     def _filled(
         self,
@@ -186,14 +173,6 @@ class Proposals:
         return dataclasses.replace(
             recipe, layouts=draw_layouts(chooser, domain, frame, True, percent)
         )
-
-
-def _with_two_equal(
-    chooser: Chooser, domain: Domain, sizes: dict[str, int], demands: list[Demand], budget: int
-) -> dict[str, int]:
-    options = (sizes | {a: sizes[b]} for a, b in itertools.permutations(sizes, 2) if sizes[b] > 1)
-    kept = [o for o in options if domain.cost(o) <= budget and all(d.is_met(o) for d in demands)]
-    return one_of(chooser, kept) if kept else sizes
 
 
 def _demands(forecast: Forecast | None, outcome: bool, turn: int) -> list[Demand]:

@@ -25,9 +25,17 @@ class Demand(NamedTuple):
 
 
 def steered(
-    chooser: Chooser, domain: Domain, start: Sizes, demands: Sequence[Demand], budgets: list[int]
+    chooser: Chooser,
+    domain: Domain,
+    start: Sizes,
+    demands: Sequence[Demand],
+    budgets: tuple[int, int],
+    kept: str | None,
 ) -> dict[str, int] | None:
-    """Within the first of `budgets` if that can be had, or else the next."""
+    """Within the first of `budgets` if that can be had, or else the second.
+
+    The axis `kept` is not cut to save cost.
+    """
     space, sizes, found = domain.space_of(start), dict(start), None
     for _ in range(_MOVES if space else 0):
         assert space is not None
@@ -41,7 +49,7 @@ def steered(
             found = sizes if cost <= budgets[-1] else found
             if cost <= budgets[0]:
                 break
-            moved = _cheaper(domain, sizes, demands, cost / budgets[0])
+            moved = _cheaper(domain, sizes, demands, cost / budgets[0], kept)
             if moved is None and found is None:  # too dear, so another axis has to carry it
                 axis = max(sizes, key=sizes.__getitem__)
                 moved = sizes | {axis: math.isqrt(sizes[axis])}
@@ -134,7 +142,7 @@ def _turning_points(
 
 
 def _cheaper(
-    domain: Domain, sizes: Sizes, demands: Sequence[Demand], excess: float
+    domain: Domain, sizes: Sizes, demands: Sequence[Demand], excess: float, kept: str | None
 ) -> dict[str, int] | None:
     inner = domain.operator.inner
     longer = sorted(sizes, key=lambda axis: (dimension_of(axis) in inner, -sizes[axis]))
@@ -142,6 +150,6 @@ def _cheaper(
         {**sizes, axis: max(int(sizes[axis] / factor), 2)}
         for axis in longer
         for factor in (max(excess, 2), 2)
-        if sizes[axis] > 2
+        if sizes[axis] > 2 and axis != kept
     )
     return next((cut for cut in cuts if all(demand.is_met(cut) for demand in demands)), None)
