@@ -63,7 +63,7 @@ SHARES = {
     "models": 0.05,
     "faint": 0.03,
     "large": 0.006,
-    "structured": 0.0,
+    "structured": 0.05,
 }
 
 

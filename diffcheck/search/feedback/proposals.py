@@ -127,6 +127,8 @@ class Proposals:
         rare = {key: outcome for key, outcome in before.items() if self._is_rare(key, outcome)}
         further = [k for k in met if k not in goal.wanted and self._is_rare(k, not outcomes[k])]
         extras: list[dict[Key, bool]] = [before, before, rare, {}]
+        if is_there and goal.wanted and chance(chooser, 40):  # another way there may be cheaper
+            extras[0] = rare
         if is_there and further and chance(chooser, 40):  # two rare things at once
             key = one_of(chooser, further)
             extras[0] = before | {key: not outcomes[key]}
