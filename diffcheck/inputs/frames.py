@@ -166,7 +166,7 @@ def near(chooser: Chooser, constant: int) -> int:
     return multiple + one_of(chooser, (1, 1, 1, 0, 0, 0, -1, constant // 2))
 
 
-_KINDS = Table({wide_frame: 86, middling_frame: 8, model_frame: 6})
+_KINDS = Table({wide_frame: 171, middling_frame: 16, model_frame: 12, large_frame: 1})
 
 
 def draw_frame(chooser: Chooser, domain: Domain, *, fast_paths: bool = True) -> Frame:

@@ -122,6 +122,9 @@ def _add(outline: Outline, node: ast.stmt, named: dict[str, ast.expr]) -> None:
         for truth, arm in zip((True, False), arms, strict=True)
         for term in (() if refuses and truth else _terms(test, truth))
     ]
+    for lookup in _lookups(getattr(node, "test", None) or getattr(node, "iter", node)):
+        tests.append(lookup)
+        ways += [Way(term, None) for term in _terms(lookup, True)]
     if tests:
         conditions = [each for test in tests for each in _conditions(test, named)]
         # One that is named, and tested again later, keeps the formulas of its own line.
@@ -147,15 +150,15 @@ def _tests_in(parent: ast.AST) -> Iterator[ast.expr]:
         if isinstance(node, ast.expr) and (is_choice or _is_test(node)):
             yield node
         elif not isinstance(node, ast.Lambda):
-            yield from _lookup(node)
             yield from _tests_in(node)
 
 
-def _lookup(node: ast.AST) -> Iterator[ast.expr]:
+def _lookups(header: ast.AST) -> Iterator[ast.expr]:
     """To get a key from a table is to ask whether it is in there."""
-    match node:
-        case ast.Call(ast.Attribute(table, "get"), [key, *_]):
-            yield ast.copy_location(ast.Compare(key, [ast.In()], [table]), key)
+    for node in ast.walk(header):
+        match node:
+            case ast.Call(ast.Attribute(table, "get"), [key, *_]):
+                yield ast.copy_location(ast.Compare(key, [ast.In()], [table]), key)
 
 
 def _spelt_out(test: ast.expr, named: dict[str, ast.expr]) -> ast.expr:

@@ -88,7 +88,8 @@ class Tracer:
         try:
             yield lambda: self._trace
         finally:
-            sys.settrace(None)
+            if sys.gettrace() == self._on_call:  # the kernel may have started a debugger
+                sys.settrace(None)
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         code, file = frame.f_code, frame.f_code.co_filename

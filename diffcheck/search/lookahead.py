@@ -22,6 +22,7 @@ from ..inputs.expansion import build_case
 from ..inputs.layouts import bits
 from ..inputs.recipe import Recipe
 from ..oracle.expectation import Expectation, expect
+from ..settings import Settings
 from .trial import Trial
 
 _MOST_HELPERS = 4  # more would wait for the search's own share of the work
@@ -48,9 +49,10 @@ class _Slot:
 
 
 class Lookahead:
-    def __init__(self, trial: Trial, domain: Domain, may_fork: bool) -> None:
+    def __init__(self, trial: Trial, domain: Domain, settings: Settings) -> None:
         self._trial, self._domain = trial, domain
-        self._idle = own_cores() - 1 if may_fork else 0
+        self._patience = min(settings.spec_seconds, _PATIENCE)
+        self._idle = 0 if settings.in_process or settings.sanitize else own_cores() - 1
         self._helpers: list[Helper] = []
         self._twins: Sequence[Twin] = ()
         self._count = 0
@@ -89,7 +91,7 @@ class Lookahead:
                 return
             try:
                 self._complete(window)
-            except (EOFError, TimeoutError):
+            except (EOFError, TimeoutError, DiffcheckError):  # a spec's is raised again in its turn
                 self.close()
             yield window.popleft().step
 
@@ -100,14 +102,14 @@ class Lookahead:
             free = self._hand_out(window)
             if first.helper is None:
                 return
-            if first.helper.listen(0 if free else _PATIENCE):
+            if first.helper.listen(0 if free else self._patience):
                 if (answer := first.helper.take()) and (recipe := first.step.recipe):
                     first.step = first.step._replace(ready=self._revived(recipe, *answer))
                 return
             if not free:
                 raise TimeoutError
             free.done = True
-            with contextlib.suppress(DiffcheckError):  # it is raised again in its turn
+            if free.step.recipe and all(free.step.recipe.frame.sizes.values()):  # else it may raise
                 free.step = free.step._replace(ready=self._prepared(free.step.build()))
 
     def _hand_out(self, window: deque[_Slot]) -> _Slot | None:

@@ -43,21 +43,18 @@ class Schedule:
         self._examples = max(settings.examples or BUDGETS["default"], _FEWEST_CASES)
         per_shape = max(min(declared.adapter.cases_per_shape, self._examples // _FEWEST_SHAPES), 1)
         self._plan = Plan(coverage.domain, self._dtype, settings.seed, per_shape)
-        self._lookahead = self._new_lookahead()
+        self._lookahead = Lookahead(trial, coverage.domain, settings)
         self._steps: Iterator[Step] = iter(())
 
     def keep_within(self, domain: Domain) -> None:
         """Starts the drawn cases again, in a part of the domain."""
         self.close()
         self._plan = Plan(domain, self._dtype, self._settings.seed, self._plan.per_frame)
-        self._lookahead, self._steps = self._new_lookahead(), self._drawn()
+        self._lookahead = Lookahead(self._trial, domain, self._settings)
+        self._steps = self._drawn()
 
     def close(self) -> None:
         self._lookahead.close()
-
-    def _new_lookahead(self) -> Lookahead:
-        may_fork = not (self._settings.in_process or self._settings.sanitize)
-        return Lookahead(self._trial, self._plan.domain, may_fork)
 
     def __iter__(self) -> Iterator[Step]:
         if self._only is None:
