@@ -15,6 +15,7 @@ class Adapter:
         self.layouts: tuple[str, ...] = tuple(getattr(backend, "layouts", usual))
         self.requires: tuple[str, ...] = tuple(getattr(backend, "requires", ()))
         self.cases_per_shape: int = getattr(backend, "cases_per_shape", 1)
+        self.fills_on_device: bool = getattr(backend, "fills_on_device", False)
 
     def has_dtype(self, dtype: str) -> bool:
         return dtype in getattr(self.backend, "dtypes", [dtype])
@@ -30,6 +31,10 @@ class Adapter:
 
     def placement(self, value: Any) -> object:
         return getattr(self.backend, "placement", lambda _: None)(value)
+
+    def free_memory(self, device: str) -> int | None:
+        """In bytes, once its caches are given back. None if it is the host's, or not known."""
+        return getattr(self.backend, "free_memory", lambda _: None)(device)
 
     def switches(self) -> dict[str, Any]:
         return dict(getattr(self.backend, "switches", dict)())

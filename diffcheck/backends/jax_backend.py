@@ -93,6 +93,10 @@ class JaxBackend:
     def synchronize(self, device: str) -> None:
         pass  # reading a result waits for it
 
+    def free_memory(self, device: str) -> int | None:
+        stats = self._device(device).memory_stats() or {}
+        return stats["bytes_limit"] - stats["bytes_in_use"] if "bytes_limit" in stats else None
+
     def _device(self, device: str) -> Any:
         kind, _, index = device.partition(":")
         return self._devices(kind)[int(index or 0)]

@@ -12,6 +12,7 @@ from ..inputs.layouts import HUGE, LAYOUTS, Placed, bits, poison_bits
 
 class NumpyBackend:
     layouts = (*LAYOUTS, HUGE)
+    fills_on_device = True
 
     def unavailable(self, device: str) -> str | None:
         return None if device == "cpu" else f"numpy runs on the CPU only, not on {device!r}"

@@ -36,6 +36,7 @@ class TorchBackend:
     requires = ("torch",)
     dtypes = ("float32", "float16", "float64", *_BY_BITS)
     call = staticmethod(call_torch)
+    fills_on_device = True
 
     def unavailable(self, device: str) -> str | None:
         if importlib.util.find_spec("torch") is None:
@@ -121,6 +122,14 @@ class TorchBackend:
 
     def placement(self, value: Any) -> object:
         return value.shape, value.stride(), value.dtype, _extent(value)
+
+    def free_memory(self, device: str) -> int | None:
+        import torch
+
+        if not device.startswith("cuda"):
+            return None
+        torch.cuda.empty_cache()
+        return int(torch.cuda.mem_get_info(torch.device(device))[0])
 
     def allocate(self, length: int, dtype: np.dtype[Any], device: str) -> Any:
         import torch

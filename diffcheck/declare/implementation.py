@@ -11,6 +11,7 @@ from ..backends.adapter import Adapter
 from ..dtypes import float_name
 from ..errors import UsageError, unknown
 from ..execution import transport
+from ..inputs.at_sizes import completed_sizes, parse_at
 from ..inputs.by_name import listed
 from ..inputs.domain import Domain, parse_layouts
 from ..inputs.layouts import HUGE
@@ -57,6 +58,7 @@ class Implementation:
         requires: Iterable[str] = (),
         env: Mapping[str, str] | None = None,
         outputs: Mapping[str, Any] | None = None,
+        at: Iterable[Mapping[str, int]] | Mapping[str, int] | None = None,
     ) -> None:
         self.operator = get_operator(operator)
         if not callable(kernel):
@@ -93,6 +95,9 @@ class Implementation:
             config=config,
             in_place=bool(self.inplace) and self.takes_out,
         )
+        self.at = parse_at(at)
+        for entry in self.at:  # so that a wrong one is refused where it is written
+            completed_sizes(self.domain, entry, {})
         self.precision = Precision.parse(
             self.operator, accumulate, allow, nonfinite, tolerance, outputs
         )

@@ -8,6 +8,7 @@ from ..backends.adapter import Adapter
 from ..dtypes import float_name
 from ..errors import UsageError
 from ..execution.runner import Unavailable
+from ..inputs.at_sizes import parse_at
 from ..inputs.by_name import listed
 from ..inputs.operator import Operator
 from ..references.example import called, name_of, read_example, several, whereabouts
@@ -40,6 +41,7 @@ class Pending(Implementation):
         for option in ("inputs", "dims", "params", "config", "ranks"):
             if not isinstance(options.get(option) or {}, Mapping):
                 raise UsageError(f"{option} must be a dict by name, not {options[option]!r}")
+        self.at = parse_at(options.get("at"))
         self.kernel, self.namespace, self.options = kernel, namespace, options
         self.name = options.get("name") or name_of(kernel)
         self._reference = reference

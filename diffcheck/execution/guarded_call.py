@@ -101,6 +101,13 @@ class GuardedArray:
         return mutation
 
 
+class MadeOnDevice:
+    """An argument that stands for a contiguous array."""
+
+    def guarded(self, adapter: Adapter, device: str, poison: str, guard: int) -> GuardedArray:
+        raise NotImplementedError
+
+
 def _mutation(name: str, changed: np.ndarray) -> Fault | None:
     if not changed.any():
         return None
@@ -157,6 +164,11 @@ def perform(
             )
             for name, a in call.arguments.items()
             if isinstance(a, np.ndarray)
+        }
+        inputs |= {  # large ones, which make themselves on the device
+            name: a.guarded(adapter, device, call.poison, call.guard)
+            for name, a in call.arguments.items()
+            if isinstance(a, MadeOnDevice)
         }
     except MemoryError:
         return Outcome([], refusal="too little free memory for this layout")

@@ -1,7 +1,10 @@
 """How long a call may take before it is a hang, and how much memory before it is a leak."""
 
+import contextlib
 import re
 from collections import deque
+from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -31,6 +34,21 @@ def compile_allowance(stack: str) -> float:
 def memory_limit(case_bytes: int) -> int:
     total = psutil.virtual_memory().total
     return int(min(max(total // 4, 2**31) + 64 * case_bytes, 0.8 * total))
+
+
+def free_host_memory() -> int:
+    free = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError):  # a container may have less than its machine
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return int(free)
+
+
+def free_device_memory(loaded: object, adapter: Any, device: str) -> int | None:
+    """A request to a worker."""
+    try:
+        return adapter.free_memory(device)
+    except Exception:  # a kernel has broken the device, which its next call will show
+        return None
 
 
 class Pace:

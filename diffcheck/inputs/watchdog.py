@@ -55,6 +55,17 @@ def running_spec(what: str, sizes: Sizes) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def patient(factor: float) -> Iterator[None]:
+    """For a case that is so many times larger than those that `seconds` is meant for."""
+    least, largest = _Clock.least, _Clock.largest
+    _Clock.least *= max(factor, 1)
+    try:
+        yield
+    finally:
+        _Clock.least, _Clock.largest = least, largest
+
+
+@contextlib.contextmanager
 def watched(seconds: float) -> Iterator[None]:
     """Gives each run of a spec at least `seconds`. Only the main thread can be interrupted."""
     if threading.current_thread() is not threading.main_thread():

@@ -23,6 +23,11 @@ class Ranking(NamedTuple):
     ordered: bool  # whether the order of those matters
 
 
+class Excerpt(NamedTuple):
+    shape: tuple[int, ...]  # of the whole output
+    positions: np.ndarray  # flat
+
+
 class Expected(NamedTuple):
     name: str
     dtype: str
@@ -36,6 +41,11 @@ class Expected(NamedTuple):
     # Of an argument that is written into: where it is left alone, and what it held.
     untouched: tuple[np.ndarray, np.ndarray] | None = None
     storage: str | None = None  # the type that the kernel gives, where that is of four bits
+    excerpt: Excerpt | None = None  # the arrays above hold only these elements of a large output
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.excerpt.shape if self.excerpt else self.value.shape
 
 
 def unjudged(expected: Expected) -> Expected:
@@ -122,7 +132,7 @@ def _wrong_in_bulk(expected: Expected, error: np.ndarray, wrong: np.ndarray) -> 
 
 def stored_form(expected: Expected) -> tuple[tuple[int, ...], str]:
     """The shape and dtype in which a kernel gives it."""
-    shape, storage = expected.value.shape, expected.storage or expected.dtype
+    shape, storage = expected.shape, expected.storage or expected.dtype
     return ((*shape[:-1], shape[-1] // 2), "uint8") if storage.endswith("x2") else (shape, storage)
 
 

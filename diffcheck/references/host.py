@@ -17,6 +17,7 @@ from ..execution.caller_state import CallerState
 from ..execution.guarded_call import Outcome
 from ..execution.runner import Runner, WorkerRunner
 from ..execution.worker import Request
+from ..inputs.repeated import Repeated
 from ..oracle.agreement import Expected
 from ..oracle.contract import Contract
 from ..oracle.expectation import Expectation
@@ -39,6 +40,8 @@ class Host:
         seconds: float | None,
     ) -> None:
         self._reference, self._framework, self._device = reference, framework, device
+        # Only torch replays where the reference runs.
+        self.replays_on_host = framework != "torch" or device == "cpu"
         self._namespace, self._seconds = namespace, seconds
         self._adapter = Adapter(get_backend(framework))
         self._runner: Runner | None = None
@@ -137,13 +140,13 @@ class Host:
         arguments: Mapping[str, Any],
         contract: Contract,
         masks: Collection[str] = (),
+        positions: Sequence[np.ndarray | None] | None = None,
+        work: int = 0,
     ) -> Callable[[], Expectation]:
         """Sets the reference going, and returns what waits for its expectation."""
-        token, size = (
-            next(self._tokens),
-            sum(getattr(a, "size", 0) for a in arguments.values() if isinstance(a, np.ndarray)),
-        )
-        question = ("expect", token, convention, dict(arguments), contract, masks)
+        arrays = (a for a in arguments.values() if isinstance(a, (np.ndarray, Repeated)))
+        token, size = next(self._tokens), max(sum(array.size for array in arrays), work)
+        question = ("expect", token, convention, dict(arguments), contract, masks, positions)
         first = self._submit(*question, size=size)
         return functools.cache(lambda: self._expectation(first(), question, size))
 

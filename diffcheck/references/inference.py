@@ -19,9 +19,10 @@ from .forms import array_form, scalar_values, upstream_form
 from .host import Host
 from .operator import ReferenceOperator
 from .pairing import kernel_call
+from .replayer import Study
 from .results import ask_on_example, learn_results
 from .survey import Survey
-from .work import Work
+from .work import Footprint, Work
 
 _LARGEST = 1e5  # of the values that are drawn; past it, a fair rewriting may overflow
 _BACKWARD = 3  # times the forward's work
@@ -160,17 +161,20 @@ class Inference:
         arguments = {name: example.arguments.get(name, False) for name in operator.parameters}
         operator.example = Case(operator.name, example.dtype, sizes, arguments)
         operator.small_sizes = {axis: survey.small.get(axis, size) for axis, size in sizes.items()}
-        operator.own_work = self._work()
+        operator.own_work, operator.footprint = self._work()
 
-    def _work(self) -> Work:
+    def _work(self) -> tuple[Work, Footprint]:
         survey, small = self._survey, self._survey.small
+        turns = _BACKWARD if self._example.convention.upstream else 1
 
-        def steps(sizes: Mapping[str, int]) -> list[tuple[str, float]]:
-            study = survey.probe.study(survey.at(sizes)) or survey.study
-            return study.work * (_BACKWARD if self._example.convention.upstream else 1)
+        def study(sizes: Mapping[str, int]) -> Study:
+            return survey.probe.study(survey.at(sizes)) or survey.study
 
-        grown = {n: (s[n] / small[n], steps(s)) for n, s in survey.grown.items() if "." not in n}
-        return Work(dimensions(small), steps(small), grown)
+        grown = {n: (s[n] / small[n], study(s)) for n, s in survey.grown.items() if "." not in n}
+        work = {name: (factor, other.work * turns) for name, (factor, other) in grown.items()}
+        held = {name: (factor, other.held) for name, (factor, other) in grown.items()}
+        sizes, first = dimensions(small), study(small)
+        return Work(sizes, first.work * turns, work), Footprint(sizes, first.held, held)
 
 
 def _peak(array: np.ndarray) -> float:

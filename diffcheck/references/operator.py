@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from ..oracle.contract import Contract
 from ..oracle.expectation import Expectation
 from .host import Host
 from .replayer import Blank
-from .work import Work
+from .work import Footprint, Work
 
 _HEAD = 251  # values of the example that fill a probe
 
@@ -45,6 +45,7 @@ class ReferenceOperator(Operator):
     irregular = False  # a result's shape cannot be told without the reference
     constrained = False  # the reference refuses some of what the rules for sizes allow
     own_work: Work
+    footprint: Footprint
 
     def __init__(
         self,
@@ -137,16 +138,44 @@ class ReferenceOperator(Operator):
             self.constrained = self.irregular = True  # from now on it is asked first
             raise
 
+    @property
+    def replays_on_host(self) -> bool:
+        return self._host.replays_on_host
+
+    def free_memory(self) -> int | None:
+        """On the reference's device, if that has memory of its own."""
+        self._begun.clear()
+        return self._host.ask("free_memory")
+
+    def plain_outputs(self, case: Case) -> list[np.ndarray]:
+        """Here and in `excerpt`, an array may be given as `Repeated`."""
+        self._use(case.dtype)
+        return self._host.ask("plain", self._own, _asked(case), size=self._size(case))
+
+    def excerpt(
+        self, case: Case, contract: Contract, positions: Sequence[np.ndarray | None] | None
+    ) -> Expectation:
+        """Of some flat positions in each output, which is all that leaves the device."""
+        self._use(case.dtype)
+        question = (self._own, _asked(case), contract, self._masks, positions, self._size(case))
+        return self._host.expect(*question)()
+
+    def _size(self, case: Case) -> int:
+        return max(self.cost(case.sizes), self.footprint(case.dims))
+
     def _use(self, dtype: str) -> None:
         if self._host.use(dtype):
             self._begun.clear()
 
     def _begin(self, given: Case, case: Case, contract: Contract) -> _Begun:
         self._use(case.dtype)
-        arguments = {n: a for n, a in case.arguments.items() if n != SECOND_FORWARD}
-        result = self._host.expect(self._own, arguments, contract, self._masks)
+        result = self._host.expect(self._own, _asked(case), contract, self._masks)
         self._begun.append(_Begun(given, case, contract, result))
         return self._begun[-1]
+
+
+def _asked(case: Case) -> dict[str, Any]:
+    return {name: a for name, a in case.arguments.items() if name != SECOND_FORWARD}
 
 
 def _is_mask(form: Array) -> bool:

@@ -1,6 +1,5 @@
 """All that runs a reference. It lives in a worker of its own, and answers in plain data."""
 
-import functools
 import importlib
 import warnings
 from collections.abc import Collection, Iterator, Sequence
@@ -8,12 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..backends import get_backend
+from ..backends.adapter import Adapter
 from ..backends.convention import Convention
 from ..dtypes import is_float, widen
 from ..errors import describe, users_line
+from ..inputs.repeated import Repeated
 from ..oracle.agreement import Expected
 from ..oracle.choices import Choices
 from ..oracle.contract import REFORMULATED, Arithmetic, Contract
+from ..oracle.replay.excerpted import Excerpted, Positions
 from ..oracle.replay.noise import Noise
 from ..oracle.replay.recording import (
     Arguments,
@@ -59,6 +62,7 @@ class Study(NamedTuple):
     rounding_points: list[str]
     totals: list[float]  # of each output's magnitudes
     cut_into_blocks: bool
+    held: list[tuple[str, float]]
 
 
 class Verdict(NamedTuple):
@@ -97,6 +101,23 @@ class Replayer:
         self.reference = reference
         self._front: FrontEnd = front_end(reference, device)
         self._kept: dict[int, _Kept] = {}
+        self._framework, self._device = framework, device
+
+    def plain(self, convention: Convention, arguments: Arguments) -> list[np.ndarray]:
+        return self._front.own(convention, self._expanded(convention, arguments))
+
+    def free_memory(self) -> int | None:
+        """Forgets every case, as a large one holds memory that its kernel may need."""
+        self._kept.clear()
+        return Adapter(get_backend(self._framework)).free_memory(self._device)
+
+    def _expanded(self, convention: Convention, arguments: Arguments) -> Arguments:
+        """torch makes a repeated array on its device, each time that it needs it."""
+        on_host = convention.written if self._framework == "torch" else arguments
+        return {
+            name: a.array() if isinstance(a, Repeated) and name in on_host else a
+            for name, a in arguments.items()
+        }
 
     def describe(self, convention: Convention, arguments: Arguments) -> dict[Any, Described]:
         return self._front.describe(convention, _filled(arguments, lazily=True))
@@ -117,6 +138,7 @@ class Replayer:
             rounding_points=list(arithmetic.rounding_points),
             totals=[float(np.abs(x).sum(where=np.isfinite(x))) for x in outputs],
             cut_into_blocks=arithmetic.cut_into_blocks,
+            held=recording.held,
         )
 
     def vet(self, convention: Convention, arguments: Arguments, contract: Contract) -> set[str]:
@@ -151,11 +173,23 @@ class Replayer:
         arguments: Arguments,
         contract: Contract,
         masks: Collection[str],
+        positions: Positions | None = None,
     ) -> Verdict:
-        front = self._front
+        """With `positions`, the verdict is on those elements of each output alone."""
+        front, arguments = self._front, self._expanded(convention, arguments)
+
+        def record(*question: Any) -> Recording:
+            whole = front.record(*question)
+            return Excerpted(whole, front.arrays, positions) if positions else whole
+
+        def own() -> list[np.ndarray]:
+            outputs = front.own(convention, arguments)
+            pairs = zip(outputs, positions or [None] * len(outputs), strict=True)
+            return [x if kept is None else x.reshape(-1)[kept] for x, kept in pairs]
+
         while len(self._kept) >= _KEPT:
             del self._kept[next(iter(self._kept))]
-        recording = front.record(convention, arguments)
+        recording = record(convention, arguments)
         if unjudged := set(recording.written) & {*arguments} - {
             *convention.written,
             *convention.state,
@@ -168,18 +202,16 @@ class Replayer:
             unit = None if in_float32 else arithmetic.function_unit
             if in_float32 and contract.accumulate == "float64":
                 return
-            yield from recordings_with_rounding(
-                self.reference, convention, arguments, unit, front.record
-            )
+            yield from recordings_with_rounding(self.reference, convention, arguments, unit, record)
             if recording.read_unit and not in_float32:
-                yield front.record(convention, arguments, _READ_UNITS * recording.read_unit)
+                yield record(convention, arguments, _READ_UNITS * recording.read_unit)
 
         def under(choices: Choices) -> Sampler:
             return Sampler(
                 recording, front.arrays, Arithmetic(contract), names, masks, variants, None, choices
             )
 
-        names, own = convention.outputs, functools.partial(front.own, convention, arguments)
+        names = convention.outputs
         sampler = Sampler(recording, front.arrays, arithmetic, names, masks, variants, own)
         expected = sampler.expected()
         same = {
@@ -187,6 +219,7 @@ class Replayer:
             | (np.isnan(before) & np.isnan(e.value))
             for e in expected
             if e.name in convention.written
+            and not positions
             and is_float(arguments[e.name].dtype)
             and e.value.shape == arguments[e.name].shape
         }

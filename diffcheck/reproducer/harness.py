@@ -132,15 +132,19 @@ def _first_difference(expected: list[Expected], outputs: list[np.ndarray]) -> st
     if len(outputs) != len(expected):
         return f"got {len(outputs)} outputs, expected {len(expected)}"
     for want, got in zip(expected, outputs, strict=True):
-        if got.shape != want.value.shape or not same_type(want.dtype, got):
-            return f"{want.name} is {got.dtype}{got.shape}, expected {want.dtype}{want.value.shape}"
+        if got.shape != want.shape or not same_type(want.dtype, got):
+            return f"{want.name} is {got.dtype}{got.shape}, expected {want.dtype}{want.shape}"
+        got = got.reshape(-1)[want.excerpt.positions] if want.excerpt else got
         if (wrong := disagreeing(want, got)).any():
             index = tuple(np.argwhere(wrong)[0].tolist())
+            place = index
+            if want.excerpt:
+                place = tuple(map(int, np.unravel_index(want.excerpt.positions[index], want.shape)))
             within = f" +- {want.tolerance[index]:.2g}" * (
                 0 < float(want.tolerance[index]) < np.inf
             )
             return (
-                f"{want.name}{list(index)} is {float(got[index]):.8g}, expected "
+                f"{want.name}{list(place)} is {float(got[index]):.8g}, expected "
                 f"{want.value[index]:.8g}{within} ({wrong.sum()} wrong)"
             )
     return None

@@ -37,6 +37,7 @@ from .inlining import alias, self_contained, standalone
 from .pickling import pickled
 
 _LITERAL_ELEMENTS = 300
+_LARGE = 2**22  # elements, which are not worth a look for a shorter form
 _FLAKY_REPEATS = 200
 
 _TEMPLATE = '''\
@@ -247,7 +248,8 @@ class Reproducer:
             if not isinstance(part, tuple):
                 return repr(part)
             inner = ", ".join(source(f"{key}.{n}", each) for n, each in enumerate(part))
-            return f"{'Ranking' * isinstance(part, agreement.Ranking)}({inner})"
+            is_named = isinstance(part, (agreement.Ranking, agreement.Excerpt))
+            return f"{type(part).__name__ * is_named}({inner}{',' * (len(part) == 1)})"
 
         parts = [
             f"    {field}={source(f'{prefix}.{expected.name}.{field}', part)},\n"
@@ -257,7 +259,9 @@ class Reproducer:
         return f"Expected(\n{''.join(parts)}),"
 
     def _array(self, key: str, array: np.ndarray) -> str:
-        flat, dtype = widen(array).reshape(-1), array.dtype.name
+        flat, dtype = widen(array.reshape(-1)[:_LARGE]), array.dtype.name
+        if array.size > _LARGE:
+            return f"stored({key!r}, {dtype!r})"
         if not flat.size or (layouts.bits(flat) == layouts.bits(flat)[0]).all():
             return f"np.full({array.shape}, {flat[0].item() if flat.size else 0!r}, {dtype!r})"
         if flat.size > _LITERAL_ELEMENTS:
@@ -268,7 +272,8 @@ class Reproducer:
         operator, attempt = self._declared.operator, self._evidence
         stored: list[Any] = [*operator.arrays.values(), *attempt.expectation.outputs]
         is_packed = any(each.storage for each in stored)
-        if not laws_apply(operator, attempt.expectation) or is_packed:
+        is_partial = any(expected.excerpt for expected in attempt.expectation.outputs)
+        if not laws_apply(operator, attempt.expectation) or is_packed or is_partial:
             return self._recurrence() if attempt.fault.kind == Kind.LAW else []
         if not attempt.expectation.outputs[0].value.size:
             return []
@@ -290,7 +295,10 @@ class Reproducer:
 
     def _recurrence(self) -> list[str]:
         wrong = self.extra_arrays["wrong"] = self._evidence.outputs[0]
-        return [f"recurs({self._array('wrong', wrong)}, as_held(expected(), outputs)[0])"]
+        got = "as_held(expected(), outputs)[0]"
+        if self._evidence.expectation.outputs[0].excerpt:
+            got += ".reshape(-1)[expected()[0].excerpt.positions]"
+        return [f"recurs({self._array('wrong', wrong)}, {got})"]
 
 
 def _places(file: str, folder: Path) -> list[str]:

@@ -44,7 +44,8 @@ def picture_of(title: str, attempt: Attempt) -> dict[str, Any] | None:
     if fault is None or fault.wrong is None or not fault.wrong.size:
         return None
     expected = next(e for e in attempt.expectation.outputs if e.name == fault.output)
-    levels = np.where(fault.wrong, 2, ~np.isinf(expected.tolerance))
+    judged = True if expected.excerpt else ~np.isinf(expected.tolerance)  # or at least screened
+    levels = np.where(fault.wrong, np.uint8(2), judged)
     levels = levels.reshape(-1, levels.shape[-1] if levels.ndim else 1)
     extent = list(levels.shape)
     for axis, cells in enumerate(_PICTURE):

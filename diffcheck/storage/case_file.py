@@ -19,6 +19,8 @@ from ..inputs.layouts import HUGE, LAYOUTS, bits, strides_for
 
 FORMAT, VERSION = "diffcheck-case", 1
 HEADER = "header.json"
+MOST_ELEMENTS = 2**27  # of a case that is saved
+_WORTH_COMPRESSING = 2**25  # bytes; more takes seconds, and noise hardly shrinks
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ def encode(saved: Saved, extra: Mapping[str, np.ndarray]) -> bytes:
     arrays = {f"{n}.{name}": a for n, call in enumerate(calls) for name, a in call.arrays.items()}
     content = io.BytesIO()
     members: dict[str, Any] = {key: bits(array) for key, array in {**arrays, **extra}.items()}
-    np.savez_compressed(content, **members)
+    is_large = sum(member.nbytes for member in members.values()) > _WORTH_COMPRESSING
+    (np.savez if is_large else np.savez_compressed)(content, **members)
     with zipfile.ZipFile(content, "a") as archive:
         archive.writestr(HEADER, json.dumps(header, indent=1))
     return content.getvalue()

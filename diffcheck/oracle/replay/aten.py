@@ -13,6 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from ...backends import get_backend
 from ...backends.convention import SECOND_FORWARD, Convention
 from ...backends.torch_call import call_torch, torch_backward, torch_forward, with_parameters
+from ...inputs.repeated import Repeated, fill
 from ..points import marking
 from .arrays import Arrays
 from .aten_recorder import Recorder
@@ -20,6 +21,7 @@ from .aten_tape import Tape, widened
 from .recording import Arguments, Described, Recording, Unreplayable
 
 _LARGE = 2**21  # elements of input, past which a shape is found without computing
+_ARRAYS = (np.ndarray, Repeated)
 
 
 class TorchArrays(Arrays):
@@ -72,7 +74,12 @@ class TorchArrays(Arrays):
         return drawn if self._device == "cpu" else drawn.to(like.device)
 
 
-def _tensor(array: np.ndarray, device: str) -> Any:
+def _tensor(array: np.ndarray | Repeated, device: str) -> Any:
+    if isinstance(array, Repeated):
+        block = _tensor(array.block, device)
+        flat, bits = block.new_empty(array.size), getattr(torch, f"int{8 * array.dtype.itemsize}")
+        fill(flat.view(bits), block.view(bits))
+        return flat.reshape(array.shape).detach()
     return get_backend("torch").to_device(np.array(array, order="C"), device)
 
 
@@ -98,14 +105,14 @@ class TorchFrontEnd:
     def _values(
         self, convention: Convention, arguments: Arguments, meta: bool = False
     ) -> dict[str, Any]:
-        def tensor(array: np.ndarray) -> Any:
+        def tensor(array: np.ndarray | Repeated) -> Any:
             if meta:
                 return torch.empty(
                     array.shape, dtype=getattr(torch, array.dtype.name), device="meta"
                 )
             return _tensor(array, self._device)
 
-        values = {n: tensor(a) if isinstance(a, np.ndarray) else a for n, a in arguments.items()}
+        values = {n: tensor(a) if isinstance(a, _ARRAYS) else a for n, a in arguments.items()}
         return with_parameters(self._reference, convention, values | {SECOND_FORWARD: False})
 
     def describe(self, convention: Convention, arguments: Arguments) -> dict[Any, Described]:
@@ -149,7 +156,7 @@ class TorchFrontEnd:
 
     def record(self, convention: Convention, arguments: Arguments, nudge: float = 0.0) -> Recording:
         tape, values = Tape(arguments), self._values(convention, arguments)
-        given = {name: values[name] for name, a in arguments.items() if isinstance(a, np.ndarray)}
+        given = {name: values[name] for name, a in arguments.items() if isinstance(a, _ARRAYS)}
         recorder = Recorder(tape, given, nudge)
         with self._unfused(), recorder, marking(recorder.mark):
             results = torch_forward(self._reference, convention, values, {})

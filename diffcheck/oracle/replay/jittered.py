@@ -218,6 +218,7 @@ def _step(step: Step, function: Callable[..., Any], inputs: Sequence[Any], nomin
     results = [_jittered(np.asarray(value.lanes[-1]), nominal) for value in values]
     size = max(array.size for array in (*results, *(inputs[n] for n in places)))
     run.rerun.work.append((step.rule.way.name, size + results[0].size * step.terms / 16))
+    run.rerun.held.append((step.rule.way.name, size))
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -273,7 +274,7 @@ class Rerun(Recording):
                 return a.copy().view(_Keys)
             return _jittered(noise.given(a).lanes[-1], a.dtype.name if self._dtype else None)
 
-        self.work = []
+        self.work, self.held = [], []
         token = _running.set(_Run(self, noise, self._dtype, picker))
         try:
             with marking(_marked):

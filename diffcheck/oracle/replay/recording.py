@@ -35,9 +35,11 @@ class Recording:
         self.dtypes: list[str] = []  # of the outputs
         self.looped = False
         self.rounds_its_outputs = False  # even the exact lane may have been stored in their type
+        self.excerpted: Collection[int] = ()  # outputs of which it gives only chosen elements
         self.read_unit = 0.0  # the rounding of the floats that Python took out of arrays
         self.unknown: set[str] = set()  # operations that have no rule
         self.work: list[tuple[str, float]] = []  # for each step, in elements
+        self.held: list[tuple[str, float]] = []  # for each step, its largest array's elements
         self.indexed: dict[str, Indexing] = {}  # by integer argument
         self.written: list[str] = []
 

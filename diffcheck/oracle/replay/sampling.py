@@ -231,6 +231,7 @@ class Sampler:
             tolerance = np.where(nan, 0.0 if contract.strict else np.inf, tolerance)
         # A whole run of ties may fall the other way.
         in_bulk = contract.tolerance is None and not self.arithmetic.rounds
+        in_bulk &= place not in self._recording.excerpted  # chosen for their large errors
         return Expected(
             name, storage.name, value, np.asarray(tolerance), storage.largest, None, in_bulk
         )

@@ -1,0 +1,30 @@
+"""A recording of which only some elements of each output leave the device."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from .arrays import Arrays
+from .lanes import Value
+from .noise import Noise
+from .recording import Recording
+
+Positions = Sequence[np.ndarray | None]  # for each output: flat positions, or None for all
+
+
+class Excerpted(Recording):
+    def __init__(self, whole: Recording, arrays: Arrays, positions: Positions) -> None:
+        vars(self).update(vars(whole))
+        self._whole, self._arrays, self._positions = whole, arrays, positions
+        self.excerpted = [place for place, kept in enumerate(positions) if kept is not None]
+
+    def replay(self, noise: Noise, masks: Collection[str]) -> list[Value]:
+        values = self._whole.replay(noise, masks)
+        self.looped = self._whole.looped
+        for place, (value, kept) in enumerate(zip(values, self._positions, strict=True)):
+            if kept is not None:
+                index = self._arrays.beside(kept, value.lanes[0])
+                parts = {id(lane): lane.reshape(-1)[index] for lane in value.lanes}
+                values[place] = Value([parts[id(lane)] for lane in value.lanes], value.storage)
+                values[place].owed = value.owed
+        return values

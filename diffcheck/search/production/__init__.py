@@ -1,0 +1,5 @@
+"""Cases at production sizes: those of the option `at`, and an example or saved case as large."""
+
+from .cases import Production
+
+__all__ = ["Production"]

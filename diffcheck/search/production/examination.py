@@ -1,0 +1,261 @@
+"""Tries one large case: calls the kernel, screens all of its result and judges parts in full."""
+
+import dataclasses
+import time
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ...errors import OutsideDomain, SpecError, describe, users_line
+from ...execution.guarded_call import Outcome
+from ...execution.limits import COLD_SECONDS
+from ...execution.repeated_input import RepeatedInput
+from ...faults import Fault, Kind
+from ...inputs.arguments import Sizes
+from ...inputs.domain import show_sizes
+from ...inputs.ordinary import Built
+from ...inputs.watchdog import patient
+from ...oracle.agreement import Expected, as_held, same_type
+from ...oracle.contract import Arithmetic, Contract
+from ...oracle.expectation import Expectation, require_faithful
+from ...oracle.judge import judge
+from ..trial import Attempt, Trial, difference
+from .cuts import Cut
+from .judged_part import Inseparable, JudgedPart
+from .outline import Outline
+from .plain import Plain
+from .room import Room
+from .samples import samples
+from .screen import Suspects, suspects_in
+
+_PART_COST, _PART_ELEMENTS = 2**24, 2**21
+_ON_A_DEVICE = 128  # times as much
+_SLOWER = 300  # than the plain result, before a kernel is taken for hung
+_COST_IN_TIME = 2**24  # that a spec gets `spec_seconds` for
+
+Judged = list[tuple[JudgedPart, Fault | None]]
+
+
+class Unjudged(Exception):
+    """The message says why."""
+
+
+class Examination:
+    def __init__(
+        self, trial: Trial, contract: Contract, outline: Outline, room: Room, built: Built
+    ) -> None:
+        self._trial, self._contract, self._outline, self._room = trial, contract, outline, room
+        self._domain, self._built, self._case = trial.implementation.domain, built, built.case
+        self._groups = outline.groups()
+        self._plain: list[np.ndarray] = []
+        self.remark = ""  # what was only screened
+
+    def run(self) -> Attempt:
+        """Its expectation and outputs are excerpts. It is `outside` if it could not be judged."""
+        try:
+            with patient(self._domain.cost(self._case.sizes) / _COST_IN_TIME):
+                return self._run()
+        except (Unjudged, OutsideDomain, MemoryError) as error:
+            reason = str(error) if not isinstance(error, MemoryError) else "memory ran out"
+            nothing = Expectation([], False, Arithmetic(self._contract), list)
+            return Attempt(self._case, nothing, [], refusal=reason, outside=True)
+        finally:
+            self._plain = []
+            self._room.measured()
+
+    def _run(self) -> Attempt:
+        started = time.monotonic()
+        plain = Plain(self._domain, self._outline, self._room, self._built)
+        self._plain = self._screening(plain)
+        shaped = self._shaped()
+        outcome = self._call(shaped, time.monotonic() - started)
+        if outcome.refusal is not None:
+            return Attempt(
+                self._case, dataclasses.replace(shaped, outputs=[]), [], None, outcome.refusal
+            )
+        outputs = self._plain if outcome.fault else outcome.outputs
+        try:
+            judged = self._judged(outputs, judging=not outcome.fault)
+            self._require_borne_out(judged, plain)
+        except Inseparable:
+            self._go_whole(plain)
+            judged = self._judged(outputs, judging=not outcome.fault)
+        part, fault = next(((p, f) for p, f in judged if f), (None, None))
+        if part and fault:
+            require_faithful(self._trial.operator, part.case, part.expectation)
+            fault = part.located(fault)
+        self.remark = self._screened_only(judged)
+        expectation = _excerpts(judged, len(outputs))
+        shown = [
+            got.reshape(-1)[expected.excerpt.positions] if expected.excerpt else got
+            for expected, got in zip(expectation.outputs, outputs, strict=True)
+        ]
+        return Attempt(
+            self._case, expectation, [] if outcome.fault else shown, outcome.fault or fault
+        )
+
+    def _screening(self, plain: Plain) -> list[np.ndarray]:
+        try:
+            try:
+                return plain.outputs()
+            except (SpecError, ValueError, IndexError):
+                if not plain.was_cut:
+                    raise
+                self._go_whole(plain)
+                return self._plain
+        except (SpecError, MemoryError, Unjudged):
+            raise
+        except Exception as error:
+            raise SpecError(
+                f"the spec of {self._case.operator} raised {describe(error)} at "
+                f"{show_sizes(self._case.sizes)}{users_line(error)}"
+            ) from error
+
+    def _go_whole(self, plain: Plain) -> None:
+        if not self._room.can_judge(self._outline, self._case.sizes):
+            raise Unjudged(
+                "its slices do not give what the whole gives, which is too large to judge at once"
+            )
+        self._groups = [([], sorted({n for _, places in self._groups for n in places}))]
+        if plain.was_cut:
+            self._plain, plain.was_cut = plain.uncut(), False
+
+    def _shaped(self) -> Expectation:
+        """Good for its shapes and types only."""
+        small = self._outline.expectation
+        assert small is not None
+        outputs = [
+            Expected(e.name, e.dtype, value, np.zeros(()), e.largest, storage=e.storage)
+            for e, value in zip(small.outputs, self._plain, strict=True)
+        ]
+        return Expectation(outputs, small.several, small.arithmetic, lambda: outputs)
+
+    def _call(self, shaped: Expectation, screening_seconds: float) -> Outcome:
+        """A fault of the outcome is any that needs no tolerance."""
+        trial, case, declared = self._trial, self._case, self._trial.implementation
+        call = trial.describe_call(case, shaped)
+        on_device = {
+            name: RepeatedInput(repeated.shape, repeated.block)
+            for name, repeated in self._built.repeated.items()
+            if declared.adapter.fills_on_device
+            and call.arguments[name] is case.arguments[name]
+            and name not in call.layouts
+        }
+        call = call._replace(arguments={**call.arguments, **on_device})
+        # Small calls say little of a large one, which may also compile anew.
+        seconds = declared.timeout or 2 * COLD_SECONDS + _SLOWER * screening_seconds
+        outcomes = []
+        for _ in range(2 if declared.deterministic else 1):
+            self._room.measured()
+            limit = max(seconds, trial.pace.limit(1, trial.runner.calls == 0, False))
+            outcomes.append(_fitted(trial.runner.run(call, lambda: limit), shaped))  # noqa: B023
+            if outcomes[-1].fault or outcomes[-1].refusal is not None:
+                break
+        self._room.measured()
+        first, last = outcomes[0], outcomes[-1]
+        if last.fault or last.refusal is not None:
+            return last
+        if [x.shape for x in last.outputs] != [e.shape for e in shaped.outputs] or not all(
+            same_type(e.dtype, got) for e, got in zip(shaped.outputs, last.outputs, strict=True)
+        ):
+            return Outcome([], judge(trial.operator, case, shaped, last.outputs))
+        if first is not last:
+            return last._replace(
+                fault=difference(Attempt(case, shaped, first.outputs), last.outputs)
+            )
+        return last
+
+    def _judged(self, outputs: Sequence[np.ndarray], judging: bool) -> Judged:
+        small = self._outline.expectation
+        assert small is not None
+        triples = zip(outputs, self._plain, small.outputs, strict=True)
+        suspects = [suspects_in(got, plain, e.largest) for got, plain, e in triples]
+        judged: Judged = []
+        for cuts, places in self._groups:
+            for part in self._parts(cuts, places, outputs, suspects):
+                judged.append((part, part.fault() if judging else None))
+                judging = judging and judged[-1][1] is None
+                if not judging:  # but a reproducer needs something of every output
+                    break
+        return judged
+
+    def _parts(
+        self,
+        cuts: list[Cut],
+        places: list[int],
+        outputs: Sequence[np.ndarray],
+        suspects: list[Suspects],
+    ) -> Iterator[JudgedPart]:
+        assert self._outline.expectation is not None
+        own = {place: (outputs[place].shape, suspects[place]) for place in places}
+        rng = np.random.default_rng(0)
+        for picks in samples(self._case.sizes, cuts, own, self._is_affordable, rng):
+            if self._room.replays_on_device:
+                self._room.measured()
+            given = None if self._outline.expectation.arithmetic.selects else suspects
+            whole = self._domain, self._contract, self._built
+            try:
+                yield JudgedPart(*whole, picks, places, outputs, self._plain, given)
+            except SpecError as error:
+                if picks and "OutOfMemory" not in str(error):
+                    raise Inseparable from None
+                raise
+
+    def _is_affordable(self, sizes: Sizes) -> bool:
+        cost = self._domain.cost(sizes)
+        elements = self._domain.elements(sizes) + self._outline.output_elements(sizes)
+        if not self._room.replays_on_device:
+            return cost <= _PART_COST and elements <= _PART_ELEMENTS
+        # A part has to be sent there, where the whole is made in place.
+        most = _PART_ELEMENTS * (_ON_A_DEVICE if sizes == self._case.sizes else 8)
+        fits = self._room.can_judge(self._outline, sizes, share=0.5)
+        return fits and cost <= _PART_COST * _ON_A_DEVICE and elements <= most
+
+    def _require_borne_out(self, judged: Judged, plain: Plain) -> None:
+        """A cut was only seen to hold at small sizes."""
+        for part, fault in judged:
+            if fault and part.picks:
+                if plain.was_cut and plain.fits_uncut():
+                    self._plain[:], plain.was_cut = plain.uncut(), False
+                if not part.is_borne_out(fault, self._plain):
+                    raise Inseparable
+
+    def _screened_only(self, judged: Judged) -> str:
+        total = sum(output.size for output in self._plain)
+        counts = [
+            min(sum(part.elements(n) for part, _ in judged if n in part.places), output.size)
+            for n, output in enumerate(self._plain)
+        ]
+        if sum(counts) == total:
+            return ""
+        return (
+            f"a tolerance for all but {sum(counts):,} of the {total:,} results at "
+            f"{show_sizes(self._case.sizes)} (all were screened against a plain result; the "
+            "furthest off, and a spread of the rest, were judged)"
+        )
+
+
+def _fitted(outcome: Outcome, shaped: Expectation) -> Outcome:
+    fault = outcome.fault
+    if fault and (fault.cause == "memory" or fault.cause.endswith("MemoryError")):
+        return Outcome([], refusal=f"it {fault.message}")
+    if fault or outcome.refusal is not None:
+        return outcome
+    try:
+        return outcome._replace(outputs=as_held(shaped.outputs, outcome.outputs))
+    except ValueError as error:
+        return Outcome([], Fault(Kind.DTYPE, str(error)))
+
+
+def _excerpts(judged: Judged, count: int) -> Expectation:
+    """Each output from the part in which it is wrong, or else from the first that has it."""
+    ranked = sorted(judged, key=lambda pair: pair[1] is None)
+    sources = [next(pair for pair in ranked if n in pair[0].places) for n in range(count)]
+
+    def tightened() -> list[Expected]:
+        full = {part: part.expectation.tightened() for part in {part for part, _ in sources}}
+        return [p.excerpt(n, full[p][n], fault) for n, (p, fault) in enumerate(sources)]
+
+    outputs = [p.excerpt(n, p.expected(n), fault) for n, (p, fault) in enumerate(sources)]
+    first = ranked[0][0].expectation
+    return Expectation(outputs, first.several, first.arithmetic, tightened)
