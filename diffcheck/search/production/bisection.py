@@ -1,4 +1,4 @@
-"""Shrinks a large failure by its sizes alone, as each try of the array reducer would be too dear."""
+"""Shrinks a large failure by its sizes alone, as the array reducer would be too slow."""
 
 import time
 from collections.abc import Callable
