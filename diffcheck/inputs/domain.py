@@ -191,7 +191,8 @@ def _too_large(sizes: Sizes) -> UsageError:
     return UsageError(
         f"the domain is too large: a case at {show_sizes(sizes)} is past the limit of "
         f"{SIZE_LIMIT:,} input elements and {64 * SIZE_LIMIT:,} units of work. "
-        'Lower dims; for offsets past 2^31, add "huge" to layouts instead'
+        f"Lower dims, and ask for that one case with at=[{dict(sizes)}]; "
+        'for offsets past 2^31, add "huge" to layouts instead'
     )
 
 

@@ -38,6 +38,8 @@ class Coverage:
         self.moot: set[Listed] = set()
         self.refused_pins: dict[str, str] = {}
         self.out_of_time = False
+        self.unjudged_sizes: list[str] = []  # why some production size was not judged
+        self.screened: list[str] = []  # what was only screened at such a size
         # For each output, its sharpness, and as "unjudged" the cases in which nothing of it was.
         self.outputs: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._left_open: set[str] = set()
@@ -205,7 +207,7 @@ class Coverage:
             left_out.append(
                 f"magnitudes above {domain.operator.largest:g}{', infinities and NaN' * finite}"
             )
-        left_out += domain.operator.kept
+        left_out += [*domain.operator.kept, *self.screened]
         unjudged = sorted(self._left_open - self.outputs.keys())
         return left_out + [f"{name}, which the spec leaves open" for name in unjudged]
 

@@ -33,6 +33,7 @@ from .explanation import explain
 from .investigation import Finding, Investigation
 from .known_regions import KnownRegions
 from .magnifying import LongSums, beyond
+from .production import Production
 from .quantising import CodeEdges
 from .rounding import advice
 from .schedule import Schedule, Step
@@ -114,6 +115,9 @@ class _Search:
         domain, names_layouts = implementation.domain, implementation.declares_layouts
         self.coverage = Coverage(domain, listed_in(domain, names_layouts) if only is None else [])
         self._known = KnownRegions(self._trial, settings.shrink_seconds, progress)
+        self._production = Production(self._trial, settings, progress, searching=only is None)
+        self.coverage.unjudged_sizes = self._production.unjudged
+        self.coverage.screened = self._production.remarks
         self._long_sums = LongSums(domain)
         self._code_edges = CodeEdges(domain, settings.seed)
         self._worst: Finding | None = None
@@ -133,6 +137,7 @@ class _Search:
         settings, result = self._settings, self._result
         schedule = Schedule(self._trial, settings, self.coverage, self._only, result.notes)
         try:
+            self._production.require_room()
             for step in schedule:
                 self._try(step)
                 self._keep_within_limits(schedule)
@@ -140,7 +145,11 @@ class _Search:
                     break
                 bound = f" of {settings.examples}" if settings.examples else ""
                 self._progress(f"{self.coverage.examples}{bound} cases")
-            else:
+            for case in self._production.listed_cases() if self._worst is None else ():
+                self._try_large("at", case)
+                if self._worst is not None:
+                    break
+            if self._worst is None:
                 self._trial.finish(faulted=bool(self._known.reproduced))
                 self._ran_to_its_end = True
         finally:
@@ -174,6 +183,8 @@ class _Search:
         if not declared.operator.accepts(case):
             coverage.invalid += 1
             return None
+        if step.source in ("example", "saved") and self._production.is_large(case):
+            return self._try_large(step.source, case)
         regions = self._known.around(case)
         if self._known.settles(regions):
             coverage.pass_over(case)
@@ -220,6 +231,31 @@ class _Search:
                 if self._worst is None:
                     self._try_derived(edge, "code edges")
         return attempt.refusal
+
+    def _try_large(self, source: str, case: Case) -> str | None:
+        regions = self._known.around(case)
+        if self._known.settles(regions):
+            self.coverage.pass_over(case)
+            return None
+        loosening = self._imprecision.loosening if self._imprecision else None
+        attempt = self._production.attempt(case, loosening.contract if loosening else None)
+        if not attempt.outside:
+            self.coverage.add(source, None, attempt)
+        if attempt.fault is None:
+            return attempt.refusal
+        # The failure as it stands, should Ctrl-C come while it is shrunk.
+        self._worst = Finding(attempt, attempt, attempt.fault.kind)
+        found = self._production.narrowed(attempt, lambda c: self._known.around(c) == regions)
+        self._worst = None
+        if isinstance(found, Attempt):
+            if not self._known.claims(found, regions):
+                self._pursue(found)
+        elif known := next((known for known in regions if known.admits(found.kind)), None):
+            self._known.reproduced.setdefault(known, found)
+        else:
+            self._worst = found
+            self._result.first_failure_seconds = round(time.monotonic() - self._started, 3)
+        return None
 
     def _try_derived(self, case: Case, source: str = "magnified") -> None:
         self._try(Step(source, None, functools.partial(dataclasses.replace, case)))

@@ -93,6 +93,7 @@ def _idle(coverage: Coverage) -> Iterator[str]:
 
 
 def _missing(coverage: Coverage) -> Iterator[str]:
+    yield from coverage.unjudged_sizes
     if missing := [item for item in coverage.unmet if _is_owed(item, coverage)]:
         why = _why_missing(missing[0], coverage)
         alike = [str(item) for item in missing if _why_missing(item, coverage) == why]

@@ -65,6 +65,9 @@ def _save(trial: Trial, finding: Finding, failure: Failure, settings: Settings) 
     declared, case, folder = trial.implementation, finding.shrunk.case, settings.reproducers
     if folder is None:
         return
+    if case.elements > case_file.MOST_ELEMENTS:
+        failure.hints.append(f"it is too large to save; at=[{dict(case.sizes)}] reproduces it")
+        return
     reproducer = Reproducer(declared, _evidence(trial, finding), failure, folder)
     failure.needs_kernel = reproducer.needs_kernel
     saved = case_file.Saved(case, finding.primers, finding.kind, _origin(declared))
@@ -90,8 +93,9 @@ def _evidence(trial: Trial, finding: Finding) -> Evidence:
     shrunk = finding.shrunk
     calls = [
         trial.describe_call(case, expect(trial.operator, case, trial.contract_for(case)))
-        for case in (*map(trial.operator.completed, finding.primers), shrunk.case)
+        for case in map(trial.operator.completed, finding.primers)
     ]
+    calls.append(trial.describe_call(shrunk.case, shrunk.expectation))
     hang = round(trial.pace.limit(1, cold=True, hurried=False), 1)
     return Evidence(
         calls,
