@@ -1,17 +1,20 @@
 """A declaration with an example. Its domain is inferred only when it is about to be checked."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..backends import backend_name, get_backend
 from ..backends.adapter import Adapter
+from ..backends.convention import leaves
 from ..dtypes import float_name
 from ..errors import UsageError
+from ..execution.limits import free_host_memory
 from ..execution.runner import Unavailable
 from ..inputs.at_sizes import parse_at
 from ..inputs.by_name import listed
 from ..inputs.operator import Operator
-from ..references.example import called, name_of, read_example, several, whereabouts
+from ..references.example import called, framework_of, name_of, read_example, several, whereabouts
 from ..references.host import Host
 from ..references.inference import Inference, Wishes
 from ..settings import Settings
@@ -20,6 +23,7 @@ from .registry import get_operator
 from .requirements import missing_module
 
 UNKNOWN_DTYPE = "example"  # until an example function has been called
+_COPIES = 3  # of an example: the search's, the one in transit and a worker's
 
 
 class Pending(Implementation):
@@ -85,6 +89,7 @@ class Pending(Implementation):
                 raise Unavailable(reason) from None
             raise
         framework, device, dtype = whereabouts(given)
+        _require_room(given)
         options = {key: value for key, value in self.options.items() if key not in EXAMPLE_OPTIONS}
         options |= {"name": self.name, "backend": options.get("backend") or framework}
         options["device"] = device = self.device if placed else device
@@ -126,6 +131,19 @@ class Pending(Implementation):
             raise
         declared.example, declared.notes = operator.example, tuple(inference.notes)
         return declared
+
+
+def _require_room(given: Any) -> None:
+    """Before it is copied. Whether it can be judged is known only with its dimensions."""
+    arrays = [leaf for _, leaf in leaves(given) if framework_of(leaf)]
+    elements = [math.prod(array.shape) for array in arrays]
+    needed = _COPIES * sum(n * a.dtype.itemsize for n, a in zip(elements, arrays, strict=True))
+    if needed > (free := free_host_memory()):
+        raise UsageError(
+            f"the example does not fit: checking its {sum(elements):,} elements takes at least "
+            f"{needed / 2**30:,.1f} GiB of host memory, and {free / 2**30:,.1f} GiB are free. "
+            f"Up to {sum(elements) * free // needed:,} elements would fit"
+        )
 
 
 def declare_each(

@@ -1,5 +1,6 @@
 """From a reference and its example to an operator."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +9,12 @@ import numpy as np
 
 from ..backends.convention import SECOND_FORWARD
 from ..dtypes import is_float, widen
-from ..errors import UsageError, unknown
+from ..errors import OutsideDomain, UsageError, unknown
 from ..inputs.arguments import UNBOUNDED, Array, Offsets, dimension_of, dimensions
 from ..inputs.case import Case
 from ..inputs.choices import listing
+from ..inputs.domain import Domain
+from ..inputs.ordinary import ordinary_case
 from ..oracle.contract import default_contract
 from .declaration import declaration_of, kept_from_example
 from .example import Example, name_of
@@ -19,12 +22,14 @@ from .forms import array_form, scalar_values, upstream_form
 from .host import Host
 from .operator import ReferenceOperator
 from .pairing import kernel_call
-from .replayer import Study
+from .replayer import Study, is_large
 from .results import ask_on_example, learn_results
 from .survey import Survey
+from .values import leading_rows
 from .work import Footprint, Work
 
 _LARGEST = 1e5  # of the values that are drawn; past it, a fair rewriting may overflow
+_VETTED = 16  # long enough that no result is 0 for want of elements
 _BACKWARD = 3  # times the forward's work
 
 
@@ -56,7 +61,10 @@ class Inference:
         contract = default_contract(example.dtype)
         _, study = learn_results(host, example, contract)
         self._drop_what_cannot_be_judged()
-        self._vanishing = ask_on_example(host, example, "vet", contract)
+        # A large example is vetted in small, which takes its dimensions.
+        self._vanishing = (
+            None if is_large(study.held) else ask_on_example(host, example, "vet", contract)
+        )
         self._survey = Survey(host, example, study, wishes.inputs)
         if not self._survey.varies:
             self.notes.append("the reference refuses plain values, so sizes were not varied")
@@ -126,7 +134,26 @@ class Inference:
         shown = {name: form for name, form in arrays.items() if name in survey.probe.ranks}
         operator.declaration = declaration_of(shown, rules, params, example.convention)
         operator.kept = kept_from_example(arrays)
+        vanishing = self._vanishing
+        operator.vanishing = frozenset(
+            self._vet_small(operator) if vanishing is None else vanishing
+        )
         return operator
+
+    def _vet_small(self, operator: ReferenceOperator) -> set[str]:
+        example, whole = self._example, operator.example
+        wishes = {a: max(min(n, _VETTED), operator.small_sizes[a]) for a, n in whole.sizes.items()}
+        contract = default_contract(example.dtype)
+        with contextlib.suppress(OutsideDomain, UsageError):
+            domain = Domain(operator)
+            space = domain.space_of(whole.sizes)
+            sizes = space and space.nearest(wishes)
+            if sizes and (built := ordinary_case(domain, example.dtype, sizes, 0, whole)):
+                case = operator.completed(built.case)
+                arguments = {name: case.arguments[name] for name in example.arguments}
+                size = max(case.elements, operator.cost(sizes))
+                return self._host.ask("vet", example.convention, arguments, contract, size=size)
+        return ask_on_example(self._host, example, "vet", contract)
 
     def _arrays(self) -> dict[str, Array]:
         survey, example, finite = self._survey, self._example, not self._wishes.strict
@@ -151,7 +178,6 @@ class Inference:
         )
         operator.always_contiguous, operator.default_ranks = frozenset(own.state), survey.starred
         operator.rounding_points = survey.study.rounding_points
-        operator.vanishing = frozenset(self._vanishing)
         peaks = (_peak(array) for array in example.arrays.values() if is_float(array.dtype))
         operator.largest = max([_LARGEST, *(4 * peak for peak in peaks if peak < _LARGEST**2)])
         found = survey.found.sizes
@@ -178,5 +204,5 @@ class Inference:
 
 
 def _peak(array: np.ndarray) -> float:
-    values = np.abs(widen(array))
+    values = np.abs(widen(leading_rows(array)))
     return float(values.max(where=np.isfinite(values), initial=0))

@@ -102,7 +102,8 @@ class Probe:
 
     def ignores(self, changed: Mapping[Axis, int]) -> bool:
         """Whether the example's results stay as they are when its arrays go on to those sizes."""
-        if _size(self._given) > _STUDIED or self.describe(changed) != self.describe({}):
+        is_studied = self._totals and _size(self._given) <= _STUDIED
+        if not is_studied or self.describe(changed) != self.describe({}):
             return False
         longer = {
             name: fitted_to(self._given[name], a.shape) if isinstance(a, Blank) else a

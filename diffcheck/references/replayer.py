@@ -39,6 +39,7 @@ _FRONT_ENDS = {
 _KEPT = 2  # samplers, which a kernel's result may yet ask more of
 _ASTRAY = 100  # tolerances: the reference's own result is then not what was recorded
 _READ_UNITS = 8
+_LARGE = 2**22  # elements of one array
 _VANISHING = 1e-6  # of the tolerance: what float64 leaves of a sum that cancels
 
 
@@ -90,6 +91,11 @@ class _Kept(NamedTuple):
         return Verdict(outputs, sampler.arithmetic, self.unknown, sampler.own_ratio)
 
 
+def is_large(held: Sequence[tuple[str, float]]) -> bool:
+    """Whether a replay of these steps would take seconds."""
+    return any(elements > _LARGE for _, elements in held)
+
+
 def front_end_module(framework: str) -> str:
     return f"diffcheck.oracle.replay.{_FRONT_ENDS[framework][0]}"
 
@@ -125,10 +131,18 @@ class Replayer:
     def differentiable(self, convention: Convention, arguments: Arguments) -> list[Any]:
         return self._front.differentiable(convention, _filled(arguments))
 
-    def study(self, convention: Convention, arguments: Arguments, contract: Contract) -> Study:
+    def study(
+        self,
+        convention: Convention,
+        arguments: Arguments,
+        contract: Contract,
+        thrifty: bool = False,
+    ) -> Study:
+        """If `thrifty`, a large call may go without its totals."""
         recording = self._front.record(convention, _filled(arguments))
         arrays, arithmetic = self._front.arrays, Arithmetic(contract)
-        values = recording.replay(Noise(arrays, arithmetic, (), 0), ())
+        skips = thrifty and not recording.needs_replay and is_large(recording.held)
+        values = [] if skips else recording.replay(Noise(arrays, arithmetic, (), 0), ())
         outputs = [arrays.to_numpy(value.lanes[0]).astype(np.float64) for value in values]
         return Study(
             recording.work,

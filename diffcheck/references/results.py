@@ -1,5 +1,6 @@
 """Learns what a reference gives on its example: results, written arguments and gradients."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from ..backends.convention import Place
 from ..dtypes import ALL_FLOATS
 from ..errors import OutsideDomain, SpecError
+from ..inputs.repeated import PERIOD, Repeated
 from ..oracle.contract import Contract
 from ..oracle.replay.recording import Described
 from .example import Example, Names
@@ -36,7 +38,7 @@ def learn_results(
                 f"the reference {host.name} gives {name} as {dtype}, an unsupported type"
             )
     example.convention = example.convention._replace(results=results)
-    study: Study = ask_on_example(host, example, "study", contract)
+    study: Study = ask_on_example(host, example, "study", contract, True)
     if not results and not study.written:
         raise SpecError(f"the reference {host.name} returns no array, and writes into no argument")
     example.convention = example.convention._replace(written=tuple(study.written))
@@ -48,9 +50,8 @@ def learn_results(
         rng = np.random.default_rng(0)
         for result, name in upstream:
             shape, dtype = described[result]
-            example.arguments[name] = np.asarray(rng.standard_normal(shape, np.float32)).astype(
-                dtype
-            )
+            noise = rng.standard_normal(min(math.prod(shape), PERIOD) or 1, np.float32)
+            example.arguments[name] = Repeated(shape, noise.astype(dtype)).array()
     return described, study
 
 

@@ -14,6 +14,7 @@ from ..inputs.inferred import Shown, Trait
 _TELLING = 8  # elements; fewer may be positive or in order by chance
 _BY_CHANCE = 1e-3
 _MASKED = -1e4
+_LARGE = 2**22  # elements
 _LARGEST_SCALE = 16  # a quantiser's scale is under 1 by chance, where a rate is by nature
 _COUNTS = re.compile("len|count|size", re.IGNORECASE)
 
@@ -28,7 +29,8 @@ def float_form(
     finite: bool,
     takes_negatives: Callable[[], bool],
 ) -> Array:
-    values = widen(array)
+    array = array if learned else leading_rows(array)
+    values = widen(leading_rows(array))
     least, most = float(values.min()), float(values.max())
     trait = None if learned else _trait(values, limits(array.dtype.name).unit)
     options: dict[str, Any] = {"finite": finite and bool(np.isfinite(values).all())}
@@ -55,6 +57,15 @@ def float_form(
     elif telling and most <= 0:
         options["high"] = 0
     return Shown(shape, array, trait, learned, dtype=dtype, **options)
+
+
+def leading_rows(array: np.ndarray) -> np.ndarray:
+    """Enough of a large array to show what its values are like."""
+    for axis in range(array.ndim - 1 if array.size > _LARGE else 0):
+        kept = max(array.shape[axis] * (_LARGE // 4) // array.size, 1)
+        kept = max(kept, _TELLING) if axis == array.ndim - 2 else kept
+        array = array[(slice(None),) * axis + (slice(kept),)]
+    return array
 
 
 def _sums_to_one(values: np.ndarray, dtype: str) -> bool:

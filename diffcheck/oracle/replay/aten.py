@@ -167,6 +167,7 @@ class TorchFrontEnd:
             self._has_fused_rnn = True
             return self.record(convention, arguments, nudge)
         tape.outputs = [recorder.slot_of(output) for output in outputs]
+        tape.needs_replay = any(entry.step.point for entry in tape.entries)
         tape.dtypes = [_dtype_name(output) for output in outputs]
         tape.written = [
             name

@@ -36,6 +36,7 @@ class Recording:
         self.looped = False
         self.rounds_its_outputs = False  # even the exact lane may have been stored in their type
         self.excerpted: Collection[int] = ()  # outputs of which it gives only chosen elements
+        self.needs_replay = True  # to show its rounding points and its steps
         self.read_unit = 0.0  # the rounding of the floats that Python took out of arrays
         self.unknown: set[str] = set()  # operations that have no rule
         self.work: list[tuple[str, float]] = []  # for each step, in elements

@@ -119,16 +119,18 @@ class JudgedPart:
         if kept.size == self._whole[place].size:
             return expected
 
-        def pair(both: tuple[np.ndarray, np.ndarray] | None) -> tuple[np.ndarray, ...] | None:
-            shape = expected.value.shape
-            return both and tuple(np.broadcast_to(x, shape).reshape(-1)[kept] for x in both)
+        def cut(array: np.ndarray) -> np.ndarray:
+            return np.asarray(np.broadcast_to(array, expected.value.shape).reshape(-1)[kept])
 
-        parts = pair((expected.value, expected.tolerance))
-        assert parts is not None
-        changes = {"bounds": pair(expected.bounds), "untouched": pair(expected.untouched)}
-        excerpt = Excerpt(self._whole[place].shape, self._whole_positions(place, kept))
-        changes |= {"value": parts[0], "tolerance": parts[1], "ranking": None, "excerpt": excerpt}
-        return expected._replace(**changes)
+        bounds, untouched = expected.bounds, expected.untouched
+        return expected._replace(
+            value=cut(expected.value),
+            tolerance=cut(expected.tolerance),
+            ranking=None,
+            bounds=bounds and (cut(bounds[0]), cut(bounds[1])),
+            untouched=untouched and (cut(untouched[0]), cut(untouched[1])),
+            excerpt=Excerpt(self._whole[place].shape, self._whole_positions(place, kept)),
+        )
 
     def _worth_a_look(self, place: int, suspects: Suspects) -> np.ndarray:
         got = self._got[place]

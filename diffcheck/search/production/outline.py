@@ -50,7 +50,8 @@ class Outline:
         """An estimate, which takes an axis for the dimension that had its length."""
         grown = {size: sizes[axis] for axis, size in sorted(self._small.items(), key=self._length)}
         outputs = self.expectation.outputs if self.expectation else []
-        return sum(math.prod(grown.get(n, n) for n in e.value.shape) for e in outputs)
+        shapes = [[grown.get(length) or length for length in e.shape] for e in outputs]
+        return sum(map(math.prod, shapes))
 
     def _length(self, item: tuple[str, int]) -> int:
         return self._sizes[item[0]]
