@@ -18,15 +18,16 @@ from ..inputs.ordinary import ordinary_case
 from ..oracle.contract import default_contract
 from .declaration import declaration_of, kept_from_example
 from .example import Example, name_of
+from .footprint import Footprint
 from .forms import array_form, scalar_values, upstream_form
 from .host import Host
 from .operator import ReferenceOperator
 from .pairing import kernel_call
-from .replayer import Study, is_large
+from .replayer import is_large
 from .results import ask_on_example, learn_results
 from .survey import Survey
 from .values import leading_rows
-from .work import Footprint, Work
+from .work import Work
 
 _LARGEST = 1e5  # of the values that are drawn; past it, a fair rewriting may overflow
 _VETTED = 16  # long enough that no result is 0 for want of elements
@@ -63,7 +64,9 @@ class Inference:
         self._drop_what_cannot_be_judged()
         # A large example is vetted in small, which takes its dimensions.
         self._vanishing = (
-            None if is_large(study.held) else ask_on_example(host, example, "vet", contract)
+            None
+            if is_large(study.held, example.arguments)
+            else ask_on_example(host, example, "vet", contract)
         )
         self._survey = Survey(host, example, study, wishes.inputs)
         if not self._survey.varies:
@@ -187,20 +190,17 @@ class Inference:
         arguments = {name: example.arguments.get(name, False) for name in operator.parameters}
         operator.example = Case(operator.name, example.dtype, sizes, arguments)
         operator.small_sizes = {axis: survey.small.get(axis, size) for axis, size in sizes.items()}
-        operator.own_work, operator.footprint = self._work()
+        operator.own_work, operator.footprint = self._work(), Footprint(survey)
 
-    def _work(self) -> tuple[Work, Footprint]:
+    def _work(self) -> Work:
         survey, small = self._survey, self._survey.small
-        turns = _BACKWARD if self._example.convention.upstream else 1
 
-        def study(sizes: Mapping[str, int]) -> Study:
-            return survey.probe.study(survey.at(sizes)) or survey.study
+        def steps(sizes: Mapping[str, int]) -> list[tuple[str, float]]:
+            study = survey.probe.study(survey.at(sizes)) or survey.study
+            return study.work * (_BACKWARD if self._example.convention.upstream else 1)
 
-        grown = {n: (s[n] / small[n], study(s)) for n, s in survey.grown.items() if "." not in n}
-        work = {name: (factor, other.work * turns) for name, (factor, other) in grown.items()}
-        held = {name: (factor, other.held) for name, (factor, other) in grown.items()}
-        sizes, first = dimensions(small), study(small)
-        return Work(sizes, first.work * turns, work), Footprint(sizes, first.held, held)
+        grown = {n: (s[n] / small[n], steps(s)) for n, s in survey.grown.items() if "." not in n}
+        return Work(dimensions(small), steps(small), grown)
 
 
 def _peak(array: np.ndarray) -> float:

@@ -18,7 +18,7 @@ from ..oracle.contract import Contract
 from ..oracle.expectation import Expectation
 from .host import Host
 from .replayer import Blank
-from .work import Footprint, Work
+from .work import Work
 
 _HEAD = 251  # values of the example that fill a probe
 
@@ -45,7 +45,7 @@ class ReferenceOperator(Operator):
     irregular = False  # a result's shape cannot be told without the reference
     constrained = False  # the reference refuses some of what the rules for sizes allow
     own_work: Work
-    footprint: Footprint
+    footprint: Callable[[Sizes], int]  # the elements of the largest array that it makes
 
     def __init__(
         self,

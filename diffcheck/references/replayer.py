@@ -91,9 +91,10 @@ class _Kept(NamedTuple):
         return Verdict(outputs, sampler.arithmetic, self.unknown, sampler.own_ratio)
 
 
-def is_large(held: Sequence[tuple[str, float]]) -> bool:
+def is_large(held: Sequence[tuple[str, float]], arguments: Arguments) -> bool:
     """Whether a replay of these steps would take seconds."""
-    return any(elements > _LARGE for _, elements in held)
+    given = (array.size for array in arguments.values() if isinstance(array, np.ndarray))
+    return max([0, *given, *(elements for _, elements in held)]) > _LARGE
 
 
 def front_end_module(framework: str) -> str:
@@ -141,7 +142,7 @@ class Replayer:
         """If `thrifty`, a large call may go without its totals."""
         recording = self._front.record(convention, _filled(arguments))
         arrays, arithmetic = self._front.arrays, Arithmetic(contract)
-        skips = thrifty and not recording.needs_replay and is_large(recording.held)
+        skips = thrifty and not recording.needs_replay and is_large(recording.held, arguments)
         values = [] if skips else recording.replay(Noise(arrays, arithmetic, (), 0), ())
         outputs = [arrays.to_numpy(value.lanes[0]).astype(np.float64) for value in values]
         return Study(

@@ -1,9 +1,8 @@
 """How a reference's cost grows with each dimension, from its steps at a few small sizes."""
 
-import functools
 import math
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 Steps = Sequence[tuple[str, float]]
 
@@ -14,9 +13,6 @@ _STEPS_OF_A_SPEC = 8  # so that a case's budget means what it does for a numpy s
 class Work:
     """`grown` has, for each dimension, a factor on its size and the steps that there are then."""
 
-    _joined: Callable[[float, float], float] = staticmethod(operator.add)
-    _overhead, _unit = _OVERHEAD, _STEPS_OF_A_SPEC
-
     def __init__(
         self, sizes: Mapping[str, int], steps: Steps, grown: Mapping[str, tuple[float, Steps]]
     ) -> None:
@@ -24,34 +20,26 @@ class Work:
         same_steps = all([name for name, _ in other] == names for _, other in grown.values())
 
         def totals(steps: Steps) -> dict[object, float]:
-            found: dict[object, float] = {None: self._overhead * len(steps)}
+            found: dict[object, float] = {None: _OVERHEAD * len(steps)}
             for place, (name, amount) in enumerate(steps):
                 key = place if same_steps else name
-                found[key] = self._joined(found.get(key, 0), amount)
+                found[key] = found.get(key, 0) + amount
             return found
 
         others = {name: (factor, totals(other)) for name, (factor, other) in grown.items()}
         self._sizes = sizes
-        self._terms: dict[tuple[tuple[str, int], ...], float] = {}
+        self._terms: Counter[tuple[tuple[str, int], ...]] = Counter()
         for key, amount in totals(steps).items():
             powers = (
                 (name, math.ceil(math.log(other[key] / amount, factor) - 0.4))
                 for name, (factor, other) in others.items()
                 if amount and other.get(key)
             )
-            term = tuple((n, min(p, 3)) for n, p in powers if p > 0)
-            self._terms[term] = self._joined(self._terms.get(term, 0), round(amount))
+            self._terms[tuple((n, min(p, 3)) for n, p in powers if p > 0)] += round(amount)
 
     def __call__(self, sizes: Mapping[str, int]) -> int:
-        amounts = (
+        total = sum(
             amount * math.prod((sizes.get(name, 1) / self._sizes[name]) ** p for name, p in powers)
             for powers, amount in self._terms.items()
         )
-        return int(functools.reduce(self._joined, amounts, 0.0) / self._unit)
-
-
-class Footprint(Work):
-    """The elements of the largest array that the reference makes."""
-
-    _joined = staticmethod(max)
-    _overhead, _unit = 0, 1
+        return int(total / _STEPS_OF_A_SPEC)

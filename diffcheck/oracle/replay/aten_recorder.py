@@ -221,7 +221,7 @@ class Recorder(DispatchMode):
         self._copy_to_recast(stored)
         sizes = [] if is_view else [x.numel() for x in (*tensors, *results)]
         tape.work.append((name, aten_steps.work_of(name, args, sizes, terms) if sizes else 0))
-        tape.held.append((name, max(sizes, default=0)))
+        tape.held += [(name, result.numel()) for result in results if not is_view]
         return returned
 
     def _check_indices(self, name: str, rule: Any, args: Any) -> None:

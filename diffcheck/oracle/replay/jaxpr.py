@@ -185,7 +185,7 @@ class Traced(Recording):
             else 0
         )
         self.work += [(name, max(sizes) + sizes[-1] * terms / _MULTIPLIES_A_SECOND)] * turns
-        self.held.append((name, max(sizes)))
+        self.held.append((name, sizes[-1]))
         if name == "gather" or name.startswith("scatter"):
             numbers = equation.params["dimension_numbers"]
             axes: Any = getattr(numbers, "start_index_map", None) or getattr(

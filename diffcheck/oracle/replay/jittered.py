@@ -218,7 +218,7 @@ def _step(step: Step, function: Callable[..., Any], inputs: Sequence[Any], nomin
     results = [_jittered(np.asarray(value.lanes[-1]), nominal) for value in values]
     size = max(array.size for array in (*results, *(inputs[n] for n in places)))
     run.rerun.work.append((step.rule.way.name, size + results[0].size * step.terms / 16))
-    run.rerun.held.append((step.rule.way.name, size))
+    run.rerun.held.append((step.rule.way.name, results[0].size))
     return results[0] if len(results) == 1 else tuple(results)
 
 

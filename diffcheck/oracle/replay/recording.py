@@ -40,7 +40,7 @@ class Recording:
         self.read_unit = 0.0  # the rounding of the floats that Python took out of arrays
         self.unknown: set[str] = set()  # operations that have no rule
         self.work: list[tuple[str, float]] = []  # for each step, in elements
-        self.held: list[tuple[str, float]] = []  # for each step, its largest array's elements
+        self.held: list[tuple[str, float]] = []  # for each step, the elements of its result
         self.indexed: dict[str, Indexing] = {}  # by integer argument
         self.written: list[str] = []
 

@@ -149,7 +149,7 @@ class Production:
         return case
 
     def _attempt(
-        self, case: Case, contract: Contract, like: Case | None = None
+        self, case: Case, contract: Contract, like: Case | None = None, wary: bool = True
     ) -> tuple[Attempt, str]:
         like = self._example if case in self._repeated else like or case
         outline = self._outline(case.sizes, like) if self._may_be_large(case.sizes) else None
@@ -157,7 +157,7 @@ class Production:
             return self._trial.attempt(case, contract), ""
         built = Built(case, self._repeated.get(case, {}))
         examination = Examination(self._trial, contract, outline, self._room, built)
-        return examination.run(), examination.remark
+        return examination.run(wary), examination.remark
 
     def _tells(self, attempt: Attempt) -> bool:
         idle = attempt.expectation.arithmetic.left_open | self._trial.operator.vanishing
@@ -168,7 +168,7 @@ class Production:
         self._progress(f"confirming a failure at {show_sizes(failing.case.sizes)}")
         self._trial.runner.stop()
         contract = failing.expectation.contract
-        return self._attempt(failing.case, contract)[0].fault is not None
+        return self._attempt(failing.case, contract, wary=False)[0].fault is not None
 
     def _reducible(self, failing: Attempt) -> Attempt | None:
         case = failing.case

@@ -16,13 +16,12 @@ from ...inputs.domain import Domain
 class Cut:
     units: Mapping[str, int]  # the axes that are cut together, and the length of a part on each
     outputs: Mapping[int, int]  # by place, the outputs that it holds for, and their own axis
+    # An axis of which each position serves so many parts, which then get a copy each.
+    shared: tuple[str, int] | None = None
 
     def count(self, sizes: Sizes) -> int:
         axis, unit = next(iter(self.units.items()))
         return sizes[axis] // unit
-
-    def __str__(self) -> str:
-        return " with ".join(self.units)
 
 
 Parts = range | np.ndarray  # ascending. A range gives views.
@@ -38,6 +37,9 @@ def part_of_case(domain: Domain, case: Case, picks: Picks) -> Case:
     if not picks:
         return case
     keys = {axis: key_of(picks[cut], unit) for cut in picks for axis, unit in cut.units.items()}
+    keys |= {
+        c.shared[0]: np.asarray(parts) // c.shared[1] for c, parts in picks.items() if c.shared
+    }
     sizes = sizes_with(case.sizes, {cut: len(parts) for cut, parts in picks.items()})
     before, after = domain.computed(case.sizes), domain.computed(sizes)
     arguments = {**case.arguments, **{n: v for n, v in after.items() if v != before[n]}}

@@ -50,11 +50,14 @@ class Examination:
         self._plain: list[np.ndarray] = []
         self.remark = ""  # what was only screened
 
-    def run(self) -> Attempt:
-        """Its expectation and outputs are excerpts. It is `outside` if it could not be judged."""
+    def run(self, wary: bool = True) -> Attempt:
+        """Its expectation and outputs are excerpts. It is `outside` if it could not be judged.
+
+        It need not be `wary` of its cuts on a case that has been found wrong before.
+        """
         try:
             with patient(self._domain.cost(self._case.sizes) / _COST_IN_TIME):
-                return self._run()
+                return self._run(wary)
         except (Unjudged, OutsideDomain, MemoryError) as error:
             reason = str(error) if not isinstance(error, MemoryError) else "memory ran out"
             nothing = Expectation([], False, Arithmetic(self._contract), list)
@@ -63,7 +66,7 @@ class Examination:
             self._plain = []
             self._room.measured()
 
-    def _run(self) -> Attempt:
+    def _run(self, wary: bool) -> Attempt:
         started = time.monotonic()
         plain = Plain(self._domain, self._outline, self._room, self._built)
         self._plain = self._screening(plain)
@@ -76,7 +79,9 @@ class Examination:
         outputs = self._plain if outcome.fault else outcome.outputs
         try:
             judged = self._judged(outputs, judging=not outcome.fault)
-            self._require_borne_out(judged, plain)
+            # A cut was only seen to hold at small sizes.
+            if not all(p.is_borne_out(f, plain) for p, f in judged if f and p.picks and wary):
+                raise Inseparable
         except Inseparable:
             self._go_whole(plain)
             judged = self._judged(outputs, judging=not outcome.fault)
@@ -210,15 +215,6 @@ class Examination:
         most = _PART_ELEMENTS * (_ON_A_DEVICE if sizes == self._case.sizes else 8)
         fits = self._room.can_judge(self._outline, sizes, share=0.5)
         return fits and cost <= _PART_COST * _ON_A_DEVICE and elements <= most
-
-    def _require_borne_out(self, judged: Judged, plain: Plain) -> None:
-        """A cut was only seen to hold at small sizes."""
-        for part, fault in judged:
-            if fault and part.picks:
-                if plain.was_cut and plain.fits_uncut():
-                    self._plain[:], plain.was_cut = plain.uncut(), False
-                if not part.is_borne_out(fault, self._plain):
-                    raise Inseparable
 
     def _screened_only(self, judged: Judged) -> str:
         total = sum(output.size for output in self._plain)

@@ -15,7 +15,7 @@ from ...oracle.expectation import expect
 from ...oracle.judge import element, judge
 from ...references.operator import ReferenceOperator
 from .cuts import Picks, output_keys, part_of_case, part_of_output
-from .plain import compact
+from .plain import Plain, compact
 from .screen import Suspects, departing, suspects_in
 
 _LEAVES_WHOLE = 2**20  # elements of a replayed output; of a larger one only an excerpt does
@@ -76,18 +76,20 @@ class JudgedPart:
         ]
         return judge(self._operator, self.case, self.expectation, outputs)
 
-    def is_borne_out(self, fault: Fault, plain: Sequence[np.ndarray]) -> bool:
+    def is_borne_out(self, fault: Fault, plain: Plain) -> bool:
         """Whether the whole's plain result sides with this part's, against the kernel."""
         place = self._place_of(fault)
         if place not in self._got or fault.index is None:
             return False
         expected, index = self.expected(place), fault.index
-        own = float(plain[place][self._whole_index(place, index)])
         value, got = float(expected.value[index]), float(self._got[place][index])
-        if not np.isfinite(own) or not np.isfinite(value):
-            return bool(np.isnan(own) == np.isnan(value) and not abs(value) < expected.largest)
-        reach = abs(got - value) / 2 if np.isfinite(got) else 0.0
-        return abs(own - value) <= max(reach, float(expected.tolerance[index]))
+        reach = max(abs(got - value) / 2 if np.isfinite(got) else 0.0, expected.tolerance[index])
+        return all(
+            abs(own - value) <= reach
+            if np.isfinite(own) and np.isfinite(value)
+            else np.isnan(own) == np.isnan(value) and not abs(value) < expected.largest
+            for own in plain.witnesses(place, self._whole_index(place, index), self._plain[place])
+        )
 
     def located(self, fault: Fault) -> Fault:
         """Beyond this part, what is wrong is told by the screen alone."""

@@ -16,7 +16,7 @@ from ...inputs.ordinary import ordinary_case
 from ...inputs.space import SizeSpace
 from ...oracle.contract import Contract
 from ...oracle.expectation import Expectation, expect
-from .cuts import Cut, holding_for, part_of_case, part_of_output
+from .cuts import Cut, holding_for, part_of_case, part_of_output, sizes_with
 
 _PARTS, _KEPT = 5, np.array([1, 3, 4])  # neither a run nor the start, so that positions show
 _UNITS = [2**power for power in range(9)]
@@ -106,20 +106,31 @@ class Outline:
     def _try(self, units: Mapping[str, int] | None) -> None:
         sizes = self._trial_sizes(units) if units else None
         case = self._case(sizes) if sizes else None
-        if not (units and sizes and case and (whole := self._expected(case, self._exact))):
+        if not (units and case and (whole := self._expected(case, self._exact))):
             return
-        kept = part_of_case(self._domain, case, {Cut(units, {}): _KEPT})
-        if (part := self._expected(kept, self._exact)) is None:
-            return
+        cut = self._tested(Cut(units, {}), _KEPT, case, whole)
+        if cut.outputs and (ratio := max(units.values())) > 1 and len(units) > 1:
+            alone = Cut(dict.fromkeys(units, 1), {}, (list(units)[1], ratio))
+            kept = np.sort(
+                np.random.default_rng(0).permutation(_PARTS * ratio)[: len(_KEPT) * ratio]
+            )
+            if self._space.contains(sizes_with(case.sizes, {alone: len(kept)})):
+                finer = self._tested(alone, kept, case, whole)
+                cut = finer if finer.outputs == cut.outputs else cut
+        self.cuts += [cut] if cut.outputs else []
+
+    def _tested(self, cut: Cut, kept: np.ndarray, case: Case, whole: Expectation) -> Cut:
+        """With the outputs that it holds for."""
+        part = self._expected(part_of_case(self._domain, case, {cut: kept}), self._exact)
+        pairs = zip(whole.outputs, part.outputs if part else (), strict=False)
         outputs = {}
-        for place, (big, small) in enumerate(zip(whole.outputs, part.outputs, strict=False)):
-            if (axis := _shortened(big.value.shape, small.value.shape)) is not None:
-                picks = {Cut(units, {place: axis}): _KEPT}
-                is_free = all(cut.outputs.get(place) != axis for cut in self.cuts)
-                if is_free and _same(part_of_output(place, big.value, sizes, picks), small.value):
+        for place, (big, small) in enumerate(pairs):
+            axis = _shortened(big.shape, small.shape)
+            if axis is not None and all(other.outputs.get(place) != axis for other in self.cuts):
+                picks = {dataclasses.replace(cut, outputs={place: axis}): kept}
+                if _same(part_of_output(place, big.value, case.sizes, picks), small.value):
                     outputs[place] = axis
-        if outputs:
-            self.cuts.append(Cut(units, outputs))
+        return dataclasses.replace(cut, outputs=outputs)
 
     def _case(self, sizes: Sizes) -> Case | None:
         built = ordinary_case(self._domain, self._exact.dtype, sizes, 0, self._like)

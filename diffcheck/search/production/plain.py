@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 
@@ -23,6 +24,7 @@ _PIECE_ELEMENTS = 2**20  # so that a piece's temporaries stay in the cache
 _PIECE_BYTES = 2**27
 _MEASURED_COST = 2**24
 _PLAIN_BYTES = 24  # for each element of a reference's largest array
+_PATIENCE = 20.0  # seconds of one core
 _SAVING = 0.6  # a halving that keeps more of the input than this mostly repeats work
 
 
@@ -34,7 +36,7 @@ class Plain:
         self._cuts = holding_for(outline.cuts, range(len(outline.expectation.outputs)))
         operator = domain.operator
         self._reference = operator if isinstance(operator, ReferenceOperator) else None
-        self._bytes_by_cost = 0.0
+        self._bytes_by_cost = self._seconds = 0.0
         self.was_cut = False
 
     def outputs(self) -> list[np.ndarray]:
@@ -60,11 +62,31 @@ class Plain:
                 keys = output_keys(place, target.shape, self._sizes, picks)
                 target[tuple(keys.get(axis, slice(None)) for axis in range(target.ndim))] = part
 
+        started = time.process_time()
         on_threads(compute, pieces, 1 if self._reference else cores())
+        self._seconds = time.process_time() - started
         return [whole[place] for place in sorted(whole)]
 
-    def fits_uncut(self) -> bool:
-        return self._bytes(self._sizes) + 16 * self._domain.elements(self._sizes) < self._free()
+    def witnesses(self, place: int, index: tuple[int, ...], whole: np.ndarray) -> Iterator[float]:
+        """One element of `whole`, from runs that are cut as little as can be afforded."""
+        yield float(whole[index])
+        if not self.was_cut:
+            return
+        if self._fits(self._sizes) and (self._reference or self._seconds < _PATIENCE):
+            yield float(self.uncut()[place][index])
+            return
+        lengths = {c: whole.shape[c.outputs[place]] // c.count(self._sizes) for c in self._cuts}
+        at = {cut: index[cut.outputs[place]] // length for cut, length in lengths.items()}
+        for uncut in self._cuts:
+            picks = {cut: range(part, part + 1) for cut, part in at.items() if cut is not uncut}
+            case, own = part_of_case(self._domain, self._case, picks), list(index)
+            for cut in picks:
+                own[cut.outputs[place]] %= lengths[cut]
+            if self._fits(case.sizes):
+                yield float(self._of(case)[place][tuple(own)])
+
+    def _fits(self, sizes: Sizes) -> bool:
+        return self._bytes(sizes) + 16 * self._domain.elements(sizes) < self._free()
 
     def uncut(self) -> list[np.ndarray]:
         if self._reference:

@@ -15,6 +15,7 @@ from ..trial import Trial
 from .cuts import sizes_with
 from .outline import Outline
 
+_GIVEN_BYTES = 24  # for each element of a reference's arguments
 _TRACKED_BYTES = 56  # for each element of a spec's arguments and results, with its temporaries
 _REPLAYED_BYTES = {False: 80, True: 112}  # of a reference's largest array, by whether it has grads
 
@@ -100,4 +101,4 @@ class Room:
         if self._reference is None:
             return _TRACKED_BYTES * (elements + outline.output_elements(sizes))
         each = _REPLAYED_BYTES[bool(self._reference.convention.upstream)]
-        return each * self._reference.footprint(dimensions(sizes)) + 16 * elements
+        return each * self._reference.footprint(dimensions(sizes)) + _GIVEN_BYTES * elements
