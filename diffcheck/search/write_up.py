@@ -8,6 +8,7 @@ from typing import Any
 
 from ..declare.implementation import Implementation
 from ..errors import UsageError
+from ..inputs.case import Case
 from ..oracle.expectation import expect
 from ..reporting.wording import input_lines
 from ..reproducer.writer import Evidence, Reproducer
@@ -19,6 +20,8 @@ from ..storage.past_cases import past_failure_path
 from .investigation import Finding
 from .locating import picture_of, where_wrong
 from .trial import Trial
+
+_LISTED = 2**22  # elements of a case whose values are worth going through
 
 
 def write_up(
@@ -42,7 +45,7 @@ def write_up(
         fault.ratio,
         original_elements=original.case.elements,
         original_ratio=original.fault.ratio if original.fault else None,
-        inputs=inputs + input_lines(case),
+        inputs=inputs + (input_lines(case) if case.elements <= _LISTED else _shapes(case)),
         where=where_wrong(finding),
         depends=finding.depends,
         hints=finding.hints,
@@ -59,6 +62,11 @@ def write_up(
     except UsageError as error:
         notes.append(f"the failure could not be saved: {error}")
     return failure
+
+
+def _shapes(case: Case) -> list[str]:
+    lines = [f"{name}: {a.dtype.name}{list(a.shape)}" for name, a in case.arrays.items()]
+    return lines + input_lines(dataclasses.replace(case, arguments=case.scalars))
 
 
 def _save(trial: Trial, finding: Finding, failure: Failure, settings: Settings) -> None:
