@@ -158,6 +158,15 @@ class Examination:
                 break
         self._room.measured()
         first, last = outcomes[0], outcomes[-1]
+        example = trial.operator.example
+        # Away from its example, a kernel that raises has stated a limit.
+        if (
+            last.fault
+            and last.fault.kind == Kind.EXCEPTION
+            and example
+            and example.sizes != case.sizes
+        ):
+            return Outcome([], refusal=last.fault.message.removeprefix("raised "))
         if last.fault or last.refusal is not None:
             return last
         if [x.shape for x in last.outputs] != [e.shape for e in shaped.outputs] or not all(

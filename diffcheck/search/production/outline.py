@@ -19,6 +19,7 @@ from ...oracle.expectation import Expectation, expect
 from .cuts import Cut, holding_for, part_of_case, part_of_output, sizes_with
 
 _PARTS, _KEPT = 5, np.array([1, 3, 4])  # neither a run nor the start, so that positions show
+_KEPT_NEXT = np.array([0, 2, 3])
 _UNITS = [2**power for power in range(9)]
 _LARGEST_RATIO = 64
 _SCALES = (1, 8, 64)  # a scalar, such as a count or a window, may rule out the smallest sizes
@@ -109,6 +110,9 @@ class Outline:
         if not (units and case and (whole := self._expected(case, self._exact))):
             return
         cut = self._tested(Cut(units, {}), _KEPT, case, whole)
+        if cut.outputs:  # what the parts share, such as a maximum, may have been kept by luck
+            again = self._tested(cut, _KEPT_NEXT, case, whole).outputs
+            cut = Cut(units, dict(cut.outputs.items() & again.items()))
         if cut.outputs and (ratio := max(units.values())) > 1 and len(units) > 1:
             alone = Cut(dict.fromkeys(units, 1), {}, (list(units)[1], ratio))
             kept = np.sort(
