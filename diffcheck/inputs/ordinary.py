@@ -37,8 +37,6 @@ def ordinary_case(
     scalars = {name: _scalar(domain, name, example) for name in domain.scalars}
     config = {name: pool(strategy)[0] for name, strategy in domain.config.items()}
     frame = Frame(dict(sizes), scalars | domain.computed(sizes), config)
-    if not operator.admits(frame.sizes, frame.scalars):
-        return None
     arguments = dict(frame.scalars)
     for name, form in operator.arrays.items():
         like = example.arguments[name] if example else None
@@ -51,7 +49,7 @@ def ordinary_case(
     laid_out = operator.arrays.keys() - operator.always_contiguous if usual != "contiguous" else ()
     layouts = dict.fromkeys(sorted(laid_out), usual)
     case = Case(operator.name, dtype, frame.sizes, ordered, layouts, config)
-    if operator.accepts(case):
+    if not operator.requirements or operator.accepts(case):  # a reference will speak for itself
         return Built(case, repeated)
     for turn in range(_TRIES):  # the operator's own hooks know what it requires
         recipe = draw_recipe(SeededChooser(derive_seed(seed, turn)), domain, frame, sweep=True)

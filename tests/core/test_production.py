@@ -1,4 +1,4 @@
-"""Cases at production sizes. These are just large enough to be judged by parts."""
+"""Cases at production sizes. The sizes from which a case is one are lowered here."""
 
 import subprocess
 import sys
@@ -7,11 +7,23 @@ import numpy as np
 import pytest
 
 import diffcheck
+from diffcheck.inputs import domain, ordinary
 from diffcheck.inputs.repeated import Repeated
+from diffcheck.search.production import examination, judged_part
 
-PRODUCT = {"m": 1536, "k": 64, "n": 1536}
+PRODUCT = {"m": 384, "k": 16, "n": 384}
 QUICK = {"examples": 5, "state_dir": None, "dtypes": "float32", "shrink_seconds": 0.001}
 INPUTS = {"a": "m k", "b": "k n"}
+
+
+@pytest.fixture(autouse=True)
+def in_small(monkeypatch):
+    monkeypatch.setattr(domain, "CASE_BUDGET", 2**12)
+    monkeypatch.setattr(ordinary, "PERIOD", 8191)
+    monkeypatch.setattr(examination, "_PART_COST", 2**16)
+    monkeypatch.setattr(examination, "_PART_ELEMENTS", 2**14)
+    monkeypatch.setattr(judged_part, "_LEAVES_WHOLE", 2**14)
+    monkeypatch.setattr(judged_part, "_SPREAD", 2**9)
 
 
 def check(operator, kernel, **options):
@@ -24,8 +36,8 @@ def product(a, b):
 
 def wrong_tile(a, b):
     out = a @ b
-    if a.shape[1] >= 64:
-        out[1152:1280, 640:768] += 1
+    if a.shape[1] >= 16:
+        out[288:320, 160:192] += 1
     return out
 
 
@@ -45,22 +57,22 @@ def test_a_pass_says_what_was_only_screened_and_one_wrong_tile_is_found(oracle):
     operator, options = ORACLES[oracle]
     result = check(operator, product, at=[PRODUCT], **options)
     assert result.status == "passed"
-    assert result.coverage["sizes"]["n"]["max"] >= 1536
+    assert result.coverage["sizes"]["n"]["max"] >= 384
     assert any("screened" in line for line in result.coverage["left_out"])
     (failure,) = check(operator, wrong_tile, at=PRODUCT, **options).failures
-    assert "rows from 1152 to 1279 and columns from 640 to 767" in failure.where
+    assert "rows from 288 to 319 and columns from 160 to 191" in failure.where
     row, column = map(int, failure.message[4:].partition("]")[0].split(","))
-    assert 1152 <= row < 1280 and 640 <= column < 768
+    assert 288 <= row < 320 and 160 <= column < 192
 
 
 def test_a_large_failure_is_bisected_saved_reproduced_and_replayed(tmp_path):
     (failure,) = check(
         "matmul", wrong_tile, at=PRODUCT, shrink_seconds=60, state_dir=tmp_path
     ).failures
-    assert failure.shapes == {"a": [1153, 64], "b": [64, 641]}
-    assert {"passes at m=1152", "passes at k=63", "passes at n=640"} == set(failure.depends)
+    assert failure.shapes == {"a": [289, 16], "b": [16, 161]}
+    assert {"passes at m=288", "passes at k=15", "passes at n=160"} == set(failure.depends)
     shown = subprocess.run([sys.executable, failure.reproducer], capture_output=True, text=True)
-    assert shown.returncode == 1 and "out[1152, 640]" in shown.stdout
+    assert shown.returncode == 1 and "out[288, 160]" in shown.stdout
     fixed = {"__file__": failure.reproducer, "__name__": "reproducer"}
     with open(failure.reproducer) as source:  # noqa: PTH123
         exec(source.read(), fixed)
@@ -70,10 +82,10 @@ def test_a_large_failure_is_bisected_saved_reproduced_and_replayed(tmp_path):
 
 def test_a_failure_that_shrinks_to_an_ordinary_size_gets_the_usual_investigation():
     def kernel(a, b):
-        return a[:, :40_000] @ b[:40_000] * (1 + (a.shape[1] > 70_000))
+        return a @ b + (a.shape[1] > 700) * 1000
 
-    result = check("matmul", kernel, at={"m": 8, "k": 80_000, "n": 8}, shrink_seconds=1)
-    assert result.failures[0].shapes["a"][0] == 1
+    result = check("matmul", kernel, at={"m": 64, "k": 800, "n": 64}, shrink_seconds=5)
+    assert result.failures[0].shapes == {"a": [1, 701], "b": [701, 1]}
 
 
 @pytest.mark.parametrize("kind", ["non-finite", "input-mutated", "out-of-bounds", "shape"])
@@ -81,31 +93,40 @@ def test_one_element_anywhere_is_enough(kind):
     def kernel(x):
         out = np.exp(x - x.max(-1, keepdims=True))
         out /= out.sum(-1, keepdims=True)
-        if x.shape == (1100, 1000):
+        if x.shape == (300, 200):
             if kind == "non-finite":
-                out[777, 333] = np.nan
+                out[277, 133] = np.nan
             elif kind == "input-mutated":
-                x[777, 333] += 1
+                x[277, 133] += 1
             elif kind == "out-of-bounds":
                 np.lib.stride_tricks.as_strided(x, (x.size + 1,), (4,))[-1] = 0
             else:
                 out = out[:-1]
         return out
 
-    (failure,) = check("softmax", kernel, at={"batch": 1100, "n": 1000}, max_abs=9).failures
+    (failure,) = check("softmax", kernel, at={"batch": 300, "n": 200}, max_abs=9).failures
     assert failure.kind == kind
-    assert kind in ("out-of-bounds", "shape") or "[777, 333]" in failure.message
+    assert kind in ("out-of-bounds", "shape") or "[277, 133]" in failure.message
 
 
 def test_rows_that_are_independent_only_at_small_sizes_blame_no_kernel():
     def late_rows_doubled(x):
-        return x * (1 + (np.arange(len(x)) >= 1400))[:, None]
+        return x * (1 + (np.arange(len(x)) >= 280))[:, None]
 
     def kernel(x):
         return late_rows_doubled(x).astype(x.dtype)
 
     operator = diffcheck.operator(x="m n")(late_rows_doubled)
-    assert check(operator, kernel, at={"m": 1500, "n": 1000}, max_abs=9).status == "passed"
+    assert check(operator, kernel, at={"m": 300, "n": 200}, max_abs=9).status == "passed"
+
+
+def test_a_kernel_that_does_what_the_slices_do_and_not_what_the_whole_does_is_caught():
+    def clipped(x):
+        return x / np.maximum(np.sqrt((x * x).sum()) / 200, 1)
+
+    options = {"example": (small_example()[0],), "inputs": {"x": "m n"}, "max_abs": 2}
+    (failure,) = check(clipped, lambda x: x.copy(), at={"m": 400, "n": 300}, **options).failures
+    assert failure.kind == "value"
 
 
 def test_gradients_that_no_cut_holds_for_are_judged_on_an_excerpt_of_a_whole_replay():
@@ -116,35 +137,35 @@ def test_gradients_that_no_cut_holds_for_are_judged_on_an_excerpt_of_a_whole_rep
 
     def kernel(x, weight):
         wrong = torch.zeros_like(x)
-        wrong[1000:1001, 7:8] = 0.1 * (x.numel() > 2**20)
+        wrong[100:101, 7:8] = 0.1 * (x.numel() > 2**14)
         return scaled(x, weight) + wrong * (x - x.detach())
 
     options = {"example": (torch.randn(4, 8), torch.randn(3)), "grad": True, "in_process": True}
-    options |= {"inputs": {"x": "m n", "weight": "3"}, "at": {"m": 1030, "n": 1024}}
+    options |= {"inputs": {"x": "m n", "weight": "3"}, "at": {"m": 200, "n": 128}}
     (failure,) = check(scaled, kernel, **options).failures
-    assert failure.message.startswith("grad_x[1000, 7] is")
+    assert failure.message.startswith("grad_x[100, 7] is")
 
 
 def test_a_large_example_is_checked_on_its_own_values():
-    a, b = np.random.default_rng(0).standard_normal((2, 1536, 1536), np.float32)
-    a[700, 3] = 1234
+    a, b = np.random.default_rng(0).standard_normal((2, 384, 384), np.float32)
+    a[300, 3] = 1234
 
     def kernel(a, b):
         return np.where(a == 1234, 0, a) @ b
 
     (failure,) = check("matmul", kernel, example=(a, b[:, :64])).failures
-    assert failure.message.startswith("out[700, ")
+    assert failure.message.startswith("out[300, ")
 
 
 def test_a_size_that_the_kernel_refuses_is_no_pass():
     def kernel(a, b):
-        if a.shape[0] == 1536:
+        if a.shape[0] == 384:
             raise diffcheck.Unsupported("too tall")
         return a @ b
 
     result = check("matmul", kernel, at=PRODUCT)
     assert result.status == "inconclusive"
-    assert "m=1536, k=64, n=1536" in result.reason and "too tall" in result.reason
+    assert "m=384, k=16, n=384" in result.reason and "too tall" in result.reason
 
 
 @pytest.mark.parametrize(

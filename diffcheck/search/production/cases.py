@@ -4,6 +4,7 @@ import functools
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 
+from ...errors import OutsideDomain
 from ...faults import WRONG_NUMBERS, Kind
 from ...inputs.arguments import Sizes
 from ...inputs.at_sizes import completed_sizes
@@ -143,7 +144,10 @@ class Production:
         dtype, seed = self._trial.contract.dtype, self._settings.seed
         if (built := ordinary_case(self._domain, dtype, sizes, seed, like)) is None:
             return None
-        case = self._trial.operator.completed(built.case)
+        try:
+            case = self._trial.operator.completed(built.case)
+        except OutsideDomain:
+            return None
         kept = (n for n in built.repeated if case.arguments[n] is built.case.arguments[n])
         self._repeated[case] = {name: built.repeated[name] for name in kept}
         return case

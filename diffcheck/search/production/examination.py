@@ -1,8 +1,8 @@
 """Tries one large case: calls the kernel, screens all of its result and judges parts in full."""
 
-import dataclasses
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from .samples import samples
 from .screen import Suspects, suspects_in
 
 _PART_COST, _PART_ELEMENTS = 2**24, 2**21
-_ON_A_DEVICE = 128  # times as much
+_ON_A_DEVICE, _SENT = 128, 8  # times as much
 _SLOWER = 300  # than the plain result, before a kernel is taken for hung
 _COST_IN_TIME = 2**24  # that a spec gets `spec_seconds` for
 
@@ -60,27 +60,22 @@ class Examination:
                 return self._run(wary)
         except (Unjudged, OutsideDomain, MemoryError) as error:
             reason = str(error) if not isinstance(error, MemoryError) else "memory ran out"
-            nothing = Expectation([], False, Arithmetic(self._contract), list)
-            return Attempt(self._case, nothing, [], refusal=reason, outside=True)
+            return Attempt(self._case, self._nothing(), [], refusal=reason, outside=True)
         finally:
             self._plain = []
             self._room.measured()
 
     def _run(self, wary: bool) -> Attempt:
-        started = time.monotonic()
         plain = Plain(self._domain, self._outline, self._room, self._built)
-        self._plain = self._screening(plain)
-        shaped = self._shaped()
-        outcome = self._call(shaped, time.monotonic() - started)
+        outcome = self._both(plain)
         if outcome.refusal is not None:
-            return Attempt(
-                self._case, dataclasses.replace(shaped, outputs=[]), [], None, outcome.refusal
-            )
+            return Attempt(self._case, self._nothing(), [], refusal=outcome.refusal)
         outputs = self._plain if outcome.fault else outcome.outputs
         try:
             judged = self._judged(outputs, judging=not outcome.fault)
             # A cut was only seen to hold at small sizes.
-            if not all(p.is_borne_out(f, plain) for p, f in judged if f and p.picks and wary):
+            doubted = ((p, fault) for p, fault in judged if p.picks and (wary or not fault))
+            if not all(part.is_borne_out(fault, plain) for part, fault in doubted):
                 raise Inseparable
         except Inseparable:
             self._go_whole(plain)
@@ -98,6 +93,26 @@ class Examination:
         return Attempt(
             self._case, expectation, [] if outcome.fault else shown, outcome.fault or fault
         )
+
+    def _nothing(self) -> Expectation:
+        return Expectation([], False, Arithmetic(self._contract), list)
+
+    def _both(self, plain: Plain) -> Outcome:
+        """Gets the plain result, and the kernel's. Its fault is any that needs no tolerance."""
+        self._room.measured()
+        if plain.leaves_room() and self._trial.runner.isolated:
+            # From a device each takes as long as its way over a socket, so they come side by side.
+            with ThreadPoolExecutor(1) as pool:
+                coming = pool.submit(self._screening, plain)
+                outcomes = self._calls(None, 0.0)
+            self._plain = coming.result()
+        else:
+            started = time.monotonic()
+            self._plain = self._screening(plain)
+            self._room.measured()
+            outcomes = self._calls(self._shaped(), time.monotonic() - started)
+        self._room.measured()
+        return self._vetted(outcomes)
 
     def _screening(self, plain: Plain) -> list[np.ndarray]:
         try:
@@ -117,7 +132,7 @@ class Examination:
             ) from error
 
     def _go_whole(self, plain: Plain) -> None:
-        if not self._room.can_judge(self._outline, self._case.sizes):
+        if self._room.share_to_judge(self._outline, self._case.sizes) > 1:
             raise Unjudged(
                 "its slices do not give what the whole gives, which is too large to judge at once"
             )
@@ -135,8 +150,7 @@ class Examination:
         ]
         return Expectation(outputs, small.several, small.arithmetic, lambda: outputs)
 
-    def _call(self, shaped: Expectation, screening_seconds: float) -> Outcome:
-        """A fault of the outcome is any that needs no tolerance."""
+    def _calls(self, shaped: Expectation | None, screening_seconds: float) -> list[Outcome]:
         trial, case, declared = self._trial, self._case, self._trial.implementation
         call = trial.describe_call(case, shaped)
         on_device = {
@@ -149,14 +163,14 @@ class Examination:
         call = call._replace(arguments={**call.arguments, **on_device})
         # Small calls say little of a large one, which may also compile anew.
         seconds = declared.timeout or 2 * COLD_SECONDS + _SLOWER * screening_seconds
-        outcomes = []
-        for _ in range(2 if declared.deterministic else 1):
-            self._room.measured()
-            limit = max(seconds, trial.pace.limit(1, trial.runner.calls == 0, False))
-            outcomes.append(_fitted(trial.runner.run(call, lambda: limit), shaped))  # noqa: B023
-            if outcomes[-1].fault or outcomes[-1].refusal is not None:
-                break
-        self._room.measured()
+        limit = max(seconds, trial.pace.limit(1, trial.runner.calls == 0, False))
+        first = trial.runner.run(call, lambda: limit)
+        repeats = declared.deterministic and first.fault is None and first.refusal is None
+        return [first, trial.runner.run(call, lambda: limit)] if repeats else [first]
+
+    def _vetted(self, outcomes: list[Outcome]) -> Outcome:
+        trial, case, shaped = self._trial, self._case, self._shaped()
+        outcomes = [_fitted(outcome, shaped) for outcome in outcomes]
         first, last = outcomes[0], outcomes[-1]
         example = trial.operator.example
         # Away from its example, a kernel that raises has stated a limit.
@@ -203,7 +217,7 @@ class Examination:
         assert self._outline.expectation is not None
         own = {place: (outputs[place].shape, suspects[place]) for place in places}
         rng = np.random.default_rng(0)
-        for picks in samples(self._case.sizes, cuts, own, self._is_affordable, rng):
+        for picks in samples(self._case.sizes, cuts, own, self._excess, rng):
             if self._room.replays_on_device:
                 self._room.measured()
             given = None if self._outline.expectation.arithmetic.selects else suspects
@@ -215,15 +229,15 @@ class Examination:
                     raise Inseparable from None
                 raise
 
-    def _is_affordable(self, sizes: Sizes) -> bool:
-        cost = self._domain.cost(sizes)
+    def _excess(self, sizes: Sizes) -> float:
+        cost = self._domain.cost(sizes) / _PART_COST
         elements = self._domain.elements(sizes) + self._outline.output_elements(sizes)
+        memory = 2 * self._room.share_to_judge(self._outline, sizes)
         if not self._room.replays_on_device:
-            return cost <= _PART_COST and elements <= _PART_ELEMENTS
+            return max(cost, elements / _PART_ELEMENTS, memory)
         # A part has to be sent there, where the whole is made in place.
-        most = _PART_ELEMENTS * (_ON_A_DEVICE if sizes == self._case.sizes else 8)
-        fits = self._room.can_judge(self._outline, sizes, share=0.5)
-        return fits and cost <= _PART_COST * _ON_A_DEVICE and elements <= most
+        most = _PART_ELEMENTS * (_ON_A_DEVICE if sizes == self._case.sizes else _SENT)
+        return max(cost / _ON_A_DEVICE, elements / most, memory)
 
     def _screened_only(self, judged: Judged) -> str:
         total = sum(output.size for output in self._plain)

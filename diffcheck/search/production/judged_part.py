@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...dtypes import FLOATS
 from ...faults import Fault
 from ...inputs.domain import Domain
 from ...inputs.ordinary import Built
@@ -18,8 +19,9 @@ from .cuts import Picks, output_keys, part_of_case, part_of_output
 from .plain import Plain, compact
 from .screen import Suspects, departing, suspects_in
 
-_LEAVES_WHOLE = 2**20  # elements of a replayed output; of a larger one only an excerpt does
-_SPREAD = 2**16
+_LEAVES_WHOLE = 2**18  # elements of a replayed output; of a larger one only an excerpt does
+_SPREAD = 2**14
+_ASTRAY, _RARE = 30, 0.01  # tolerances, and the share of the elements that may be so far off
 _RUN, _KEPT_RUNS = 512, 256  # of elements, for a report; an error in bulk shows in whole runs
 
 
@@ -76,8 +78,10 @@ class JudgedPart:
         ]
         return judge(self._operator, self.case, self.expectation, outputs)
 
-    def is_borne_out(self, fault: Fault, plain: Plain) -> bool:
-        """Whether the whole's plain result sides with this part's, against the kernel."""
+    def is_borne_out(self, fault: Fault | None, plain: Plain) -> bool:
+        """Whether the whole's plain result sides with this part's, and so against any fault."""
+        if fault is None:
+            return not any(map(self._is_astray, self.places))
         place = self._place_of(fault)
         if place not in self._got or fault.index is None:
             return False
@@ -133,6 +137,19 @@ class JudgedPart:
             untouched=untouched and (cut(untouched[0]), cut(untouched[1])),
             excerpt=Excerpt(self._whole[place].shape, self._whole_positions(place, kept)),
         )
+
+    def _is_astray(self, place: int) -> bool:
+        expected = self.expected(place)
+        arithmetic = self.expectation.arithmetic
+        # A plain result may fall the other way at a step, and need not meet a user's tolerance.
+        is_loose = arithmetic.selects or arithmetic.rounds or arithmetic.contract.tolerance
+        if is_loose or expected.dtype not in FLOATS:
+            return False
+        own = _evenly(expected.value.size, _SPREAD)
+        plain = self._plain[place].flat[self._whole_positions(place, own)].astype(np.float64)
+        value, tolerance = expected.value.flat[own], expected.tolerance.flat[own]
+        reach = _ASTRAY * tolerance + 2.0**-20 * np.abs(value)
+        return bool(np.mean(np.abs(plain - value) > reach) > _RARE)
 
     def _worth_a_look(self, place: int, suspects: Suspects) -> np.ndarray:
         got = self._got[place]

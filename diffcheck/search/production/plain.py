@@ -67,6 +67,10 @@ class Plain:
         self._seconds = time.process_time() - started
         return [whole[place] for place in sorted(whole)]
 
+    def leaves_room(self) -> bool:
+        """Whether it runs on a device that the kernel can use meanwhile."""
+        return self._room.replays_on_device and self._bytes(self._sizes) < self._free() / 4
+
     def witnesses(self, place: int, index: tuple[int, ...], whole: np.ndarray) -> Iterator[float]:
         """One element of `whole`, from runs that are cut as little as can be afforded."""
         yield float(whole[index])

@@ -44,10 +44,10 @@ class Room:
             free = self._trial.runner.submit(request, COLD_SECONDS, 0)()
         return Bytes(free_host_memory(), free if isinstance(free, int) else math.inf)
 
-    def can_judge(self, outline: Outline, sizes: Sizes, share: float = 1.0) -> bool:
-        """Whether a case of these sizes can be given its tolerances in one piece."""
+    def share_to_judge(self, outline: Outline, sizes: Sizes) -> float:
+        """Of the free memory, what it takes to give such a case its tolerances in one piece."""
         free = self.free.device if self.replays_on_device else self.free.host
-        return self._to_judge(outline, sizes) <= share * free
+        return self._to_judge(outline, sizes) / max(free, 1)
 
     def require(self, outline: Outline, sizes: Sizes, what: str) -> None:
         if self._fits(outline, sizes):

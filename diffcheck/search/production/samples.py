@@ -10,24 +10,35 @@ from .screen import Suspects
 
 _TILE = 32  # a part in each run of so many touches any tile of twice that
 _FEWEST = 64
-SUSPECTS = 8  # for each output, as far as there is room
+_BEYOND_THE_LEAST = 1.25
+_SUSPECTS = 8  # for each output, as far as there is room
 
 
 def samples(
     sizes: Sizes,
     cuts: Sequence[Cut],
     suspects: Mapping[int, tuple[tuple[int, ...], Suspects]],
-    affordable: Callable[[Sizes], bool],
+    excess: Callable[[Sizes], float],
     rng: np.random.Generator,
 ) -> Iterator[Picks]:
-    """As many as it takes to hold each output's worst. `suspects` has their shapes too."""
+    """As many as it takes to hold each output's worst. `suspects` has their shapes too.
+
+    `excess` is 1 for the largest part that is affordable.
+    """
     totals = {cut: cut.count(sizes) for cut in cuts}
-    if not cuts or affordable(sizes):
+    if not cuts or excess(sizes) <= 1:
         yield {}
         return
+
+    def dearness(counts: Mapping[Cut, int]) -> float:
+        return excess(sizes_with(sizes, counts))
+
+    # What even the least part has to read is paid for anyway, and may as well serve more.
+    allowed = max(1.0, _BEYOND_THE_LEAST * dearness(dict.fromkeys(cuts, 1)))
     counts = {cut: min(n, max(_FEWEST, n // _TILE)) for cut, n in totals.items()}
-    while max(counts.values()) > 1 and not affordable(sizes_with(sizes, counts)):
-        counts[max(counts, key=counts.__getitem__)] //= 2
+    while dearness(counts) > allowed:
+        longest = sorted((cut for cut in cuts if counts[cut] > 1), key=lambda cut: -counts[cut])
+        counts = min((counts | {cut: counts[cut] // 2} for cut in longest), key=dearness)
 
     def parts_at(place: int, position: int) -> tuple[int, ...]:
         shape = suspects[place][0]
@@ -35,7 +46,7 @@ def samples(
         axes = [(cut.outputs[place], totals[cut]) for cut in cuts]
         return tuple(int(index[axis]) * total // shape[axis] for axis, total in axes)
 
-    ranked = [[parts_at(n, at) for at in own.worst(SUSPECTS)] for n, (_, own) in suspects.items()]
+    ranked = [[parts_at(n, at) for at in own.worst(_SUSPECTS)] for n, (_, own) in suspects.items()]
     owed = [each[0] for each in ranked if each]
     others = [parts for each in ranked for parts in each[1:]]
     while True:

@@ -8,7 +8,7 @@ from ...oracle.plain import as_floats
 from .threads import cores, on_threads
 
 _BLOCK = 4096
-_CHUNK = 64 * _BLOCK
+_CHUNK = 256 * _BLOCK  # with less, many threads mostly wait for the interpreter
 
 
 class Suspects(NamedTuple):
