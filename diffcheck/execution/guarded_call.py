@@ -13,6 +13,8 @@ from ..backends.convention import Convention, Misfit
 from ..faults import Fault, Kind
 from ..inputs.layouts import GUARD, HUGE, Placed, bits, place, poison_bits
 
+_REGISTERED = 2  # what numpy says of a type that another package has added
+
 
 class Call(NamedTuple):
     arguments: Mapping[str, Any]
@@ -31,11 +33,25 @@ class Call(NamedTuple):
     must_store: bool = False
 
 
+class _ByBits:
+    """Unpickles as its array. numpy would copy one of a type like bfloat16 several times over."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._array = array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.ndarray.view, (bits(self._array), self._array.dtype)
+
+
 class Outcome(NamedTuple):
     outputs: list[np.ndarray]
     fault: Fault | None = None  # what went wrong, whatever the outputs are
     refusal: str | None = None
     note: str = ""  # what is no fault, but its caller should know
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        outputs = [_ByBits(x) if x.dtype.isbuiltin == _REGISTERED else x for x in self.outputs]
+        return Outcome, (outputs, *self[1:])
 
 
 def failed(kind: Kind, message: str, cause: str = "", detail: str = "") -> Outcome:

@@ -150,7 +150,7 @@ class ReferenceOperator(Operator):
     def plain_outputs(self, case: Case) -> list[np.ndarray]:
         """Here and in `excerpt`, an array may be given as `Repeated`."""
         self._use(case.dtype)
-        return self._host.ask("plain", self._own, _asked(case), size=self._size(case))
+        return self._host.ask("plain", self._own, _asked(case), size=self._size(case)).outputs
 
     def excerpt(
         self, case: Case, contract: Contract, positions: Sequence[np.ndarray | None] | None

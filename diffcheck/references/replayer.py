@@ -12,6 +12,7 @@ from ..backends.adapter import Adapter
 from ..backends.convention import Convention
 from ..dtypes import is_float, widen
 from ..errors import describe, users_line
+from ..execution.guarded_call import Outcome
 from ..inputs.repeated import Repeated
 from ..oracle.agreement import Expected
 from ..oracle.choices import Choices
@@ -110,8 +111,8 @@ class Replayer:
         self._kept: dict[int, _Kept] = {}
         self._framework, self._device = framework, device
 
-    def plain(self, convention: Convention, arguments: Arguments) -> list[np.ndarray]:
-        return self._front.own(convention, self._expanded(convention, arguments))
+    def plain(self, convention: Convention, arguments: Arguments) -> Outcome:
+        return Outcome(self._front.own(convention, self._expanded(convention, arguments)))
 
     def free_memory(self) -> int | None:
         """Forgets every case, as a large one holds memory that its kernel may need."""
