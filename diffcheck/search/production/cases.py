@@ -17,6 +17,7 @@ from ...oracle.sharpness import sharpness_of
 from ...settings import Settings
 from ...shrinking.slicing import resized
 from ...storage.capture import case_of
+from ...storage.case_file import MOST_ELEMENTS
 from ..investigation import Finding
 from ..trial import Attempt, Trial
 from .bisection import Bisection, is_alike
@@ -113,6 +114,10 @@ class Production:
         assert best.fault is not None
         finding = Finding(failing, best, best.fault.kind, minimal=bisection.finished)
         finding.depends = bisection.depends()
+        if best.case.elements > MOST_ELEMENTS:
+            option = f"at=[{dict(best.case.sizes)}] with this seed"
+            source = option if original in self._repeated else "the example"
+            finding.hints.append(f"it is too large to save; {source} reproduces it")
         return self._reducible(best) or finding
 
     @functools.cached_property

@@ -21,6 +21,7 @@ from .cuts import Cut, holding_for, part_of_case, part_of_output, sizes_with
 _PARTS, _KEPT = 5, np.array([1, 3, 4])  # neither a run nor the start, so that positions show
 _KEPT_NEXT = np.array([0, 2, 3])
 _UNITS = [2**power for power in range(9)]
+_DEAREST = 32  # times the budget of an ordinary case
 _LARGEST_RATIO = 64
 _SCALES = (1, 8, 64)  # a scalar, such as a count or a window, may rule out the smallest sizes
 
@@ -35,15 +36,16 @@ class Outline:
         self._space = SizeSpace(list(sizes), operator.size_rules)
         self.expectation: Expectation | None = None
         self.cuts: list[Cut] = []
+        self._small = dict(sizes)
         for scale in _SCALES:
             # Each its own size, by which an output's axes can be told apart.
             wishes = {
                 axis: min(max((_PARTS + n) * scale, operator.small_sizes.get(axis, 0)), size)
                 for n, (axis, size) in enumerate(sizes.items())
             }
-            self._small = self._space.nearest(wishes) or dict(sizes)
-            if (case := self._case(self._small)) and (found := self._expected(case, contract)):
-                self.expectation = found
+            small = self._space.nearest(wishes)
+            if small and (case := self._case(small)) and (found := self._expected(case, contract)):
+                self._small, self.expectation = small, found
                 self._find_cuts()
                 break
 
@@ -137,6 +139,8 @@ class Outline:
         return dataclasses.replace(cut, outputs=outputs)
 
     def _case(self, sizes: Sizes) -> Case | None:
+        if self._domain.cost(sizes) > _DEAREST * self._domain.budget:
+            return None
         built = ordinary_case(self._domain, self._exact.dtype, sizes, 0, self._like)
         return built and built.case
 
