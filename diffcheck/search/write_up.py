@@ -71,10 +71,7 @@ def _shapes(case: Case) -> list[str]:
 
 def _save(trial: Trial, finding: Finding, failure: Failure, settings: Settings) -> None:
     declared, case, folder = trial.implementation, finding.shrunk.case, settings.reproducers
-    if folder is None:
-        return
-    if case.elements > case_file.MOST_ELEMENTS:
-        failure.hints.append(f"it is too large to save; at=[{dict(case.sizes)}] reproduces it")
+    if folder is None or case.elements > case_file.MOST_ELEMENTS:
         return
     reproducer = Reproducer(declared, _evidence(trial, finding), failure, folder)
     failure.needs_kernel = reproducer.needs_kernel
