@@ -33,15 +33,16 @@ class _GuardedOnDevice(GuardedArray):
         band = np.full(guard, poison_bits(source.dtype, poison), f"u{width}").view(f"i{width}")
         self._band = adapter.to_device(band, device)
         self.buffer = _allocated(adapter, device, source.size + 2 * guard, source.dtype)
-        self._bits = self.buffer.view(self._block.dtype)
-        self._bits[:guard] = self._bits[-guard:] = self._band
-        fill(self._bits[guard:-guard], self._block)
+        raw, end = self.buffer.view(self._block.dtype), guard + source.size
+        raw[:guard] = raw[end:] = self._band
+        self._inside, self._bands = raw[guard:end], (raw[:guard], raw[end:])
+        fill(self._inside, self._block)
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         self.value = adapter.view(self.buffer, shape, strides, guard)
         self._placement = adapter.placement(self.value)
 
     def is_as_it_was(self) -> bool:
-        inside, block = self._bits[self._guard : -self._guard], self._block
+        inside, block = self._inside, self._block
         whole = len(inside) // len(block) * len(block)
         rows, rest = inside[:whole].reshape(-1, len(block)), inside[whole:]
         step = 1 if isinstance(block, np.ndarray) else _BLOCKS_AT_ONCE
@@ -50,8 +51,7 @@ class _GuardedOnDevice(GuardedArray):
         )
 
     def damage(self, name: str, writable: bool) -> Fault | None:
-        bands = self._bits[: self._guard], self._bits[-self._guard :]
-        if not any((band != self._band).any() for band in bands) and (
+        if not any((band != self._band).any() for band in self._bands) and (
             writable
             or (self.adapter.placement(self.value) == self._placement and self.is_as_it_was())
         ):

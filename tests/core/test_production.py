@@ -1,18 +1,22 @@
 """Cases at production sizes. The sizes from which a case is one are lowered here."""
 
-import subprocess
-import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import diffcheck
+from diffcheck.backends import get_backend
+from diffcheck.backends.adapter import Adapter
+from diffcheck.execution.guarded_call import Call, perform
+from diffcheck.execution.repeated_input import RepeatedInput
 from diffcheck.inputs import domain, ordinary
 from diffcheck.inputs.repeated import Repeated
 from diffcheck.search.production import examination, judged_part
 
 PRODUCT = {"m": 384, "k": 16, "n": 384}
 QUICK = {"examples": 5, "state_dir": None, "dtypes": "float32", "shrink_seconds": 0.001}
+QUICK["in_process"] = True
 INPUTS = {"a": "m k", "b": "k n"}
 
 
@@ -55,7 +59,7 @@ ORACLES = {
 @pytest.mark.parametrize("oracle", ORACLES)
 def test_a_pass_says_what_was_only_screened_and_one_wrong_tile_is_found(oracle):
     operator, options = ORACLES[oracle]
-    result = check(operator, product, at=[PRODUCT], **options)
+    result = check(operator, product, at=[PRODUCT], in_process=False, **options)
     assert result.status == "passed"
     assert result.coverage["sizes"]["n"]["max"] >= 384
     assert any("screened" in line for line in result.coverage["left_out"])
@@ -71,12 +75,10 @@ def test_a_large_failure_is_bisected_saved_reproduced_and_replayed(tmp_path):
     ).failures
     assert failure.shapes == {"a": [289, 16], "b": [16, 161]}
     assert {"passes at m=288", "passes at k=15", "passes at n=160"} == set(failure.depends)
-    shown = subprocess.run([sys.executable, failure.reproducer], capture_output=True, text=True)
-    assert shown.returncode == 1 and "out[288, 160]" in shown.stdout
-    fixed = {"__file__": failure.reproducer, "__name__": "reproducer"}
-    with open(failure.reproducer) as source:  # noqa: PTH123
-        exec(source.read(), fixed)
-    assert fixed["reproduce"](product) is None
+    script = {"__file__": failure.reproducer, "__name__": "reproducer"}
+    exec(Path(failure.reproducer).read_text(), script)
+    assert "out[288, 160]" in script["reproduce"](wrong_tile)
+    assert script["reproduce"](product) is None
     assert check("matmul", wrong_tile, state_dir=tmp_path).failures
 
 
@@ -140,7 +142,7 @@ def test_gradients_that_no_cut_holds_for_are_judged_on_an_excerpt_of_a_whole_rep
         wrong[100:101, 7:8] = 0.1 * (x.numel() > 2**14)
         return scaled(x, weight) + wrong * (x - x.detach())
 
-    options = {"example": (torch.randn(4, 8), torch.randn(3)), "grad": True, "in_process": True}
+    options = {"example": (torch.randn(4, 8), torch.randn(3)), "grad": True}
     options |= {"inputs": {"x": "m n", "weight": "3"}, "at": {"m": 200, "n": 128}}
     (failure,) = check(scaled, kernel, **options).failures
     assert failure.message.startswith("grad_x[100, 7] is")
@@ -184,6 +186,14 @@ def test_wrong_use_is_told(options, words):
     with pytest.raises(diffcheck.DiffcheckError) as raised:
         check("matmul", product, **options)
     assert words in str(raised.value)
+
+
+@pytest.mark.parametrize("guard", [0, 16])
+def test_an_input_that_is_made_on_the_device_is_the_one_that_is_judged(guard):
+    given = RepeatedInput((2, 4), np.arange(3.0))
+    call = Call({"x": given}, {}, {}, "nan", None, False, {}, (), guard)
+    outcome = perform(np.negative, Adapter(get_backend("numpy")), "cpu", call)
+    assert outcome.fault is None and (outcome.outputs[0] == -given.array()).all()
 
 
 def test_a_repeated_array_wraps_in_c_order():
