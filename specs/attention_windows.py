@@ -21,7 +21,9 @@ def attend_within(
     keys, values = np.swapaxes(k, -1, -2)[:, :, None], v[:, :, None]
     # A query that sees no key keeps these.
     out, lse = np.zeros_like(grouped), np.full_like(grouped[..., :1], -np.inf)
+    # Each turn reads all keys, so over long ones it takes enough queries to be worth that.
     step = max(SCORES_AT_ONCE // max(batch * q_heads * kv_len, 1), 1)
+    step = max(step, min(head_dim, 8 * step))
     for start in range(np.count_nonzero(last < 0), q_len, step):
         rows, key = slice(start, start + step), np.arange(kv_len)
         queries = rounded(grouped[..., rows, :], "query", relative_to=1 / (scale or 1))

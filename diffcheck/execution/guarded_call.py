@@ -13,6 +13,8 @@ from ..backends.convention import Convention, Misfit
 from ..faults import Fault, Kind
 from ..inputs.layouts import GUARD, HUGE, Placed, bits, place, poison_bits
 
+_REGISTERED = 2  # what numpy says of a type that another package has added
+
 
 class Call(NamedTuple):
     arguments: Mapping[str, Any]
@@ -31,12 +33,26 @@ class Call(NamedTuple):
     must_store: bool = False
 
 
+class _ByBits:
+    """Unpickles as its array. numpy would copy one of a type like bfloat16 several times over."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._array = array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.ndarray.view, (bits(self._array), self._array.dtype)
+
+
 class Outcome(NamedTuple):
     outputs: list[np.ndarray]
     fault: Fault | None = None  # what went wrong, whatever the outputs are
     refusal: str | None = None
     note: str = ""  # what is no fault, but its caller should know
     trace: Any = None  # the path that it took through the kernel's code
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        outputs = [_ByBits(x) if x.dtype.isbuiltin == _REGISTERED else x for x in self.outputs]
+        return Outcome, (outputs, *self[1:])
 
 
 def failed(kind: Kind, message: str, cause: str = "", detail: str = "") -> Outcome:
@@ -102,6 +118,13 @@ class GuardedArray:
         return mutation
 
 
+class MadeOnDevice:
+    """An argument that stands for a contiguous array."""
+
+    def guarded(self, adapter: Adapter, device: str, poison: str, guard: int) -> GuardedArray:
+        raise NotImplementedError
+
+
 def _mutation(name: str, changed: np.ndarray) -> Fault | None:
     if not changed.any():
         return None
@@ -158,6 +181,11 @@ def perform(
             )
             for name, a in call.arguments.items()
             if isinstance(a, np.ndarray)
+        }
+        inputs |= {  # large ones, which make themselves on the device
+            name: a.guarded(adapter, device, call.poison, call.guard)
+            for name, a in call.arguments.items()
+            if isinstance(a, MadeOnDevice)
         }
     except MemoryError:
         return Outcome([], refusal="too little free memory for this layout")

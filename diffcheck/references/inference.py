@@ -1,5 +1,6 @@
 """From a reference and its example to an operator."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,22 +9,28 @@ import numpy as np
 
 from ..backends.convention import SECOND_FORWARD
 from ..dtypes import is_float, widen
-from ..errors import UsageError, unknown
+from ..errors import OutsideDomain, UsageError, unknown
 from ..inputs.arguments import UNBOUNDED, Array, Offsets, dimension_of, dimensions
 from ..inputs.case import Case
 from ..inputs.choices import listing
+from ..inputs.domain import Domain
+from ..inputs.ordinary import ordinary_case
 from ..oracle.contract import default_contract
 from .declaration import declaration_of, kept_from_example
 from .example import Example, name_of
+from .footprint import Footprint
 from .forms import array_form, scalar_values, upstream_form
 from .host import Host
 from .operator import ReferenceOperator
 from .pairing import kernel_call
+from .replayer import is_large
 from .results import ask_on_example, learn_results
 from .survey import Survey
+from .values import leading_rows
 from .work import Work
 
 _LARGEST = 1e5  # of the values that are drawn; past it, a fair rewriting may overflow
+_VETTED = 16  # long enough that no result is 0 for want of elements
 _BACKWARD = 3  # times the forward's work
 
 
@@ -55,7 +62,12 @@ class Inference:
         contract = default_contract(example.dtype)
         _, study = learn_results(host, example, contract)
         self._drop_what_cannot_be_judged()
-        self._vanishing = ask_on_example(host, example, "vet", contract)
+        # A large example is vetted in small, which takes its dimensions.
+        self._vanishing = (
+            None
+            if is_large(study.held, example.arguments)
+            else ask_on_example(host, example, "vet", contract)
+        )
         self._survey = Survey(host, example, study, wishes.inputs)
         if not self._survey.varies:
             self.notes.append("the reference refuses plain values, so sizes were not varied")
@@ -125,7 +137,26 @@ class Inference:
         shown = {name: form for name, form in arrays.items() if name in survey.probe.ranks}
         operator.declaration = declaration_of(shown, rules, params, example.convention)
         operator.kept = kept_from_example(arrays)
+        vanishing = self._vanishing
+        operator.vanishing = frozenset(
+            self._vet_small(operator) if vanishing is None else vanishing
+        )
         return operator
+
+    def _vet_small(self, operator: ReferenceOperator) -> set[str]:
+        example, whole = self._example, operator.example
+        wishes = {a: max(min(n, _VETTED), operator.small_sizes[a]) for a, n in whole.sizes.items()}
+        contract = default_contract(example.dtype)
+        with contextlib.suppress(OutsideDomain, UsageError):
+            domain = Domain(operator)
+            space = domain.space_of(whole.sizes)
+            sizes = space and space.nearest(wishes)
+            if sizes and (built := ordinary_case(domain, example.dtype, sizes, 0, whole)):
+                case = operator.completed(built.case)
+                arguments = {name: case.arguments[name] for name in example.arguments}
+                size = max(case.elements, operator.cost(sizes))
+                return self._host.ask("vet", example.convention, arguments, contract, size=size)
+        return ask_on_example(self._host, example, "vet", contract)
 
     def _arrays(self) -> dict[str, Array]:
         survey, example, finite = self._survey, self._example, not self._wishes.strict
@@ -150,7 +181,6 @@ class Inference:
         )
         operator.always_contiguous, operator.default_ranks = frozenset(own.state), survey.starred
         operator.rounding_points = survey.study.rounding_points
-        operator.vanishing = frozenset(self._vanishing)
         peaks = (_peak(array) for array in example.arrays.values() if is_float(array.dtype))
         operator.largest = max([_LARGEST, *(4 * peak for peak in peaks if peak < _LARGEST**2)])
         found = survey.found.sizes
@@ -160,7 +190,7 @@ class Inference:
         arguments = {name: example.arguments.get(name, False) for name in operator.parameters}
         operator.example = Case(operator.name, example.dtype, sizes, arguments)
         operator.small_sizes = {axis: survey.small.get(axis, size) for axis, size in sizes.items()}
-        operator.own_work = self._work()
+        operator.own_work, operator.footprint = self._work(), Footprint(survey)
 
     def _work(self) -> Work:
         survey, small = self._survey, self._survey.small
@@ -174,5 +204,5 @@ class Inference:
 
 
 def _peak(array: np.ndarray) -> float:
-    values = np.abs(widen(array))
+    values = np.abs(widen(leading_rows(array)))
     return float(values.max(where=np.isfinite(values), initial=0))

@@ -1,6 +1,5 @@
 """All that runs a reference. It lives in a worker of its own, and answers in plain data."""
 
-import functools
 import importlib
 import warnings
 from collections.abc import Collection, Iterator, Sequence
@@ -8,12 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..backends import get_backend
+from ..backends.adapter import Adapter
 from ..backends.convention import Convention
 from ..dtypes import is_float, widen
 from ..errors import describe, users_line
+from ..execution.guarded_call import Outcome
+from ..inputs.repeated import Repeated
 from ..oracle.agreement import Expected
 from ..oracle.choices import Choices
 from ..oracle.contract import REFORMULATED, Arithmetic, Contract
+from ..oracle.replay.excerpted import Excerpted, Positions
 from ..oracle.replay.noise import Noise
 from ..oracle.replay.recording import (
     Arguments,
@@ -36,6 +40,7 @@ _FRONT_ENDS = {
 _KEPT = 2  # samplers, which a kernel's result may yet ask more of
 _ASTRAY = 100  # tolerances: the reference's own result is then not what was recorded
 _READ_UNITS = 8
+_LARGE = 2**22  # elements of one array
 _VANISHING = 1e-6  # of the tolerance: what float64 leaves of a sum that cancels
 
 
@@ -59,6 +64,7 @@ class Study(NamedTuple):
     rounding_points: list[str]
     totals: list[float]  # of each output's magnitudes
     cut_into_blocks: bool
+    held: list[tuple[str, float]]
 
 
 class Verdict(NamedTuple):
@@ -86,6 +92,12 @@ class _Kept(NamedTuple):
         return Verdict(outputs, sampler.arithmetic, self.unknown, sampler.own_ratio)
 
 
+def is_large(held: Sequence[tuple[str, float]], arguments: Arguments) -> bool:
+    """Whether a replay of these steps would take seconds."""
+    given = (array.size for array in arguments.values() if isinstance(array, np.ndarray))
+    return max([0, *given, *(elements for _, elements in held)]) > _LARGE
+
+
 def front_end_module(framework: str) -> str:
     return f"diffcheck.oracle.replay.{_FRONT_ENDS[framework][0]}"
 
@@ -97,6 +109,23 @@ class Replayer:
         self.reference = reference
         self._front: FrontEnd = front_end(reference, device)
         self._kept: dict[int, _Kept] = {}
+        self._framework, self._device = framework, device
+
+    def plain(self, convention: Convention, arguments: Arguments) -> Outcome:
+        return Outcome(self._front.own(convention, self._expanded(convention, arguments)))
+
+    def free_memory(self) -> int | None:
+        """Forgets every case, as a large one holds memory that its kernel may need."""
+        self._kept.clear()
+        return Adapter(get_backend(self._framework)).free_memory(self._device)
+
+    def _expanded(self, convention: Convention, arguments: Arguments) -> Arguments:
+        """torch makes a repeated array on its device, each time that it needs it."""
+        on_host = convention.written if self._framework == "torch" else arguments
+        return {
+            name: a.array() if isinstance(a, Repeated) and name in on_host else a
+            for name, a in arguments.items()
+        }
 
     def describe(self, convention: Convention, arguments: Arguments) -> dict[Any, Described]:
         return self._front.describe(convention, _filled(arguments, lazily=True))
@@ -104,10 +133,18 @@ class Replayer:
     def differentiable(self, convention: Convention, arguments: Arguments) -> list[Any]:
         return self._front.differentiable(convention, _filled(arguments))
 
-    def study(self, convention: Convention, arguments: Arguments, contract: Contract) -> Study:
+    def study(
+        self,
+        convention: Convention,
+        arguments: Arguments,
+        contract: Contract,
+        thrifty: bool = False,
+    ) -> Study:
+        """If `thrifty`, a large call may go without its totals."""
         recording = self._front.record(convention, _filled(arguments))
         arrays, arithmetic = self._front.arrays, Arithmetic(contract)
-        values = recording.replay(Noise(arrays, arithmetic, (), 0), ())
+        skips = thrifty and not recording.needs_replay and is_large(recording.held, arguments)
+        values = [] if skips else recording.replay(Noise(arrays, arithmetic, (), 0), ())
         outputs = [arrays.to_numpy(value.lanes[0]).astype(np.float64) for value in values]
         return Study(
             recording.work,
@@ -117,6 +154,7 @@ class Replayer:
             rounding_points=list(arithmetic.rounding_points),
             totals=[float(np.abs(x).sum(where=np.isfinite(x))) for x in outputs],
             cut_into_blocks=arithmetic.cut_into_blocks,
+            held=recording.held,
         )
 
     def vet(self, convention: Convention, arguments: Arguments, contract: Contract) -> set[str]:
@@ -151,11 +189,23 @@ class Replayer:
         arguments: Arguments,
         contract: Contract,
         masks: Collection[str],
+        positions: Positions | None = None,
     ) -> Verdict:
-        front = self._front
+        """With `positions`, the verdict is on those elements of each output alone."""
+        front, arguments = self._front, self._expanded(convention, arguments)
+
+        def record(*question: Any) -> Recording:
+            whole = front.record(*question)
+            return Excerpted(whole, front.arrays, positions) if positions else whole
+
+        def own() -> list[np.ndarray]:
+            outputs = front.own(convention, arguments)
+            pairs = zip(outputs, positions or [None] * len(outputs), strict=True)
+            return [x if kept is None else x.reshape(-1)[kept] for x, kept in pairs]
+
         while len(self._kept) >= _KEPT:
             del self._kept[next(iter(self._kept))]
-        recording = front.record(convention, arguments)
+        recording = record(convention, arguments)
         if unjudged := set(recording.written) & {*arguments} - {
             *convention.written,
             *convention.state,
@@ -168,18 +218,16 @@ class Replayer:
             unit = None if in_float32 else arithmetic.function_unit
             if in_float32 and contract.accumulate == "float64":
                 return
-            yield from recordings_with_rounding(
-                self.reference, convention, arguments, unit, front.record
-            )
+            yield from recordings_with_rounding(self.reference, convention, arguments, unit, record)
             if recording.read_unit and not in_float32:
-                yield front.record(convention, arguments, _READ_UNITS * recording.read_unit)
+                yield record(convention, arguments, _READ_UNITS * recording.read_unit)
 
         def under(choices: Choices) -> Sampler:
             return Sampler(
                 recording, front.arrays, Arithmetic(contract), names, masks, variants, None, choices
             )
 
-        names, own = convention.outputs, functools.partial(front.own, convention, arguments)
+        names = convention.outputs
         sampler = Sampler(recording, front.arrays, arithmetic, names, masks, variants, own)
         expected = sampler.expected()
         same = {
@@ -187,6 +235,7 @@ class Replayer:
             | (np.isnan(before) & np.isnan(e.value))
             for e in expected
             if e.name in convention.written
+            and not positions
             and is_float(arguments[e.name].dtype)
             and e.value.shape == arguments[e.name].shape
         }

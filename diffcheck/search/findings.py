@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from ..faults import WRONG_NUMBERS, Kind
+from ..faults import WRONG_NUMBERS, Kind, Trigger
 from ..inputs.case import Case
+from ..oracle.contract import Contract
 from ..oracle.diagnosis import Loosening
 from ..oracle.expectation import require_faithful
 from .convincing import CONVINCING, strength
@@ -11,7 +12,7 @@ from .explanation import explain
 from .investigation import Finding, Investigation
 from .known_regions import KnownRegions
 from .rounding import advice
-from .several.regions import Survey
+from .several.regions import Survey, family_of
 from .several.register import Register
 from .several.sightings import Sighting
 from .trial import Attempt, Trial
@@ -31,6 +32,8 @@ class Findings:
         self._trial, self._known = trial, known
         self._seconds, self._progress = shrink_seconds, progress
         self.register = Register(trial, goes_on)
+        self._goes_on = goes_on
+        self.large: list[Finding] = []  # those that do not shrink to an ordinary size
         self.imprecision: Finding | None = None
         self.overflow: Finding | None = None  # an infinity that the imprecision leads to
         self.count = 0  # of failures, repeats included
@@ -38,15 +41,28 @@ class Findings:
 
     @property
     def faults(self) -> list[Finding]:
-        return [entry.finding for entry in self.register.entries]
+        return [*(entry.finding for entry in self.register.entries), *self.large]
 
     @property
     def is_final(self) -> bool:
-        return self.register.is_stuck
+        unfenced = any(not (finding.trigger and self._goes_on) for finding in self.large)
+        return unfenced or self.register.is_stuck
 
     @property
     def loosening(self) -> Loosening | None:
         return self.imprecision.loosening if self.imprecision else None
+
+    @property
+    def contract(self) -> Contract | None:
+        """Once an imprecision is on record, the search is for what it does not explain."""
+        return self.loosening.contract if self.loosening else None
+
+    def add_large(self, finding: Finding, is_ordinary: bool) -> None:
+        """Two sizes that fail alike are taken for one fault."""
+        self.count += 1
+        finding.trigger = [] if is_ordinary or finding.flaky else [Trigger.SHAPE]
+        if not any(family_of(other.fault) == family_of(finding.fault) for other in self.large):
+            self.large.append(finding)
 
     def pursue(self, attempt: Attempt, as_overflow: bool, sharpen: bool) -> Finding | None:
         """Returns the finding, unless the failure is one that is on record.

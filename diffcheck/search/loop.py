@@ -17,6 +17,7 @@ from ..errors import DiffcheckError, SpecError, unforeseen
 from ..execution.runner import Unavailable
 from ..execution.worker import keep_freed_memory
 from ..faults import Kind
+from ..inputs.arguments import Sizes
 from ..inputs.case import Case
 from ..inputs.choices import derive_seed
 from ..inputs.domain import Domain
@@ -33,9 +34,11 @@ from ..settings import BUDGETS, Settings
 from ..storage.case_file import Saved
 from .coverage import Coverage
 from .findings import Findings
+from .investigation import Finding
 from .known_regions import KnownRegions
 from .lookahead import Step
 from .magnifying import LongSums, beyond
+from .production import Production
 from .quantising import CodeEdges
 from .ranks import with_named_ranks
 from .schedule import Schedule
@@ -119,6 +122,10 @@ class _Search:
         domain, names_layouts = implementation.domain, implementation.declares_layouts
         self.coverage = Coverage(domain, listed_in(domain, names_layouts) if only is None else [])
         self._known = KnownRegions(self._trial, settings.shrink_seconds, progress)
+        self._production = Production(self._trial, settings, progress, searching=only is None)
+        self.coverage.unjudged_sizes = self._production.unjudged
+        self.coverage.screened = self._production.remarks
+        self._held_at: list[Sizes] = []  # of the entries of `at`
         self._long_sums = LongSums(domain)
         self._code_edges = CodeEdges(domain, settings.seed)
         goes_on = not (settings.stop_at_first or sanitizer or only is not None)
@@ -140,6 +147,7 @@ class _Search:
         settings, result = self._settings, self._result
         schedule = Schedule(self._trial, settings, self.coverage, self._only, result.notes)
         try:
+            self._production.require_room()
             for step in schedule:
                 self._try(step)
                 self._keep_within_limits(schedule)
@@ -147,8 +155,9 @@ class _Search:
                     break
                 bound = f" of {settings.examples}" if settings.examples else ""
                 self._progress(f"{self.coverage.examples}{bound} cases")
-            else:
-                schedule.close()
+            schedule.close()
+            self._try_listed_sizes()
+            if not self._found.is_final:
                 self._holds = self._find_what_holds()
                 self._trial.finish(faulted=bool(self._known.reproduced))
                 self._ran_to_its_end = True
@@ -161,6 +170,18 @@ class _Search:
                 raise
         return any(finding.fault.cause == self._sanitizer for finding in self._found.faults)
 
+    def _try_listed_sizes(self) -> None:
+        found, entries = self._found, self._implementation.at
+        for case in () if found.is_final else self._production.listed_cases():
+            failures = found.count
+            if found.register.foresees(case, by_sizes_alone=True):
+                continue
+            self._try_large("at", case)
+            if found.is_final:
+                return
+            if found.count == failures:
+                self._held_at += [e for e in entries if e.items() <= case.sizes.items()]
+
     def _find_what_holds(self) -> Options | None:
         """Fences the faults off, and searches inside the fence, until that finds nothing."""
         found, domain = self._found, self._implementation.domain
@@ -168,10 +189,13 @@ class _Search:
             fenced = fence_around(found.register.entries, domain, self.coverage.shapes)
             if fenced is None or found.is_final:
                 return None
-            if not found.faults or (held := self._holds_in(fenced[1], turn)):
+            if not found.register.entries or (held := self._holds_in(fenced[1], turn)):
                 changes = fenced[0].options(domain)
-                allowed = found.loosening.options if found.loosening else {}
-                return Options.of(changes | allowed, domain.merged(changes) | allowed)
+                others = found.loosening.options if found.loosening else {}
+                at = [dict(sizes) for sizes in self._held_at if fenced[0].admits_sizes(sizes)]
+                if found.faults and len(at) < len(self._implementation.at):
+                    others["at"] = at
+                return Options.of(changes | others, domain.merged(changes) | others)
             if held is None:
                 return None
         return None
@@ -220,6 +244,8 @@ class _Search:
         if not declared.operator.accepts(case):
             coverage.invalid += 1
             return None
+        if step.source in ("example", "saved") and self._production.is_large(case):
+            return self._try_large(step.source, case)
         regions = self._known.around(case)
         is_fenced = coverage is not self.coverage
         if self._known.settles(regions) or (not is_fenced and found.register.passes_over(case)):
@@ -228,12 +254,11 @@ class _Search:
         saved = step.recipe is None
         often = declared.deterministic or declared.device != "cpu" or saved
         repeats = 3 if often else 2 if coverage.examples % _REPEAT_EVERY == 1 else 1
-        # Once an imprecision is on record, the search is for what it does not explain.
-        loosening = found.loosening
+        loosened = found.contract
         try:
             attempt = self._trial.attempt(
                 case,
-                loosening.contract if loosening else None,
+                loosened,
                 repeats=repeats,
                 following=step.following,
                 ready=ready,
@@ -253,7 +278,7 @@ class _Search:
             found.register.note_pass(attempt)
             self._look_for_swallowed_nan(attempt)
             self._look_inside_allowances(attempt)
-            if loosening and not regions and found.overflow is None:
+            if loosened and not regions and found.overflow is None:
                 self._look_for_overflow(attempt)
         elif attempt.fault is not None:
             if self._result.failures and attempt.fault.cause != self._sanitizer:
@@ -269,6 +294,34 @@ class _Search:
                 if not found.is_final:
                     self._try_derived(edge, "code edges")
         return attempt.refusal
+
+    def _try_large(self, source: str, case: Case) -> str | None:
+        found, regions = self._found, self._known.around(case)
+        if self._known.settles(regions):
+            self.coverage.pass_over(case)
+            return None
+        attempt = self._production.attempt(case, found.contract)
+        if not attempt.outside:
+            self.coverage.add(source, None, attempt)
+        if attempt.fault is None:
+            return attempt.refusal
+        # The failure as it stands, should Ctrl-C come while it is shrunk.
+        found.large.append(Finding(attempt, attempt, attempt.fault.kind))
+        smaller = self._production.narrowed(attempt, lambda c: self._known.around(c) == regions)
+        found.large.pop()
+        if isinstance(smaller, Attempt):
+            if not self._known.claims(smaller, regions):
+                self._pursue(smaller)
+        elif known := next((known for known in regions if known.admits(smaller.kind)), None):
+            self._known.reproduced.setdefault(known, smaller)
+        else:
+            self._note_first_failure()
+            found.add_large(smaller, is_ordinary=source == "example")
+        return None
+
+    def _note_first_failure(self) -> None:
+        if self._result.first_failure_seconds is None:
+            self._result.first_failure_seconds = round(time.monotonic() - self._started, 3)
 
     def _try_derived(self, case: Case, source: str = "magnified") -> None:
         self._try(Step(source, None, functools.partial(dataclasses.replace, case)))
@@ -299,8 +352,7 @@ class _Search:
                 self._pursue(strict, as_overflow=True)
 
     def _pursue(self, attempt: Attempt, as_overflow: bool = False, sharpen: bool = False) -> None:
-        if self._result.first_failure_seconds is None:
-            self._result.first_failure_seconds = round(time.monotonic() - self._started, 3)
+        self._note_first_failure()
         finding = self._found.pursue(attempt, as_overflow, sharpen)
         if finding is not None and finding.loosening is not None:
             cases = finding.shrunk.case, finding.original.case

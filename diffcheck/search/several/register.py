@@ -60,9 +60,10 @@ class Register:
             if len(finding.trigger) < len(same.finding.trigger):
                 same.finding = finding
 
-    def foresees(self, case: Case) -> Entry | None:
+    def foresees(self, case: Case, by_sizes_alone: bool = False) -> Entry | None:
         """A fault that the case is likely to show, told without running it."""
-        found = (e for e, region in self._regions() if self._fits(region, case, by_sizes=True))
+        regions = (pair for pair in self._regions() if not (by_sizes_alone and pair[1].needs))
+        found = (entry for entry, region in regions if self._fits(region, case, by_sizes=True))
         return next(found, None)
 
     def passes_over(self, case: Case) -> bool:
