@@ -35,7 +35,7 @@ def triton() -> Checks:
 
     check = partial(diffcheck.check, backend="torch", device="cuda", state_dir=None)
     return {
-        "softmax": partial(check, "softmax", triton_kernels.softmax),
+        "softmax": partial(check, "softmax", triton_kernels.softmax, dtypes=["float32", "float16"]),
         "matmul": partial(check, "matmul", triton_kernels.matmul, dtypes=["bfloat16"], max_abs=100),
     }
 
