@@ -5,7 +5,7 @@ from typing import Any
 
 import diffcheck
 
-from . import second
+from . import second, third
 from .kernels import SPEC_FAMILIES, entries
 from .kernels.entry import Entry
 
@@ -26,6 +26,10 @@ def checked(entry: Entry, seed: int, repaired: bool = False) -> diffcheck.Report
 
 
 def selected(names: list[str], specs: bool) -> Iterator[Entry]:
-    for entry in [*(entries(*SPEC_FAMILIES) if specs else entries()), *second.entries()]:
+    for entry in [
+        *(entries(*SPEC_FAMILIES) if specs else entries()),
+        *second.entries(),
+        *third.entries(),
+    ]:
         if any(part in entry.name for part in names or [""]):
             yield entry

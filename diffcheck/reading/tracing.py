@@ -14,7 +14,7 @@ from .peeking import peek
 from .plain_values import items_of, number, numbers
 
 Line = tuple[str, int]
-Key = tuple[str, Site, int]  # a file, a site, and how often the call had been there before
+Key = tuple[str, Site, int]  # a file, a site, and the row of a table that it is tried on
 
 RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
@@ -29,7 +29,7 @@ RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
 
 # Tracing slows a loop several times over, and a wrapper has mostly chosen its path by then.
 _MOST_LINES, _MOST_CALLS, _MOST_ENTRIES = 150, 400, 4
-_MOST_VISITS = 6  # to one statement, as in a loop over a table of configs
+_MOST_VISITS = 16  # to one statement, as in a loop over a table of configs
 _TELLING = range(8, 2**26)
 _LAUNCHERS = ("run", "__call__")
 
@@ -83,6 +83,7 @@ class Tracer:
         self._trace = Trace(set(), {}, set(), set(), set(), True)
         self._entries: Counter[CodeType] = Counter()
         self._visits: Counter[Line] = Counter()
+        self._rows: Counter[Line] = Counter()
         self._calls = 0
         sys.settrace(self._on_call)
         try:
@@ -130,7 +131,7 @@ class Tracer:
 
         def on_line(frame: FrameType, event: str, argument: Any) -> Any:
             nonlocal count, last
-            is_comprehension = frame.f_code.co_name.startswith("<")
+            is_comprehension = _is_comprehension(frame)
             if event == "return" and not is_comprehension:
                 integers = (value for value in frame.f_locals.values() if type(value) is int)
                 self._trace.numbers.update(n for n in integers if n in _TELLING)
@@ -148,16 +149,34 @@ class Tracer:
         return on_line
 
     def _compare(self, file: str, statement: Statement, frame: FrameType) -> None:
-        visit = self._visits[file, statement.line]
-        self._visits[file, statement.line] += 1
-        if visit >= _MOST_VISITS:
+        """A later visit counts only if it holds the same number to another limit, as in a table."""
+        place, known = (file, statement.line), self._trace.comparisons
+        self._visits[place] += 1
+        if self._visits[place] > _MOST_VISITS:
             return
-        names = ChainMap(frame.f_locals, frame.f_globals)
+        names, row, found = ChainMap(frame.f_locals, frame.f_globals), self._rows[place], {}
         for condition in statement.conditions:
-            if (key := (file, condition.site, visit)) in self._trace.comparisons:
-                continue
             with contextlib.suppress(Exception):  # also what the kernel would never evaluate
-                self._trace.comparisons[key] = _comparison(condition, names)
+                found[condition.site] = _comparison(condition, names)
+        pairs = [(found[site], known.get((file, site, row - 1))) for site in found]
+        if found and (not row or any(_is_next_row(*pair, frame) for pair in pairs)):
+            self._rows[place] += 1
+            for site, comparison in found.items():
+                known.setdefault((file, site, row), comparison)
+        elif row and not _is_comprehension(frame):
+            self._visits[place] = _MOST_VISITS
+
+
+def _is_comprehension(frame: FrameType) -> bool:
+    return frame.f_code.co_name.startswith("<")
+
+
+def _is_next_row(now: Comparison, before: Comparison | None, frame: FrameType) -> bool:
+    if before is None:
+        return True
+    same_left, same_right = now.left == before.left, now.right == before.right
+    # In a loop, a left side that moves is mostly a position.
+    return same_left != same_right and (same_left or _is_comprehension(frame))
 
 
 def _is_importing(frame: FrameType) -> bool:

@@ -106,7 +106,9 @@ def test_one_element_anywhere_is_enough(kind):
                 out = out[:-1]
         return out
 
-    (failure,) = check("softmax", kernel, at={"batch": 300, "n": 200}, max_abs=9).failures
+    (failure,) = check(
+        "softmax", kernel, at={"batch": 300, "n": 200}, max_abs=9, layouts="contiguous"
+    ).failures
     assert failure.kind == kind
     assert kind in ("out-of-bounds", "shape") or "[277, 133]" in failure.message
 

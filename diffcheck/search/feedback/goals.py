@@ -58,9 +58,10 @@ def _ways_of(
     for place, (term, lines) in enumerate(statement.ways):
         wanted = {(file, site, visit): outcome for site, outcome in term}
         wanted = {key: outcome for key, outcome in wanted.items() if key in met}
-        if not wanted:
-            continue
         hidden = len(wanted) < len(term)
+        fixed = {key: met[key][0].outcomes[key] for key in wanted if _is_flag(paths, met, key)}
+        if not fixed.items() <= wanted.items() or len(fixed) == len(wanted):
+            continue
         starts = [path for path in met[next(iter(wanted))] if (file, statement.line) in path.lines]
         starts = starts or met[next(iter(wanted))]
         there = [path for path in starts if wanted.items() <= path.outcomes.items()]
@@ -74,6 +75,12 @@ def _ways_of(
             seen = there[0].visits[0].trace.comparisons[key]
             if seen.has_an_edge and not any(key in path.edges for path in there):
                 yield Goal((*name, key), wanted, there, 1, False, key)
+
+
+def _is_flag(paths: Paths, met: dict[Key, list[Path]], key: Key) -> bool:
+    """A count, or what a helper makes of sizes, may also stand still while those are small."""
+    seen = met[key][0].visits[0].trace.comparisons[key]
+    return paths.is_constant(key) and type(seen.left) is bool and len(seen.operands) <= 1
 
 
 def _rare_lines(usable: list[Path]) -> Iterator[Goal]:

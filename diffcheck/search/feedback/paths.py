@@ -18,7 +18,7 @@ from .forecast import Forecast, numbers_of
 from .growth import Growth, fitted
 
 _MOST_PATHS = 2000
-_MOST_SAMPLES = 40
+_MOST_SAMPLES, _ENOUGH_TO_TELL = 40, 12
 _LONGEST_TEST = 70  # characters
 
 
@@ -51,6 +51,7 @@ class Paths:
         self._numbers: Counter[int] = Counter()
         self.outline = functools.cache(outline_of)
         self._samples: defaultdict[Key, list[Visit]] = defaultdict(list)
+        self._varying: set[Key] = set()
         self._growths: dict[object, list[Growth]] = {}
 
     def add(self, trace: Trace, recipe: Recipe | None, cost: int) -> None:
@@ -75,10 +76,17 @@ class Paths:
             path.visits = [ranked[0], ranked[-1], visit]
             for key in outcomes:
                 samples = self._samples[key]
+                if samples and samples[0].trace.comparisons[key][:4] != trace.comparisons[key][:4]:
+                    self._varying.add(key)
                 samples.append(visit)
                 if len(samples) > _MOST_SAMPLES:  # those of small cases tell least
                     samples.sort(key=lambda each: -each.cost)
                     del samples[_MOST_SAMPLES * 3 // 4 : -2]
+
+    def is_constant(self, key: Key) -> bool:
+        """Whether many cases have all compared the same two numbers there, as for a build flag."""
+        samples = self._samples[key]
+        return len(samples) >= _ENOUGH_TO_TELL and key not in self._varying
 
     def refit(self) -> None:
         self._growths.clear()
