@@ -159,6 +159,8 @@ def _lookups(header: ast.AST) -> Iterator[ast.expr]:
         match node:
             case ast.Call(ast.Attribute(table, "get"), [key, *_]):
                 yield ast.copy_location(ast.Compare(key, [ast.In()], [table]), key)
+            case ast.Call(function, [table, key]) if "bisect" in ast.unparse(function):
+                yield ast.copy_location(ast.Compare(key, [ast.In()], [table]), key)
 
 
 def _spelt_out(test: ast.expr, named: dict[str, ast.expr]) -> ast.expr:

@@ -30,6 +30,7 @@ class Constants:
     def __init__(self, kernel: Any) -> None:
         self.integers: set[int] = set()
         self.gpu_kernels: set[str] = set()
+        self.has_triton = False
         self.globals: dict[str, dict[str, Any]] = {}  # by file
         self.ranks: set[int] = set()  # of an argument, for which some branch is meant
         self._own, self._files = OwnCode(kernel), set[str]()
@@ -90,6 +91,7 @@ class Constants:
         if (name := gpu_kernel_name(value)) and "path" in attributes:
             self._read_native(value.path)
         if kind.__module__.startswith("triton") or name:
+            self.has_triton |= bool(name) and "fn" in attributes
             self.gpu_kernels.update([name] if name and _is_launched(value) else ())
             return [attributes.get(key) for key in ("fn", "configs", "kwargs", "value", "values")]
         if self._own.has_module(kind.__module__) or kind is types.SimpleNamespace:

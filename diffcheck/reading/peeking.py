@@ -11,8 +11,10 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from .own_code import syntax_of
-from .plain_values import Opaque, fact_of, is_array, items_of, number, numbers
+from .plain_values import Opaque, counts, extreme_of, fact_of, is_array, items_of, number, numbers
 
 Names = Mapping[str, Any]
 
@@ -72,6 +74,10 @@ def peek(node: ast.expr, names: Names) -> Any:
             container = peek(owner, names)
             if type(container) in (list, dict) or isinstance(container, tuple):
                 return container[peek(key, names)]
+        case ast.Call(ast.Attribute(owner, "max" | "min" as name), []):
+            return extreme_of(peek(owner, names), name)
+        case ast.Call(ast.Attribute(_, "diff"), [argument], []):
+            return np.diff(counts(peek(argument, names)))
         case ast.Call(function, arguments, []):
             return _called(function, [peek(each, names) for each in arguments], names)
     raise Opaque

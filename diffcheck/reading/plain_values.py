@@ -10,7 +10,7 @@ _FACTS |= {"c_contiguous", "f_contiguous", "numel", "stride", "dim", "element_si
 _FACTS |= {"is_contiguous"}
 _OWNERS = ("numpy", "torch", "jax", "jaxlib")
 _TABLES = (list, set, frozenset, dict, range, MappingProxyType, type({0: 0}.items()))
-_MOST_ITEMS = 64
+_MOST_ITEMS, _MOST_COUNTS = 64, 2**17
 
 
 class Opaque(Exception):
@@ -46,3 +46,14 @@ def fact_of(owner: Any, name: str) -> Any:
     if name not in _FACTS and not isinstance(owner, tuple):
         raise Opaque
     return getattr(owner, name)
+
+
+def counts(value: Any) -> np.ndarray:
+    """A modest array of integers on the host, such as offsets or lengths."""
+    if type(value) is np.ndarray and value.dtype.kind in "iu" and value.size <= _MOST_COUNTS:
+        return value
+    raise Opaque
+
+
+def extreme_of(value: Any, name: str) -> int:
+    return int(getattr(counts(value), name)())

@@ -70,7 +70,7 @@ class Trial:
         self.notes: list[str] = []
         self.constants = Constants(implementation.kernel)
         # Triton builds a kernel for each pattern of sizes and strides, and keeps it on disk.
-        self.compiles_to_disk = False
+        self.compiles_to_disk = self.constants.has_triton and implementation.device != "cpu"
         variables = implementation.adapter.environment(implementation.device, dtype)
         self.variables = variables | implementation.env
         try:

@@ -165,6 +165,11 @@ class Proposals:
         if self._tries[goal.name] and chance(chooser, 50):  # several kinds of row in one case
             varied = {name: own._replace(varied=True) for name, own in recipe.values.items()}
             recipe = dataclasses.replace(recipe, values=varied)
+        if unsteered and chance(chooser, keeps):  # it may hang on how offsets or lengths fall
+            forms = domain.operator.arrays
+            kept = {n: own for n, own in before.values.items() if not forms[n].is_float}
+            lanes = {n: recipe.values[n]._replace(lane=own.lane) for n, own in kept.items()}
+            recipe = dataclasses.replace(recipe, values={**recipe.values, **lanes})
         if chance(chooser, keeps):
             return dataclasses.replace(recipe, layouts=before.layouts)
         percent = 70 if goal.hidden or not fits else 40

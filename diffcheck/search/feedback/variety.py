@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from ...inputs.arguments import dimension_of
+from ...inputs.arguments import Indices, dimension_of
 from ...inputs.choices import Chooser, chance, one_of
 from ...inputs.domain import Domain
 from ...inputs.frames import near
@@ -18,6 +18,8 @@ _NARROW_INDICES = (2**15, 2**16)
 class Variety:
     def __init__(self, domain: Domain, constants: Sequence[int]) -> None:
         self._domain = domain
+        forms = domain.operator.arrays.values()
+        self._indexed = [form.into for form in forms if isinstance(form, Indices)]
         self._constants = [constant for constant in constants if constant in _TILES] or [64]
 
     def start(self, chooser: Chooser, base: Visit, turn: int) -> tuple[dict[str, int], str | None]:
@@ -26,8 +28,11 @@ class Variety:
             return self._one_axis(chooser, base, turn // 2)
         sizes = {axis: self._any(chooser, axis, size) for axis, size in base.sizes.items()}
         axis = one_of(chooser, [*sizes, None])
-        if axis and chance(chooser, 20):
-            sizes[axis] = one_of(chooser, _NARROW_INDICES) + 1 + chooser.below(2**12)
+        if self._indexed and chance(chooser, 25):
+            axis = one_of(chooser, self._indexed)
+            sizes = {other: self._small(chooser, other) for other in sizes}
+        if axis in sizes and chance(chooser, 75 if axis in self._indexed else 15):
+            sizes[str(axis)] = one_of(chooser, _NARROW_INDICES) + 1 + chooser.below(2**12)
         return sizes, axis
 
     def _one_axis(self, chooser: Chooser, base: Visit, turn: int) -> tuple[dict[str, int], str]:

@@ -39,10 +39,11 @@ class Outline:
         self._small = dict(sizes)
         for scale in _SCALES:
             # Each its own size, by which an output's axes can be told apart.
-            wishes = {
-                axis: min(max((_PARTS + n) * scale, operator.small_sizes.get(axis, 0)), size)
-                for n, (axis, size) in enumerate(sizes.items())
-            }
+            wishes: dict[str, int] = {}
+            for axis, size in sizes.items():
+                least = max(_PARTS * scale, operator.small_sizes.get(axis, 0))
+                unused = (n for n in itertools.count(least, scale) if n not in wishes.values())
+                wishes[axis] = min(next(unused), size)
             small = self._space.nearest(wishes)
             if small and (case := self._case(small)) and (found := self._expected(case, contract)):
                 self._small, self.expectation = small, found
