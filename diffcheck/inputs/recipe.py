@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from .. import released
-from .arguments import Array
+from .arguments import Array, Lengths
 from .choices import Chooser, chance, one_of, pool
 from .domain import Domain
 from .layouts import HUGE
@@ -155,7 +155,9 @@ def with_pattern(domain: Domain, recipe: Recipe, pattern: str) -> Recipe:
 
 def _draw_values(chooser: Chooser, form: Array, mild: bool, sweep: bool) -> Values:
     if not form.is_float:
-        lane = Lane(patterns_for(form).pick(chooser), 1.0, 0.0, "none")
+        # Short lengths would hide the very size that such a case is about.
+        is_full = isinstance(form, Lengths) and mild and chance(chooser, 60)
+        lane = Lane("longest" if is_full else patterns_for(form).pick(chooser), 1.0, 0.0, "none")
         return Values(lane, False, chooser.below(2**16))
     lane = draw_lane(chooser, form.role, mild)
     varied = (sweep or not mild) and chance(chooser, 65 if form.role == "logits" else 35)

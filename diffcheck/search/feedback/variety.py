@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from ...inputs.arguments import Indices, dimension_of
+from ...inputs.arguments import Indices, Offsets, dimension_of
 from ...inputs.choices import Chooser, chance, one_of
 from ...inputs.domain import Domain
 from ...inputs.frames import near
@@ -20,6 +20,7 @@ class Variety:
         self._domain = domain
         forms = domain.operator.arrays.values()
         self._indexed = [form.into for form in forms if isinstance(form, Indices)]
+        self._segments = [(form.count, form.total) for form in forms if isinstance(form, Offsets)]
         self._constants = [constant for constant in constants if constant in _TILES] or [64]
 
     def start(self, chooser: Chooser, base: Visit, turn: int) -> tuple[dict[str, int], str | None]:
@@ -42,7 +43,12 @@ class Variety:
         in_hand = [constant for constant in self._constants if constant in base.trace.numbers]
         constant = one_of(chooser, in_hand if in_hand and chance(chooser, 65) else self._constants)
         sizes = {other: self._small(chooser, other) for other in base.sizes}
-        return sizes | {axis: max(near(chooser, constant), 1) + chooser.below(3) ** 4}, axis
+        size = near(chooser, constant) + chooser.below(3) ** 4
+        if self._segments and chance(chooser, 30):  # so many segments, each that long
+            count, total = one_of(chooser, self._segments)
+            sizes[count] = one_of(chooser, self._constants[:3]) + 2
+            return sizes | {total: 2 * sizes[count] * size}, total
+        return sizes | {axis: size}, axis
 
     def _is_inner(self, axis: str) -> bool:
         return dimension_of(axis) in self._domain.operator.inner
