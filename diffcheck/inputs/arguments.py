@@ -1,5 +1,6 @@
 """The forms in which an operator declares its array arguments."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,6 +18,7 @@ UNBOUNDED = 2**31
 ANY_SIZE = range(UNBOUNDED)  # in dims: 0 is allowed too
 
 
+@functools.cache
 def dimension_of(axis: str) -> str:
     return axis.partition(".")[0]
 

@@ -65,6 +65,7 @@ class Domain:
                 self.computed_scalars[name] = values
             else:
                 self.scalars[name] = _as_strategy(name, values)
+        self._costs = functools.lru_cache(maxsize=4096)(self._cost)
         self.spaces = self._spaces()
         least = min(self.cost(self.smallest(space)) for space in self.spaces)
         self._refuse_past_limit()
@@ -165,8 +166,11 @@ class Domain:
         return sum(math.prod(form.shape(sizes)) for form in self.operator.arrays.values())
 
     def cost(self, sizes: Sizes) -> int:
+        return self._costs(tuple(sizes.items()))
+
+    def _cost(self, given: tuple[tuple[str, int], ...]) -> int:
         # An empty axis does not make the others free: kernels and specs still loop over them.
-        sizes = {axis: max(size, 1) for axis, size in sizes.items()}
+        sizes = {axis: max(size, 1) for axis, size in given}
         return max(self.elements(sizes), self.operator.cost(sizes))
 
     def space_of(self, sizes: Sizes) -> SizeSpace | None:

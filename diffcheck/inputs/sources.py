@@ -7,18 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import hypothesis
 from hypothesis import strategies as st
 
 from .arguments import dimension_of
 from .choices import (
-    QUIET,
     Chooser,
     HypothesisChooser,
     SeededChooser,
     derive_seed,
     one_of,
-    outside_any_test,
 )
 from .domain import Domain
 from .frames import (
@@ -63,7 +60,6 @@ SHARES = {
     "models": 0.05,
     "faint": 0.03,
     "large": 0.006,
-    "structured": 0.05,
 }
 
 
@@ -112,7 +108,6 @@ class Plan:
         groups = (self._sweep(costly, "edge"), self._drawn("large", large_frame, examples))
         yield from itertools.chain.from_iterable(itertools.chain(*groups))
         yield from self.huge()
-        yield from self._structured(self.share("structured", examples), 0)
 
     def wide(self, stage: int) -> Iterator[tuple[str, Recipe]]:
         return itertools.chain.from_iterable(self._wide(stage))
@@ -290,23 +285,6 @@ class Plan:
     def group(self, source: str, chooser: SeededChooser, first: Recipe) -> Group:
         more = (draw_recipe(chooser, self.domain, first.frame) for _ in range(self.per_frame - 1))
         return [(source, recipe) for recipe in (first, *more)]
-
-    def _structured(self, count: int, round_number: int) -> Iterator[tuple[str, Recipe]]:
-        drawn: list[Recipe] = []
-
-        def draw() -> None:
-            @hypothesis.seed(derive_seed(*self._key, "structured", round_number))
-            @hypothesis.settings(QUIET, max_examples=count)
-            @hypothesis.given(recipes(self.domain))
-            def collect(recipe: Recipe) -> None:
-                drawn.append(recipe)
-
-            collect()
-
-        if count:
-            outside_any_test(draw)
-        for index, recipe in enumerate(drawn[:count]):
-            yield from self.group("structured", self.chooser(round_number, index), recipe)
 
 
 def _is_costly(frame: Frame) -> bool:

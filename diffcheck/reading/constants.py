@@ -126,12 +126,11 @@ class Constants:
         if file in self._files:
             return
         self._files.add(file)
-        for node in ast.walk(syntax_of(file)):
-            if isinstance(node, ast.Constant) and isinstance(text := node.value, str):
-                if _NATIVE_TEXT.search(text):
-                    self._read_numbers(text)
-                elif text.endswith(_NATIVE_SUFFIXES) and re.fullmatch(r"[\w./-]{1,200}", text):
-                    self._read_native(Path(file).parent / text)
+        for text in _strings_in(syntax_of(file)):
+            if _NATIVE_TEXT.search(text):
+                self._read_numbers(text)
+            elif text.endswith(_NATIVE_SUFFIXES) and re.fullmatch(r"[\w./-]{1,200}", text):
+                self._read_native(Path(file).parent / text)
 
     def _read_native(self, path: Path) -> None:
         if str(path := path.resolve()) not in self._files and path.is_file():
@@ -146,6 +145,12 @@ class Constants:
                 self._add(int(left[:20]) << min(int(right), 64))
             else:
                 self._add(int(left[:20]) * int(right or 1))
+
+
+@functools.lru_cache(maxsize=256)
+def _strings_in(module: ast.Module) -> list[str]:
+    constants = (node.value for node in ast.walk(module) if isinstance(node, ast.Constant))
+    return [value for value in constants if isinstance(value, str)]
 
 
 def _is_literal(node: ast.AST) -> bool:

@@ -20,6 +20,8 @@ PAGES = [
     "references",
     "low-bit",
     "selections",
+    "search",
+    "production",
 ]
 
 
