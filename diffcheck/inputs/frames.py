@@ -33,7 +33,7 @@ _SHAPES: Table[tuple[Table[int], ...]] = Table(
 def wide_frame(chooser: Chooser, domain: Domain, *, fast_paths: bool = True) -> Frame:
     space = one_of(chooser, domain.spaces)
     wishes = {axis: size_tables.TINY.pick(chooser) for axis in space.axes}
-    domain = domain.thrifty if chance(chooser, 90) else domain
+    domain = domain.thrifty if chance(chooser, 94) else domain
     inner = inner_axes(domain, space)
     if (example := domain.operator.example) and space.axes and chance(chooser, 20):
         # What a kernel was tuned for may take a path of its own, whatever one other axis is.

@@ -47,7 +47,7 @@ _LONG = 12_288
 _SEVERAL_TILES = 131
 _MOST_CUT_DOWN = 2
 _SMALLEST_TILE = 8  # the sizes below it are drawn all the time
-_CONSTANTS_COST = 16  # budgets, for all the cases of that source
+_CONSTANTS_COST = 12  # budgets, for all the cases of that source
 LISTED_TURNS = 4
 
 # The most that each source gets of a search's shapes. Wide draws also have what is left.

@@ -1,9 +1,11 @@
 """Follows one call through the kernel's own Python code."""
 
+import ast
 import contextlib
+import dis
+import functools
 import operator
 import sys
-from collections import ChainMap, Counter
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -31,6 +33,7 @@ RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
 _MOST_LINES, _MOST_CALLS, _MOST_ENTRIES = 150, 400, 4
 _MOST_VISITS = 16  # to one statement, as in a loop over a table of configs
 _TELLING = range(8, 2**26)
+_DYNAMO = "/torch/_dynamo/"
 _LAUNCHERS = ("run", "__call__")
 
 
@@ -69,10 +72,17 @@ class Trace(NamedTuple):
     uses_triton: bool = False
 
 
+class _Function(NamedTuple):
+    code: CodeType  # held, so that its id stays its own
+    statements: dict[int, Statement] | None  # None if it is not the kernel's own
+    has_branches: bool = False
+    launches: bool = False
+
+
 class Tracer:
     def __init__(self, kernel: Any) -> None:
-        self._own = OwnCode(kernel)
-        self._statements: dict[str, dict[int, Statement] | None] = {}
+        self._own, self._outline = OwnCode(kernel), functools.cache(outline_of)
+        self._functions: dict[int, _Function] = {}
 
     @contextlib.contextmanager
     def following(self) -> Iterator[Callable[[], Trace | None]]:
@@ -81,9 +91,9 @@ class Tracer:
             yield lambda: None
             return
         self._trace = Trace(set(), {}, set(), set(), set(), True)
-        self._entries: Counter[CodeType] = Counter()
-        self._visits: Counter[Line] = Counter()
-        self._rows: Counter[Line] = Counter()
+        self._entries: dict[int, int] = {}
+        self._visits: dict[Line, int] = {}
+        self._rows: dict[Line, int] = {}
         self._calls = 0
         sys.settrace(self._on_call)
         try:
@@ -92,31 +102,54 @@ class Tracer:
             if sys.gettrace() == self._on_call:  # the kernel may have started a debugger
                 sys.settrace(None)
 
+    def _read(self, code: CodeType) -> _Function:
+        file = code.co_filename
+        if not self._own.has_file(file) or file.startswith("<string"):
+            is_launcher = code.co_name in _LAUNCHERS and (
+                "triton" in file or file.endswith("cuda.py")
+            )
+            return _Function(code, None, launches=is_launcher or _DYNAMO in file)
+        has_tests = any("_IF_" in step.opname for step in dis.get_instructions(code))
+        outline, lines = self._outline(file), {line for _, _, line in code.co_lines()}
+        has_tests |= not lines.isdisjoint(outline.statements)
+        has_tests |= any(branch.lines.start in lines for branch in outline.branches)
+        return _Function(code, outline.statements, has_tests)
+
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
-        code, file = frame.f_code, frame.f_code.co_filename
-        if file not in self._statements:
-            own = self._own.has_file(file) and not file.startswith("<string")
-            self._statements[file] = outline_of(file).statements if own else None
-        statements = self._statements[file]
-        if statements is None:
-            if code.co_name in _LAUNCHERS and ("triton" in file or file.endswith("cuda.py")):
-                if name := gpu_kernel_name(frame.f_locals.get("self")):
-                    self._trace.launched.add(name)
-                    self._trace = self._trace._replace(uses_triton="triton" in file)
-            elif "/torch/_dynamo/" in file:  # it would compile this very function
-                self._stop()
-            return None
+        code = frame.f_code
+        function = self._functions.get(id(code))
+        if function is None:
+            function = self._functions[id(code)] = self._read(code)
+        if function.statements is None:
+            return self._on_launch(frame) if function.launches else None
         if code.co_name == "<module>" or _is_importing(frame):
             return None  # it happens in one call only, whatever the case
         self._calls += 1
-        self._entries[code] += 1
+        entries = self._entries[id(code)] = self._entries.get(id(code), 0) + 1
+        if entries == 1:
+            self._trace.lines.add((code.co_filename, code.co_firstlineno))
         if self._calls > _MOST_CALLS:
             self._stop()
-        elif self._entries[code] <= _MOST_ENTRIES:
-            return self._follower(file, statements)
-        elif self._entries[code] == _MOST_ENTRIES + 1:
+        elif not function.has_branches:
+            frame.f_trace_lines = False
+            return self._on_return if entries == 1 else None
+        elif entries <= _MOST_ENTRIES:
+            return self._follower(code.co_filename, function.statements)
+        elif entries == _MOST_ENTRIES + 1:
             self._cut_short(code)
         return None
+
+    def _on_launch(self, frame: FrameType) -> None:
+        if _DYNAMO in frame.f_code.co_filename:  # it would compile the tracer's own functions
+            self._stop()
+        elif name := gpu_kernel_name(frame.f_locals.get("self")):
+            self._trace.launched.add(name)
+            self._trace = self._trace._replace(uses_triton="triton" in frame.f_code.co_filename)
+
+    def _on_return(self, frame: FrameType, event: str, argument: Any) -> None:
+        if event == "return":
+            integers = (value for value in frame.f_locals.values() if type(value) is int)
+            self._trace.numbers.update(n for n in integers if n in _TELLING)
 
     def _stop(self) -> None:
         sys.settrace(None)
@@ -133,8 +166,7 @@ class Tracer:
             nonlocal count, last
             is_comprehension = _is_comprehension(frame)
             if event == "return" and not is_comprehension:
-                integers = (value for value in frame.f_locals.values() if type(value) is int)
-                self._trace.numbers.update(n for n in integers if n in _TELLING)
+                self._on_return(frame, event, argument)
             elif event == "line" or is_comprehension:
                 lines.add((file, frame.f_lineno))
                 statement, count = statements.get(frame.f_lineno), count + 1
@@ -151,16 +183,16 @@ class Tracer:
     def _compare(self, file: str, statement: Statement, frame: FrameType) -> None:
         """A later visit counts only if it holds the same number to another limit, as in a table."""
         place, known = (file, statement.line), self._trace.comparisons
-        self._visits[place] += 1
+        self._visits[place] = self._visits.get(place, 0) + 1
         if self._visits[place] > _MOST_VISITS:
             return
-        names, row, found = ChainMap(frame.f_locals, frame.f_globals), self._rows[place], {}
+        names, row, found = {**frame.f_globals, **frame.f_locals}, self._rows.get(place, 0), {}
         for condition in statement.conditions:
             with contextlib.suppress(Exception):  # also what the kernel would never evaluate
                 found[condition.site] = _comparison(condition, names)
         pairs = [(found[site], known.get((file, site, row - 1))) for site in found]
         if found and (not row or any(_is_next_row(*pair, frame) for pair in pairs)):
-            self._rows[place] += 1
+            self._rows[place] = row + 1
             for site, comparison in found.items():
                 known.setdefault((file, site, row), comparison)
         elif row and not _is_comprehension(frame):
@@ -196,7 +228,8 @@ def _comparison(condition: Condition, names: Any) -> Comparison:
     comparison = Comparison(left, modulus, relation, right)
     comparison.holds  # noqa: B018 (it raises now, if ever)
     sides = (left, 0 if type(right) is tuple else right)
-    for place, formula in enumerate(condition.formulas if type(left) is not tuple else ()):
+    is_bare = type(left) is bool and isinstance(condition.left, ast.Attribute)
+    for place, formula in enumerate(() if type(left) is tuple or is_bare else condition.formulas):
         with contextlib.suppress(Exception):
             operands = tuple(numbers(peek(each, names)) for each in formula.operands)
             if formula.at(operands, names) == sides:

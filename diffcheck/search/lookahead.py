@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -28,8 +29,9 @@ from .trial import Trial
 _MOST_HELPERS = 4  # more would wait for the search's own share of the work
 _MOST_COMPILING = 12
 _ALONE = 20  # cases before any helper is started: many a fault has shown by then
-_QUESTIONS, _WINDOW = 6, 16  # for each helper
-_PATIENCE = 20.0  # seconds
+_WORTH_HANDING = 2**11  # in cost
+_QUESTIONS, _WINDOW = 6, 40  # for each helper
+_PATIENCE, _COMPILING_PATIENCE = 2.0, 20.0  # seconds, after which the helpers are given up
 
 
 class Step(NamedTuple):
@@ -51,7 +53,6 @@ class _Slot:
 class Lookahead:
     def __init__(self, trial: Trial, domain: Domain, settings: Settings) -> None:
         self._trial, self._domain = trial, domain
-        self._patience = min(settings.spec_seconds, _PATIENCE)
         self._idle = 0 if settings.in_process or settings.sanitize else own_cores() - 1
         self._helpers: list[Helper] = []
         self._twins: Sequence[Twin] = ()
@@ -78,7 +79,12 @@ class Lookahead:
         with contextlib.suppress(OSError):  # no memory or no process to spare
             twins: Sequence[Twin | None] = self._twins
             for twin in twins or [None] * alone:
-                self._helpers.append(Helper(functools.partial(self._answer, twin), _be_silent))
+                self._helpers.append(
+                    Helper(
+                        functools.partial(self._answer, twin),
+                        functools.partial(_step_back, twin is None),
+                    )
+                )
 
     def _with_helpers(self, steps: Iterator[Step]) -> Iterator[Step]:
         window: deque[_Slot] = deque()
@@ -86,7 +92,7 @@ class Lookahead:
             self._start()
             self._count += 1
             room = max(_WINDOW * len(self._helpers), 1) - len(window)
-            window.extend(map(_Slot, itertools.islice(steps, max(room, 0))))
+            window.extend(map(self._slot, itertools.islice(steps, max(room, 0))))
             if not window:
                 return
             try:
@@ -95,6 +101,13 @@ class Lookahead:
                 self.close()
             yield window.popleft().step
 
+    def _slot(self, step: Step) -> _Slot:
+        """A small case costs more to hand over than to work out while the kernel runs."""
+        is_small = (
+            step.recipe is None or self._domain.cost(step.recipe.frame.sizes) < _WORTH_HANDING
+        )
+        return _Slot(step, done=is_small and not self._twins)
+
     def _complete(self, window: deque[_Slot]) -> None:
         """Gets the first one's answer, and works on later ones while it waits."""
         first = window[0]
@@ -102,7 +115,9 @@ class Lookahead:
             free = self._hand_out(window)
             if first.helper is None:
                 return
-            if first.helper.listen(0 if free else self._patience):
+            if first.helper.listen(
+                0 if free else _COMPILING_PATIENCE if self._twins else _PATIENCE
+            ):
                 if (answer := first.helper.take()) and (recipe := first.step.recipe):
                     first.step = first.step._replace(ready=self._revived(recipe, *answer))
                 return
@@ -114,18 +129,18 @@ class Lookahead:
 
     def _hand_out(self, window: deque[_Slot]) -> _Slot | None:
         """Returns one that is left for this process."""
-        for helper in self._helpers:
+        waiting = [slot for slot in window if slot.helper is None and not slot.done]
+        for helper in self._helpers if waiting else ():
             helper.listen()
-        for slot in window:
-            if slot.helper is None and not slot.done and slot.step.recipe is not None:
-                helper = min(self._helpers, key=lambda helper: helper.busy)
-                if helper.busy >= _QUESTIONS:
-                    return None if self._twins else slot
-                try:
-                    helper.ask(slot.step.recipe)
-                except Exception:
-                    raise EOFError from None  # a scalar that cannot be pickled
-                slot.helper = helper
+        for slot in waiting:
+            helper = min(self._helpers, key=lambda helper: helper.busy)
+            if helper.busy >= _QUESTIONS:
+                return None if self._twins else slot
+            try:
+                helper.ask(slot.step.recipe)
+            except Exception:
+                raise EOFError from None  # a scalar that cannot be pickled
+            slot.helper = helper
         return None
 
     def _prepared(self, case: Case) -> tuple[Case, Expectation | None]:
@@ -163,8 +178,11 @@ class Lookahead:
         return case, _completed_on_demand(facts, whole)
 
 
-def _be_silent() -> None:
+def _step_back(only_when_idle: bool) -> None:
     watchdog.announce = lambda what, seconds: None
+    if only_when_idle and hasattr(os, "SCHED_IDLE"):  # or the kernel's worker would wait for it
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
 def _completed_on_demand(facts: Any, whole: Callable[[], Expectation]) -> Expectation:
