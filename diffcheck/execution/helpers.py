@@ -28,7 +28,7 @@ _HEAD = 64  # they hold how many answers have been taken
 class Helper:
     """Answers in the order of asking. Arrays cross in shared memory, far faster than a socket."""
 
-    def __init__(self, work: Callable[[Any], Any], prepare: Callable[[], object]) -> None:
+    def __init__(self, work: Callable[..., Any], prepare: Callable[[], object]) -> None:
         self._memory = np.frombuffer(mmap.mmap(-1, _MEMORY), np.uint8)
         self._taken = self._memory[:8].view(np.int64)
         self._connection, theirs = socket.socketpair()
@@ -68,7 +68,7 @@ class Helper:
             os.waitpid(self._pid, 0)
 
     def _serve(
-        self, connection: socket.socket, work: Callable[[Any], Any], prepare: Callable[[], object]
+        self, connection: socket.socket, work: Callable[..., Any], prepare: Callable[[], object]
     ) -> NoReturn:
         try:
             die_with_parent()
@@ -77,7 +77,7 @@ class Helper:
             for number in range(2**62):
                 question = channel.receive(connection)
                 try:
-                    places = self._stored(work(question), number)
+                    places = self._stored(work(*question), number)
                 except Exception:
                     places = []
                 channel.send(connection, places)

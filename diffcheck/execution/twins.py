@@ -1,14 +1,15 @@
-"""Further workers for one kernel, whose only use is to fill a compiler's cache on disk."""
+"""Further workers for one kernel, each driven by a helper of the search."""
 
 import contextlib
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..faults import Kind
 from . import channel
-from .guarded_call import Call, Outcome
+from .guarded_call import Call, Outcome, failed
 from .server import Server
 
 
@@ -22,12 +23,17 @@ class Twin:
             for message in set_up:
                 channel.send(self._connection, message)
 
-    def rehearse(self, call: Call) -> None:
-        """Nothing of the outcome counts, not even a crash."""
-        with contextlib.suppress(EOFError, ConnectionError):
+    def run(self, call: Call, meanwhile: Callable[[], object] | None = None) -> Outcome:
+        """It has no limits of its own: whoever waits for it gives it up."""
+        try:
             channel.send(self._connection, call)
-            while not isinstance(channel.receive(self._connection), (Outcome, str)):
+            with contextlib.suppress(Exception):  # it is raised again, once the answer is read
+                (meanwhile or list)()
+            while not isinstance(reply := channel.receive(self._connection), (Outcome, str)):
                 pass  # the answers to its set-up
+        except (EOFError, ConnectionError):
+            return failed(Kind.CRASH, "ended its process", "death")
+        return Outcome([], refusal=reply) if isinstance(reply, str) else reply
 
     def stop(self) -> None:
         self._connection.close()

@@ -93,7 +93,9 @@ def middling_frame(chooser: Chooser, domain: Domain) -> Frame:
         second = one_of(chooser, [axis for axis in space.axes if axis != first])
         wishes[first] = wishes[second] = max(wishes[first], 2 + chooser.below(7))
         grown += [first, second]
-    return frame_for(chooser, domain, space, wishes, grown)
+    return frame_for(
+        chooser, domain.thrifty if chance(chooser, 50) else domain, space, wishes, grown
+    )
 
 
 def model_frame(chooser: Chooser, domain: Domain) -> Frame:
@@ -125,7 +127,7 @@ def model_frame(chooser: Chooser, domain: Domain) -> Frame:
 
 def large_frame(chooser: Chooser, domain: Domain) -> Frame:
     """Past the usual budget, on all of the inner axes or on two."""
-    space, domain = domain.spaces[-1], domain.with_budget(3 * domain.budget)
+    space, domain = domain.spaces[-1], domain.with_budget(2 * domain.budget)
     grown = inner_axes(domain, space) if chance(chooser, 50) else []
     grown = grown if len(grown) > 1 else _some(chooser, domain, space, 2)
     wishes = _few(chooser, space)

@@ -5,6 +5,7 @@ import functools
 import inspect
 import re
 import types
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -35,14 +36,23 @@ class Constants:
         self.ranks: set[int] = set()  # of an argument, for which some branch is meant
         self._own, self._files = OwnCode(kernel), set[str]()
         self._seen: dict[int, Any] = {}
-        waiting = [kernel]
+        waiting, self._scalars = [kernel], 0
         while waiting and len(self._seen) < _MOST_OBJECTS:
             value = waiting.pop()
             if isinstance(value, (int, np.integer)):
                 self._add(int(value))
+                self._scalars += hash((self._scalars, int(value))) % 2**32
             elif id(value) not in self._seen:
                 self._seen[id(value)] = value
                 waiting += self._inside(value)
+
+    @property
+    def state(self) -> list[object]:
+        """Differs after a call that has left something behind in the kernel's Python objects."""
+        objects = self._seen.values()
+        lengths = [len(each) for each in objects if type(each) in (list, dict, set)]
+        arrays = [each for each in objects if type(each) is np.ndarray and each.nbytes < 2**24]
+        return [self._scalars, lengths, [zlib.crc32(array.tobytes()) for array in arrays]]
 
     def read_file(self, file: str) -> None:
         """For one that is imported inside a call, and so has no objects here."""
@@ -163,3 +173,7 @@ def _is_launched(kernel: Any) -> bool:
     while hasattr(kernel, "fn"):
         kernel = kernel.fn
     return not inspect.isfunction(kernel) or "program_id" in kernel.__code__.co_names
+
+
+def state_of(kernel: Any) -> list[object]:
+    return Constants(kernel).state

@@ -10,13 +10,14 @@ from ..inputs.arguments import Array, Sizes
 from ..inputs.case import Case
 from ..inputs.domain import Domain, show_rule, show_sizes
 from ..inputs.inferred import Frozen
-from ..inputs.layouts import LAYOUTS, takes_effect
+from ..inputs.layouts import LAYOUTS
 from ..inputs.listed import Aspect, Listed
 from ..inputs.recipe import Recipe
 from ..inputs.structures import integer_range
 from ..oracle.judge import laws_apply
-from ..oracle.sharpness import Sharpness, sharpness_of
+from ..oracle.sharpness import Sharpness
 from .feedback.paths import Paths
+from .tally import Tally
 from .trial import Attempt
 
 BANDS = {"up to 16": 16, "17 to 256": 256, "257 to 4,096": 4096, "over 4,096": math.inf}
@@ -64,8 +65,8 @@ class Coverage:
         if attempt.trace is not None:
             usable = recipe if attempt.refusal is None else None
             self.paths.add(attempt.trace, usable, self.domain.cost(case.sizes))
-        given = {(name, case.layouts.get(name, "contiguous")) for name in case.arrays}
-        layouts = {layout for name, layout in given if takes_effect(case.arguments[name], layout)}
+        tally = attempt.tally or Tally.of(case, attempt.expectation)
+        layouts = tally.layouts
         present = [item for item in self.unmet if item.is_in(case)]
         idle = [i for i in present if i.aspect is Aspect.LAYOUT and i.value not in layouts]
         present = [item for item in present if item not in idle]
@@ -77,12 +78,12 @@ class Coverage:
             self._refused_layouts |= layouts
             return
         sizes = dict(case.sizes)
-        if not any(expected.value.size for expected in attempt.expectation.outputs):
+        if tally.is_empty:
             # An empty result vouches for the size that empties it, and for nothing else.
             present = [i for i in present if i.aspect is Aspect.SIZE and i.value == 0]
             sizes, layouts = {axis: 0 for axis, size in sizes.items() if not size}, set()
         self.tried.update(present)
-        measured = self._add_outputs(attempt)
+        measured = self._add_outputs(attempt, tally)
         telling = measured is not None and all(sharpness.telling for sharpness in measured)
         # Where 0 would pass for most of the answer, the size is not one that the kernel held at.
         blunt = any(sharpness.blunt for sharpness in measured or ())
@@ -94,7 +95,7 @@ class Coverage:
         if not telling:
             return
         self.judged += 1
-        self._counts["layouts"].update(layouts)
+        self._counts["layouts"].update(sorted(layouts))
         self.unmet = [item for item in self.unmet if item not in present]
         if self._listed:
             self._shapes.add(tuple(sizes.items()))
@@ -105,15 +106,14 @@ class Coverage:
             {name for lane in lanes for name in (lane.pattern, lane.special)} - {"none"}
         )
 
-    def _add_outputs(self, attempt: Attempt) -> list[Sharpness] | None:
+    def _add_outputs(self, attempt: Attempt, tally: Tally) -> list[Sharpness] | None:
         """Returns how much the case says of each output, or None if the spec leaves all open."""
         expectation = attempt.expectation
         arithmetic, left_open = expectation.arithmetic, expectation.arithmetic.left_open
         self._oracles.update(
             ["replay"] * arithmetic.replayed + ["bound"] * (not arithmetic.sampled_only)
         )
-        filled = [expected for expected in expectation.outputs if expected.value.size]
-        measured = {e.name: sharpness_of(e) for e in filled if e.name not in left_open}
+        filled, measured = not tally.is_empty, tally.sharpness
         # They are judged, but that 0 passes for them says nothing of how sharply.
         vanishing = {
             n
@@ -126,14 +126,14 @@ class Coverage:
         by_law = laws_apply(self.domain.operator, expectation)
         blind = [n for n, s in measured.items() if not (s.judged or (by_law and s.has_answer))]
         for name, sharpness in measured.items():
-            self.outputs[name].update(_tally([sharpness]), unjudged=name in blind)
+            self.outputs[name].update(_counts_of([sharpness]), unjudged=name in blind)
         if blind or (filled and not measured):
             self.unjudged += 1
             self.ties += expectation.arithmetic.met_a_tie
         self._near_ties += expectation.arithmetic.met_a_tie
         longest = max(attempt.case.sizes.values(), default=1)
         band = next(band for band, limit in BANDS.items() if longest <= limit)
-        self._bands[band].update(_tally(list(measured.values())))
+        self._bands[band].update(_counts_of(list(measured.values())))
         return list(measured.values()) if measured or not filled else None
 
     @property
@@ -224,7 +224,7 @@ class Coverage:
         return left_out + [f"{name}, which the spec leaves open" for name in unjudged]
 
 
-def _tally(outputs: list[Sharpness]) -> dict[str, int]:
+def _counts_of(outputs: list[Sharpness]) -> dict[str, int]:
     """One case's counts. It catches an error only if each of its outputs does."""
     answered = [sharpness for sharpness in outputs if sharpness.has_answer]
     caught = all(s.zeros_caught for s in answered), all(s.one_percent_caught for s in answered)

@@ -43,6 +43,7 @@ from .quantising import CodeEdges
 from .ranks import with_named_ranks
 from .schedule import Schedule
 from .several.fences import fence_around
+from .sharing import Ready
 from .stated_limits import StatedLimits
 from .trial import Attempt, Trial
 from .verdict import decide, is_earned
@@ -50,7 +51,6 @@ from .write_up import write_up
 
 Progress = Callable[[str], None]
 
-_REPEAT_EVERY = 8  # on a CPU; on a GPU, where races live and calls are cheap, every case repeats
 _NAN_LOOKS = 3
 _REFUSALS, _REFUSED_SHARE = 4, 0.1  # from which a kernel's limits are worth learning
 _FENCINGS = 8  # tries at options under which a kernel holds
@@ -145,12 +145,16 @@ class _Search:
     def run(self) -> bool:
         """Returns whether a sanitizer has named the fault, so that no further one need run."""
         settings, result = self._settings, self._result
-        schedule = Schedule(self._trial, settings, self.coverage, self._only, result.notes)
+        schedule = Schedule(
+            self._trial, settings, self.coverage, self._only, result.notes, self._is_plain
+        )
         try:
             self._production.require_room()
             for step in schedule:
                 self._try(step)
                 self._keep_within_limits(schedule)
+                if self._found.count:  # from here on, what is run hangs on what has been found
+                    schedule.close()
                 if self._found.is_final:
                     break
                 bound = f" of {settings.examples}" if settings.examples else ""
@@ -207,7 +211,7 @@ class _Search:
         seed = derive_seed(settings.seed, "holds", turn)
         settings = dataclasses.replace(settings, seed=seed, examples=examples)
         self._counted = Coverage(domain, [])
-        schedule = Schedule(self._trial, settings, self._counted, None, [])
+        schedule = Schedule(self._trial, settings, self._counted, None, [], self._is_plain)
         try:
             for step in schedule.drawn():
                 self._try(step)
@@ -240,33 +244,38 @@ class _Search:
     def _try(self, step: Step) -> str | None:
         """Returns the kernel's reason, if it refuses the case."""
         declared, coverage, found = self._implementation, self._counted, self._found
-        case, ready = step.ready or (step.build(), None)
+        is_fenced = coverage is not self.coverage
+        is_current = not found.contract and (is_fenced or not found.count)
+        ready = step.ready if is_current else Ready()
+        if ready.passed is not None:
+            self._count_pass(step, ready.passed)
+            return None
+        case = ready.case or step.build()
         if not declared.operator.accepts(case):
             coverage.invalid += 1
             return None
         if step.source in ("example", "saved") and self._production.is_large(case):
             return self._try_large(step.source, case)
         regions = self._known.around(case)
-        is_fenced = coverage is not self.coverage
         if self._known.settles(regions) or (not is_fenced and found.register.passes_over(case)):
             coverage.pass_over(case)
             return None
         saved = step.recipe is None
-        often = declared.deterministic or declared.device != "cpu" or saved
-        repeats = 3 if often else 2 if coverage.examples % _REPEAT_EVERY == 1 else 1
         loosened = found.contract
         try:
             attempt = self._trial.attempt(
                 case,
                 loosened,
-                repeats=repeats,
+                repeats=step.repeats,
                 following=step.following,
-                ready=ready,
+                ready=ready.expectation,
             )
         except SpecError as error:
             if 0 in case.sizes.values() and not saved and error.__cause__ is not None:
                 return None  # the spec has no answer for empty input, so nor need the kernel
             raise
+        if attempt.passed and ready.failed:
+            attempt = dataclasses.replace(attempt, fault=ready.failed[0], outputs=ready.failed[1])
         if attempt.outside:
             coverage.invalid += 1
             return None
@@ -294,6 +303,16 @@ class _Search:
                 if not found.is_final:
                     self._try_derived(edge, "code edges")
         return attempt.refusal
+
+    def _is_plain(self, attempt: Attempt) -> bool:
+        """Whether a pass leads to nothing further, so that its arrays are not needed."""
+        leads_on = attempt.expectation.arithmetic.rounds
+        return not (leads_on or self._may_swallow_nan(attempt) or self._needs_allowance(attempt))
+
+    def _count_pass(self, step: Step, attempt: Attempt) -> None:
+        self._counted.add(step.source, step.recipe, attempt)
+        self._found.register.note_pass(attempt)
+        self._trial.earlier.append(step.build)
 
     def _try_large(self, source: str, case: Case) -> str | None:
         found, regions = self._found, self._known.around(case)
@@ -326,14 +345,15 @@ class _Search:
     def _try_derived(self, case: Case, source: str = "magnified") -> None:
         self._try(Step(source, None, functools.partial(dataclasses.replace, case)))
 
-    def _look_for_swallowed_nan(self, attempt: Attempt) -> None:
-        contract = attempt.expectation.contract
+    def _may_swallow_nan(self, attempt: Attempt) -> bool:
         pairs = zip(attempt.expectation.outputs, attempt.outputs, strict=True)
-        if not self._nan_looks or contract.strict:
-            return
-        if any(
+        return bool(self._nan_looks and not attempt.expectation.contract.strict) and any(
             (nan := np.isnan(e.value)).any() and not np.isnan(got[nan]).all() for e, got in pairs
-        ):
+        )
+
+    def _look_for_swallowed_nan(self, attempt: Attempt) -> None:
+        if self._may_swallow_nan(attempt):
+            contract = attempt.expectation.contract
             self._nan_looks -= 1
             operator, case = self._trial.operator, attempt.case
             strict = expect(operator, case, dataclasses.replace(contract, strict=True))
@@ -363,13 +383,17 @@ class _Search:
         if suspect is not None:
             self._try_derived(suspect)
 
+    def _needs_allowance(self, attempt: Attempt) -> bool:
+        if self._unallowed is None:
+            return False
+        operator, case = self._trial.operator, attempt.case
+        return bool(judge(operator, case, expect(operator, case, self._unallowed), attempt.outputs))
+
     def _look_inside_allowances(self, attempt: Attempt) -> None:
         """The first case that only a declared allowance lets pass may owe that to a mistake."""
-        if self._unallowed is not None:
-            operator, case = self._trial.operator, attempt.case
-            if judge(operator, case, expect(operator, case, self._unallowed), attempt.outputs):
-                self._unallowed = None
-                self._look_beyond(attempt.expectation.contract, case)
+        if self._needs_allowance(attempt):
+            self._unallowed = None
+            self._look_beyond(attempt.expectation.contract, attempt.case)
 
     def _conclude(self) -> None:
         result, trial = self._result, self._trial

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ..faults import Kind
 from ..inputs.case import Case
@@ -21,8 +21,9 @@ from ..storage.past_cases import past_cases
 from .coverage import Coverage
 from .feedback.proposals import Proposals
 from .lookahead import Lookahead, Step
-from .trial import Trial
+from .trial import Attempt, Trial
 
+_REPEAT_EVERY = 8  # on a CPU; on a GPU, where races live and calls are cheap, every case repeats
 _FEWEST_SHAPES = 12
 _SANITIZED_CASES = 24
 _FEWEST_CASES = 5  # the first is the smallest of all, on which nearly anything is right
@@ -36,21 +37,23 @@ class Schedule:
         coverage: Coverage,
         only: Sequence[Saved] | None,
         notes: list[str],
+        is_plain: Callable[[Attempt], bool],
     ) -> None:
+        self._is_plain, self._count = is_plain, 0
         self._trial, self._settings, self._coverage, self._only = trial, settings, coverage, only
         self._notes = notes
         declared, self._dtype = trial.implementation, trial.contract.dtype
         self._examples = max(settings.examples or BUDGETS["default"], _FEWEST_CASES)
         per_shape = max(min(declared.adapter.cases_per_shape, self._examples // _FEWEST_SHAPES), 1)
         self._plan = Plan(coverage.domain, self._dtype, settings.seed, per_shape)
-        self._lookahead = Lookahead(trial, coverage.domain, settings)
+        self._lookahead = Lookahead(trial, coverage.domain, settings, is_plain)
         self._steps: Iterator[Step] = iter(())
 
     def keep_within(self, domain: Domain) -> None:
         """Starts the drawn cases again, in a part of the domain."""
         self.close()
         self._plan = Plan(domain, self._dtype, self._settings.seed, self._plan.per_frame)
-        self._lookahead = Lookahead(self._trial, domain, self._settings)
+        self._lookahead = Lookahead(self._trial, domain, self._settings, self._is_plain)
         self._steps = self._drawn()
 
     def close(self) -> None:
@@ -144,4 +147,9 @@ class Schedule:
 
     def step(self, source: str, recipe: Recipe) -> Step:
         domain = self._plan.domain
-        return Step(source, recipe, functools.partial(build_case, domain, self._dtype, recipe))
+        declared = self._trial.implementation
+        build = functools.partial(build_case, domain, self._dtype, recipe)
+        often = declared.deterministic or declared.device != "cpu"
+        self._count += 1
+        repeats = 3 if often else 2 if self._count % _REPEAT_EVERY == 2 else 1
+        return Step(source, recipe, build, repeats=repeats)

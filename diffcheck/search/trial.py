@@ -33,6 +33,7 @@ from ..oracle.judge import element, judge
 from ..reading.constants import Constants
 from ..reading.tracing import Trace
 from ..storage.capture import converted
+from .tally import Tally
 
 _REMEMBERED = 1000  # earlier calls that a stateful failure may be traced to
 _OTHER_TIES = 'it orders equal keys otherwise than the spec, which allow=["-ties"] forbids'
@@ -47,6 +48,7 @@ class Attempt:
     refusal: str | None = None
     outside: bool = False  # it is the reference that refuses the case
     trace: Trace | None = None
+    tally: Tally | None = None  # in place of all arrays, for a pass that a helper has judged
 
     @property
     def passed(self) -> bool:
