@@ -31,6 +31,7 @@ class Call(NamedTuple):
     results: int = 0  # how many those are, where inputs are mutated or stored into
     stores: tuple[str | None, ...] = ()  # for each result, the input that it may be left in
     must_store: bool = False
+    traced: bool = False
 
 
 class _ByBits:

@@ -46,6 +46,7 @@ class Branch(NamedTuple):
     test_lines: range
     lines: range
     text: str
+    on_a_setting: bool = False  # its test only reads attributes and names that it is handed
 
 
 class Outline(NamedTuple):
@@ -65,8 +66,10 @@ def _outline(module: ast.Module) -> Outline:
         if not isinstance(function, ast.FunctionDef):
             continue
         named: dict[str, ast.expr] = {}  # what is worked out before its use
+        names = (node for node in ast.walk(function) if isinstance(node, ast.Name))
+        assigned = {name.id for name in names if isinstance(name.ctx, ast.Store)}
         for node in _statements(function):
-            _add(outline, node, named)
+            _add(outline, node, named, assigned)
             for name, value in _assigned(node):
                 meaning = _spelt_out(value, named) if _is_test(value) else value
                 uses = {part.id for part in ast.walk(meaning) if isinstance(part, ast.Name)}
@@ -98,14 +101,21 @@ def _statements(parent: ast.AST) -> Iterator[ast.stmt]:
             yield from _statements(node)
 
 
-def _add(outline: Outline, node: ast.stmt, named: dict[str, ast.expr]) -> None:
+def _add(outline: Outline, node: ast.stmt, named: dict[str, ast.expr], assigned: set[str]) -> None:
     arms: list[range | None] = [None, None]
     if isinstance(node, ast.If):
         lines, tests = range(node.lineno, _lines(node.test).stop), [node.test]
         arms = [_lines(*arm) if arm else None for arm in (node.body, node.orelse)]
         for arm, own, word in zip((node.body, node.orelse), arms, ("if", "unless"), strict=True):
             if own and own.start >= lines.stop and not isinstance(arm[-1], ast.Raise):
-                outline.branches.append(Branch(lines, own, f"{word} {ast.unparse(node.test)}"))
+                outline.branches.append(
+                    Branch(
+                        lines,
+                        own,
+                        f"{word} {ast.unparse(node.test)}",
+                        _reads_settings(node.test, assigned),
+                    )
+                )
     elif isinstance(node, (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr)):
         lines, tests = _lines(node), list(_tests_in(node))
     elif isinstance(node, ast.For):
@@ -130,6 +140,13 @@ def _add(outline: Outline, node: ast.stmt, named: dict[str, ast.expr]) -> None:
         # One that is named, and tested again later, keeps the formulas of its own line.
         conditions = [outline.conditions.setdefault(each.site, each) for each in conditions]
         outline.statements.update(dict.fromkeys(lines, Statement(lines.start, conditions, ways)))
+
+
+def _reads_settings(test: ast.expr, assigned: set[str]) -> bool:
+    return not any(
+        isinstance(node, (ast.Call, ast.Subscript)) or getattr(node, "id", None) in assigned
+        for node in ast.walk(test)
+    )
 
 
 def _lines(*nodes: ast.stmt | ast.expr) -> range:

@@ -52,6 +52,7 @@ from .write_up import write_up
 Progress = Callable[[str], None]
 
 _NAN_LOOKS = 3
+_TRACED = 19  # cases, after which code that has shown no choice is no longer traced
 _REFUSALS, _REFUSED_SHARE = 4, 0.1  # from which a kernel's limits are worth learning
 _FENCINGS = 8  # tries at options under which a kernel holds
 
@@ -153,6 +154,8 @@ class _Search:
             for step in schedule:
                 self._try(step)
                 self._keep_within_limits(schedule)
+                if self.coverage.examples == _TRACED and not self._trial.constants.gpu_kernels:
+                    self._trial.traces = not self.coverage.paths.is_straight
                 if self._found.count:  # from here on, what is run hangs on what has been found
                     schedule.close()
                 if self._found.is_final:
@@ -373,6 +376,7 @@ class _Search:
 
     def _pursue(self, attempt: Attempt, as_overflow: bool = False, sharpen: bool = False) -> None:
         self._note_first_failure()
+        self._trial.traces = True
         finding = self._found.pursue(attempt, as_overflow, sharpen)
         if finding is not None and finding.loosening is not None:
             cases = finding.shrunk.case, finding.original.case

@@ -128,7 +128,7 @@ class Schedule:
         yield plan.at_constants(integers, examples)
         proposals = Proposals(plan, coverage.paths, integers, constants.globals)
         for stage in itertools.count(1):
-            left = plan.share("feedback", examples) * plan.per_frame
+            left = plan.share("feedback", examples) * plan.per_frame * self._trial.traces
             while left > 0 and (recipes := proposals.next_round()[:left]):
                 left -= len(recipes)
                 yield recipes

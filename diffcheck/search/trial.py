@@ -70,6 +70,7 @@ class Trial:
         self.implementation, self.operator = implementation, implementation.operator
         self.contract = implementation.precision.contract(dtype)
         self.notes: list[str] = []
+        self.traces = True  # until that has been seen to tell nothing new
         self.constants = Constants(implementation.kernel)
         # Triton builds a kernel for each pattern of sizes and strides, and keeps it on disk.
         self.compiles_to_disk = self.constants.has_triton and implementation.device != "cpu"
@@ -215,6 +216,7 @@ class Trial:
         self.runner.start()
         cost, cold = self.implementation.domain.cost(case.sizes), self.runner.calls == 0
         started = time.monotonic()
+        call = call._replace(traced=self.traces)
         outcome = self.runner.run(call, lambda: self.pace.limit(cost, cold, hurried), meanwhile)
         if outcome.note and outcome.note not in self.notes:
             self.notes.append(outcome.note)

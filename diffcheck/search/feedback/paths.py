@@ -19,6 +19,7 @@ from .growth import Growth, fitted
 
 _MOST_PATHS = 2000
 _MOST_SAMPLES, _ENOUGH_TO_TELL = 40, 12
+_USUAL = 3  # of the first cases
 _LONGEST_TEST = 70  # characters
 
 
@@ -87,6 +88,16 @@ class Paths:
         """Whether many cases have all compared the same two numbers there, as for a build flag."""
         samples = self._samples[key]
         return len(samples) >= _ENOUGH_TO_TELL and key not in self._varying
+
+    @property
+    def is_straight(self) -> bool:
+        """Whether chance takes every way through the code, so that a trace tells nothing."""
+        counts: Counter[object] = Counter()
+        for path in self.all.values():
+            counts.update(dict.fromkeys([*path.lines, *path.outcomes.items()], path.count))
+        flags = (type(self._samples[k][0].trace.comparisons[k].left) is bool for k in self._varying)
+        settings = (branch.on_a_setting for _, branch in self.unreached())
+        return all(flags) and all(settings) and min(counts.values(), default=_USUAL) >= _USUAL
 
     def refit(self) -> None:
         self._growths.clear()
