@@ -74,7 +74,7 @@ class Findings:
         new = attempt if as_overflow else register.unexplained(attempt)
         if new is not None and register.is_full and not as_overflow:
             register.put_down(new)
-        elif new is not None:
+        elif new is not None and (new := self._confirmed(new)):
             return self._investigate(new, as_overflow)
         for entry, before in zip(register.entries, sightings, strict=True):
             if len(entry.sightings) > before and sharpen:
@@ -84,6 +84,11 @@ class Findings:
             elif len(entry.sightings) > before:
                 self._strengthen(entry.finding, attempt)
         return None
+
+    def _confirmed(self, attempt: Attempt) -> Attempt | None:
+        """What looks like a fault on record is judged in a hurry, which blames nothing anew."""
+        attempt = self._trial.confirmed(attempt) if self.register.covers(attempt) else attempt
+        return attempt if attempt.fault else None
 
     def _outside_known(self, kind: Kind) -> Callable[[Case], bool]:
         return lambda case: not any(known.admits(kind) for known in self._known.around(case))
@@ -126,7 +131,8 @@ class Findings:
     def _strengthen(self, finding: Finding, attempt: Attempt) -> None:
         """A later case may show plainly what the first showed by a hair."""
         is_plainer = strength(finding.shrunk) < CONVINCING <= strength(attempt) < float("inf")
-        if is_plainer and not any(finding is other for other in self._strengthened):
+        is_first = not any(finding is other for other in self._strengthened)
+        if is_plainer and is_first and (attempt := self._trial.confirmed(attempt)).fault:
             self._strengthened.append(finding)
             inquiry = self._inquiry(attempt, self._seconds)
             stronger = inquiry.run([])

@@ -16,7 +16,6 @@ from ..declare.pending import UNKNOWN_DTYPE
 from ..errors import DiffcheckError, SpecError, unforeseen
 from ..execution.runner import Unavailable
 from ..execution.worker import keep_freed_memory
-from ..faults import Kind
 from ..inputs.arguments import Sizes
 from ..inputs.case import Case
 from ..inputs.choices import derive_seed
@@ -25,9 +24,7 @@ from ..inputs.listed import listed_in
 from ..inputs.recipe import Recipe
 from ..inputs.watchdog import watched
 from ..options import Options
-from ..oracle.contract import OWN_TIES, Contract
-from ..oracle.expectation import expect
-from ..oracle.judge import judge
+from ..oracle.contract import Contract
 from ..reporting.wording import contract_text
 from ..results import Result, worst_first
 from ..settings import BUDGETS, Settings
@@ -42,6 +39,7 @@ from .production import Production
 from .quantising import CodeEdges
 from .ranks import with_named_ranks
 from .schedule import Schedule
+from .second_looks import SecondLooks
 from .several.fences import fence_around
 from .sharing import Ready
 from .stated_limits import StatedLimits
@@ -51,7 +49,6 @@ from .write_up import write_up
 
 Progress = Callable[[str], None]
 
-_NAN_LOOKS = 3
 _TRACED = 19  # cases, after which code that has shown no choice is no longer traced
 _REFUSALS, _REFUSED_SHARE = 4, 0.1  # from which a kernel's limits are worth learning
 _FENCINGS = 8  # tries at options under which a kernel holds
@@ -135,19 +132,15 @@ class _Search:
         self._further_examples = 0
         self._holds: Options | None = None
         self._may_have_limits = implementation.operator.example is not None and only is None
-        self._nan_looks, self._ran_to_its_end = _NAN_LOOKS, False
-        # Until it is seen to be needed: the contract without what it allows.
-        contract = self._trial.contract
-        strictest = dataclasses.replace(contract, allow=contract.allow & {OWN_TIES}, scoped=())
-        allows = only is None and not sanitizer and contract != strictest and not contract.tolerance
-        self._unallowed = strictest if allows else None
+        self._looks = SecondLooks(self._trial, is_searching=only is None and not sanitizer)
+        self._ran_to_its_end = False
         self._before = (result.failures, result.examples)  # from the turns of other sanitizers
 
     def run(self) -> bool:
         """Returns whether a sanitizer has named the fault, so that no further one need run."""
         settings, result = self._settings, self._result
         schedule = Schedule(
-            self._trial, settings, self.coverage, self._only, result.notes, self._is_plain
+            self._trial, settings, self.coverage, self._only, result.notes, self._looks.is_plain
         )
         try:
             self._production.require_room()
@@ -214,7 +207,7 @@ class _Search:
         seed = derive_seed(settings.seed, "holds", turn)
         settings = dataclasses.replace(settings, seed=seed, examples=examples)
         self._counted = Coverage(domain, [])
-        schedule = Schedule(self._trial, settings, self._counted, None, [], self._is_plain)
+        schedule = Schedule(self._trial, settings, self._counted, None, [], self._looks.is_plain)
         try:
             for step in schedule.drawn():
                 self._try(step)
@@ -264,12 +257,13 @@ class _Search:
             coverage.pass_over(case)
             return None
         saved = step.recipe is None
-        loosened = found.contract
+        loosened, hurried = found.contract, bool(found.register.entries) and not regions
         try:
             attempt = self._trial.attempt(
                 case,
                 loosened,
                 repeats=step.repeats,
+                hurried=hurried,
                 following=step.following,
                 ready=ready.expectation,
             )
@@ -277,6 +271,8 @@ class _Search:
             if 0 in case.sizes.values() and not saved and error.__cause__ is not None:
                 return None  # the spec has no answer for empty input, so nor need the kernel
             raise
+        if hurried and not found.register.covers(attempt):
+            attempt = self._trial.confirmed(attempt)
         if attempt.passed and ready.failed:
             attempt = dataclasses.replace(attempt, fault=ready.failed[0], outputs=ready.failed[1])
         if attempt.outside:
@@ -288,10 +284,12 @@ class _Search:
         if attempt.passed:
             self._known.note_pass(regions)
             found.register.note_pass(attempt)
-            self._look_for_swallowed_nan(attempt)
-            self._look_inside_allowances(attempt)
-            if loosened and not regions and found.overflow is None:
-                self._look_for_overflow(attempt)
+            self._looks.note_swallowed_nan(attempt)
+            if self._looks.is_first_to_need_an_allowance(attempt):
+                self._look_beyond(attempt.expectation.contract, attempt.case)
+            is_open = loosened and not regions and found.overflow is None
+            if is_open and (overflow := self._looks.overflow(attempt)):
+                self._pursue(overflow, as_overflow=True)
         elif attempt.fault is not None:
             if self._result.failures and attempt.fault.cause != self._sanitizer:
                 return None  # an earlier tool's turn has reported what shows without a tool
@@ -306,11 +304,6 @@ class _Search:
                 if not found.is_final:
                     self._try_derived(edge, "code edges")
         return attempt.refusal
-
-    def _is_plain(self, attempt: Attempt) -> bool:
-        """Whether a pass leads to nothing further, so that its arrays are not needed."""
-        leads_on = attempt.expectation.arithmetic.rounds
-        return not (leads_on or self._may_swallow_nan(attempt) or self._needs_allowance(attempt))
 
     def _count_pass(self, step: Step, attempt: Attempt) -> None:
         self._counted.add(step.source, step.recipe, attempt)
@@ -348,32 +341,6 @@ class _Search:
     def _try_derived(self, case: Case, source: str = "magnified") -> None:
         self._try(Step(source, None, functools.partial(dataclasses.replace, case)))
 
-    def _may_swallow_nan(self, attempt: Attempt) -> bool:
-        pairs = zip(attempt.expectation.outputs, attempt.outputs, strict=True)
-        return bool(self._nan_looks and not attempt.expectation.contract.strict) and any(
-            (nan := np.isnan(e.value)).any() and not np.isnan(got[nan]).all() for e, got in pairs
-        )
-
-    def _look_for_swallowed_nan(self, attempt: Attempt) -> None:
-        if self._may_swallow_nan(attempt):
-            contract = attempt.expectation.contract
-            self._nan_looks -= 1
-            operator, case = self._trial.operator, attempt.case
-            strict = expect(operator, case, dataclasses.replace(contract, strict=True))
-            if judge(operator, case, strict, attempt.outputs) is not None:
-                self._nan_looks = 0
-                self._trial.notes.append(
-                    'it gives a number where the spec gives NaN, which nonfinite="strict" forbids'
-                )
-
-    def _look_for_overflow(self, attempt: Attempt) -> None:
-        """A narrow accumulator leaves an overflow unjudged, but its user should hear of one."""
-        pairs = zip(attempt.expectation.outputs, attempt.outputs, strict=True)
-        if any((np.isfinite(e.value) & ~np.isfinite(got)).any() for e, got in pairs):
-            strict = self._trial.attempt(attempt.case)
-            if strict.fault is not None and strict.fault.kind == Kind.NON_FINITE:
-                self._pursue(strict, as_overflow=True)
-
     def _pursue(self, attempt: Attempt, as_overflow: bool = False, sharpen: bool = False) -> None:
         self._note_first_failure()
         self._trial.traces = True
@@ -386,18 +353,6 @@ class _Search:
         suspect = beyond(contract, self._trial, cases, lambda case: not self._known.around(case))
         if suspect is not None:
             self._try_derived(suspect)
-
-    def _needs_allowance(self, attempt: Attempt) -> bool:
-        if self._unallowed is None:
-            return False
-        operator, case = self._trial.operator, attempt.case
-        return bool(judge(operator, case, expect(operator, case, self._unallowed), attempt.outputs))
-
-    def _look_inside_allowances(self, attempt: Attempt) -> None:
-        """The first case that only a declared allowance lets pass may owe that to a mistake."""
-        if self._needs_allowance(attempt):
-            self._unallowed = None
-            self._look_beyond(attempt.expectation.contract, attempt.case)
 
     def _conclude(self) -> None:
         result, trial = self._result, self._trial

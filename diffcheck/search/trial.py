@@ -181,6 +181,15 @@ class Trial:
             nothing = Expectation([], False, Arithmetic(contract), list)
             return Attempt(case, nothing, [], refusal=str(error), outside=True)
 
+    def confirmed(self, attempt: Attempt) -> Attempt:
+        """A hurried failure, judged in full. Its outputs are kept, as the kernel may be flaky."""
+        case, expectation = attempt.case, attempt.expectation
+        if attempt.fault is not None and attempt.fault.kind == Kind.TIMEOUT:
+            return self.attempt(case, expectation.contract)
+        if attempt.fault is None or attempt.fault.kind not in WRONG_NUMBERS:
+            return attempt
+        return replace(attempt, fault=judge(self.operator, case, expectation, attempt.outputs))
+
     def _attempt(
         self, case: Case, expecting: Callable[[], Expectation], repeats: int, hurried: bool
     ) -> Attempt:

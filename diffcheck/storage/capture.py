@@ -111,6 +111,8 @@ def layout_of(array: np.ndarray) -> str:
         return "contiguous"
     if min(strides) <= 0:
         return "broadcast" if 0 in strides else "reversed"
+    if array.ndim > 3 and np.moveaxis(array, 1, -1).flags.c_contiguous:
+        return "channels_last"
     if strides != sorted(strides, reverse=True):
         return "transposed"
     return "padded" if strides[-1] == array.itemsize else "stepped"

@@ -65,7 +65,7 @@ def passed(reference, kernel, example, **options):
 
 
 def failure(reference, kernel, example, **options):
-    report = check(reference, kernel, example, **{"examples": 120} | options)
+    report = check(reference, kernel, example, **{"examples": 120, "stop_at_first": True} | options)
     assert report.failures, str(report)
     return report.failures[0]
 

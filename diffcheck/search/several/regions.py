@@ -84,29 +84,45 @@ class Survey:
         self._failing_lines = set(shrunk.trace.lines if shrunk.trace else ())
         self._passing_lines: set[Line] = set()
         self._case = shrunk.case  # as plain as it can be while it fails
+        self._seed = 0  # of normal values on which it fails
 
     def find_trigger(self) -> Region:
         domain, region = self._domain, self.region
-        plain = (redrawn(domain, self._case, seed, "normal") for seed in range(_REDRAWS))
-        if failing := next(filter(self._fails, plain), None):
-            self._case = failing
-        else:
+        ordinary = list(self._ordinary_sizes())
+        if not self._shows_on_normal_values(self._case.sizes):
             undone = ((need, need.undone(domain, self._case)) for need in needs.OF_VALUES[:-1])
             cures = (need for need, case in undone if case and self._fails(case) is False)
-            region.needs.append(next(cures, needs.PATTERN))
+            if cure := next(cures, None):
+                region.needs.append(cure)
+            # One value in ten may be wrong, and yet none of the few that a shrunk case has.
+            elif not (ordinary and all(map(self._shows_on_normal_values, ordinary[::-1]))):
+                region.needs.append(needs.PATTERN)
+                self._case = region.case
         by_values = bool(region.needs)
         for need in (needs.LAYOUT, needs.SCALAR):
             if (case := need.undone(domain, self._case)) and self._fails(case):
                 self._case = case
             elif case:
                 region.needs.append(need)
-        ordinary = list(self._ordinary_sizes())
         if by_values:  # they cannot be carried to other sizes, but the shrinker has tried less
             larger = (n > ordinary[0].get(axis, n) for axis, n in self._case.sizes.items())
             region.needs_shape = bool(ordinary) and any(larger)
         else:
-            region.needs_shape = any(self._fails_at(sizes) is False for sizes in ordinary)
+            region.needs_shape = any(map(self._passes_at, ordinary))
         return region
+
+    def _shows_on_normal_values(self, sizes: Sizes) -> bool:
+        """If so, the survey goes on from that case."""
+        for seed in range(_REDRAWS):
+            if self._fails(case := self._drawn_at(sizes, self._case.layouts, seed)):
+                self._case, self._seed = case, seed
+                return True
+        return False
+
+    def _passes_at(self, sizes: Sizes) -> bool:
+        """One draw may pass by luck, as where it has the example's bias of zeros."""
+        seeds = range(self._seed, self._seed + _REDRAWS)
+        return all(self._fails_at(sizes, seed) is False for seed in seeds)
 
     def map_out(self) -> None:
         region, sizes = self.region, self._case.sizes
@@ -130,7 +146,7 @@ class Survey:
         names = [name for name in operator.arrays if name not in operator.always_contiguous]
         for least in () if layout == HUGE else (3, 4, 0):
             sizes = self._allowed({axis: max(n, least) for axis, n in self._case.sizes.items()})
-            case = sizes and self._drawn_at(sizes, dict.fromkeys(names, layout))
+            case = sizes and self._drawn_at(sizes, dict.fromkeys(names, layout), self._seed)
             if case and any(takes_effect(case.arguments[name], layout) for name in names):
                 if self._fails(case):
                     return False
@@ -155,19 +171,20 @@ class Survey:
 
     def _fails_with(self, axis: str, size: int) -> bool | None:
         sizes = self._allowed({**self._case.sizes, axis: size})
-        return self._fails_at(sizes) if sizes and sizes[axis] == size else None
+        return self._fails_at(sizes, self._seed) if sizes and sizes[axis] == size else None
 
-    def _fails_at(self, sizes: Sizes) -> bool | None:
+    def _fails_at(self, sizes: Sizes, seed: int) -> bool | None:
         domain = self._domain
         if domain.cost(sizes) > 4 * max(domain.budget, domain.cost(self._case.sizes)):
             return None
-        return self._fails(self._drawn_at(sizes, self._case.layouts))
+        return self._fails(self._drawn_at(sizes, self._case.layouts, seed))
 
-    def _drawn_at(self, sizes: Sizes, layouts: Mapping[str, str]) -> Case:
-        arguments = self._case.scalars | self._domain.computed(sizes)
+    def _drawn_at(self, sizes: Sizes, layouts: Mapping[str, str], seed: int) -> Case:
+        is_resized = sizes != self._case.sizes
+        arguments = self._case.scalars | (self._domain.computed(sizes) if is_resized else {})
         layouts = {name: layout for name, layout in layouts.items() if layout != "contiguous"}
         frame = dataclasses.replace(self._case, sizes=sizes, arguments=arguments, layouts=layouts)
-        return redrawn(self._domain, frame, 0, "normal")
+        return redrawn(self._domain, frame, seed, "normal")
 
     def _fails(self, case: Case) -> bool | None:
         """None if it is refused, or fails in another way."""

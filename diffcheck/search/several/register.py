@@ -81,18 +81,21 @@ class Register:
 
     def unexplained(self, attempt: Attempt) -> Attempt | None:
         """The failure without whatever the faults on record need, if it outlasts that."""
+        given, undone = attempt, set[needs.Need]()
         for entry, region in list(self._regions()):
             if not any(region is suspect for _, suspect in self._suspects(attempt)):
                 continue
             plainer = [need.undone(self._domain, attempt.case) for need in region.needs]
-            if None in plainer:
+            if None in plainer or undone.intersection(region.needs[:1]):
                 continue
+            undone.update(region.needs[:1])
             rest = self._outlasting(attempt, plainer[0]) if plainer and plainer[0] else None
             if rest is None:
                 entry.sightings.append(Sighting.of(self._domain, attempt.case))
                 return None
             attempt = rest
-        return attempt
+        attempt = attempt if attempt is given else self._trial.confirmed(attempt)
+        return attempt if attempt.fault else given
 
     def put_down(self, attempt: Attempt) -> None:
         """With no inquiry left, it at least keeps the case out of what is said to hold."""
@@ -103,7 +106,7 @@ class Register:
     def _outlasting(self, attempt: Attempt, case: Case) -> Attempt | None:
         if not self._trial.operator.accepts(case):
             return None
-        again = self._trial.attempt(case, attempt.expectation.contract)
+        again = self._trial.attempt(case, attempt.expectation.contract, hurried=True)
         return again if again.fault else None
 
     def _regions(self) -> Iterator[tuple[Entry, Region]]:
