@@ -30,7 +30,7 @@ def results(folder, *words):
 
 
 def test_find_reproduce_and_fix(project):
-    status, found = results(project, "run", "kernel.py")
+    status, found = results(project, "run", "kernel.py", "--examples", "40")
     assert status == 1
     assert [result["failures"][0]["shapes"] for result in found] == [{"x": [1, 129]}] * 3
     reproducer = found[2]["failures"][0]["reproducer"]
@@ -47,7 +47,7 @@ def test_find_reproduce_and_fix(project):
 def test_the_same_seed_gives_the_same_search_with_any_n(project):
     def search(*words):
         shutil.rmtree(project / ".diffcheck", ignore_errors=True)
-        found = results(project, "run", "kernel.py", "--seed", "7", *words)[1]
+        found = results(project, "run", "kernel.py", "--seed", "7", "--examples", "40", *words)[1]
         return [(r["examples"], r["coverage"], r["failures"][0]["message"]) for r in found]
 
     assert search() == search("-n", "2")
@@ -77,7 +77,7 @@ def test_a_reproducer_carries_the_law_that_was_broken(project):
         "    return np.where(seen.any(-1)[:, None], out, 0).astype(q.dtype)\n"
     )
     (project / "masked.py").write_text(source)
-    words = ("run", "masked.py::kernel", "--op", "attention", "--dtype", "fp32")
+    words = ("run", "masked.py::kernel", "--op", "attention", "--dtype", "fp32", "--stop-at-first")
     (failure,) = results(project, *words)[1][0]["failures"]
     assert failure["kind"] == "law"
     assert "breaks the law" in python(project, failure["reproducer"]).stdout

@@ -119,7 +119,8 @@ def test_a_known_finding_covers_only_its_kinds():
         return os.abort() if x.shape[-1] > 2048 else wrong_when(lambda x: x.shape[-1] > 64)(x)
 
     known = Known("wide rows", where=lambda n: n > 64, kinds=["value"])
-    (result,) = check("softmax", kernel, known=[known], max_abs=9, shrink_seconds=0.5).results
+    options = {"max_abs": 9, "shrink_seconds": 0.5, "stop_at_first": True}
+    (result,) = check("softmax", kernel, known=[known], **options).results
     assert [f.kind for f in (*result.failures, *result.known)] == ["crash", "value"]
     with pytest.raises(diffcheck.UsageError, match="Did you mean 'crash'"):
         Known("typo", kinds=["carsh"])

@@ -103,3 +103,11 @@ def test_a_counterexample_is_far_outside_the_tolerance():
 
     found = failure("cumsum", kernel)
     assert found.elements == 1 and found.ratio >= 10
+
+
+def test_a_fault_of_one_value_in_ten_has_no_trigger():
+    def doubling(x):
+        return np.where(np.floor(x * 1000) % 10 == 3, 3 * x, 2 * x)
+
+    twice = diffcheck.operator(x="rows n")(lambda x: 2 * x)
+    assert failure(twice, doubling).trigger == []

@@ -52,7 +52,8 @@ def choose(keys, payload):
 
 def test_reproducers_and_saved_cases_show_the_fault_until_it_is_fixed(project, command_line):
     project.write("low_bit.py", KERNELS.format(fixed=False))
-    project.diffcheck("run", "low_bit.py", "--examples", 60, "--json", "report.json", status=1)
+    project.write("pyproject.toml", "[tool.diffcheck]\nexamples = 60\nstop_at_first = true\n")
+    project.diffcheck("run", "low_bit.py", "--json", "report.json", status=1)
     failures = [project.results()[name]["failures"][0] for name in ("store", "choose")]
     assert "untouched" in failures[0]["message"] and failures[1]["message"].startswith("out1")
     reproducers = [runpy.run_path(project.folder / each["reproducer"]) for each in failures]

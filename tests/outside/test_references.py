@@ -92,6 +92,7 @@ def hangs(x):
 
 def test_the_reference_runs_apart_from_its_kernel():
     options = {"example": torch.randn(8), "state_dir": None, "shrink_seconds": 0.2}
+    options["stop_at_first"] = True
     assert diffcheck.check(double, dies_on_long_rows, **options).failures[0].kind == "crash"
     assert diffcheck.check(double, patches_torch, **options).failures[0].kind == "value"
     with pytest.raises(

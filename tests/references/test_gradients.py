@@ -105,7 +105,8 @@ def test_a_module_gets_the_parameters_by_order_and_its_buffers_are_outputs():
 
 
 def test_a_bias_of_zeros_is_redrawn():
-    assert failure(nn.BatchNorm1d(4), Affine("no bias"), normal(8, 4)).case.arguments["bias"].any()
+    found = failure(nn.BatchNorm1d(4), Affine("no bias"), normal(8, 4))
+    assert found.case.arguments["bias"].any() and found.trigger == []
 
 
 def test_a_gradient_that_cancels_to_zero_does_not_keep_a_pass_away():

@@ -51,6 +51,7 @@ def check(fault, **settings):
         in_process=True,
         state_dir=None,
         shrink_seconds=0.001,
+        stop_at_first=True,
         **settings,
     )
 

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import diffcheck
-from benchmarks.dispatch_zoo.kernels import REFERENCE_FAMILIES, SPEC_FAMILIES, Entry, entries
+from benchmarks.dispatch_zoo.kernels import REFERENCE_FAMILIES, Entry, entries
+from benchmarks.dispatch_zoo.scoring import selected
 
-FAR = 0.03
+FAR = 0.02
 CLOSE = {"float32": 2e-5, "float16": 1e-3, "bfloat16": 5e-3}
 
 
@@ -25,7 +26,7 @@ def is_floating(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.dtype.kind not in "iub"
 
 
-@pytest.mark.parametrize("entry", entries(*SPEC_FAMILIES), ids=lambda entry: entry.name)
+@pytest.mark.parametrize("entry", list(selected([], specs=True)), ids=lambda entry: entry.name)
 def test_witness_against_its_spec(entry: Entry) -> None:
     args, dtype = entry.witness(), entry.dtypes[0]
     assert {x.dtype.name for x in args if is_floating(x)} == {dtype}
@@ -70,5 +71,5 @@ def test_witnesses_against_their_references(family: str) -> None:
 
 def test_names_are_unique() -> None:
     pytest.importorskip("torch")
-    names = [entry.name for entry in entries()]
+    names = [entry.name for entry in selected([], specs=False)]
     assert len(set(names)) == len(names)
