@@ -1,6 +1,6 @@
 """Whether a faulty kernel passes, on a new seed, under the options that its report ends with.
 
-python -m benchmarks.holds [PART OF A NAME ...] [-n PROCESSES]
+python -m benchmarks.holds [PART OF A NAME ...] [--every N] [-n PROCESSES]
 """
 
 import argparse
@@ -41,9 +41,11 @@ def outcome(name: str) -> tuple[str, int, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
+    parser.add_argument("--every", type=int, default=1, help="only every Nth kernel")
     parser.add_argument("-n", type=int, default=2)
     options = parser.parse_args()
     names = [e.name for e in FAULTY if any(part in e.name for part in options.names or [""])]
+    names = names[:: options.every]
     os.environ[SHARING] = str(options.n)
     verdicts: Counter[str] = Counter()
     entries: Counter[int] = Counter()

@@ -63,6 +63,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*")
     parser.add_argument("--release", default="3b289a0")
     parser.add_argument("--alone", action="store_true", help="the release only")
+    parser.add_argument("--every", type=int, default=1, help="only every Nth kernel")
     options = parser.parse_args()
     names = [n for n in SETS[options.kernels]() if any(p in n for p in options.names or [""])]
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
@@ -72,7 +73,7 @@ def main() -> None:
             side: stack.enter_context(checker(paths[side], options.kernels)) for side in sides
         }
         outcomes: dict[str, list[dict[str, Any]]] = {side: [] for side in sides}
-        for name in names:
+        for name in names[:: options.every]:
             for side, check in checks.items():
                 outcomes[side].append(check(name))
             print(name, *(f"{side}: {own[-1]}" for side, own in outcomes.items()), flush=True)

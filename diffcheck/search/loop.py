@@ -151,6 +151,7 @@ class _Search:
                     self._trial.traces = not self.coverage.paths.is_straight
                 if self._found.count:  # from here on, what is run hangs on what has been found
                     schedule.close()
+                    schedule.is_past_a_fault = bool(self._found.faults)
                 if self._found.is_final:
                     break
                 bound = f" of {settings.examples}" if settings.examples else ""
@@ -203,11 +204,12 @@ class _Search:
     def _holds_in(self, domain: Domain, turn: int) -> bool | None:
         """None if too little could be judged there."""
         settings, failures = self._settings, self._found.count
-        examples = (settings.examples or BUDGETS["default"]) * 3 // 4
+        examples = (settings.examples or BUDGETS["default"]) // 2
         seed = derive_seed(settings.seed, "holds", turn)
         settings = dataclasses.replace(settings, seed=seed, examples=examples)
         self._counted = Coverage(domain, [])
         schedule = Schedule(self._trial, settings, self._counted, None, [], self._looks.is_plain)
+        schedule.is_past_a_fault = True
         try:
             for step in schedule.drawn():
                 self._try(step)

@@ -26,6 +26,7 @@ from .trial import Attempt, Trial
 _REPEAT_EVERY = 8  # on a CPU; on a GPU, where races live and calls are cheap, every case repeats
 _FEWEST_SHAPES = 12
 _SANITIZED_CASES = 24
+_PAST_A_FAULT = 3  # times less feedback: the verdict is in, and its user is waiting
 _FEWEST_CASES = 5  # the first is the smallest of all, on which nearly anything is right
 
 
@@ -48,6 +49,7 @@ class Schedule:
         self._plan = Plan(coverage.domain, self._dtype, settings.seed, per_shape)
         self._lookahead = Lookahead(trial, coverage.domain, settings, is_plain)
         self._steps: Iterator[Step] = iter(())
+        self.is_past_a_fault = False
 
     def keep_within(self, domain: Domain) -> None:
         """Starts the drawn cases again, in a part of the domain."""
@@ -130,7 +132,7 @@ class Schedule:
         for stage in itertools.count(1):
             left = plan.share("feedback", examples) * plan.per_frame * self._trial.traces
             while left > 0 and (recipes := proposals.next_round()[:left]):
-                left -= len(recipes)
+                left -= len(recipes) * (_PAST_A_FAULT if self.is_past_a_fault else 1)
                 yield recipes
             closing = plan.closing(examples) if stage == 1 else ()
             yield itertools.chain(closing, itertools.islice(plan.wide(stage), examples))

@@ -22,6 +22,7 @@ _ROUND = 12  # shapes between two looks at what has been reached
 _EDGE_TRIES = 2
 _FIRST_TRIES = 10  # to get into a branch that hangs on sizes alone
 _LAST_RESTART = 3
+_DEAD_ENDS = 5  # in a row, after which a goal is taken to be out of reach
 _FARTHEST = 2**62
 _GOAL_COST, _TOTAL_COST = 32, 128  # budgets
 _RARE, _UNUSUAL = 0.2, 4  # one outcome of a comparison, over the other
@@ -36,6 +37,7 @@ class Proposals:
         self._variety = Variety(plan.domain, constants)
         self._tries: Counter[object] = Counter()
         self._spent: Counter[object] = Counter()
+        self._dead_ends: Counter[object] = Counter()
         self._drawn = 0
 
     def next_round(self) -> list[tuple[str, Recipe]]:
@@ -50,6 +52,7 @@ class Proposals:
                 chooser = self._plan.chooser("feedback", self._drawn)
                 recipe = self._recipe(chooser, goal)
                 self._tries[goal.name] += 1 if recipe else 2
+                self._dead_ends[goal.name] = 0 if recipe else self._dead_ends[goal.name] + 1
                 found += self._plan.group("feedback", chooser, recipe) if recipe else []
         return found
 
@@ -59,6 +62,7 @@ class Proposals:
         affordable = self._spent[goal.name] < _GOAL_COST * budget or self._tries[goal.name] < 3
         return (
             self._tries[goal.name] < most
+            and self._dead_ends[goal.name] < _DEAD_ENDS
             and affordable
             and self._spent.total() < _TOTAL_COST * budget
         )

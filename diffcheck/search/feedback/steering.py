@@ -1,7 +1,9 @@
 """Finds sizes at which some of the kernel's comparisons should come out as is wanted."""
 
 import bisect
+import functools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ from ...inputs.domain import Domain
 from ...inputs.sizes import granted
 from .forecast import Forecast
 
-_MOVES = 16
+_MOVES, _RETURNS = 16, 2
 _LONGEST = 2**24
 _SHORT = 2**13
 
@@ -37,10 +39,12 @@ def steered(
     The axis `kept` is not cut to save cost.
     """
     space, sizes, found = domain.space_of(start), dict(start), None
+    visits: Counter[tuple[int, ...]] = Counter()
     for _ in range(_MOVES if space else 0):
         assert space is not None
         sizes = space.solve(lambda axis, allowed: granted(sizes[axis], allowed)) or {}  # noqa: B023
-        if len(sizes) < len(start) or 0 in sizes.values():
+        visits[place := tuple(sizes.values())] += 1  # again, if the domain undoes each move
+        if len(sizes) < len(start) or 0 in place or visits[place] > _RETURNS:
             break
         if unmet := [demand for demand in demands if not demand.is_met(sizes)]:
             moved = _moved(chooser, domain, sizes, one_of(chooser, unmet), demands)
@@ -128,9 +132,7 @@ def _turning_points(
             other = there.right if target is None else target
             return 0.0 if type(other) is tuple else float(there.left - other)
 
-        sign = 1 if gap(_LONGEST) >= gap(1) else -1
-        for find in (bisect.bisect_left, bisect.bisect_right):
-            edge = find(range(_LONGEST), 0.0, 1, key=lambda size: sign * gap(size))
+        for edge in _crossings(functools.cache(gap)):
             if not forecast.exact or chance(chooser, 30):
                 yield from (
                     edge + chooser.below(edge // 3 + 2),
@@ -139,6 +141,20 @@ def _turning_points(
             yield from (edge - 1, edge)
         # Far from the edge too, or a branch would only ever see its border.
         yield from (1 + chooser.below(edge) for _ in range(3 if edge < _SHORT else 0))
+
+
+def _crossings(gap: Callable[[int], float]) -> list[int]:
+    """The first size at which `gap` reaches 0, and the first at which it has passed it."""
+    first, last = gap(1), gap(_LONGEST)
+    sign, low, high = 1 if last >= first else -1, 1, _LONGEST
+    if sign * first > 0 or sign * last < 0:
+        return [low if sign * first > 0 else high] * 2
+    if 0 < abs(last - first) < math.inf:  # most are straight lines
+        guess = 1 + round(first / (first - last) * (_LONGEST - 1))
+        low = guess - 2 if guess > 3 and sign * gap(guess - 2) < 0 else low
+        high = guess + 2 if sign * gap(guess + 2) > 0 else high
+    finds = bisect.bisect_left, bisect.bisect_right
+    return [find(range(high), 0.0, low, key=lambda size: sign * gap(size)) for find in finds]
 
 
 def _cheaper(
