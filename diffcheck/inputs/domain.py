@@ -85,12 +85,12 @@ class Domain:
         """`changes` to its options, each table with the entries that stay."""
         own = self._options
         return {
-            k: {**(own[k] or {}), **v} if isinstance(v, dict) else v for k, v in changes.items()
+            k: {**(own.get(k) or {}), **v} if isinstance(v, dict) else v for k, v in changes.items()
         }
 
     def narrowed(self, **changes: Any) -> "Domain":
-        options = self._options | self.merged(changes)
-        return Domain(self.operator, **options, in_place=self.in_place)
+        in_place = self.in_place and changes.pop("inplace", None) is None
+        return Domain(self.operator, **self._options | self.merged(changes), in_place=in_place)
 
     def with_budget(self, budget: int) -> "Domain":
         part = copy.copy(self)

@@ -187,7 +187,7 @@ class _Search:
         """Fences the faults off, and searches inside the fence, until that finds nothing."""
         found, domain = self._found, self._implementation.domain
         for turn in range(_FENCINGS):
-            fenced = fence_around(found.register.entries, domain, self.coverage.shapes)
+            fenced = fence_around(found.register.entries, domain, self.coverage.shapes, turn)
             if fenced is None or found.is_final:
                 return None
             if not found.register.entries or (held := self._holds_in(fenced[1], turn)):

@@ -111,3 +111,20 @@ def test_a_fault_of_one_value_in_ten_has_no_trigger():
 
     twice = diffcheck.operator(x="rows n")(lambda x: 2 * x)
     assert failure(twice, doubling).trigger == []
+
+
+def test_a_pattern_of_values_is_fenced_off_by_the_size_that_it_takes():
+    kernel = wrong_when(lambda x: len(x) > 1 and (x[0] == x[1]).all())
+    (result,) = check("softmax", kernel, examples=60, shrink_seconds=2).results
+    assert result.failures[0].trigger == ["values"]
+    assert result.holds["dims"] == {"batch": range(2)}
+
+
+def test_a_fault_in_place_is_fenced_off():
+    def kernel(x, out):
+        out[...] = 0
+        out[...] = softmax(x)
+
+    (result,) = check("softmax", kernel, inplace={"out": "x"}, examples=30).results
+    assert result.holds == "inplace={}"
+    assert check("softmax", kernel, examples=30, **result.holds).passed

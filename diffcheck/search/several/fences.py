@@ -19,6 +19,8 @@ _MAGNITUDES = (1e30, 1e15, 1e8, 1e4, 1000.0, 100.0, 30.0, 10.0, 3.0, 1.0)
 _MARGIN = 3  # the shrinker does not look for the least magnitude that fails
 # What a fence is taken to leave of the domain. For sizes, that is counted.
 _LEFT_BY = {Trigger.LAYOUT: 0.7, Trigger.SCALAR: 0.6, Trigger.EXTREME: 0.55, Trigger.VALUES: 0.2}
+_BESIDE_THE_TRIGGER = 0.02  # a pattern of values may take two rows, say, or a causal mask
+_GENTLE_TURNS, _LONG = 2, 256
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Fence:
     values: dict[str, list[Any]] = field(default_factory=dict)  # of scalars and config
     layouts: list[str] | None = None
     max_abs: float | None = None
+    in_place: bool = True
 
     def admits_sizes(self, sizes: Sizes) -> bool:
         return all(n in self.dims.get(dimension_of(axis), [n]) for axis, n in sizes.items())
@@ -35,6 +38,7 @@ class Fence:
         return (
             self.admits_sizes(seen.sizes)
             and (self.layouts is None or seen.layouts <= set(self.layouts))
+            and (self.in_place or not seen.in_place)
             and (self.max_abs is None or seen.peak <= self.max_abs)
             and all(repr(seen.options[n]) in map(repr, own) for n, own in self.values.items())
         )
@@ -47,17 +51,22 @@ class Fence:
         dims = {n: own if isinstance(own, range) else list(own) for n, own in dims.items()}
         tables = {"dims": dims, "params": params, "config": config}
         options = tables | {"layouts": self.layouts, "max_abs": self.max_abs}
-        return {name: value for name, value in options.items() if value}
+        options = {name: value for name, value in options.items() if value}
+        return options if self.in_place else options | {"inplace": {}}
 
 
 def fence_around(
-    entries: Sequence[Entry], domain: Domain, shapes: Sequence[Sizes]
+    entries: Sequence[Entry], domain: Domain, shapes: Sequence[Sizes], turn: int
 ) -> tuple[Fence, Domain] | None:
-    """`shapes` are those of cases that passed, of which as many as possible are kept."""
+    """`shapes` are those of cases that passed, of which as many as possible are kept.
+
+    `turn` counts the fences that a fault has got through.
+    """
     fence, fenced = Fence(), domain
     for entry in entries:
         while left := [seen for seen in entry.sightings if fence.admits(seen)]:
-            ranked = sorted(_tighter(fence, entry, left, domain, shapes), key=lambda x: -x[0])
+            tighter = _tighter(fence, entry, left, domain, shapes, turn >= _GENTLE_TURNS)
+            ranked = sorted(tighter, key=lambda x: -x[0])
             usable = ((f, part) for _, f in ranked if (part := _applied(f, domain)) is not None)
             if (best := next(usable, None)) is None:
                 return None
@@ -73,20 +82,25 @@ def _applied(fence: Fence, domain: Domain) -> Domain | None:
 
 
 def _tighter(
-    fence: Fence, entry: Entry, left: list[Sighting], domain: Domain, shapes: Sequence[Sizes]
+    fence: Fence,
+    entry: Entry,
+    left: list[Sighting],
+    domain: Domain,
+    shapes: Sequence[Sizes],
+    drastic: bool,
 ) -> Iterator[tuple[float, Fence]]:
     """Each with a score, for what it leaves and how much of `left` it excludes."""
     trigger = {each for region in entry.regions for each in region.trigger}
+    weights = {each: 1 if each in trigger else _BESIDE_THE_TRIGGER for each in Trigger}
     options = [
-        (_LEFT_BY[each], tighter)
-        for each in Trigger
-        if each in trigger - {Trigger.SHAPE}
-        for tighter in _MAKERS[each](fence, entry, left, domain)
+        (weights[each] * _LEFT_BY[each], tighter)
+        for each, maker in _MAKERS.items()
+        for tighter in maker(fence, entry, left, domain)
     ]
     inside = [sizes for sizes in shapes if fence.admits_sizes(sizes)]
-    for tighter in _by_sizes(fence, entry, left, domain) if Trigger.SHAPE in trigger else ():
+    for tighter in _by_sizes(fence, entry, left, domain, drastic):
         kept = sum(map(tighter.admits_sizes, inside)) / max(len(inside), 1)
-        options.append((0.05 + 0.45 * kept, tighter))
+        options.append((weights[Trigger.SHAPE] * (0.05 + 0.45 * kept), tighter))
     for score, tighter in options:
         excluded = sum(not tighter.admits(seen) for seen in left) / len(left)
         if excluded:
@@ -97,6 +111,10 @@ def _by_layouts(
     fence: Fence, entry: Entry, left: list[Sighting], domain: Domain
 ) -> Iterator[Fence]:
     sound = [region.sound_layouts for region in entry.regions if needs.LAYOUT in region.needs]
+    if not sound:
+        return
+    if any(seen.in_place for seen in left):
+        yield dataclasses.replace(fence, in_place=False)
     kept = [n for n in fence.layouts or domain.layouts if all(n in each for each in sound)]
     seen_among_them = any(seen.layouts and seen.layouts <= set(kept) for seen in left)
     is_usable = "contiguous" in kept and not seen_among_them
@@ -129,14 +147,18 @@ _MAKERS = {Trigger.LAYOUT: _by_layouts, Trigger.SCALAR: _by_scalars}
 _MAKERS |= {Trigger.EXTREME: _by_magnitude, Trigger.VALUES: _by_magnitude}
 
 
-def _by_sizes(fence: Fence, entry: Entry, left: list[Sighting], domain: Domain) -> Iterator[Fence]:
+def _by_sizes(
+    fence: Fence, entry: Entry, left: list[Sighting], domain: Domain, drastic: bool
+) -> Iterator[Fence]:
+    """A limit on a product of sizes would take many turns, so a `drastic` one goes to the root."""
     for axis in left[0].sizes:
         name = dimension_of(axis)
         if (present := fence.dims.get(name) or _allowed(domain, name)) is None:
             continue
         failing = [seen.sizes.get(axis, 1) for seen in left]
         extents = [r.extents[axis] for r in entry.regions if axis in r.extents]
-        rules = [range(min(failing))] * (min(failing) > 1)
+        least = min(failing)
+        rules = [range(math.isqrt(least) if drastic and least > _LONG else least)] * (least > 1)
         for extent in extents:
             if extent.most is not None:
                 rules.append(range(max(extent.most, *failing) + 1, UNBOUNDED))

@@ -56,6 +56,8 @@ class Region:
         """Whether the two are more likely one fault, met twice, than two."""
         if self.family != other.family:
             return False
+        if self._starts_with(other):
+            return True
         if self.lines and other.lines:
             return self.lines <= other.lines or other.lines <= self.lines
         own, theirs = ({*r.needs} - {needs.PATTERN} for r in (self, other))
@@ -71,6 +73,14 @@ class Region:
         both = [(self.extents[a], other.extents[a]) for a in particular[0] & particular[1]]
         few, many = sorted(r.case.elements for r in (self, other))
         return any(bool(a.period) == bool(b.period) for a, b in both) or 256 < many < 1.5 * few
+
+    def _starts_with(self, other: "Region") -> bool:
+        """Two that need the same size, and some values or other, share a tile's mistake."""
+        pair = self, other
+        if not all(r.needs_shape and set(r.needs) & set(needs.OF_VALUES) for r in pair):
+            return False
+        longest = [max(r.case.sizes.items(), key=lambda item: item[1]) for r in pair]
+        return longest[0][0] == longest[1][0] and abs(longest[0][1] - longest[1][1]) <= 2
 
 
 class Survey:

@@ -21,13 +21,15 @@ class Sighting(NamedTuple):
     layouts: set[str]
     options: dict[str, Any]  # scalars and config
     peak: float  # infinite if some value is not finite
+    in_place: bool
 
     @classmethod
     def of(cls, domain: Domain, case: Case) -> "Sighting":
         arrays = drawn_floats(domain, case).values()
         peaks = (peak_of(a) if np.isfinite(a).all() else math.inf for a in arrays)
         options = {**case.scalars, **case.config}
-        return cls(case.sizes, set(case.layouts.values()), options, max(peaks, default=0.0))
+        layouts = set(case.layouts.values())
+        return cls(case.sizes, layouts, options, max(peaks, default=0.0), case.in_place)
 
 
 @dataclass(eq=False)
