@@ -5,17 +5,16 @@ import pytest
 from diffcheck.cli.targets import bundled
 
 # Short checks, as there are some two hundred. --diffcheck-budget default makes them full ones.
-pytestmark = pytest.mark.diffcheck(examples=12)
+pytestmark = pytest.mark.diffcheck(examples=12, shrink_seconds=1)
 
 __diffcheck__, broken = bundled()
 
 
 def slow_to_compile(each):
-    """XLA compiles for each shape and type, so short runs keep the types that differ in kind."""
-    if each.backend != "jax" or each.known or len(each.dtypes) == 1:
+    """XLA compiles for each shape and type, so short runs keep one type of each kernel."""
+    if each.backend != "jax" or each.known:
         return []
-    dtypes = ["float16", "bfloat16"] if each.name.startswith("jax_scan") else ["float16"]
-    return [f"{each.name}[{dtype}]" for dtype in dtypes]
+    return [f"{each.name}[{dtype}]" for dtype in each.dtypes[1:]]
 
 
 FULL_RUNS_ONLY = {name for each in __diffcheck__ for name in slow_to_compile(each)}

@@ -31,6 +31,7 @@ def score(name: str, seed: int) -> Score:
             grad=entry.grad,
             seed=seed,
             state_dir=None,
+            stop_at_first=True,
             shrink_seconds=1,  # the verdict is all that is scored
         )
         status, text = str(report.results[0].status), str(report)

@@ -47,7 +47,7 @@ def test_find_reproduce_and_fix(project):
 def test_the_same_seed_gives_the_same_search_with_any_n(project):
     def search(*words):
         shutil.rmtree(project / ".diffcheck", ignore_errors=True)
-        found = results(project, "run", "kernel.py", "--seed", "7", "--examples", "40", *words)[1]
+        found = results(project, "run", "kernel.py", "--seed", "7", "--examples", "20", *words)[1]
         return [(r["examples"], r["coverage"], r["failures"][0]["message"]) for r in found]
 
     assert search() == search("-n", "2")

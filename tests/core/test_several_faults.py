@@ -73,7 +73,7 @@ def test_stop_at_first_stops_at_the_first():
     [lambda x: x.shape[0] == x.shape[1] > 2, lambda x: x.size > 700, lambda x: len(x) > x.shape[1]],
 )
 def test_one_fault_gets_one_entry_wherever_it_is_met(condition):
-    assert len(check("softmax", wrong_when(condition), shrink_seconds=2).failures) == 1
+    assert len(check("softmax", wrong_when(condition), examples=50, shrink_seconds=2).failures) == 1
 
 
 def test_a_fault_on_ordinary_input_has_no_trigger_and_nothing_holds():

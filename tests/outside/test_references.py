@@ -42,7 +42,7 @@ diffcheck.implementation(scale, example=example)(Scale.apply)
 
 def test_from_pytest_to_a_reproducer_a_pin_and_a_fix(project, command_line):
     project.write("test_scale.py", KERNELS)
-    project.write("pyproject.toml", "[tool.diffcheck]\nexamples = 40\nshrink_seconds = 2\n")
+    project.write("pyproject.toml", "[tool.diffcheck]\nexamples = 40\nstop_at_first = true\n")
     reports = ["--diffcheck-json", "report.json", "--diffcheck-html", "report.html"]
     printed = project.run("-m", "pytest", "-n", "1", *reports, status=1)
     result = project.results()["Scale"]
