@@ -221,6 +221,7 @@ class Plan:
         space = max(self.domain.spaces, key=lambda space: len(space.axes))
         smallest = self.domain.smallest(space)
         yield -1, {}
+        limited = []
         for axis in space.axes:
             sizes: Sequence[int]
             sizes, pace = (SWEEP_SIZES, 1) if self._is_inner(axis) else (OUTER_SWEEP_SIZES, 2.5)
@@ -229,6 +230,10 @@ class Plan:
             yield from ((place * pace, {axis: size}) for place, size in enumerate(sizes))
             edge = (space.nearest(smallest | {axis: LARGEST}) or smallest)[axis]
             yield 4 * pace, {axis: PAST_GRID_LIMIT + 1 if edge > _OPEN_ENDED else LARGEST}
+            if edge <= _OPEN_ENDED and dimension_of(axis) in self.domain.declared_dims:
+                limited.append(axis)
+        if len(limited) > 1:  # a product of sizes is at its largest there
+            yield 0, dict.fromkeys(limited, LARGEST)
         tiled = [axis for axis in space.axes if self._is_inner(axis) or len(space.axes) == 2]
         for (first, second), (place, corner) in itertools.product(
             itertools.permutations(tiled, 2), enumerate(CORNERS)

@@ -1,6 +1,7 @@
 """A search goes on past a fault, lists each once, and ends with the options that held."""
 
 import json
+import math
 
 import numpy as np
 import pytest
@@ -69,8 +70,7 @@ def test_stop_at_first_stops_at_the_first():
 
 
 @pytest.mark.parametrize(
-    "condition",
-    [lambda x: x.shape[0] == x.shape[1] > 2, lambda x: x.size > 700, lambda x: len(x) > x.shape[1]],
+    "condition", [lambda x: x.shape[0] == x.shape[1] > 2, lambda x: len(x) > x.shape[1]]
 )
 def test_one_fault_gets_one_entry_wherever_it_is_met(condition):
     assert len(check("softmax", wrong_when(condition), examples=50, shrink_seconds=2).failures) == 1
@@ -128,3 +128,10 @@ def test_a_fault_in_place_is_fenced_off():
     (result,) = check("softmax", kernel, inplace={"out": "x"}, examples=30).results
     assert result.holds == "inplace={}"
     assert check("softmax", kernel, examples=30, **result.holds).passed
+
+
+def test_a_limit_on_a_product_of_sizes_is_fenced_off():
+    kernel = wrong_when(lambda x: x.size > 700)
+    (result,) = check("softmax", kernel, examples=50, shrink_seconds=2).results
+    assert math.prod(sizes[-1] for sizes in result.holds["dims"].values()) <= 700
+    assert result.holds["dims"].keys() == {"batch", "n"} and len(result.failures) == 1

@@ -157,8 +157,10 @@ def _by_sizes(
             continue
         failing = [seen.sizes.get(axis, 1) for seen in left]
         extents = [r.extents[axis] for r in entry.regions if axis in r.extents]
-        least = min(failing)
-        rules = [range(math.isqrt(least) if drastic and least > _LONG else least)] * (least > 1)
+        # Where several axes can each reach the fault, each keeps out the cases that it leads.
+        led = [n for n, seen in zip(failing, left, strict=True) if n == max(seen.sizes.values())]
+        bounds = sorted({min(failing), min(led, default=1)} - {0, 1})
+        rules = [range(math.isqrt(n) if drastic and n > _LONG else n) for n in bounds]
         for extent in extents:
             if extent.most is not None:
                 rules.append(range(max(extent.most, *failing) + 1, UNBOUNDED))
