@@ -5,7 +5,7 @@ import pytest
 from diffcheck.cli.targets import bundled
 
 # Short checks, as there are some two hundred. --diffcheck-budget default makes them full ones.
-pytestmark = pytest.mark.diffcheck(examples=12, shrink_seconds=1)
+pytestmark = pytest.mark.diffcheck(examples=12)
 
 __diffcheck__, broken = bundled()
 

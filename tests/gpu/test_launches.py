@@ -16,7 +16,7 @@ def doubling(x, out, n):
 
 @triton.jit
 def doubling_past_the_domain(x, out, n):
-    tl.store(out, tl.load(x))
+    tl.store(out + tl.program_id(0), tl.load(x))
 
 
 def double(x):
@@ -28,10 +28,11 @@ def double(x):
     return out
 
 
-def test_a_kernel_that_no_case_launched_is_named(torch):
+def test_a_kernel_that_no_case_launched_is_named():
     twice = diffcheck.operator(x="n", dims={"n": range(1, 300)})(lambda x: 2 * x)
     options = {"dtypes": "float32", "layouts": ["contiguous"], "examples": 20, "state_dir": None}
-    report = diffcheck.check(twice, double, backend="torch", device="cuda", **options)
+    options |= {"backend": "torch", "env": {"TRITON_INTERPRET": "1"}}
+    report = diffcheck.check(twice, double, **options)
     assert report.passed
     assert report.results[0].coverage["never_launched"] == ["doubling_past_the_domain"]
     assert "doubling_past_the_domain" in str(report)
