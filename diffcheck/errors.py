@@ -30,6 +30,10 @@ class SpecError(DiffcheckError):
     """An operator's spec, law or input hook is broken."""
 
 
+class ReferenceTimeout(SpecError):
+    """A reference has not returned in its time."""
+
+
 class OutsideDomain(SpecError):
     """A reference raises on a case, which therefore no kernel need take."""
 

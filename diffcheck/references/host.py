@@ -11,7 +11,7 @@ import numpy as np
 from ..backends import get_backend
 from ..backends.adapter import Adapter
 from ..backends.convention import Convention
-from ..errors import OutsideDomain, SpecError, UsageError
+from ..errors import OutsideDomain, ReferenceTimeout, SpecError, UsageError
 from ..execution import transport
 from ..execution.caller_state import CallerState
 from ..execution.guarded_call import Outcome
@@ -104,10 +104,11 @@ class Host:
     def _understood(self, reply: Any) -> Any:
         if isinstance(reply, Outcome) and reply.fault:
             detail = "".join(f"\n  {line.strip()}" for line in reply.fault.detail.splitlines()[:3])
-            advice = "\n  If it is only slow, raise the setting spec_seconds." * (
-                reply.fault.kind == "timeout"
-            )
-            raise SpecError(f"the reference {self.name} {reply.fault.message}{detail}{advice}")
+            text = f"the reference {self.name} {reply.fault.message}{detail}"
+            if reply.fault.kind == "timeout":
+                advice = "If it is only slow, raise the setting spec_seconds."
+                raise ReferenceTimeout(f"{text}\n  {advice}")
+            raise SpecError(text)
         if isinstance(reply, Raised):
             kind = NoOracle if reply.unreplayable else OutsideDomain
             raise kind(f"the reference {self.name} {reply.text}")

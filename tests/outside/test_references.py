@@ -101,3 +101,15 @@ def test_the_reference_runs_apart_from_its_kernel():
         diffcheck.check(dies_on_long_rows, double, **options)
     with pytest.raises(diffcheck.DiffcheckError, match="the reference hangs did not return"):
         diffcheck.check(hangs, double, spec_seconds=0.3, **options)
+
+
+def hangs_on_long_rows(x):
+    return hangs(x) if len(x) > 300_000 else x * 2
+
+
+def test_a_reference_that_is_too_slow_at_some_size_costs_only_those_cases():
+    options = {"example": torch.randn(8), "state_dir": None, "spec_seconds": 0.5, "examples": 200}
+    report = diffcheck.check(hangs_on_long_rows, double, **options)
+    assert report.passed and "the reference ran past spec_seconds at x_0=" in " ".join(
+        report.results[0].coverage["left_out"]
+    )
