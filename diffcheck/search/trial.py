@@ -36,6 +36,7 @@ from ..storage.capture import converted
 from .tally import Tally
 
 _REMEMBERED = 1000  # earlier calls that a stateful failure may be traced to
+_MAY_FILL_MEMORY = 2**13  # input elements
 _OTHER_TIES = 'it orders equal keys otherwise than the spec, which allow=["-ties"] forbids'
 
 
@@ -254,7 +255,7 @@ class Trial:
         hurried: bool,
         first: Attempt | None,
     ) -> Attempt:
-        if outcome.fault and outcome.fault.kind == Kind.EXCEPTION and not self._is_owed(case):
+        if outcome.fault and _may_be_a_limit(outcome.fault, case) and not self._is_owed(case):
             return Attempt(
                 case, expectation, [], refusal=outcome.fault.message.removeprefix("raised ")
             )
@@ -338,6 +339,12 @@ class Trial:
             stores=tuple(stores),
             must_store=declared.must_store,
         )
+
+
+def _may_be_a_limit(fault: Fault, case: Case) -> bool:
+    """A kernel that is meant for 64 experts may well take memory by the square of their number."""
+    is_out_of_memory = (fault.kind, fault.cause) == (Kind.CRASH, "memory")
+    return fault.kind == Kind.EXCEPTION or (is_out_of_memory and case.elements > _MAY_FILL_MEMORY)
 
 
 def difference(first: Attempt, outputs: list[np.ndarray]) -> Fault | None:

@@ -2,10 +2,12 @@
 
 import os
 
+import numpy as np
 import pytest
 import torch
 
 import diffcheck
+from diffcheck.execution import limits
 
 KERNELS = """\
 import torch
@@ -113,3 +115,17 @@ def test_a_reference_that_is_too_slow_at_some_size_costs_only_those_cases():
     assert report.passed and "the reference ran past spec_seconds at x_0=" in " ".join(
         report.results[0].coverage["left_out"]
     )
+
+
+def hoards_on_long_rows(x):
+    kept = []
+    while len(x) > 60_000:
+        kept.append(np.ones(2**20))
+    return x * 2
+
+
+def test_running_out_of_memory_far_from_the_example_is_a_refusal(monkeypatch):
+    monkeypatch.setattr(limits, "memory_limit", lambda case_bytes: 2**28)
+    options = {"example": np.linspace(-1, 1, 8, dtype="float32"), "state_dir": None, "examples": 40}
+    (result,) = diffcheck.check(double, hoards_on_long_rows, **options).results
+    assert result.status == "passed" and result.coverage["refused"]
