@@ -119,13 +119,13 @@ def test_a_reference_that_is_too_slow_at_some_size_costs_only_those_cases():
 
 def hoards_on_long_rows(x):
     kept = []
-    while len(x) > 60_000:
-        kept.append(np.ones(2**20))
+    while len(x) == 65_537:
+        kept.append(np.ones(2**22))
     return x * 2
 
 
 def test_running_out_of_memory_far_from_the_example_is_a_refusal(monkeypatch):
-    monkeypatch.setattr(limits, "memory_limit", lambda case_bytes: 2**28)
+    monkeypatch.setattr(limits, "memory_limit", lambda case_bytes: 2**28 + 2**8 * case_bytes)
     options = {"example": np.linspace(-1, 1, 8, dtype="float32"), "state_dir": None, "examples": 40}
     (result,) = diffcheck.check(double, hoards_on_long_rows, **options).results
     assert result.status == "passed" and result.coverage["refused"]
