@@ -229,7 +229,8 @@ class Plan:
                 sizes = sizes[2:]  # with few shapes to spend, the wide draws have the tiny ones
             yield from ((place * pace, {axis: size}) for place, size in enumerate(sizes))
             edge = (space.nearest(smallest | {axis: LARGEST}) or smallest)[axis]
-            yield 4 * pace, {axis: PAST_GRID_LIMIT + 1 if edge > _OPEN_ENDED else LARGEST}
+            turn = 4 if self.per_frame == 1 else 2.2  # few shapes must still get that far
+            yield turn * pace, {axis: PAST_GRID_LIMIT + 1 if edge > _OPEN_ENDED else LARGEST}
             if edge <= _OPEN_ENDED and dimension_of(axis) in self.domain.declared_dims:
                 limited.append(axis)
         if len(limited) > 1:  # a product of sizes is at its largest there

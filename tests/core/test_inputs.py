@@ -121,3 +121,8 @@ def test_probabilities_sum_to_one_in_every_layout():
 def test_padding_does_not_grow_with_the_number_of_axes():
     array = np.zeros((2,) + (1,) * 19, np.float32)
     assert place(array, "padded", "nan", guard=0).buffer.size < 200
+
+
+def test_a_search_that_shares_its_shapes_still_reaches_a_row_past_65536():
+    plan = Plan(Domain(diffcheck.get_operator("softmax")), "float16", 0, per_frame=12)
+    assert max(recipe.frame.sizes["n"] for _, recipe in plan(400)) > 65_536
