@@ -54,3 +54,4 @@ class Fault:
     ratio: float | None = None
     wrong: Any = field(default=None, repr=False)  # a mask over the output
     detail: str = ""  # a traceback, or what the kernel printed
+    mistake: bool = False  # an exception that nobody meant, such as a NameError

@@ -50,6 +50,7 @@ class Outcome(NamedTuple):
     refusal: str | None = None
     note: str = ""  # what is no fault, but its caller should know
     trace: Any = None  # the path that it took through the kernel's code
+    returned: tuple[np.ndarray, ...] = ()  # the outputs again, if it returns others than `out`
 
     def __reduce__(self) -> tuple[Any, ...]:
         outputs = [_ByBits(x) if x.dtype.isbuiltin == _REGISTERED else x for x in self.outputs]
@@ -206,20 +207,27 @@ def perform(
     values = {
         name: inputs[name].value if name in inputs else a for name, a in call.arguments.items()
     }
-    options = dict(call.config)
-    if call.outs is not None:
-        options["out"] = tuple(out.value for out in outs) if call.several else outs[0].value
+    options, convention = dict(call.config), call.convention
+    out = tuple(part.value for part in outs) if call.several or not outs else outs[0].value
+    if call.outs is not None and convention is not None:
+        values["out"] = out  # the convention has its place
+        convention = convention._replace(results=None)  # it may return anything, or nothing
+    elif call.outs is not None:
+        options["out"] = out
 
     try:
         with adapter.watching(device) as overruns:
-            if call.convention is None:
+            if convention is None:
                 result = kernel(*values.values(), **options)
             else:
-                result = adapter.call(kernel, call.convention, values, options)
+                result = adapter.call(kernel, convention, values, options)
             adapter.synchronize(device)
-        given = options["out"] if call.outs is not None else result
+        given = result if call.outs is None else [part.value for part in outs]
+        if call.outs is not None and convention is not None:
+            count = len(result) - len(convention.written)
+            result, given = result[:count], given + result[count:]
         if call.mutated or call.stores:
-            result = given = _with_written(adapter, call, given, inputs)
+            given = _with_written(adapter, call, given, inputs)
         outcome = _fetch(adapter, given)
     except KeyboardInterrupt:
         raise
@@ -227,19 +235,13 @@ def perform(
         return failed(error.kind, str(error))
     except BaseException as error:
         return _raised(error, adapter, device)
-    if last is not None and call.outs is None:
-        outcome = outcome._replace(note=last.replace(adapter, result, outcome.outputs))
-    elif (
-        last is not None
-        and not call.mutated
-        and _returns_another(adapter, result, options["out"], outcome.outputs)
-    ):
-        outcome = outcome._replace(
-            note="it returns other values than it writes to out; only out was judged"
-        )
+    if call.outs is not None:
+        outcome = outcome._replace(returned=_returned(adapter, result, outs, outcome.outputs))
+    elif last is not None:
+        outcome = outcome._replace(note=last.replace(adapter, given, outcome.outputs))
 
     named = [(name, guarded, name in call.writable) for name, guarded in inputs.items()]
-    named += [(f"out[{i}]" if call.several else "out", out, True) for i, out in enumerate(outs)]
+    named += [(f"out[{i}]" if call.several else "out", x, True) for i, x in enumerate(outs)]
     damages = [Fault(Kind.OUT_OF_BOUNDS, overrun) for overrun in overruns]
     damages += filter(None, (guarded.damage(name, writable) for name, guarded, writable in named))
     damages.sort(key=lambda damage: damage.kind != Kind.OUT_OF_BOUNDS)  # a stray write comes first
@@ -267,11 +269,23 @@ def _with_written(
     return parts + [inputs[name].value for name in call.mutated]
 
 
-def _returns_another(adapter: Adapter, result: Any, out: Any, outputs: list[np.ndarray]) -> bool:
-    if result is None or result is out or any(got.size > GUARD for got in outputs):
-        return False
-    pairs = zip(_fetch(adapter, result).outputs, outputs, strict=False)
-    return any(a.shape == b.shape and a.tobytes() != b.tobytes() for a, b in pairs)
+def _returned(
+    adapter: Adapter, result: Any, outs: list[GuardedArray], outputs: list[np.ndarray]
+) -> tuple[np.ndarray, ...]:
+    """`outputs` as a caller would get them who used the result. Empty if they are the same."""
+    parts = list(result) if isinstance(result, (tuple, list)) else [result]
+    if any(part is out.value for part in parts for out in outs) and len(parts) != len(outs):
+        return ()  # it returns `out` with something else, such as statistics
+    seen = list(outputs)
+    for place, (part, out, written) in enumerate(zip(parts, outs, outputs, strict=False)):
+        if part is out.value or not hasattr(part, "shape"):
+            continue
+        for got in _fetch(adapter, part).outputs:
+            # An array of another shape or type is something else, such as a row's maximum.
+            alike = (got.shape, got.dtype) == (written.shape, written.dtype)
+            if alike and got.tobytes() != written.tobytes():
+                seen[place] = got
+    return () if all(a is b for a, b in zip(seen, outputs, strict=True)) else tuple(seen)
 
 
 def _fetch(adapter: Adapter, result: Any) -> Outcome:

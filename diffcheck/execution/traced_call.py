@@ -1,11 +1,13 @@
-"""A guarded call that also tells which path it took."""
+"""A guarded call that also tells which path it took, and how it came to raise."""
 
 import contextlib
 import copy
+import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..reading.tracing import Trace, Tracer
+from .exceptions import is_mistake
 from .guarded_call import Call, LastResult, Outcome, perform
 
 
@@ -14,16 +16,23 @@ class TracedKernel:
         self._kernel, self._tracer = kernel, Tracer(kernel)
 
     def perform(self, adapter: Any, device: str, call: Call, last: LastResult) -> Outcome:
-        if not call.traced:
-            return perform(self._kernel, adapter, device, call, last)
-        traces: list[Callable[[], Trace | None]] = [lambda: None]
+        trace: Callable[[], Trace | None] = lambda: None  # noqa: E731
+        mistake = False
 
         @contextlib.contextmanager
         def watching(device: str) -> Iterator[list[str]]:
-            with adapter.watching(device) as overruns, self._tracer.following() as traces[0]:
-                yield overruns
+            nonlocal trace, mistake
+            following = self._tracer.following() if call.traced else contextlib.nullcontext(trace)
+            try:
+                with adapter.watching(device) as overruns, following as trace:
+                    yield overruns
+            except Exception as error:
+                mistake = is_mistake(error)
+                raise
 
-        tracing = copy.copy(adapter)  # so that the guards are laid and read at full speed
-        tracing.watching = watching
-        outcome = perform(self._kernel, tracing, device, call, last)
-        return outcome._replace(trace=traces[0]())
+        watched = copy.copy(adapter)  # so that the guards are laid and read at full speed
+        watched.watching = watching
+        outcome = perform(self._kernel, watched, device, call, last)
+        if mistake and outcome.fault:
+            outcome = outcome._replace(fault=dataclasses.replace(outcome.fault, mistake=True))
+        return outcome._replace(trace=trace())

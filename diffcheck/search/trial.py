@@ -22,7 +22,6 @@ from ..execution.guarded_call import Call, Outcome
 from ..execution.limits import Pace
 from ..execution.runner import Meanwhile, Runner, Unavailable, WorkerRunner
 from ..faults import WRONG_NUMBERS, Fault, Kind
-from ..inputs.arguments import dimension_of
 from ..inputs.case import Case
 from ..inputs.layouts import bits
 from ..inputs.packing import packed
@@ -32,11 +31,10 @@ from ..oracle.expectation import Expectation, expect
 from ..oracle.judge import element, judge
 from ..reading.constants import Constants
 from ..reading.tracing import Trace
-from ..storage.capture import converted
+from .refusals import Refusals
 from .tally import Tally
 
 _REMEMBERED = 1000  # earlier calls that a stateful failure may be traced to
-_MAY_FILL_MEMORY = 2**13  # input elements
 _OTHER_TIES = 'it orders equal keys otherwise than the spec, which allow=["-ties"] forbids'
 
 
@@ -97,6 +95,7 @@ class Trial:
                 runner = self._started_runner(in_process, sanitizer)
                 Trial._kept = (key, runner, Pace(implementation.timeout), deque(maxlen=_REMEMBERED))
             _, self.runner, self.pace, self.earlier = Trial._kept
+            self.refusals = Refusals(implementation, self.runner.stop)
             self.runner.start()
         except (Unavailable, DiffcheckError) as error:
             self.operator.close()
@@ -255,7 +254,10 @@ class Trial:
         hurried: bool,
         first: Attempt | None,
     ) -> Attempt:
-        if outcome.fault and _may_be_a_limit(outcome.fault, case) and not self._is_owed(case):
+        def again() -> Outcome:
+            return self._run(case, self.describe_call(case, expectation), hurried=False)
+
+        if outcome.fault and self.refusals.is_limit(outcome.fault, case, again):
             return Attempt(
                 case, expectation, [], refusal=outcome.fault.message.removeprefix("raised ")
             )
@@ -266,35 +268,18 @@ class Trial:
         except ValueError as error:
             return Attempt(case, expectation, outcome.outputs, Fault(Kind.DTYPE, str(error)))
         changed = None if first is None else difference(first, outcome.outputs)
-        if first is not None and changed is None:
+        if first is not None and changed is None and not outcome.returned:
             return first
         wrong = judge(self.operator, case, expectation, outcome.outputs, hurried)
         if expectation.arithmetic.broke_a_tie and _OTHER_TIES not in self.notes:
             self.notes.append(_OTHER_TIES)
+        if wrong is None and outcome.returned:
+            returned = as_held(expectation.outputs, list(outcome.returned))
+            if wrong := judge(self.operator, case, expectation, returned, hurried):
+                message = f"it fills out rightly, but in what it returns {wrong.message}"
+                return Attempt(case, expectation, returned, replace(wrong, message=message))
         strict = changed if self.implementation.deterministic else None
         return Attempt(case, expectation, outcome.outputs, wrong or strict)
-
-    def _is_owed(self, case: Case) -> bool:
-        """Whether raising on it is a fault. Nobody has declared what lies away from an example."""
-        declared, example = self.implementation, self.operator.example
-        if declared.owes_an_answer is not None:
-            return declared.owes_an_answer
-        if example is None:
-            return bool(declared.domain.declared_ranks) or not any("." in a for a in case.sizes)
-        domain, config = declared.domain, bool(case.config)
-        sizes = [dimension_of(a) for a, n in case.sizes.items() if example.sizes.get(a) != n]
-        scalars = [
-            n
-            for n, v in case.scalars.items()
-            if v != example.arguments[n] and n not in domain.computed_scalars
-        ]
-        listed = [name in domain.declared_dims for name in sizes]
-        listed += [name in domain.declared_params for name in scalars]
-        listed += [declared.declares_layouts] * bool(case.layouts) + [True] * config
-        if listed:
-            return all(listed)
-        own = converted(self.operator, example, case.dtype).arrays
-        return all(array.tobytes() == own[name].tobytes() for name, array in case.arrays.items())
 
     def describe_call(self, case: Case, expectation: Expectation | None) -> Call:
         """Only a kernel that takes `out`, or writes into inputs, needs the expectation."""
@@ -303,7 +288,9 @@ class Trial:
             self.operator.convention,
             self.operator.mutates,
         )
-        shaped = expectation.outputs if expectation and not convention else []
+        shaped = expectation.outputs if expectation else []
+        if convention:
+            shaped = shaped[: len(convention.results or ())] if declared.takes_out else []
         outs = [stored_form(expected) for expected in shaped if expected.name not in mutated]
         arguments = dict(case.arguments)
         for name, form in self.operator.arrays.items():
@@ -312,13 +299,16 @@ class Trial:
             position: name
             for position, name in declared.inplace.items()
             if case.in_place
+            and not convention
             and position < len(outs)
             and outs[position] == (arguments[name].shape, arguments[name].dtype)
         }
         takes_out = declared.takes_out and bool(outs or not mutated)
         may_store = declared.inplace and declared.adapter.has_views and not takes_out
         stores = [declared.inplace.get(position) for position in range(len(outs)) if may_store]
-        writable = tuple((aliases if declared.takes_out else declared.inplace).values())
+        writable = tuple(
+            (aliases if declared.takes_out and not convention else declared.inplace).values()
+        )
         writable += convention.written if convention else mutated
         # `out` is always contiguous, and what may be written must not overlap itself.
         layouts = {
@@ -332,7 +322,7 @@ class Trial:
             dict(case.config),
             case.poison,
             outs if takes_out else None,
-            bool(expectation and expectation.several),
+            len(outs) > 1 if convention else bool(expectation and expectation.several),
             aliases,
             writable,
             convention=convention,
@@ -341,12 +331,6 @@ class Trial:
             stores=tuple(stores),
             must_store=declared.must_store,
         )
-
-
-def _may_be_a_limit(fault: Fault, case: Case) -> bool:
-    """A kernel that is meant for 64 experts may well take memory by the square of their number."""
-    is_out_of_memory = (fault.kind, fault.cause) == (Kind.CRASH, "memory")
-    return fault.kind == Kind.EXCEPTION or (is_out_of_memory and case.elements > _MAY_FILL_MEMORY)
 
 
 def difference(first: Attempt, outputs: list[np.ndarray]) -> Fault | None:
