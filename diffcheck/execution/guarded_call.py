@@ -277,14 +277,14 @@ def _returned(
     if any(part is out.value for part in parts for out in outs) and len(parts) != len(outs):
         return ()  # it returns `out` with something else, such as statistics
     seen = list(outputs)
-    for place, (part, out, written) in enumerate(zip(parts, outs, outputs, strict=False)):
+    for number, (part, out, written) in enumerate(zip(parts, outs, outputs, strict=False)):
         if part is out.value or not hasattr(part, "shape"):
             continue
         for got in _fetch(adapter, part).outputs:
             # An array of another shape or type is something else, such as a row's maximum.
             alike = (got.shape, got.dtype) == (written.shape, written.dtype)
             if alike and got.tobytes() != written.tobytes():
-                seen[place] = got
+                seen[number] = got
     return () if all(a is b for a, b in zip(seen, outputs, strict=True)) else tuple(seen)
 
 

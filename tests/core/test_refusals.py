@@ -47,7 +47,7 @@ def unpack():
 
 
 def caught(function):
-    with pytest.raises(Exception) as raised:  # noqa: PT011
+    with pytest.raises(Exception) as raised:
         function()
     return raised.value
 
