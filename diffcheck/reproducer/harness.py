@@ -202,6 +202,8 @@ def run_calls(
             return f"the kernel {outcome.fault.message}\n{outcome.fault.detail}".strip()
         if problem := verdict(outcome.outputs):
             return problem
+        if outcome.returned and (problem := verdict(list(outcome.returned))):
+            return f"in what the kernel returns, {problem}"
         seen.add(b"".join(bits(array).tobytes() for array in outcome.outputs))
     return "calls on the same input gave different bits" if bitwise and len(seen) > 1 else None
 
