@@ -16,12 +16,14 @@ import numpy as np
 
 from . import transport
 from .fingerprints import OPAQUE, fingerprint
-from .reach import Place, Reach, root_of
+from .modules import Place
+from .pickling import by_value
+from .reach import Reach, root_of
 
 
 class CallerState:
     def __init__(self, kernel: Any, home: transport.Home | None) -> None:
-        reach = Reach(kernel, home)
+        reach = Reach(kernel, home and (home.module, home.attribute))
         self._values, self._unsafe = reach.values, reach.unsafe
         self.fingerprints = {place: fingerprint(value) for place, value in self._values.items()}
 
@@ -31,7 +33,7 @@ class CallerState:
         for place in differing:
             if OPAQUE not in self.fingerprints[place] and place not in self._unsafe:
                 with contextlib.suppress(Exception):
-                    pickled[place] = transport.by_value(self._values[place])
+                    pickled[place] = by_value(self._values[place], own=root_of(place)[1])
             if place not in pickled:
                 withheld.add(root_of(place))
         return {place: data for place, data in pickled.items() if root_of(place) not in withheld}
@@ -53,10 +55,15 @@ def adopt(parcel: Mapping[Place, bytes]) -> None:
     for place, data in parcel.items():
         with contextlib.suppress(Exception):  # it then still differs, and the report says so
             (holder, name), new = _holder(place), pickle.loads(data)
-            old: Any = getattr(holder, name, None)
+            old: Any = inspect.getattr_static(holder, name, None)
             arrays = type(old) is type(new) is np.ndarray and old.flags.writeable
             if arrays and (old.shape, old.dtype) == (new.shape, new.dtype):
                 old[...] = new  # others may hold its address, or a view of it
+            elif type(old) is type(new) is list:
+                old[:] = new
+            elif type(old) is type(new) and type(old) in (dict, set):
+                old.clear()
+                old.update(new)
             else:
                 setattr(holder, name, new)
 

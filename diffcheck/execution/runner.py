@@ -19,7 +19,7 @@ from ..faults import Fault, Kind
 from . import channel, limits, transport
 from .caller_state import CallerState
 from .guarded_call import Call, LastResult, Outcome, failed
-from .reach import Place
+from .modules import Place
 from .server import server_for, worker_environment
 from .traced_call import TracedKernel
 from .twins import Twin
@@ -151,7 +151,7 @@ class WorkerRunner(Runner):
             self.stop()
             if state == "unavailable":
                 raise Unavailable(said)
-            if self._shipment.kernel.home is None:
+            if state == "unsendable" or self._shipment.kernel.home is None:
                 raise transport.Unsendable(said)
             raise UsageError(f"the kernel cannot be loaded in a worker process: {said}")
         if said:

@@ -19,6 +19,7 @@ import threading
 from collections.abc import Mapping, Sequence
 
 from .cores import own_cores, sharing
+from .environment import library_settings
 
 _NUMBER = struct.Struct("q")
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -70,7 +71,8 @@ _servers: dict[tuple[object, ...], Server] = {}
 
 
 def server_for(preload: Sequence[str], variables: Mapping[str, str]) -> Server:
-    key = (os.getpid(), *preload, *sorted(variables.items()))
+    # A framework reads some settings as it is imported.
+    key = (os.getpid(), *preload, *sorted({**library_settings(), **variables}.items()))
     server = _servers.pop(key, None)
     if server is not None and not server.healthy:
         server.close()
@@ -106,6 +108,7 @@ def worker_environment(variables: Mapping[str, str]) -> dict[str, str]:
 
 def serve(descriptor: int, preload: list[str]) -> None:
     workers: set[int] = set()
+    inherited = set(os.environ)
 
     def stop(*_: object) -> None:
         for pid in workers:
@@ -138,7 +141,7 @@ def serve(descriptor: int, preload: list[str]) -> None:
                 connection.close()
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
                 os.setpgid(0, 0)
-                worker.work(*descriptors)
+                worker.work(descriptors[0], descriptors[1], inherited)
     stop()
 
 

@@ -1,29 +1,25 @@
-"""Gets a kernel into a worker: by module and name where it has them, otherwise by cloudpickle."""
+"""Gets a kernel into a worker: by module and name where it has them, otherwise by value."""
 
 import contextlib
 import importlib
 import importlib.machinery
 import importlib.util
-import inspect
-import io
-import marshal
 import operator
 import os
 import pickle
-import re
 import sys
-import traceback
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
-from ..errors import UsageError, describe, is_users
-
-_NEWER_TYPES = re.compile(r"torch\.(float[48]_|uint(16|32|64))")
+from ..errors import UsageError, describe, is_users, users_line
+from ..reading.static import module_of, namespace_of
+from . import torch_ops, triton_objects
+from .modules import running_modules, shared_objects
+from .pickling import Later, by_value
+from .reach import Reach
 
 in_worker = False  # there, declarations have been checked already and need do nothing
 
@@ -42,13 +38,13 @@ class Home:
 
     @classmethod
     def of(cls, kernel: Any, *namespaces: Mapping[str, Any]) -> "Home | None":
-        defining = sys.modules.get(getattr(kernel, "__module__", None) or "")
+        is_function = type(kernel) is types.FunctionType
         candidates = (
             *namespaces,
-            getattr(kernel, "__globals__", {}),
-            getattr(defining, "__dict__", {}),
+            kernel.__globals__ if is_function else {},
+            namespace_of(sys.modules.get(module_of(kernel))),
         )
-        own_name = getattr(kernel, "__name__", None)
+        own_name = kernel.__name__ if is_function else namespace_of(kernel).get("__name__")
         homes = [
             cls(namespace["__name__"], name, str(Path(namespace["__file__"]).absolute()))
             for namespace in candidates
@@ -65,11 +61,18 @@ class Home:
 @dataclass(frozen=True)
 class Packed:
     home: Home | None = None
-    pickled: bytes = b""
+    pickled: bytes = b""  # with a home, only what has to be set up for it
+    operators: Sequence[torch_ops.Operator] = ()
 
     def load(self) -> Callable[..., Any]:
+        try:
+            if self.operators:
+                torch_ops.define(self.operators, [self.home.module] if self.home else [])
+            kernel: Any = pickle.loads(self.pickled) if self.pickled else None
+        except Exception as error:
+            raise Unsendable(f"{describe(error)}{users_line(error)}") from error
         if self.home is None:
-            return pickle.loads(self.pickled)
+            return kernel
         return getattr(importlib.import_module(self.home.module), self.home.attribute)
 
 
@@ -86,7 +89,7 @@ class Context:
     def here(cls, environment: dict[str, str]) -> "Context":
         modules = {}
         for name, module in list(sys.modules.items()):
-            members = getattr(module, "__dict__", {})
+            members = namespace_of(module)
             file, folders = members.get("__file__"), members.get("__path__")
             if isinstance(file, str) and (not is_users(file) or not file.endswith(".py")):
                 continue
@@ -95,9 +98,11 @@ class Context:
                     modules[name] = (file, None if folders is None else list(folders))
         return cls(str(Path.cwd()), list(sys.path), environment, modules)
 
-    def enter(self) -> None:
+    def enter(self, inherited: Set[str]) -> None:
         os.chdir(self.directory)
         sys.path[:] = self.path
+        for name in inherited - self.environment.keys():  # unset since the server was started
+            os.environ.pop(name, None)
         os.environ.update(self.environment)
         importlib.invalidate_caches()
         import_fresh_sources()
@@ -162,64 +167,32 @@ class Shipment:
 
 
 def pack(kernel: Any, home: Home | None) -> Packed:
-    module = sys.modules.get(home.module) if home else None
-    if (
-        home
-        and getattr(module, home.attribute, None) is kernel
-        and home.module not in running_modules()
-    ):
-        return Packed(home)
+    members = namespace_of(sys.modules.get(home.module)) if home else {}
+    if home and (members.get(home.attribute) is not kernel or home.module in running_modules()):
+        home = None
     try:
-        return Packed(pickled=by_value(kernel))
+        shared, operators, steps = shared_objects(), [], []
+        for name, registrations in Reach(kernel).operators.items():
+            operators.append(torch_ops.described(name, [each.function for each in registrations]))
+            steps += [
+                Later(each.apply, name, _if_picklable(each.function), *each.options)
+                for each in registrations
+            ]
+        if (allocator := _if_picklable(triton_objects.allocator())) is not None:
+            steps.append(Later(triton_objects.set_allocator, allocator))
+        if home and not steps:
+            return Packed(home, operators=operators)
+        # In one pickle, so that they share a script's globals.
+        whole = Later(operator.itemgetter(-1), [*steps, None if home else kernel])
+        return Packed(home, by_value(whole, shared), operators)
     except Exception as error:
         raise Unsendable(describe(error)) from error
 
 
-class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, thing: Any) -> Any:
-        kind = type(thing)
-        if kind is types.CodeType:  # cloudpickle may drop its file, in which its branches are read
-            return marshal.loads, (marshal.dumps(thing),)
-        # Pickle calls `__new__` without arguments, and that of jax.custom_vjp needs some.
-        plain = kind.__reduce_ex__ is object.__reduce_ex__ and kind.__reduce__ is object.__reduce__
-        needs_arguments = inspect.isfunction(kind.__new__) and not hasattr(kind, "__getnewargs__")
-        if plain and needs_arguments and callable(thing) and not isinstance(thing, type):
-            return object.__new__, (kind,), thing.__getstate__()
-        return as_bits(thing) or super().reducer_override(thing)
-
-
-def as_bits(thing: Any) -> tuple[Any, ...] | None:
-    """torch pickles a tensor of its newer types, such as float8, and then cannot load it."""
-    torch = sys.modules.get("torch")
-    is_tensor = torch is not None and type(thing) is getattr(torch, "Tensor", None)
-    if torch is None or not is_tensor or not _NEWER_TYPES.match(str(thing.dtype)):
-        return None
-    bits = thing.detach().view(getattr(torch, f"int{8 * thing.element_size()}"))
-    return operator.call, (operator.methodcaller("view", thing.dtype), bits)
-
-
-def by_value(thing: Any) -> bytes:
-    with _copying_running_modules():
-        content = io.BytesIO()
-        _Pickler(content).dump(thing)
-        return content.getvalue()
-
-
-def running_modules() -> set[str]:
-    """Modules whose top level is calling us: importing one again would start the check again."""
-    frames = (frame for frame, _ in traceback.walk_stack(None))
-    names = {f.f_globals.get("__name__", "") for f in frames if f.f_code.co_name == "<module>"}
-    return names | {"__main__"}
-
-
-@contextlib.contextmanager
-def _copying_running_modules() -> Iterator[None]:
-    names = running_modules() - {"__main__"} - cloudpickle.list_registry_pickle_by_value()
-    modules = [sys.modules[name] for name in names if name in sys.modules]
-    for module in modules:
-        cloudpickle.register_pickle_by_value(module)
+def _if_picklable(function: Any) -> Any:
+    """The worker may get it by an import all the same."""
     try:
-        yield
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
+        by_value(function)
+    except Exception:
+        return None
+    return function

@@ -11,7 +11,7 @@ import socket
 import sys
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any, NamedTuple, NoReturn
 
 from ..errors import describe, users_line
@@ -30,10 +30,11 @@ class Request(NamedTuple):
     arguments: tuple[Any, ...]
 
 
-def work(descriptor: int, log: int) -> NoReturn:
+def work(descriptor: int, log: int, inherited: Set[str] = frozenset()) -> NoReturn:
+    """`inherited` names the environment variables that the server was started with."""
     try:
         _prepare(log)
-        _serve(socket.socket(fileno=descriptor))
+        _serve(socket.socket(fileno=descriptor), inherited)
     except (EOFError, ConnectionError):
         pass
     except BaseException:
@@ -68,10 +69,10 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**27)
 
 
-def _serve(connection: socket.socket) -> None:
+def _serve(connection: socket.socket, inherited: Set[str]) -> None:
     shipment: transport.Shipment = channel.receive(connection)
     try:
-        shipment.context.enter()
+        shipment.context.enter(inherited)
         adapter = pickle.loads(shipment.adapter)
         if reason := adapter.unavailable(shipment.device):
             channel.send(connection, ("unavailable", reason))
@@ -79,6 +80,9 @@ def _serve(connection: socket.socket) -> None:
         adapter.set_switches(shipment.switches)  # for what its file builds, and again to outlast it
         kernel = shipment.kernel.load()
         adapter.set_switches(shipment.switches)
+    except transport.Unsendable as error:
+        channel.send(connection, ("unsendable", str(error)))
+        return
     except BaseException as error:
         channel.send(connection, ("broken", f"{describe(error)}{users_line(error)}"))
         return

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import is_users
-from ..execution.transport import as_bits
+from ..execution.pickling import as_bits
 
 
 class Pickled(NamedTuple):
