@@ -10,6 +10,8 @@ from ..inputs.packing import unpacked
 ANY_FINITE = 1e300  # as a tolerance: rounding could give any number here, but no NaN or infinity
 _OF_ANY_WIDTH = ("int64", "uint64")  # numpy's defaults, which no spec chose
 _RUN, _IN_BULK = 512, 0.45  # elements, and the root mean square of their errors in tolerances
+_STANDARD_ERRORS = 4
+_FEWEST_FOR_A_MEAN, _FEWEST_FOR_A_MODE = 32, 256  # distinct values
 
 
 class Ranking(NamedTuple):
@@ -28,6 +30,16 @@ class Excerpt(NamedTuple):
     positions: np.ndarray  # flat
 
 
+class Bias(NamedTuple):
+    """How large the mean of the relative errors at some positions may be."""
+
+    positions: np.ndarray  # flat
+    weights: np.ndarray
+    scale: float  # with errors counted away from 0
+    offset: float  # with errors counted upward
+    nearest: bool  # the output has to be rounded to nearest
+
+
 class Expected(NamedTuple):
     name: str
     dtype: str
@@ -42,6 +54,7 @@ class Expected(NamedTuple):
     untouched: tuple[np.ndarray, np.ndarray] | None = None
     storage: str | None = None  # the type that the kernel gives, where that is of four bits
     excerpt: Excerpt | None = None  # the arrays above hold only these elements of a large output
+    bias: Bias | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -50,7 +63,7 @@ class Expected(NamedTuple):
 
 def unjudged(expected: Expected) -> Expected:
     tolerance = np.full(expected.value.shape, np.inf)
-    return expected._replace(tolerance=tolerance, bounds=None, untouched=None)
+    return expected._replace(tolerance=tolerance, bounds=None, untouched=None, bias=None)
 
 
 def disagreeing(expected: Expected, got: np.ndarray) -> np.ndarray:
@@ -67,7 +80,67 @@ def disagreeing(expected: Expected, got: np.ndarray) -> np.ndarray:
     if expected.untouched is not None:
         alone, before = expected.untouched
         wrong = np.where(alone, bits(got) != bits(before), wrong)
+    if expected.bias is not None and not wrong.any() and bias_of(expected, got):
+        wrong = np.isfinite(expected.tolerance + expected.value + got.astype(np.float64))
     return np.asarray(wrong)
+
+
+def bias_of(expected: Expected, got: np.ndarray) -> str | None:
+    """Says how the errors lean one way, if they do so more than rounding can."""
+    if expected.bias is None:
+        return None
+    positions, weights, scale, offset, nearest = expected.bias
+    values, got = expected.value.flat[positions], got.flat[positions].astype(np.float64)
+    if not (kept := np.isfinite(got)).any():
+        return None
+    values, got, weights = values[kept], got[kept], weights[kept]
+    if nearest and (way := directed_rounding(values, got, expected.dtype)):
+        return f"{expected.name} is always rounded {way}, not to the nearest {expected.dtype}"
+    words = ("too small in magnitude", "too large in magnitude"), ("too low", "too high")
+    means = mean_errors(values, got - values, weights)
+    found = [
+        (abs(mean) - spread, limit, f"{100 * abs(mean):.2g}% {ways[mean > 0]}")
+        for (mean, spread), limit, ways in zip(means, (scale, offset), words, strict=True)
+        if abs(mean) - _STANDARD_ERRORS * spread > limit
+    ]
+    if not found or len(np.unique(values)) < _FEWEST_FOR_A_MEAN:
+        return None
+    _, limit, how = max(found)
+    return (
+        f"{expected.name} is {how} on average over {len(values):,} elements, where rounding "
+        f"explains {100 * limit:.2g}%"
+    )
+
+
+def mean_errors(
+    values: np.ndarray, errors: np.ndarray, weights: np.ndarray
+) -> list[tuple[float, float]]:
+    """The mean relative error and its standard error: counted away from 0, and upward."""
+    weights, means = weights / weights.sum(), []
+    for relative in (errors / values, errors / np.abs(values)):
+        mean = float(weights @ relative)
+        means.append((mean, float(np.linalg.norm(weights * (relative - mean)))))
+    return means
+
+
+def directed_rounding(values: np.ndarray, got: np.ndarray, dtype: str) -> str | None:
+    """The direction in which `got` is `values` rounded, if it is one and the same throughout."""
+    if len(values) < _FEWEST_FOR_A_MODE:
+        return None
+    fraction, exponent = np.frexp(np.abs(values))
+    ulps = np.ldexp(got - values, (8 if dtype == "bfloat16" else 11) - exponent)
+    sign = np.sign(values)
+    ways = {"toward zero (truncated)": -sign, "away from zero": sign, "down": -1, "up": 1}
+    for way, direction in ways.items():
+        moved = ulps * direction
+        if np.mean(np.abs(moved - 0.5) < 0.51) < 0.995:
+            continue
+        # A rounded factor looks the same on part of a binade, but not at both of its ends.
+        ends = (fraction < 0.625) & (moved > 0.7), (fraction > 0.8) & (moved < 0.7)
+        counts = [len(np.unique(values[end])) for end in ends]
+        if min(counts) >= 8 and len(np.unique(values)) >= _FEWEST_FOR_A_MODE:
+            return way
+    return None
 
 
 def completed(ranking: Ranking, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

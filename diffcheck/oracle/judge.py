@@ -18,7 +18,8 @@ from ..inputs.layouts import bits, poison_bits
 from ..inputs.operator import Operator
 from ..inputs.watchdog import running_spec
 from ..results import show_ratio
-from .agreement import Expected, disagreeing, for_laws, same_type
+from .agreement import Expected, bias_of, disagreeing, for_laws, same_type
+from .bias import may_be_biased
 from .expectation import Expectation
 
 # Laws are for where the radius says nothing, so they forgive what a 16-bit result can be off by.
@@ -45,7 +46,9 @@ def judge(
         if not same_type(expected.dtype, got):
             message = f"{expected.name} has dtype {got.dtype.name}, expected {expected.dtype}"
             return Fault(Kind.DTYPE, message, output=expected.name)
-    if _first_mismatch(expectation, outputs):
+    if _first_mismatch(expectation, outputs) or may_be_biased(
+        expectation.outputs, outputs, expectation.arithmetic
+    ):
         expectation.settle(outputs, hurried)
         if fault := _first_mismatch(expectation, outputs):
             return fault
@@ -100,6 +103,8 @@ def _mismatch(
     message = f"{place} is {values[index]:{digits}}, expected {want:{digits}}"
     if kind == Kind.UNWRITTEN:
         message = f"{place} was never written, or read before it was; expected {want:{digits}}"
+    elif (bias := bias_of(expected, got)) and not _has_wrong_element(expected, got):
+        ratio, message = None, f"{bias}; for example, {message}"
     elif expected.untouched and expected.untouched[0][index]:
         ratio, same = None, " in other bits" * bool(values[index] == want or want != want)
         message += f"{same and ','}{same}: the spec leaves it untouched"
@@ -118,6 +123,10 @@ def _mismatch(
     elif ratio is not None:
         message += f" +- {expected.tolerance[index]:.2g} ({show_ratio(ratio)} times the tolerance)"
     return Fault(kind, message, output=expected.name, index=index, ratio=ratio, wrong=wrong)
+
+
+def _has_wrong_element(expected: Expected, got: np.ndarray) -> bool:
+    return bool(disagreeing(expected._replace(bias=None), got).any())
 
 
 def element(name: str, index: Sequence[int]) -> str:

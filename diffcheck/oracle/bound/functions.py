@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..long_sums import LONG, SHORT
 from . import chains, comparisons, sums
 from .interval import measure
 from .marks import cast, unjudged
@@ -87,7 +88,13 @@ def _mean(
     mass = np.sum(
         x.interval.magnitude, axis=axis, keepdims=keepdims, where=getattr(where, "value", where)
     )
-    return _at_least(mean, sums.ROUNDINGS_PER_TERM * x.arithmetic.sum_unit * mass)
+    radius = sums.ROUNDINGS_PER_TERM * x.arithmetic.sum_unit * mass
+    if (length := x.size / max(mean.size, 1)) > LONG:
+        # So many means are merged from parts, and the sum's radius covers the merges.
+        largest = np.max(x.interval.magnitude, axis=axis, keepdims=keepdims)
+        per_part = sums.ROUNDINGS_PER_TERM * x.arithmetic.sum_unit * largest
+        radius = np.minimum(radius, radius * (SHORT / length) + per_part)
+    return _at_least(mean, radius)
 
 
 @implements(np.var)

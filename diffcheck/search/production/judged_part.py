@@ -104,11 +104,11 @@ class JudgedPart:
         widest = np.max(expected.tolerance, where=np.isfinite(expected.tolerance), initial=0.0)
         wrong = departing(self._whole[place], self._plain[place], expected.largest, 2 * widest)
         wrong.reshape(-1)[self._whole_positions(place, np.flatnonzero(fault.wrong))] = True
-        named = re.match(rf"{re.escape(expected.name)}\[([\d, ]+)\]", fault.message)
+        named = re.search(rf"{re.escape(expected.name)}\[([\d, ]+)\]", fault.message)
         message = fault.message
         if named:  # a law may name a row
             rank = len(index) if place in self._kept else named[1].count(",") + 1
-            message = element(expected.name, index[:rank]) + message[named.end() :]
+            message = message.replace(named[0], element(expected.name, index[:rank]), 1)
         return dataclasses.replace(fault, message=message, index=index, wrong=wrong)
 
     def excerpt(self, place: int, expected: Expected, fault: Fault | None) -> Expected:
@@ -124,6 +124,9 @@ class JudgedPart:
         kept = kept[kept < expected.value.size]
         if kept.size == self._whole[place].size:
             return expected
+        if (bias := expected.bias) is not None:
+            moved = len(kept) + np.arange(len(bias.positions))
+            kept, bias = np.concatenate([kept, bias.positions]), bias._replace(positions=moved)
 
         def cut(array: np.ndarray) -> np.ndarray:
             return np.asarray(np.broadcast_to(array, expected.value.shape).reshape(-1)[kept])
@@ -133,6 +136,7 @@ class JudgedPart:
             value=cut(expected.value),
             tolerance=cut(expected.tolerance),
             ranking=None,
+            bias=bias,
             bounds=bounds and (cut(bounds[0]), cut(bounds[1])),
             untouched=untouched and (cut(untouched[0]), cut(untouched[1])),
             excerpt=Excerpt(self._whole[place].shape, self._whole_positions(place, kept)),

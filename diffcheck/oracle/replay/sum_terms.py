@@ -1,0 +1,40 @@
+"""The terms of a long sum that count toward its error. See ../long_sums.py."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..long_sums import LONG, SHORT, aligned_terms
+from .arrays import Arrays
+from .rules import Step, Way
+
+
+def counted_terms(
+    arrays: Arrays,
+    step: Step,
+    function: Callable[..., Sequence[Any]],
+    operands: Sequence[Any],
+    masses: Sequence[Any],
+    unit: float,
+) -> list[Any]:
+    """For each result of a step that sums `step.terms` terms. `masses` sums their magnitudes."""
+    floats, library = [x for x in operands if arrays.is_inexact(x)], arrays.library
+    if step.terms <= SHORT or len(masses) > 1 or any(map(arrays.is_complex, floats)):
+        return [step.terms] * len(masses)
+    is_mean = step.rule.way is Way.MEAN
+    weight = step.terms if is_mean else 1
+    count = None
+    if any((x == 0).any() for x in floats):
+        given = (arrays.nonzero(x) if arrays.is_inexact(x) else x for x in operands)
+        count = abs(function(*given)[0]) * weight
+    terms = count
+    if step.terms > LONG and step.rule.way is not Way.MATRIX and len(operands) == 1:
+        rounding = arrays.peak(masses[0]) * weight * unit
+        if 0 < rounding < math.inf:
+            terms = aligned_terms(library, operands[0], lambda x: function(x)[0] * weight, rounding)
+            terms = terms if count is None else library.minimum(terms, count)
+    if terms is None:
+        return [step.terms]
+    if is_mean and count is not None:  # it may be taken about one term, and err by that one's size
+        terms = terms + step.terms / count.clip(1, None)
+    return [(terms + SHORT).clip(None, step.terms)]
