@@ -1,6 +1,7 @@
 """The forms in which an operator declares its array arguments."""
 
 import functools
+import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from ..dtypes import ALL_FLOATS, format_of, limits, name_of, widen
 from ..errors import UsageError, unknown
+from . import segments
 from .by_name import call_by_name
 
 Sizes = Mapping[str, int]  # by axis: a starred name has the axes "batch", "batch.1", ...
@@ -154,43 +156,69 @@ class Array:
 
 
 class Offsets(Array):
-    """`count + 1` ascending integers from 0 to `total`: the bounds of segments, some empty."""
+    """`count + 1` ascending integers from 0 to `total`: the bounds of segments.
 
-    def __init__(self, count: str, *, total: str, dtype: Any = "int32") -> None:
+    They may be `given_as` the `count` starts, ends or lengths of the segments instead. Without
+    `empty`, each segment has an element. If `padded`, the last may end before `total`.
+    """
+
+    def __init__(
+        self,
+        count: str,
+        *,
+        total: str,
+        dtype: Any = "int32",
+        given_as: str = "bounds",
+        empty: bool = True,
+        padded: bool = False,
+    ) -> None:
         super().__init__(count, dtype=dtype)
+        if given_as not in segments.ENCODINGS:
+            raise unknown("form", given_as, segments.ENCODINGS, "in given_as")
         self.count, self.total = count, total
+        self.given_as, self.empty, self.padded = given_as, bool(empty), bool(padded)
 
     @property
     def names(self) -> list[str]:
         return [self.count, self.total]
 
     def shape(self, sizes: Sizes) -> tuple[int, ...]:
-        return (sizes[self.count] + 1,)
+        return (sizes[self.count] + (self.given_as == "bounds"),)
+
+    def lengths(self, array: np.ndarray, sizes: Sizes) -> np.ndarray:
+        return np.diff(segments.bounds_of(array, self.given_as, sizes[self.total]))
+
+    def of_lengths(self, lengths: np.ndarray) -> np.ndarray:
+        return segments.encoded(lengths, self.given_as).astype(self.dtype)
 
     def size_rules(self) -> list[tuple[str, tuple[str, ...], Callable[..., Any]]]:
-        return [(self.total, (self.count,), lambda count: range(UNBOUNDED if count else 1))]
+        def totals(count: int) -> range:
+            return range(0 if self.empty else count, UNBOUNDED if count else 1)
+
+        return [(self.total, (self.count,), totals)]
 
     def take(self, array: np.ndarray, sizes: Sizes, axis: str, keep: np.ndarray) -> np.ndarray:
         if axis == self.total:
-            return np.searchsorted(keep, array).astype(array.dtype)
-        if axis == self.count:
-            return np.concatenate([[0], np.cumsum(np.diff(array)[keep])]).astype(array.dtype)
-        return array
+            bounds = segments.bounds_of(array, self.given_as, sizes[self.total])
+            return self.of_lengths(np.diff(np.searchsorted(keep, bounds)))
+        return self.of_lengths(self.lengths(array, sizes)[keep]) if axis == self.count else array
 
     def repair(self, array: np.ndarray, sizes: Sizes) -> np.ndarray:
-        array = np.maximum.accumulate(array.clip(0, sizes[self.total]))
-        array[-1], array[0] = sizes[self.total], 0
-        return array
+        total = sizes[self.total]
+        bounds = segments.bounds_of(array, self.given_as, total)
+        reserved = np.arange(len(bounds)) * (not self.empty)
+        spare = max(total - reserved[-1], 0)
+        bounds = np.maximum.accumulate((bounds - reserved).clip(0, spare)) + reserved
+        bounds[-1], bounds[0] = bounds[-1] if self.padded else total, 0
+        return segments.encoded(np.diff(bounds), self.given_as).astype(array.dtype)
 
 
 class Indices(Array):
     """Positions along the dimension `into`, in any order.
 
-    With `unique`, none repeats along the last axis. `pad` is a sentinel, such as -1 or -100,
-    that is drawn too.
+    With `unique`, none repeats along the last axis, or with `unique="all"` anywhere. `pad` is a
+    sentinel, such as -1 or -100, that is drawn too. `ascending` sorts them along the last axis.
     """
-
-    ascending = False
 
     def __init__(
         self,
@@ -198,21 +226,28 @@ class Indices(Array):
         *,
         into: str,
         dtype: Any = "int32",
-        unique: bool = False,
+        unique: bool | str = False,
         pad: int | None = None,
+        ascending: bool = False,
     ) -> None:
         super().__init__(shape, dtype=dtype)
         info = np.iinfo(str(self.dtype))
         is_integer = isinstance(pad, (int, np.integer)) and not isinstance(pad, bool)
         if pad is not None and not (is_integer and info.min <= pad <= info.max):
             raise UsageError(f"pad must be an integer that fits {self.dtype}, not {pad!r}")
-        self.into, self.unique, self.pad = _dimension("into", into), bool(unique), pad
+        if isinstance(unique, str) and unique != "all":
+            raise UsageError(f'unique must be True, False or "all", not {unique!r}')
+        self.into, self.pad, self.ascending = _dimension("into", into), pad, bool(ascending)
+        self.unique = unique if unique == "all" else bool(unique)
 
     def size_rules(self) -> list[tuple[str, tuple[str, ...], Callable[..., Any]]]:
-        last = self.tokens[-1].lstrip("*") if self.unique and self.tokens else self.into
-        if last.isdigit():
-            return [(self.into, (), lambda: range(int(last), UNBOUNDED))]
-        return [(self.into, (last,), lambda count: range(count, UNBOUNDED))] * (last != self.into)
+        tokens = self.tokens if self.unique == "all" else self.tokens[-1:]
+        distinct = [token.lstrip("*") for token in tokens]
+        if not self.unique or not distinct or distinct == [self.into]:
+            return []
+        fixed = math.prod(int(token) for token in distinct if token.isdigit())
+        named = tuple(token for token in distinct if not token.isdigit())
+        return [(self.into, named, lambda *sizes: range(fixed * math.prod(sizes), UNBOUNDED))]
 
     @property
     def names(self) -> list[str]:
@@ -234,12 +269,14 @@ class Indices(Array):
         limit, padding = max(sizes[self.into], 1), np.asarray(array == self.pad)
         array = np.where(padding, array, array.clip(0, limit - 1))
         if self.unique and array.ndim and array.size:
-            for place in np.ndindex(array.shape[:-1]):
-                lane, repeats = array[place], ~padding[place]
-                repeats[np.unique(lane, return_index=True)[1]] = False
+            width = array.size if self.unique == "all" else array.shape[-1]
+            rows = array.reshape(-1, width)
+            for row, repeats in zip(rows, ~padding.reshape(-1, width), strict=True):
+                repeats[np.unique(row, return_index=True)[1]] = False
                 if repeats.any():
-                    spare = np.setdiff1d(np.arange(min(limit, 2 * len(lane))), lane)
-                    lane[repeats] = np.resize(spare, repeats.sum())
+                    spare = np.setdiff1d(np.arange(min(limit, 2 * width)), row)
+                    row[repeats] = np.resize(spare, repeats.sum())
+            array = rows.reshape(array.shape)
         return np.sort(array, axis=-1) if self.ascending else array
 
 

@@ -1,12 +1,13 @@
 """The forms of arguments that only an example gives rise to."""
 
 import enum
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..dtypes import limits, name_of, widen
-from .arguments import Array, Sizes
+from .arguments import UNBOUNDED, Array, Sizes
 
 _SAMPLE = 4096
 
@@ -15,11 +16,17 @@ class Trait(enum.StrEnum):
     """What the example's values show, beyond their range, along their last axis or two."""
 
     SORTED = "ascending values"
+    DESCENDING = "descending values"
+    UNIT_ROWS = "rows of length 1"
+    SPARSE = "two zeros in each four values"
+    SPARSE_COLUMNS = "two zeros in each four values of a column"
     LOG_PROBABILITIES = "log-probabilities"
     HALVES = "two equal halves"
     PAIRS = "equal pairs"
     LOWER = "zeros above the diagonal"
     UPPER = "zeros below the diagonal"
+    STRICTLY_LOWER = "zeros on and above the diagonal"
+    STRICTLY_UPPER = "zeros on and below the diagonal"
     SYMMETRIC = "equal values across the diagonal"
     LEVELS = "only the example's values"
 
@@ -65,24 +72,61 @@ class Shown(Array):
             return np.asarray(self.levels[nearest]).astype(array.dtype)
         if self.trait is None or not array.size or not array.ndim:
             return super().repair(array, sizes)
-        if self.trait in (Trait.LOWER, Trait.UPPER):
-            return (np.tril if self.trait is Trait.LOWER else np.triu)(array)
-        if self.trait is Trait.SYMMETRIC:
-            side, mirrored = min(array.shape[-2:]), array.copy()
-            square = mirrored[..., :side, :side]
-            square[...] = np.where(np.tri(side, dtype=bool), square, square.swapaxes(-1, -2))
-            return mirrored
-        length = array.shape[-1]
-        if self.trait is Trait.SORTED:
-            return np.sort(widen(array), axis=-1).astype(array.dtype)
-        if self.trait is Trait.HALVES:
-            return np.take(array, np.arange(length) % -(-length // 2), -1)
-        if self.trait is Trait.PAIRS:
-            return np.take(array, np.arange(length) // 2 * 2, -1)
-        totals = np.logaddexp.reduce(widen(array), axis=-1, keepdims=True)
-        if (np.abs(totals) <= 8 * limits(name_of(array.dtype)).unit).all():
-            return array
-        return (widen(array) - totals).astype(array.dtype)
+        return _REPAIRS[self.trait](array).astype(array.dtype, copy=False)
+
+    def size_rules(self) -> list[tuple[str, tuple[str, ...], Callable[..., Any]]]:
+        axis = {Trait.SPARSE: -1, Trait.SPARSE_COLUMNS: -2}.get(self.trait) if self.trait else None
+        if axis is None or not self.tokens[axis].isidentifier():
+            return super().size_rules()
+        return [(self.tokens[axis], (), lambda: range(4, UNBOUNDED, 4))]
+
+
+def _mirrored(array: np.ndarray) -> np.ndarray:
+    side, mirrored = min(array.shape[-2:]), array.copy()
+    square = mirrored[..., :side, :side]
+    square[...] = np.where(np.tri(side, dtype=bool), square, square.swapaxes(-1, -2))
+    return mirrored
+
+
+def _two_of_four(array: np.ndarray) -> np.ndarray:
+    whole, pruned = array.shape[-1] // 4 * 4, array.copy()
+    groups = array[..., :whole].reshape(*array.shape[:-1], -1, 4).copy()
+    np.put_along_axis(groups, np.argsort(np.abs(widen(groups)), -1)[..., :2], 0, -1)
+    pruned[..., :whole] = groups.reshape(*array.shape[:-1], whole)
+    return pruned
+
+
+def _unit_rows(array: np.ndarray) -> np.ndarray:
+    values = widen(array)
+    values = values + ~values.any(-1, keepdims=True)
+    norms = np.linalg.norm(values, axis=-1, keepdims=True)
+    return array if _is_near(norms - 1, array) and array.any(-1).all() else values / norms
+
+
+def _log_probabilities(array: np.ndarray) -> np.ndarray:
+    totals = np.logaddexp.reduce(widen(array), axis=-1, keepdims=True)
+    return array if _is_near(totals, array) else widen(array) - totals
+
+
+def _is_near(errors: np.ndarray, array: np.ndarray) -> bool:
+    return bool((np.abs(errors) <= 8 * limits(name_of(array.dtype)).unit).all())
+
+
+_REPAIRS: dict[Trait, Callable[[np.ndarray], np.ndarray]] = {
+    Trait.SORTED: lambda a: np.sort(widen(a), axis=-1),
+    Trait.DESCENDING: lambda a: -np.sort(-widen(a), axis=-1),
+    Trait.UNIT_ROWS: _unit_rows,
+    Trait.SPARSE: _two_of_four,
+    Trait.SPARSE_COLUMNS: lambda a: _two_of_four(a.swapaxes(-1, -2)).swapaxes(-1, -2).copy(),
+    Trait.LOG_PROBABILITIES: _log_probabilities,
+    Trait.HALVES: lambda a: np.take(a, np.arange(a.shape[-1]) % -(-a.shape[-1] // 2), -1),
+    Trait.PAIRS: lambda a: np.take(a, np.arange(a.shape[-1]) // 2 * 2, -1),
+    Trait.LOWER: np.tril,
+    Trait.UPPER: np.triu,
+    Trait.STRICTLY_LOWER: lambda a: np.tril(a, -1),
+    Trait.STRICTLY_UPPER: lambda a: np.triu(a, 1),
+    Trait.SYMMETRIC: _mirrored,
+}
 
 
 class Frozen(Array):

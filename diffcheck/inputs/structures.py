@@ -33,7 +33,7 @@ def expand_structure(
     shape = form.shape(sizes)
     count = int(np.prod(shape))
     if isinstance(form, Offsets):
-        flat = _offsets(pattern, rng, sizes[form.count], sizes[form.total])
+        flat = form.of_lengths(_segment_lengths(form, pattern, rng, sizes))
     elif isinstance(form, Indices):
         flat = _indices(pattern, rng, count, max(sizes[form.into], 1))
         if form.pad is not None:
@@ -45,6 +45,14 @@ def expand_structure(
         low, high = integer_range(form, max_abs if wide else _SMALL_INTEGER)
         flat = _plain(low, high, pattern, rng, count)
     return form.repair(flat.reshape(shape), sizes).astype(form.dtype)
+
+
+def _segment_lengths(form: Offsets, pattern: str, rng: Rng, sizes: Sizes) -> np.ndarray:
+    count, least = sizes[form.count], int(not form.empty)
+    spare = max(sizes[form.total] - least * count, 0)
+    if form.padded and rng.random() < 0.75:
+        spare = int(rng.integers(spare // 2, spare + 1))
+    return np.diff(_offsets(pattern, rng, count, spare)) + least
 
 
 def _offsets(pattern: str, rng: Rng, count: int, total: int) -> np.ndarray:

@@ -54,9 +54,9 @@ def _take(domain: Domain, case: Case, axis: str, keep: np.ndarray) -> Case:
     forms = domain.operator.arrays
     for name, form in forms.items():
         if isinstance(form, Offsets) and form.count == axis:
-            kept = np.repeat(
-                np.isin(np.arange(case.sizes[axis]), keep), np.diff(case.arguments[name])
-            )
+            lengths = form.lengths(case.arguments[name], case.sizes)
+            kept = np.ones(case.sizes[form.total], bool)  # padding stays
+            kept[: lengths.sum()] = np.repeat(np.isin(np.arange(len(lengths)), keep), lengths)
             case = _take(domain, case, form.total, np.flatnonzero(kept))
     arrays = {
         name: form.take(case.arguments[name], case.sizes, axis, keep)
