@@ -85,7 +85,11 @@ class Implementation:
             *inplace,
             *inplace.values(),
         )
-        self.takes_out = not self.operator.convention and self._check_signature(config or {})
+        if convention := self.operator.convention:
+            passed = (*convention.args, *convention.kwargs.values())
+            self.takes_out = "out" in passed and "out" not in self.operator.parameters
+        else:
+            self.takes_out = self._check_signature(config or {})
         self.domain = Domain(
             self.operator,
             dims=dims,

@@ -1,5 +1,6 @@
 """Works out how a kernel is called, from how its reference is."""
 
+import contextlib
 import inspect
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -35,6 +36,8 @@ def kernel_call(
     if theirs and not takes_any_name and not convention.kwargs.keys() <= set(own):
         bound = theirs.bind(*convention.args, **convention.kwargs)
         convention = convention._replace(args=bound.args, kwargs=bound.kwargs)
+    if signature and "out" not in (*(theirs.parameters if theirs else ()), *example.arguments):
+        convention = _with_out(convention, signature, name_of(kernel))
     try:
         if signature:
             signature.bind(*convention.args, **convention.kwargs, **dict.fromkeys(config))
@@ -46,6 +49,22 @@ def kernel_call(
         state = {name: pairs[own] for name, own in convention.state.items() if own in pairs}
         return convention._replace(state=state)
     return convention._replace(state=_paired_state(example, kernel) if is_module(kernel) else {})
+
+
+def _with_out(convention: Convention, signature: inspect.Signature, name: str) -> Convention:
+    """Adds the output buffer, for a kernel that cannot be called without one."""
+    out = signature.parameters.get("out")
+    if out is None or out.default is not out.empty or out.kind in _VARIADIC:
+        return convention
+    args, place = convention.args, list(signature.parameters).index("out")
+    with contextlib.suppress(TypeError):
+        signature.bind(*args, **convention.kwargs)
+        return convention  # it is the kernel's name for one of the reference's arguments
+    if convention.wanted:
+        raise UsageError(f"{name} writes into out, which gets no gradient: pass grad=False")
+    if out.kind == out.KEYWORD_ONLY or place > len(args):
+        return convention._replace(kwargs={**convention.kwargs, "out": "out"})
+    return convention._replace(args=(*args[:place], "out", *args[place:]))
 
 
 def _paired_state(example: Example, kernel: Any) -> dict[str, str]:
