@@ -38,7 +38,7 @@ def work(descriptor: int, log: int) -> None:
     """A worker that ends as any program does, as os._exit would skip a tool's exit handlers."""
     worker._prepare(log)
     with contextlib.suppress(EOFError, ConnectionError):
-        worker._serve(socket.socket(fileno=descriptor))
+        worker._serve(socket.socket(fileno=descriptor), frozenset())
 
 
 class SanitizedRunner(WorkerRunner):

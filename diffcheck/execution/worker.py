@@ -30,7 +30,7 @@ class Request(NamedTuple):
     arguments: tuple[Any, ...]
 
 
-def work(descriptor: int, log: int, inherited: Set[str] = frozenset()) -> NoReturn:
+def work(descriptor: int, log: int, inherited: Set[str]) -> NoReturn:
     """`inherited` names the environment variables that the server was started with."""
     try:
         _prepare(log)
