@@ -32,6 +32,9 @@ class Call(NamedTuple):
     stores: tuple[str | None, ...] = ()  # for each result, the input that it may be left in
     must_store: bool = False
     traced: bool = False
+    tuning: Mapping[str, tuple[str, ...]] = {}  # as a Case has it
+    watches_launches: bool = False  # to see what each Triton launch does to its arguments
+    skips_launches: bool = False  # to learn the configs of a call that would not come back
 
 
 class _ByBits:
@@ -51,6 +54,7 @@ class Outcome(NamedTuple):
     note: str = ""  # what is no fault, but its caller should know
     trace: Any = None  # the path that it took through the kernel's code
     returned: tuple[np.ndarray, ...] = ()  # the outputs again, if it returns others than `out`
+    launches: tuple[Any, ...] = ()  # of autotuned Triton kernels, or of all if they are watched
 
     def __reduce__(self) -> tuple[Any, ...]:
         outputs = [_ByBits(x) if x.dtype.isbuiltin == _REGISTERED else x for x in self.outputs]

@@ -8,7 +8,8 @@ from typing import Any
 
 from ..reading.tracing import Trace, Tracer
 from .exceptions import is_mistake
-from .guarded_call import Call, LastResult, Outcome, perform
+from .guarded_call import Call, LastResult, Outcome
+from .tuned_call import perform_tuned
 
 
 class TracedKernel:
@@ -32,7 +33,7 @@ class TracedKernel:
 
         watched = copy.copy(adapter)  # so that the guards are laid and read at full speed
         watched.watching = watching
-        outcome = perform(self._kernel, watched, device, call, last)
+        outcome = perform_tuned(self._kernel, watched, device, call, last)
         if mistake and outcome.fault:
             outcome = outcome._replace(fault=dataclasses.replace(outcome.fault, mistake=True))
         return outcome._replace(trace=trace())

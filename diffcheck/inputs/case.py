@@ -9,6 +9,10 @@ import numpy as np
 from .arguments import dimensions
 from .layouts import place
 
+# For each autotuned Triton kernel, by name, the label of the config to launch. Where more labels
+# follow, the real tuner runs as at a new key: it tries them all, and the first wins.
+Tuning = Mapping[str, tuple[str, ...]]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Case:
@@ -20,6 +24,7 @@ class Case:
     config: Mapping[str, Any] = field(default_factory=dict)
     in_place: bool = False
     poison: str = "nan"  # what gaps and guard bands hold; a maximum swallows NaN, but not "huge"
+    tuning: Tuning = field(default_factory=dict)
 
     @property
     def args(self) -> tuple[Any, ...]:

@@ -16,6 +16,7 @@ from ..inputs.sources import Plan
 from ..oracle.diagnosis import looseness
 from ..oracle.expectation import expect
 from ..oracle.judge import judge
+from .autotune.blame import launch_text, passing_tunings, tuning_hints
 from .dependence import dependence
 from .huge_logits import fused_shift_hints
 from .investigation import Finding, differs_widely
@@ -40,6 +41,9 @@ def explain(
     def passes(case: Case) -> bool:
         return _passing(trial, finding, case) is not None
 
+    if hints := tuning_hints(trial, finding.original):
+        finding.hints += hints
+        return
     if finding.kind in WRONG_NUMBERS:
         if _reads_outside(trial, finding.shrunk):
             finding.kind = Kind.OUT_OF_BOUNDS
@@ -73,6 +77,8 @@ def explain(
     finding.hints += _formats_taken_for_names(finding)
     if finding.kind not in (Kind.TIMEOUT, Kind.PRECISION):
         finding.depends += dependence(trial, finding, functools.partial(_passing, trial, finding))
+    finding.depends += passing_tunings(finding.shrunk, passes)
+    finding.launch = launch_text(trial, finding.shrunk, finding.original)
 
 
 def _formats_taken_for_names(finding: Finding) -> list[str]:

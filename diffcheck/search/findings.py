@@ -7,6 +7,7 @@ from ..inputs.case import Case
 from ..oracle.contract import Contract
 from ..oracle.diagnosis import Loosening
 from ..oracle.expectation import require_faithful
+from .autotune.blame import with_plainest_tuning
 from .convincing import CONVINCING, strength
 from .explanation import explain
 from .investigation import Finding, Investigation
@@ -15,7 +16,7 @@ from .rounding import advice
 from .several.regions import Survey, family_of
 from .several.register import Register
 from .several.sightings import Sighting
-from .trial import Attempt, Trial
+from .trial import Attempt, Trial, with_launches
 
 _SHARPENING_SECONDS = 2.0
 
@@ -60,6 +61,7 @@ class Findings:
     def add_large(self, finding: Finding, is_ordinary: bool) -> None:
         """Two sizes that fail alike are taken for one fault."""
         self.count += 1
+        finding.shrunk = with_launches(finding.shrunk, self._trial.tuning)
         finding.trigger = [] if is_ordinary or finding.flaky else [Trigger.SHAPE]
         if not any(family_of(other.fault) == family_of(finding.fault) for other in self.large):
             self.large.append(finding)
@@ -69,6 +71,11 @@ class Findings:
 
         To `sharpen` such a one is to shrink it all the same, so that a fence can be drawn by it.
         """
+        attempt = with_plainest_tuning(self._trial, attempt)
+        with self._trial.forcing(attempt.case.tuning):
+            return self._pursue(attempt, as_overflow, sharpen)
+
+    def _pursue(self, attempt: Attempt, as_overflow: bool, sharpen: bool) -> Finding | None:
         register, self.count = self.register, self.count + 1
         sightings = [len(entry.sightings) for entry in register.entries]
         new = attempt if as_overflow else register.unexplained(attempt)

@@ -35,6 +35,7 @@ class Finding:
     hints: list[str] = field(default_factory=list)
     depends: list[str] = field(default_factory=list)
     trigger: list[Trigger] = field(default_factory=list)
+    launch: str | None = None  # the Triton launch that wrote the wrong output
 
     @property
     def fault(self) -> Fault:
@@ -68,12 +69,13 @@ class Investigation:
         """`earlier` rebuilds the cases that the worker had seen, oldest first."""
         case = self.finding.original.case
         self._progress(f"confirming a failure of {case.elements:,} elements")
-        if self._fault.kind == Kind.TIMEOUT or self._is_repeatable(case):
-            self._shrink_repeatable()
-        elif (priming := self._find_priming(case, earlier)) is not None:
-            self._shrink_stateful(priming)
-        else:
-            self._shrink_flaky()
+        with self.trial.forcing(case.tuning):
+            if self._fault.kind == Kind.TIMEOUT or self._is_repeatable(case):
+                self._shrink_repeatable()
+            elif (priming := self._find_priming(case, earlier)) is not None:
+                self._shrink_stateful(priming)
+            else:
+                self._shrink_flaky()
         return self.finding
 
     def _alike(self, attempt: Attempt) -> bool:
@@ -88,8 +90,9 @@ class Investigation:
 
     def _try_fresh(self, case: Case, primers: Sequence[Case] = ()) -> Attempt:
         self.trial.runner.stop()
-        for primer in primers:
-            self.trial.attempt(primer)
+        with self.trial.forcing({}):  # as they first ran, and as a reproducer will run them
+            for primer in primers:
+                self.trial.attempt(primer)
         return self._try(case)
 
     def _is_repeatable(self, case: Case) -> bool:

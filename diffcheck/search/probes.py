@@ -29,9 +29,8 @@ def redrawn(domain: Domain, case: Case, seed: int, pattern: str | None = None) -
     recipe = dataclasses.replace(
         recipe, layouts=case.layouts, in_place=case.in_place, poison=case.poison
     )
-    return build_case(
-        domain, case.dtype, with_pattern(domain, recipe, pattern) if pattern else recipe
-    )
+    recipe = with_pattern(domain, recipe, pattern) if pattern else recipe
+    return dataclasses.replace(build_case(domain, case.dtype, recipe), tuning=case.tuning)
 
 
 def needles(domain: Domain, case: Case, axis: str) -> Case:

@@ -1,11 +1,12 @@
 """One implementation at one dtype, set up so that a case can be tried on it."""
 
 import atexit
+import contextlib
 import functools
 import os
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,10 +20,11 @@ from ..errors import DiffcheckError, OutsideDomain, UsageError
 from ..execution import transport
 from ..execution.caller_state import CallerState
 from ..execution.guarded_call import Call, Outcome
-from ..execution.limits import Pace
+from ..execution.limits import COLD_SECONDS, Pace
 from ..execution.runner import Meanwhile, Runner, Unavailable, WorkerRunner
+from ..execution.tuned_call import Launch
 from ..faults import WRONG_NUMBERS, Fault, Kind
-from ..inputs.case import Case
+from ..inputs.case import Case, Tuning
 from ..inputs.layouts import bits
 from ..inputs.packing import packed
 from ..oracle.agreement import as_held, stored_form
@@ -48,6 +50,7 @@ class Attempt:
     outside: bool = False  # it is the reference that refuses the case
     trace: Trace | None = None
     tally: Tally | None = None  # in place of all arrays, for a pass that a helper has judged
+    launches: tuple[Launch, ...] = ()  # of autotuned kernels
 
     @property
     def passed(self) -> bool:
@@ -70,6 +73,9 @@ class Trial:
         self.contract = implementation.precision.contract(dtype)
         self.notes: list[str] = []
         self.traces = True  # until that has been seen to tell nothing new
+        self.tuning: Tuning = {}  # for kernels whose config a case leaves open
+        self.has_autotuner = False  # as far as calls have shown
+        self._last_expected: tuple[Case, Expectation] | None = None
         self.constants = Constants(implementation.kernel)
         # Triton builds a kernel for each pattern of sizes and strides, and keeps it on disk.
         self.compiles_to_disk = self.constants.has_triton and implementation.device != "cpu"
@@ -148,6 +154,21 @@ class Trial:
         """The declared contract. A priming call, or a probe, may be of another dtype."""
         return self.implementation.precision.contract(case.dtype)
 
+    @contextlib.contextmanager
+    def forcing(self, tuning: Tuning) -> Iterator[None]:
+        """Gives a failure's configs to all the cases that are drawn to shrink and explain it."""
+        before, self.tuning = self.tuning, tuning
+        try:
+            yield
+        finally:
+            self.tuning = before
+
+    def watched(self, case: Case, expectation: Expectation, skipped: bool = False) -> Outcome:
+        """One more call, with every Triton launch and its arrays, unless all are `skipped`."""
+        call = self.describe_call(case, expectation)
+        call = call._replace(watches_launches=not skipped, skips_launches=skipped)
+        return self._run(case, call, hurried=False)
+
     def attempt(
         self,
         case: Case,
@@ -163,6 +184,8 @@ class Trial:
         `ready` is the expectation, if that has been worked out already.
         """
         contract = contract or self.contract_for(case)
+        if self._last_expected and self._last_expected[0].arguments is case.arguments:
+            ready = ready or self._last_expected[1]  # it is the same case in another config
 
         @functools.cache
         def expecting() -> Expectation:
@@ -176,10 +199,12 @@ class Trial:
 
         try:
             case = self.operator.completed(case)
-            return self._attempt(case, expecting, repeats, hurried)
+            attempt = self._attempt(case, expecting, repeats, hurried)
         except OutsideDomain as error:
             nothing = Expectation([], False, Arithmetic(contract), list)
             return Attempt(case, nothing, [], refusal=str(error), outside=True)
+        self._last_expected = (case, attempt.expectation) if attempt.launches else None
+        return attempt
 
     def confirmed(self, attempt: Attempt) -> Attempt:
         """A hurried failure, judged in full. Its outputs are kept, as the kernel may be flaky."""
@@ -226,7 +251,13 @@ class Trial:
         cost, cold = self.implementation.domain.cost(case.sizes), self.runner.calls == 0
         started = time.monotonic()
         call = call._replace(traced=self.traces)
-        outcome = self.runner.run(call, lambda: self.pace.limit(cost, cold, hurried), meanwhile)
+        # Earlier calls say little of another config's speed, least of all under the interpreter.
+        is_patient = case.tuning and not hurried and not self.implementation.timeout
+        least = COLD_SECONDS * max(map(len, case.tuning.values())) if is_patient else 0.0
+        outcome = self.runner.run(
+            call, lambda: max(self.pace.limit(cost, cold, hurried), least), meanwhile
+        )
+        self.has_autotuner |= any(launch.config for launch in outcome.launches)
         if outcome.note and outcome.note not in self.notes:
             self.notes.append(outcome.note)
         if outcome.trace and outcome.trace.uses_triton and self.implementation.device != "cpu":
@@ -244,7 +275,10 @@ class Trial:
         first: Attempt | None = None,
     ) -> Attempt:
         attempt = self._untraced(case, expectation, outcome, hurried, first)
-        return attempt if attempt is first else replace(attempt, trace=outcome.trace)
+        if attempt is first:
+            return attempt
+        attempt = replace(attempt, trace=outcome.trace, launches=outcome.launches)
+        return with_launches(attempt, self.tuning) if attempt.fault else attempt
 
     def _untraced(
         self,
@@ -330,7 +364,24 @@ class Trial:
             results=len(outs),
             stores=tuple(stores),
             must_store=declared.must_store,
+            tuning={**self.tuning, **case.tuning},
         )
+
+
+def with_launches(attempt: Attempt, forced: Tuning) -> Attempt:
+    """`attempt`, with the configs that were launched written into its case."""
+    asked, used = {**forced, **attempt.case.tuning}, dict[str, tuple[str, ...]]()
+    for launch in attempt.launches:
+        configs = asked.get(launch.kernel, ())
+        if configs[:1] == (launch.config,):
+            used[launch.kernel] = configs
+        else:  # it was left open, pruned or discarded
+            rivals = [launch.config if c == configs[0] else c for c in configs[1:]]
+            used.setdefault(launch.kernel, (launch.config, *rivals))
+    tuning = used if attempt.launches else asked
+    if tuning == attempt.case.tuning:
+        return attempt
+    return replace(attempt, case=replace(attempt.case, tuning=tuning))
 
 
 def difference(first: Attempt, outputs: list[np.ndarray]) -> Fault | None:

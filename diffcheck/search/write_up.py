@@ -17,6 +17,7 @@ from ..settings import Settings
 from ..storage import case_file
 from ..storage.atomic import file_name, write_atomically
 from ..storage.past_cases import past_failure_path
+from .autotune.blame import tuning_lines
 from .investigation import Finding
 from .locating import picture_of, where_wrong
 from .trial import Trial
@@ -34,6 +35,7 @@ def write_up(
             f"after {len(finding.primers)} earlier call(s), but not in a fresh process, {message}"
         )
     inputs = [f"first: {line}" for primer in finding.primers[:2] for line in input_lines(primer)]
+    inputs += input_lines(case) if case.elements <= _LISTED else _shapes(case)
     shown = (("shrunk", finding.shrunk), ("as found", original))[
         : 1 + (original.case.sizes != case.sizes)
     ]
@@ -45,8 +47,8 @@ def write_up(
         fault.ratio,
         original_elements=original.case.elements,
         original_ratio=original.fault.ratio if original.fault else None,
-        inputs=inputs + (input_lines(case) if case.elements <= _LISTED else _shapes(case)),
-        where=where_wrong(finding),
+        inputs=inputs + tuning_lines(case),
+        where="; ".join(filter(None, (where_wrong(finding), finding.launch))) or None,
         depends=finding.depends,
         hints=finding.hints,
         detail=fault.detail,

@@ -61,6 +61,7 @@ def _describe(case: Case) -> dict[str, Any]:
         "config": {name: _scalar(value) for name, value in case.config.items()},
         "in_place": case.in_place,
         "poison": case.poison,
+        "tuning": dict(case.tuning),
     }
 
 
@@ -145,4 +146,5 @@ def _read_call(operator: str, number: int, call: Mapping[str, Any], arrays: Any)
         config,
         call["in_place"],
         call["poison"],
+        {name: tuple(map(str, configs)) for name, configs in call.get("tuning", {}).items()},
     )

@@ -138,6 +138,7 @@ def _fit(case: Case, implementation: Implementation, dtype: str, own: bool) -> C
         },
         in_place=case.in_place and domain.in_place,
         poison="huge" if case.poison == "huge" else "nan",
+        tuning=case.tuning,
     )
     if reason := domain.excludes(checked):
         raise Outside(reason)

@@ -1,0 +1,205 @@
+"""All use of Triton's private API. Reproducers carry a copy of this file.
+
+Triton has no public way to choose an autotuner's config, to list those that pruning allows, or to
+see a launch's arguments. tests/core/test_autotuner_control.py holds what is assumed here.
+"""
+
+import collections
+import contextlib
+import importlib.machinery
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+# Is given a kernel, the function that would have launched it, and that function's arguments.
+Interceptor = Callable[[Any, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+
+_AUTOTUNER = "triton.runtime.autotuner"
+_DISCARDED = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
+
+
+@contextlib.contextmanager
+def intercepting(on_tuned: Interceptor, on_plain: Interceptor) -> Iterator[None]:
+    """Diverts the launches of every thread, with an autotuner and without."""
+    with contextlib.ExitStack() as undo:
+        if _AUTOTUNER in sys.modules:
+            _intercept(undo, on_tuned, on_plain)
+        else:  # to import it now would settle TRITON_INTERPRET before the kernel's code could
+            finder: Any = _AfterImport(lambda: _intercept(undo, on_tuned, on_plain))
+            sys.meta_path.insert(0, finder)
+            undo.callback(sys.meta_path.remove, finder)
+        yield
+
+
+class _AfterImport:
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        spec: Any = name == _AUTOTUNER and importlib.machinery.PathFinder.find_spec(name, path)
+        if not spec:
+            return None
+        execute = spec.loader.exec_module
+
+        def exec_module(module: Any) -> None:
+            del spec.loader.exec_module
+            execute(module)
+            self._action()
+
+        spec.loader.exec_module = exec_module
+        return spec
+
+
+def _intercept(undo: contextlib.ExitStack, on_tuned: Interceptor, on_plain: Interceptor) -> None:
+    module = sys.modules[_AUTOTUNER]
+    subscript = module.KernelInterface.__getitem__
+
+    # Subclasses override `run` and libraries patch it, so it is the lookup that is caught.
+    def look_up(tuner: Any, name: str) -> Any:
+        found = object.__getattribute__(tuner, name)
+        return (lambda *a, **k: on_tuned(tuner, found, a, k)) if name == "run" else found
+
+    def with_grid(kernel: Any, grid: Any) -> Any:
+        def launch(*args: Any, **kwargs: Any) -> Any:
+            run = subscript(kernel, grid)
+            if module.KernelInterface.__getitem__ is not with_grid:  # it was kept for later
+                return run(*args, **kwargs)
+            if not any(isinstance(layer, module.Autotuner) for layer in _layers(kernel)):
+                return on_plain(kernel, run, args, kwargs)
+            # FlagGems' libentry goes round the autotuner with whatever it launched last time.
+            caches = vars(kernel).get("kernel_cache")
+            empty = {"kernel_cache": tuple({} for _ in caches)} if type(caches) is tuple else {}
+            with _replacing(kernel, **empty):
+                return run(*args, **kwargs)
+
+        return launch
+
+    module.Autotuner.__getattribute__ = look_up
+    undo.callback(delattr, module.Autotuner, "__getattribute__")
+    module.KernelInterface.__getitem__ = with_grid
+    undo.callback(setattr, module.KernelInterface, "__getitem__", subscript)
+
+
+@contextlib.contextmanager
+def _replacing(holder: Any, **values: Any) -> Iterator[None]:
+    own = vars(holder)
+    before = {name: own[name] for name in values if name in own}
+    own.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del own[name]
+        own.update(before)
+
+
+def _layers(kernel: Any) -> list[Any]:
+    """The decorators from the outside in, and last the Python function."""
+    return [kernel, *_layers(kernel.fn)] if hasattr(kernel, "fn") else [kernel]
+
+
+def kernel_name(kernel: Any) -> str:
+    return str(getattr(_layers(kernel)[-1], "__name__", type(kernel).__name__))
+
+
+def named_arguments(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    names = getattr(kernel, "arg_names", ())
+    return dict(zip(names, args, strict=False)) | {n: kwargs[n] for n in names if n in kwargs}
+
+
+def specialisation(tuner: Any, arguments: Mapping[str, Any]) -> str:
+    """Much of what Triton compiles a kernel anew for, in the same text in every process."""
+    *_, jitted, function = _layers(tuner)
+    generic = getattr(jitted, "do_not_specialize", ())
+    annotations, parts = inspect.get_annotations(function), []
+    for position, name in enumerate(tuner.arg_names):
+        value = arguments.get(name)
+        if "constexpr" in str(annotations.get(name)) and isinstance(value, (int, float, str)):
+            parts.append(repr(value))
+        elif type(value) is int and name not in generic and position not in generic:
+            parts.append("1" if value == 1 else "16" if value % 16 == 0 else "")
+        else:
+            parts.append(str(getattr(value, "dtype", type(value).__name__)))
+    return ",".join(parts)
+
+
+def config_label(config: Any) -> str:
+    values = {**config.kwargs, "num_warps": config.num_warps, "num_stages": config.num_stages}
+    if config.num_ctas not in (1, None):
+        values["num_ctas"] = config.num_ctas
+    if config.maxnreg is not None:
+        values["maxnreg"] = config.maxnreg
+    # A function's repr has its address.
+    return ", ".join(f"{name}={getattr(v, '__name__', v)}" for name, v in values.items())
+
+
+def is_discarded(error: BaseException) -> bool:
+    """Whether the real autotuner would go on to the next config."""
+    if type(error).__name__ == "InterpreterError" and error.__cause__:
+        frames = traceback.extract_tb(error.__cause__.__traceback__)
+        return bool(frames) and frames[-1].name.endswith("static_assert")
+    return type(error).__name__ in _DISCARDED and type(error).__module__.startswith("triton.")
+
+
+def keep_state(tuner: Any, undo: contextlib.ExitStack) -> None:
+    """Has `undo` put the tuner back. Until then, the code that launched it can read it."""
+    own = vars(tuner)
+    undo.callback(own.update, dict(own))
+    undo.callback(own.clear)
+
+
+def listed_configs(tuner: Any) -> list[Any]:
+    return list(tuner.configs)
+
+
+def allowed_configs(tuner: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    if len(tuner.configs) == 1:
+        return list(tuner.configs)
+    with _replacing(tuner, nargs=dict(zip(tuner.arg_names, args, strict=False))):
+        return list(tuner.prune_configs(kwargs))
+
+
+def run_config(tuner: Any, launch: Callable[[], Any], config: Any) -> Any:
+    """Launches as a tuner does that has chosen `config` at this key before."""
+    if isinstance(tuner.cache, dict):
+        tuner.cache = collections.defaultdict(lambda: config, {(): config})
+    with _replacing(tuner, configs=[config]):
+        return launch()
+
+
+def run_tuning(
+    tuner: Any, run: Callable[..., Any], args: Any, kwargs: Any, configs: Sequence[Any]
+) -> Any:
+    """Launches as at a new key: the tuner tries `configs`, and the first that compiles wins."""
+    tried = 0
+
+    def do_bench(call: Callable[[], Any], *_: Any, **__: Any) -> list[float]:
+        nonlocal tried
+        try:
+            call()
+            if not tried and len(configs) % 2 == 0:
+                call()  # an odd number of launches in all would hide a kernel such as x = -x
+        except Exception as error:
+            if not is_discarded(error):
+                raise
+            return [float("inf")] * 3
+        tried += 1
+        return [float(tried)] * 3
+
+    if not isinstance(tuner.cache, dict):  # FlagGems would store these timings for good
+        run = sys.modules[_AUTOTUNER].Autotuner.run.__get__(tuner)
+    tuner.cache = {}
+    with _replacing(
+        tuner, do_bench=do_bench, cache_results=False, prune_configs=lambda _: list(configs)
+    ):
+        return run(*args, **kwargs)
+
+
+def winner(tuner: Any) -> Any:
+    return tuner.best_config
+
+
+def zeroed_arguments(tuner: Any) -> tuple[str, ...]:
+    return tuple(tuner.reset_to_zero)

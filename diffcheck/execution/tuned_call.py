@@ -1,0 +1,139 @@
+"""A guarded call in which we choose Triton's autotune configs. Reproducers carry a copy."""
+
+import contextlib
+import functools
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .guarded_call import Call, LastResult, Outcome, perform
+from .triton_internals import (
+    allowed_configs,
+    config_label,
+    intercepting,
+    is_discarded,
+    keep_state,
+    kernel_name,
+    listed_configs,
+    named_arguments,
+    run_config,
+    run_tuning,
+    specialisation,
+    winner,
+    zeroed_arguments,
+)
+
+_MOST_WATCHED_ELEMENTS = 2**25  # in one call
+
+
+class Launch(NamedTuple):
+    """One launch of a Triton kernel. Without an autotuner it has no config."""
+
+    kernel: str
+    config: str = ""
+    listed: tuple[str, ...] = ()
+    allowed: tuple[str, ...] = ()  # by pruning
+    discarded: tuple[str, ...] = ()  # as they do not compile, or do not fit the device
+    zeroed: tuple[str, ...] = ()  # the tuner's reset_to_zero
+    arrays: Mapping[str, tuple[np.ndarray, np.ndarray]] = {}  # before and after, if watched
+
+
+def perform_tuned(
+    kernel: Callable[..., Any],
+    adapter: Any,
+    device: str,
+    call: Call,
+    last: LastResult | None = None,
+) -> Outcome:
+    with contextlib.ExitStack() as undo:
+        launcher = _Launcher(call, adapter, undo)
+        undo.enter_context(intercepting(launcher.tuned, launcher.plain))
+        outcome = perform(kernel, adapter, device, call, last)
+    return outcome._replace(launches=tuple(launcher.launches))
+
+
+class _Launcher:
+    def __init__(self, call: Call, adapter: Any, undo: contextlib.ExitStack) -> None:
+        self._call, self._adapter, self._undo = call, adapter, undo
+        self._tuning = dict(call.tuning)
+        self._kept: set[int] = set()
+        self._room = _MOST_WATCHED_ELEMENTS if call.watches_launches else 0
+        self.launches: list[Launch] = []
+
+    def plain(self, kernel: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if self._call.skips_launches:
+            return None
+        if not self._call.watches_launches:
+            return run(*args, **kwargs)
+        with self._watching(named_arguments(kernel, args, kwargs)) as arrays:
+            self.launches.append(Launch(kernel_name(kernel), arrays=arrays))
+            return run(*args, **kwargs)
+
+    def tuned(self, tuner: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if id(tuner) not in self._kept:
+            self._kept.add(id(tuner))
+            keep_state(tuner, self._undo)
+        name, arguments = kernel_name(tuner), named_arguments(tuner, args, kwargs)
+        allowed = {config_label(c): c for c in allowed_configs(tuner, args, kwargs)}
+        listed = tuple(map(config_label, listed_configs(tuner)))
+        wanted = self._tuning.get(name, ())
+        order = _in_order(list(allowed), wanted, specialisation(tuner, arguments))
+        launch = Launch(name, "", listed, tuple(allowed), (), zeroed_arguments(tuner))
+        with self._watching(arguments) as arrays:
+            try:
+                for position, label in enumerate(order):
+                    launch = launch._replace(config=label, discarded=tuple(order[:position]))
+                    if self._call.skips_launches:
+                        return None
+                    try:
+                        if len(wanted) < 2:
+                            launching = functools.partial(run, *args, **kwargs)
+                            return run_config(tuner, launching, allowed[label])
+                        # Some releases do not benchmark a config that pruning has left alone.
+                        rivals = [allowed[r] for r in wanted[1:] if r in allowed and order[1:]]
+                        if wanted[0] == wanted[1] and order[1:]:
+                            rivals = [allowed[label]]
+                        result = run_tuning(tuner, run, args, kwargs, [allowed[label], *rivals])
+                        launch = launch._replace(config=config_label(winner(tuner)))
+                        return result
+                    except Exception as error:
+                        if not is_discarded(error) or label == order[-1]:
+                            raise
+                return run(*args, **kwargs)  # pruning has left none, and the tuner will say so
+            finally:
+                self._tuning.setdefault(name, (launch.config,))  # for its later launches
+                launch = launch._replace(arrays=arrays)
+                if self._call.watches_launches or launch not in self.launches:
+                    self.launches.append(launch)
+
+    @contextlib.contextmanager
+    def _watching(self, arguments: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        before = {name: self._copy(value) for name, value in arguments.items() if self._room > 0}
+        arrays: dict[str, Any] = {}
+        yield arrays
+        for name, old in before.items():
+            if old is not None and (new := self._copy(arguments[name])) is not None:
+                arrays[name] = old, new
+
+    def _copy(self, value: Any) -> np.ndarray | None:
+        tensor = getattr(value, "base", value)  # of a tensor descriptor
+        if not hasattr(tensor, "numel") or tensor.numel() > self._room:
+            return None
+        self._room -= tensor.numel()
+        try:
+            return np.array(self._adapter.from_device(tensor))
+        except TypeError:  # it is not of the backend's framework
+            return None
+
+
+def _in_order(allowed: list[str], wanted: tuple[str, ...], compiled_for: str) -> list[str]:
+    """The config to launch, and then those to fall back on.
+
+    Unless one is wanted, each specialisation has its own. So random cases meet many configs, and
+    compile no more than they would for a kernel that has one.
+    """
+    first = zlib.crc32(compiled_for.encode()) % max(len(allowed), 1)
+    usual = allowed[first:] + allowed[:first]
+    return sorted(usual, key=lambda label: (label,) != wanted[:1])

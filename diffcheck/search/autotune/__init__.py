@@ -1,0 +1,1 @@
+"""Triton's autotuner: a case for each config, what was judged, and which config is to blame."""

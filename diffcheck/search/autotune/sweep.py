@@ -1,0 +1,164 @@
+"""The cases that give each autotune config its turn, and the real tuner its own."""
+
+import dataclasses
+import functools
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from ...inputs.arguments import Sizes
+from ...inputs.case import Case, Tuning
+from ...inputs.domain import Domain
+from ...settings import Settings
+from ..lookahead import Step
+from ..probes import redrawn
+from ..trial import Trial
+from .compiling import compile_ahead
+from .coverage import ConfigCoverage, Witness
+from .tiles import affordable, edge_sizes, tile_of
+
+_LARGE = 8  # budgets
+_HARSH_CASES = 2
+_RETUNINGS = 2  # for each way of calling the kernel
+_MOST_RETUNINGS = 32
+
+Configs = dict[str, list[str]]  # by kernel
+Batch = tuple[str, Case, list[Tuning]]  # a source, a case, and the tunings to try it in
+
+
+class ConfigSweep:
+    """Kernels and their configs come to light as cases run, so it is asked again and again."""
+
+    def __init__(self, trial: Trial, settings: Settings, coverage: ConfigCoverage) -> None:
+        self._trial, self._settings, self._coverage = trial, settings, coverage
+        self._shown: set[tuple[str, str]] = set()
+        self._edged: set[tuple[str, str]] = set()
+        self._tuned: set[str] = set()
+        self._retunings: Counter[str] = Counter()
+
+    def where_allowed(self, domain: Domain) -> Iterator[Step]:
+        """Each new config on the first case that could have used it, mostly the example."""
+        while groups := self._unshown():
+            batches: list[Batch] = []
+            for (source, case, is_judged), configs in groups.items():
+                # Kernels that are tuned apart must work in any combination.
+                is_large = domain.cost(case.sizes) > _LARGE * domain.budget
+                tunings = side_by_side(configs) if is_large else _one_by_one(configs)
+                source = source if source in ("example", "saved") else "configs"
+                case = case if is_judged or is_large else redrawn(domain, case, 0, "normal")
+                batches.append((source, case, tunings))
+            yield from self._steps(batches)
+            self._shown.update(pair for configs in groups.values() for pair in _pairs(configs))
+
+    def real_tuner(self, domain: Domain) -> Iterator[Step]:
+        """At a new key the tuner launches every config on the caller's tensors, and then the best.
+
+        What one leaves behind may matter to one winner only, so there are two turns.
+        """
+        for name, kernel in list(self._coverage.kernels.items()):
+            configs, case = list(kernel.allowed), kernel.first.case
+            if name in self._tuned or len(kernel.configs) < 2:
+                continue
+            sizes = affordable(domain, case.sizes)
+            if sizes and (sizes != case.sizes or kernel.first.source != "example"):
+                case = _drawn_at(domain, case, sizes, 0, "normal")
+            orders = dict.fromkeys([tuple(configs), tuple(reversed(configs))])
+            for order in orders if sizes and len(configs) > 1 else ():
+                yield _step("autotuner", case, {name: order})
+            self._tuned.add(name)
+
+    def retuned(self) -> Iterator[Step]:
+        """The last case again at a new key, as a flag or a layout may make a kernel write in place.
+
+        The tuner is given only the config that has been compiled for that case.
+        """
+        attempt, self._coverage.latest = self._coverage.latest, None
+        if attempt is None or not attempt.passed or self._retunings.total() >= _MOST_RETUNINGS:
+            return
+        case = attempt.case
+        tuning = {x.kernel: (x.config, x.config) for x in attempt.launches if len(x.listed) > 1}
+        flags = [value for value in case.scalars.values() if not isinstance(value, (int, float))]
+        flags += [bool(value) for value in case.scalars.values() if isinstance(value, (int, float))]
+        way = repr((sorted(tuning), flags, case.config, case.in_place, bool(case.layouts)))
+        if tuning and self._retunings[way] < _RETUNINGS and case.elements > len(case.arrays):
+            self._retunings[way] += 1
+            yield _step("autotuner", case, tuning)
+            self._coverage.latest = None
+
+    def at_edges(self, domain: Domain) -> Iterator[Step]:
+        """Also for configs that pruning has ruled out so far, as these sizes may let them in."""
+        groups: dict[tuple[Witness, int, int], Configs] = defaultdict(lambda: defaultdict(list))
+        for name, kernel in self._coverage.kernels.items():
+            for config in kernel.configs:
+                if (name, config) not in self._edged and len(kernel.configs) > 1:
+                    groups[kernel.first, *tile_of(config)][name].append(config)
+        batches = [
+            ("configs", case, side_by_side(configs))
+            for (witness, tile, repeat), configs in groups.items()
+            for case in _edge_cases(domain, witness.case, tile, repeat)
+        ]
+        yield from self._steps(batches)
+        self._edged.update(pair for configs in groups.values() for pair in _pairs(configs))
+
+    def _unshown(self) -> dict[Witness, Configs]:
+        groups: dict[Witness, Configs] = defaultdict(lambda: defaultdict(list))
+        for name, kernel in self._coverage.kernels.items():
+            for config, witness in kernel.allowed.items():
+                if (name, config) not in self._shown and len(kernel.configs) > 1:
+                    groups[witness][name].append(config)
+        return groups
+
+    def _steps(self, batches: Sequence[Batch]) -> Iterator[Step]:
+        batches = [batch for batch in batches if self._trial.operator.accepts(batch[1])]
+        compile_ahead(self._trial, self._settings, [batch[1:] for batch in batches])
+        for source, case, tunings in batches:
+            for tuning in tunings:
+                self._coverage.latest = None
+                yield _step(source, case, tuning)
+                if self._coverage.latest is None:  # it was refused, or launched none of them
+                    break
+        self._coverage.latest = None
+
+
+def other_tunings(coverage: ConfigCoverage, case: Case) -> list[Tuning]:
+    """For a case that has just passed: enough tunings to use every other config that it allows."""
+    attempt, configs = coverage.latest, defaultdict(list)
+    if attempt is None or not attempt.passed or attempt.case.sizes != case.sizes:
+        return []
+    for launch in attempt.launches:
+        known = {launch.config, *launch.discarded, *configs[launch.kernel]}
+        configs[launch.kernel] += [config for config in launch.allowed if config not in known]
+    return side_by_side(configs)
+
+
+def side_by_side(configs: Mapping[str, list[str]]) -> list[Tuning]:
+    return [
+        {name: (config,) for name, config in zip(configs, row, strict=True) if config}
+        for row in itertools.zip_longest(*configs.values())
+    ]
+
+
+def _one_by_one(configs: Configs) -> list[Tuning]:
+    return [{name: (config,)} for name, config in _pairs(configs)]
+
+
+def _pairs(configs: Configs) -> Iterable[tuple[str, str]]:
+    return ((name, config) for name in configs for config in configs[name])
+
+
+def _step(source: str, case: Case, tuning: Tuning) -> Step:
+    return Step(source, None, functools.partial(dataclasses.replace, case, tuning=tuning))
+
+
+def _edge_cases(domain: Domain, like: Case, tile: int, repeat: int) -> Iterator[Case]:
+    every = {tuple(s.items()): s for s in edge_sizes(domain, like.sizes, tile, repeat)}
+    for number, sizes in enumerate(every.values()):
+        yield _drawn_at(domain, like, sizes, number, "normal")
+        if number == 0:  # other values cost no compilation
+            for seed in range(_HARSH_CASES):
+                yield _drawn_at(domain, like, sizes, tile + seed, None)
+
+
+def _drawn_at(domain: Domain, like: Case, sizes: Sizes, seed: int, pattern: str | None) -> Case:
+    scalars = like.scalars | domain.computed(sizes)
+    return redrawn(domain, dataclasses.replace(like, sizes=sizes, arguments=scalars), seed, pattern)
