@@ -1,6 +1,5 @@
 """What the torch checks share: the device, the examples' values, and formulas."""
 
-from functools import cache
 from typing import Any
 
 import torch
@@ -29,19 +28,3 @@ def leaf(x: Tensor) -> Tensor:
 
 def unit_rms(x: Tensor, eps: float) -> Tensor:
     return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps)
-
-
-@cache
-def tune_one_config() -> None:
-    """Leave Triton's autotuner one of each kernel's own candidates, with 4 warps if there is one.
-
-    Compiling them all would take minutes, and the winner would vary from run to run.
-    """
-    from triton.runtime.autotuner import Autotuner
-
-    candidates = Autotuner.prune_configs
-
-    def one_candidate(tuner: Any, arguments: dict[str, Any]) -> list[Any]:
-        return [min(candidates(tuner, arguments), key=lambda config: config.num_warps != 4)]
-
-    Autotuner.prune_configs = one_candidate

@@ -13,7 +13,7 @@ from torch import Tensor, bfloat16, float32
 from torch.nn import functional
 
 import diffcheck
-from benchmarks.libraries.common import Example, leaf, normal, tune_one_config
+from benchmarks.libraries.common import Example, leaf, normal
 
 against = partial(diffcheck.implementation, device="cuda", requires=["fla", "einops", "triton"])
 
@@ -34,7 +34,6 @@ WithState = tuple[Tensor, Tensor]
 
 
 def fla(path: str) -> Any:
-    tune_one_config()
     module, name = f"fla.{path}".rsplit(".", 1)
     return getattr(importlib.import_module(module), name)
 

@@ -12,7 +12,7 @@ from torch import Tensor, bfloat16, float32
 from torch.nn import functional
 
 import diffcheck
-from benchmarks.libraries.common import Example, labels, leaf, normal, tune_one_config, unit_rms
+from benchmarks.libraries.common import Example, labels, leaf, normal, unit_rms
 
 against = partial(diffcheck.implementation, device="cuda", requires=["liger_kernel", "triton"])
 
@@ -20,7 +20,6 @@ ROWS, ROW = (8, 96), (96,)
 
 
 def liger(name: str) -> Any:
-    tune_one_config()
     return getattr(importlib.import_module("liger_kernel.ops"), f"Liger{name}Function").apply
 
 

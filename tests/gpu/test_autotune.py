@@ -1,0 +1,72 @@
+"""Autotuned Triton kernels, compiled for a GPU."""
+
+import pytest
+
+import diffcheck
+
+triton = pytest.importorskip("triton", reason="needs triton")
+tl = triton.language
+
+
+def _double(X, Y, n, BLOCK: tl.constexpr, FACTOR: tl.constexpr):
+    tl.static_assert(BLOCK > 16)
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(Y + at, tl.load(X + at, at < n) * FACTOR, at < n)
+
+
+def _tuned(*pairs):
+    configs = [triton.Config({"BLOCK": block, "FACTOR": factor}) for block, factor in pairs]
+    return triton.autotune(configs, key=["n"])(triton.jit(_double))
+
+
+_right, _wrong = _tuned((16, 2), (64, 2), (256, 2)), _tuned((64, 2), (256, 3))
+
+
+def _launch(kernel, x, y):
+    kernel[lambda meta: (triton.cdiv(x.numel(), meta["BLOCK"]),)](x, y, x.numel())
+    return y
+
+
+def double(x):
+    return x * 2
+
+
+def right(x):
+    return _launch(_right, x, x.new_empty(x.shape))
+
+
+def in_place(x):
+    y = x.clone()
+    return _launch(_right, y, y)
+
+
+def wrong_backward(x):
+    import torch
+
+    class Double(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: right(x))
+        backward = staticmethod(lambda ctx, g: _launch(_wrong, g, g.new_empty(g.shape)))
+
+    return Double.apply(x)
+
+
+def check(kernel, x):
+    options = {"examples": 10, "shrink_seconds": 1, "layouts": ["contiguous"], "state_dir": None}
+    return diffcheck.check(double, kernel, example=(x,), **options)
+
+
+def test_every_config_that_compiles_is_checked(torch):
+    report = check(right, torch.randn(300, device="cuda"))
+    assert report.passed, str(report)
+    counts = {"configs": 3, "checked": 2, "discarded": 1, "pruned": 0}
+    assert report.results[0].coverage["autotune"] == {"_double": counts}
+
+
+def test_a_config_is_forced_in_autograds_thread(torch):
+    (failure,) = check(wrong_backward, torch.randn(300, device="cuda").requires_grad_()).failures
+    assert "grad_x was written by launch 2 of 2, _double (BLOCK=256, FACTOR=3" in failure.where
+
+
+def test_the_real_tuner_spoils_a_tensor_that_is_not_restored(torch):
+    (failure,) = check(in_place, torch.randn(300, device="cuda")).failures
+    assert "restore_value=['X', 'Y']" in failure.hints[1]
