@@ -20,7 +20,7 @@ import numpy as np
 
 from ..execution.guarded_call import Call, perform
 from ..inputs.layouts import bits
-from ..oracle.agreement import Expected, as_held, disagreeing, for_laws, same_type
+from ..oracle.agreement import Expected, as_held, bias_of, disagreeing, for_laws, same_type
 
 _KEPT = "--in-this-process"
 _REFUSED = "the kernel refused this input"
@@ -138,7 +138,7 @@ def _first_difference(expected: list[Expected], outputs: list[np.ndarray]) -> st
         if got.shape != want.shape or not same_type(want.dtype, got):
             return f"{want.name} is {got.dtype}{got.shape}, expected {want.dtype}{want.shape}"
         got = got.reshape(-1)[want.excerpt.positions] if want.excerpt else got
-        if (wrong := disagreeing(want, got)).any():
+        if (wrong := disagreeing(want._replace(bias=None), got)).any():
             index = tuple(np.argwhere(wrong)[0].tolist())
             place = index
             if want.excerpt:
@@ -150,6 +150,8 @@ def _first_difference(expected: list[Expected], outputs: list[np.ndarray]) -> st
                 f"{want.name}{list(place)} is {float(got[index]):.8g}, expected "
                 f"{want.value[index]:.8g}{within} ({wrong.sum()} wrong)"
             )
+        if bias := bias_of(want, got):
+            return bias
     return None
 
 
