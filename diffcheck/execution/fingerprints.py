@@ -13,6 +13,7 @@ import numpy as np
 from ..backends import to_numpy
 from ..reading.static import (
     attributes_of,
+    class_member,
     container_type,
     contents_of,
     derives_from,
@@ -118,6 +119,11 @@ def _parts(value: Any) -> list[Any] | None:
     is_record |= type(value).__name__ in ("SimpleNamespace", "Namespace")
     if is_record or (attributes and is_users_module(module_of(type(value)))):
         return [part for item in attributes.items() for part in item]
+    is_trusted = module_of(type(value)).partition(".")[0] in _TRUSTED
+    if not is_trusted and type(class_member(type(value), "__repr__")) is types.FunctionType:
+        # A library's settings, as its repr would show them.
+        public = (item for item in attributes.items() if not item[0].startswith("_"))
+        return [item for item in public if type(item[1]) in (int, float, bool, str, tuple, dict)]
     return None
 
 

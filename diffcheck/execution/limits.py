@@ -1,12 +1,9 @@
 """How long a call may take before it is a hang, and how much memory before it is a leak."""
 
-import contextlib
-import re
 from collections import deque
-from pathlib import Path
 from typing import Any
 
-import psutil
+from .memory import host_memory
 
 WARM_SECONDS = 5.0
 COLD_SECONDS = 30.0  # a first call may load or build in ways that we cannot recognise
@@ -15,32 +12,20 @@ SHRINKING_SECONDS = 0.3
 _HEADROOM = 10  # times what earlier calls predict
 _MOST_PREDICTED = 120.0
 
-# Frames that mean a compiler is at work: in torch.compile, Triton, JAX, an extension's build ...
-_LIBRARY_COMPILING = re.compile(
-    r"-packages/.* in \w*(compile(?!d|_wrapper)|lower|autotun|bench)"
-    r"|importlib\._bootstrap|cpp_extension|file_baton|/compiler/|convert_frame"
-)
-# ... or perhaps in the kernel's own code.
-_OWN_COMPILING = re.compile(r" in _?(compile|build)(_\w+)?$|/subprocess\.py", re.MULTILINE)
-
-
-def compile_allowance(stack: str) -> float:
-    """How long a call with this stack may run on, whatever its time limit."""
-    if _LIBRARY_COMPILING.search(stack):
-        return COMPILE_SECONDS
-    return 4 * COLD_SECONDS if _OWN_COMPILING.search(stack) else 0.0
-
 
 def memory_limit(case_bytes: int) -> int:
-    total = psutil.virtual_memory().total
+    total = host_memory().total
     return int(min(max(total // 4, 2**31) + 64 * case_bytes, 0.8 * total))
 
 
+def takes_too_much(used: int, case_bytes: int) -> bool:
+    """Also if a large worker is about to take the last of the memory, and the caller with it."""
+    total, free = host_memory()
+    return used > memory_limit(case_bytes) or (used > total // 4 and free < total // 32)
+
+
 def free_host_memory() -> int:
-    free = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError):  # a container may have less than its machine
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return int(free)
+    return host_memory().free
 
 
 def free_device_memory(loaded: object, adapter: Any, device: str) -> int | None:
@@ -57,6 +42,7 @@ class Pace:
     def __init__(self, timeout: float | None) -> None:
         self._timeout = timeout
         self.first_call: float | None = None
+        self.has_hung = False
         self._recent: deque[tuple[int, float]] = deque(maxlen=256)
 
     def record(self, cost: int, seconds: float, cold: bool) -> None:
@@ -68,7 +54,7 @@ class Pace:
     def limit(self, cost: int, cold: bool, hurried: bool) -> float:
         """Seconds for one call. A hurried limit is for shrinking, whose result is confirmed."""
         # A kernel that builds something on its first call may do so again for a new shape.
-        building = 3 * (self.first_call or 0.0)
+        building = min(3 * (self.first_call or 0.0), _MOST_PREDICTED)
         predicted = min(self._predicted(cost), _MOST_PREDICTED)
         limit = self._timeout or max(WARM_SECONDS, predicted, building)
         if hurried:

@@ -12,11 +12,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from ..errors import UsageError, signal_name
 from ..faults import Fault, Kind
-from . import channel, limits, transport
+from . import channel, hangs, limits, stacks, transport
 from .caller_state import CallerState
 from .guarded_call import Call, LastResult, Outcome, failed
 from .modules import Place
@@ -28,7 +26,7 @@ from .worker import Request
 Meanwhile = Callable[[], object] | None
 
 _POLL_SECONDS = 0.05
-_STARVATION = 10
+_LOOKS = 4  # at a call's stacks within its limit, and at least one a second
 _LOG_BYTES = 2**22
 _MOST_NAMED = 6
 _CARRIED = "checked with this process's {}, which a fresh import does not give"
@@ -257,53 +255,51 @@ class WorkerRunner(Runner):
 
     def _watch(self, seconds: Callable[[], float], case_bytes: int) -> Outcome | None:
         """Waits for an answer. Returns an outcome instead if the worker had to be stopped."""
-        started = since = time.monotonic()
-        busy_at_first = None
-        poller = select.poll()
-        poller.register(self._connection, select.POLLIN)
-        while not poller.poll(1000 * _POLL_SECONDS):
-            try:
-                state, used, busy = self._vital_signs()
-            except psutil.Error:
-                raise EOFError from None
-            if state == psutil.STATUS_ZOMBIE:
+        stopwatch, last = hangs.Stopwatch(), time.monotonic()
+        looked_at = 0.0
+        while not self._has_answered(_POLL_SECONDS):
+            assert self._pid is not None
+            signs = hangs.signs_of(self._pid)
+            if signs.has_ended:
                 raise EOFError  # a child of the kernel holds the socket open
-            if used > limits.memory_limit(case_bytes):
+            if limits.takes_too_much(signs.memory, case_bytes):
                 self.stop()
-                return failed(
-                    Kind.CRASH, f"was stopped at {used / 2**30:.1f} GiB of memory", "memory"
-                )
+                message = f"was stopped at {signs.memory / 2**30:.1f} GiB of memory"
+                return failed(Kind.CRASH, message, "memory")
             if os.fstat(self._log.fileno()).st_size > _LOG_BYTES:
                 self._log.truncate(0)
-            busy_at_first = busy if busy_at_first is None else busy_at_first
-            waited, limit = time.monotonic() - since, seconds()
-            # On a crowded machine a kernel that is ready to run may get little of its time.
-            starved = state == psutil.STATUS_RUNNING and busy - busy_at_first < limit * 0.8
-            if waited > limit * (_STARVATION if starved else 1):
-                stack = self._stack()
-                if time.monotonic() - started < limits.compile_allowance(stack):
-                    since = time.monotonic()
-                elif not poller.poll(0):
-                    self.stop()
-                    return failed(Kind.TIMEOUT, f"did not return within {limit:.3g} s", "", stack)
+            now, limit = time.monotonic(), seconds()
+            stopwatch.advance(now - last, signs)
+            last = now
+            if stopwatch.counted < min(looked_at + min(limit / _LOOKS, 1), limit):
+                continue
+            threads = self._stacks(stacks.ASK, 0.2)
+            if not threads and stopwatch.counted >= limit:
+                threads = self._stacks(stacks.INSIST, 2)
+            stopwatch.look(threads, signs)
+            looked_at = stopwatch.counted
+            if stopwatch.counted >= limit and not self._has_answered(0):
+                self.stop()
+                where = threads[0] if threads else ""
+                return failed(Kind.TIMEOUT, f"did not return within {limit:.3g} s", "", where)
         return None
 
-    def _vital_signs(self) -> tuple[str, int, float]:
-        """The worker's state, its memory in bytes, and the processor seconds that it has had."""
-        process = psutil.Process(self._pid)
-        with process.oneshot():
-            return process.status(), process.memory_info().rss, sum(process.cpu_times()[:2])
+    def _has_answered(self, within: float) -> bool:
+        poller = select.poll()
+        poller.register(self._connection, select.POLLIN)
+        return bool(poller.poll(1000 * within))
 
-    def _stack(self) -> str:
-        """Where the kernel is now, innermost frame first."""
-        self._log.truncate(0)
-        self._signal(signal.SIGUSR1)
-        for _ in range(20):
-            time.sleep(0.02)
-            if "in perform" in (dump := self.printed(2**16)):
-                break
-        main_thread = dump.rpartition("most recent call first")[2].partition("in perform")[0]
-        return "\n".join(line for line in main_thread.splitlines()[:-1] if "File " in line)
+    def _stacks(self, asking: int, patience: float) -> list[str]:
+        """Where the worker's threads are now. Empty if it does not tell in time."""
+        log, deadline = self._log.fileno(), time.monotonic() + patience
+        start = os.fstat(log).st_size
+        self._signal(asking)
+        while time.monotonic() < deadline and not self._has_answered(0.005):
+            dump = os.pread(log, _LOG_BYTES, start).decode(errors="replace")
+            if stacks.is_whole(dump):
+                self._log.truncate(start)
+                return stacks.threads_in(dump)
+        return []
 
     def _signal(self, number: int) -> None:
         assert self._pid is not None
@@ -328,6 +324,7 @@ def _death(code: int, printed: str) -> Outcome:
     how = f"ended its process with status {code}"
     if code < 0:
         how = f"was killed by {signal_name(-code)}"
+    printed = stacks.without_dumps(printed)
     kept = printed.partition("Extension modules:")[0].splitlines()
     detail = [line[:300] for line in kept if line and str(Path(__file__).parent) not in line]
     return failed(Kind.CRASH, how, "death", "\n".join(detail[-12:]))

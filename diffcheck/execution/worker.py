@@ -15,7 +15,7 @@ from collections.abc import Callable, Set
 from typing import Any, NamedTuple, NoReturn
 
 from ..errors import describe, users_line
-from . import caller_state, channel, transport
+from . import caller_state, channel, stacks, transport
 from .guarded_call import LastResult
 from .traced_call import TracedKernel
 
@@ -50,7 +50,7 @@ def _prepare(log: int) -> None:
     # A C stack would push the kernel's own line out of a crash report.
     no_c_stack: dict[str, Any] = {"c_stack": False} if sys.version_info >= (3, 14) else {}
     faulthandler.enable(all_threads=False, **no_c_stack)
-    faulthandler.register(signal.SIGUSR1, all_threads=True)  # tells a hang from a compilation
+    stacks.answer_signals(log)
     die_with_parent()
     keep_freed_memory()
     transport.in_worker = True
@@ -62,7 +62,10 @@ def die_with_parent() -> None:
 
 
 def keep_freed_memory() -> None:
-    """Stops glibc from giving each large temporary back, only to fault it in page by page again."""
+    """Stops glibc from giving each large temporary back, only to fault it in page by page again.
+
+    It cannot be undone, so it is only for processes of our own.
+    """
     with contextlib.suppress(AttributeError, OSError):
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
