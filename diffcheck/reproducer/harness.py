@@ -18,7 +18,8 @@ from unittest import mock
 
 import numpy as np
 
-from ..execution.guarded_call import Call, perform
+from ..execution.guarded_call import Call
+from ..execution.tuned_call import perform_tuned
 from ..inputs.layouts import bits
 from ..oracle.agreement import Expected, as_held, bias_of, disagreeing, for_laws, same_type
 
@@ -194,10 +195,10 @@ def run_calls(
 ) -> str | None:
     """What is wrong with the last of `calls`, or None."""
     for call in calls[:-1]:
-        perform(kernel, adapter, device, call)
+        perform_tuned(kernel, adapter, device, call)
     seen = set()
     for _ in range(repeats):
-        outcome = perform(kernel, adapter, device, calls[-1])
+        outcome = perform_tuned(kernel, adapter, device, calls[-1])
         if outcome.refusal is not None:
             return f"{_REFUSED} ({outcome.refusal}), so nothing was judged"
         if outcome.fault is not None:

@@ -21,7 +21,7 @@ from ..backends import adapter as defaults
 from ..backends import convention
 from ..declare.implementation import Implementation
 from ..dtypes import widen
-from ..execution import guarded_call, limits
+from ..execution import guarded_call, limits, triton_internals, tuned_call
 from ..execution.guarded_call import Call
 from ..execution.transport import Home
 from ..faults import Fault, Kind
@@ -152,7 +152,8 @@ class Reproducer:
         folder = self._folder
         declared, evidence, failure = self._declared, self._evidence, self._failure
         case, adapter = evidence.case, type(declared.adapter.backend)
-        modules = [layouts, packing, faults, convention, defaults, agreement, guarded_call, harness]
+        modules = [layouts, packing, faults, convention, defaults, agreement, guarded_call]
+        modules += [triton_internals, tuned_call, harness]
         if adapter.__module__.startswith("diffcheck.backends."):
             calling = [sys.modules[adapter.call.__module__]] if hasattr(adapter, "call") else []
             modules += [*calling, sys.modules[adapter.__module__]]
@@ -222,6 +223,8 @@ class Reproducer:
         )
         keys = ["poison", "outs", "several", "aliases", "writable"]
         keys += ["mutated", "results", "stores", "must_store"] * bool(call.mutated or call.stores)
+        if call.tuning:
+            keys.append("tuning")
         rest = (f"{key}={getattr(call, key)!r}" for key in keys)
         return (
             f"Call(\n    arguments={{\n{arguments}    }},\n    layouts={call.layouts!r},\n"
