@@ -66,7 +66,7 @@ class Host:
         if self._unknown:
             notes.append(
                 f"the replay has no rule for {', '.join(sorted(self._unknown))}, and gave each the "
-                "rounding of an elementwise function"
+                "rounding of a long sum"
             )
         if self._own_ratio >= 1:
             by = {

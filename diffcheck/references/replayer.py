@@ -1,5 +1,6 @@
 """All that runs a reference. It lives in a worker of its own, and answers in plain data."""
 
+import functools
 import importlib
 import warnings
 from collections.abc import Collection, Iterator, Sequence
@@ -18,6 +19,7 @@ from ..oracle.agreement import Expected
 from ..oracle.choices import Choices
 from ..oracle.contract import REFORMULATED, Arithmetic, Contract
 from ..oracle.replay.excerpted import Excerpted, Positions
+from ..oracle.replay.gradients import GradientAllowance
 from ..oracle.replay.noise import Noise
 from ..oracle.replay.recording import (
     Arguments,
@@ -25,6 +27,7 @@ from ..oracle.replay.recording import (
     FrontEnd,
     Indexing,
     Recording,
+    Segments,
     Unreplayable,
 )
 from ..oracle.replay.sampling import PASSES, Sampler
@@ -66,6 +69,7 @@ class Study(NamedTuple):
     totals: list[float]  # of each output's magnitudes
     cut_into_blocks: bool
     held: list[tuple[str, float]]
+    segments: dict[str, Segments]
 
 
 class Verdict(NamedTuple):
@@ -80,6 +84,7 @@ class _Kept(NamedTuple):
 
     sampler: Sampler
     ties: Ties
+    gradients: GradientAllowance
     unknown: set[str]
     untouched: dict[str, tuple[np.ndarray, np.ndarray]]
 
@@ -156,6 +161,7 @@ class Replayer:
             totals=[float(np.abs(x).sum(where=np.isfinite(x))) for x in outputs],
             cut_into_blocks=arithmetic.cut_into_blocks,
             held=recording.held,
+            segments=recording.segments,
         )
 
     def vet(self, convention: Convention, arguments: Arguments, contract: Contract) -> set[str]:
@@ -195,9 +201,11 @@ class Replayer:
         """With `positions`, the verdict is on those elements of each output alone."""
         front, arguments = self._front, self._expanded(convention, arguments)
 
-        def record(*question: Any) -> Recording:
-            whole = front.record(*question)
+        def excerpt(whole: Recording) -> Recording:
             return Excerpted(whole, front.arrays, positions) if positions else whole
+
+        def record(*question: Any) -> Recording:
+            return excerpt(front.record(*question))
 
         def own() -> list[np.ndarray]:
             outputs = front.own(convention, arguments)
@@ -206,7 +214,8 @@ class Replayer:
 
         while len(self._kept) >= _KEPT:
             del self._kept[next(iter(self._kept))]
-        recording = record(convention, arguments)
+        whole = front.record(convention, arguments)
+        recording = excerpt(whole)
         if unjudged := set(recording.written) & {*arguments} - {
             *convention.written,
             *convention.state,
@@ -224,12 +233,14 @@ class Replayer:
                 yield record(convention, arguments, _READ_UNITS * recording.read_unit)
 
         def under(choices: Choices) -> Sampler:
-            return Sampler(
-                recording, front.arrays, Arithmetic(contract), names, masks, variants, None, choices
-            )
+            given = (recording, front.arrays, Arithmetic(contract), names, masks, variants)
+            return Sampler(*given, choices=choices, gradients=gradients)
 
         names = convention.outputs
-        sampler = Sampler(recording, front.arrays, arithmetic, names, masks, variants, own)
+        gradients = GradientAllowance(recording, whole, front.arrays, contract, convention, masks)
+        sampler = Sampler(
+            recording, front.arrays, arithmetic, names, masks, variants, own, None, gradients
+        )
         expected = sampler.expected()
         same = {
             e.name: (e.value == (before := widen(arguments[e.name])))
@@ -244,7 +255,7 @@ class Replayer:
         alone = passed_through(recording, front.arrays, contract, places, masks) if places else {}
         untouched = {n: (np.asarray(alone[n] & same[n]), arguments[n]) for n in alone}
         self._kept[token] = _Kept(
-            sampler, Ties(sampler, recording, under), recording.unknown, untouched
+            sampler, Ties(sampler, recording, under), gradients, recording.unknown, untouched
         )
         return self._kept[token].verdict(expected)
 
@@ -253,7 +264,10 @@ class Replayer:
     ) -> Verdict | None:
         """None if that case has been forgotten."""
         kept = self._kept.get(token)
-        return kept and kept.verdict(kept.ties.settled(outputs, hurried))
+        if kept is None:
+            return None
+        settle = functools.partial(kept.ties.settled, outputs, hurried)
+        return kept.verdict(kept.gradients.settled(kept.sampler.for_rounding, settle, outputs))
 
     def any_choice(
         self, token: int, outputs: Sequence[np.ndarray] | None

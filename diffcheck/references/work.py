@@ -1,7 +1,7 @@
 """How a reference's cost grows with each dimension, from its steps at a few small sizes."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 Steps = Sequence[tuple[str, float]]
@@ -28,14 +28,14 @@ class Work:
 
         others = {name: (factor, totals(other)) for name, (factor, other) in grown.items()}
         self._sizes = sizes
-        self._terms: Counter[tuple[tuple[str, int], ...]] = Counter()
+        self._terms: dict[tuple[tuple[str, int], ...], float] = defaultdict(float)
         for key, amount in totals(steps).items():
             powers = (
                 (name, math.ceil(math.log(other[key] / amount, factor) - 0.4))
                 for name, (factor, other) in others.items()
                 if amount and other.get(key)
             )
-            self._terms[tuple((n, min(p, 3)) for n, p in powers if p > 0)] += round(amount)
+            self._terms[tuple((n, min(p, 3)) for n, p in powers if p > 0)] += amount
 
     def __call__(self, sizes: Mapping[str, int]) -> int:
         total = sum(

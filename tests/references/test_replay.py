@@ -153,10 +153,8 @@ def test_a_narrow_accumulator_has_to_be_declared():
 
 
 def test_an_operation_without_a_rule_is_noted():
-    with pytest.warns(UserWarning, match="no rule for aten._fft_r2c"):
-        assert_matches(
-            lambda x: torch.fft.rfft(x).abs(), (normal(16),), torch.fft.rfft(normal(16)).abs()
-        )
+    with pytest.warns(UserWarning, match="no rule for aten.linalg_matrix_exp"):
+        assert_matches(torch.linalg.matrix_exp, (normal(4, 4),), normal(4, 4).matrix_exp())
 
 
 def test_a_numpy_reference():

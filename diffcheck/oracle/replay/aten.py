@@ -13,11 +13,14 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from ...backends import get_backend
 from ...backends.convention import SECOND_FORWARD, Convention
 from ...backends.torch_call import call_torch, torch_backward, torch_forward, with_parameters
+from ...dtypes import FLOATS
 from ...inputs.repeated import Repeated, fill
 from ..points import marking
 from .arrays import Arrays
+from .aten_higher_order import uncompiled
 from .aten_indices import IndicesInRange
 from .aten_recorder import Recorder
+from .aten_sizes import SmallStepsOnly, TooLarge
 from .aten_tape import Tape, widened
 from .recording import Arguments, Described, Recording, Unreplayable
 
@@ -67,7 +70,7 @@ class TorchArrays(Arrays):
         return torch.hardshrink(x, least)
 
     def hashed(self, x: Any, odd: int, scale: float, offset: float) -> Any:
-        mixed = (x.view(torch.int64) * odd).double()
+        mixed = (x.resolve_neg().view(torch.int64) * odd).double()
         return torch.add(self._offsets[offset], mixed, alpha=scale * 2.0**-63, out=mixed)
 
     def drawn(self, like: Any, start: int, scale: float, offset: float) -> Any:
@@ -101,6 +104,7 @@ class TorchFrontEnd:
         self._reference, self._device = reference, device
         self.arrays: Arrays = TorchArrays(device)
         self._has_fused_rnn = False
+        self._opaque: set[Any] = set()  # custom operators
         self._runs_on_meta: bool | None = None
 
     def _values(
@@ -116,57 +120,74 @@ class TorchFrontEnd:
         values = {n: tensor(a) if isinstance(a, _ARRAYS) else a for n, a in arguments.items()}
         return with_parameters(self._reference, convention, values | {SECOND_FORWARD: False})
 
+    def _forward(
+        self, convention: Convention, arguments: Arguments, *modes: Any, meta: bool = False
+    ) -> dict[Any, Any]:
+        def call() -> dict[Any, Any]:
+            values = self._values(convention, arguments, meta)
+            with contextlib.ExitStack() as stack:
+                for mode in modes:
+                    stack.enter_context(mode())
+                return torch_forward(self._reference, convention, values, {})
+
+        return uncompiled(call)
+
     def describe(self, convention: Convention, arguments: Arguments) -> dict[Any, Described]:
-        def results(meta: bool) -> dict[Any, Described]:
-            values, is_safe = self._values(convention, arguments, meta), self._device == "cpu"
-            indices = contextlib.nullcontext() if meta or is_safe else IndicesInRange()
-            with self._unfused(), indices:  # a fused kernel may take sizes that make no sense
-                found = torch_forward(self._reference, convention, values, {})
+        def results(*modes: Any, meta: bool = False) -> dict[Any, Described]:
+            # A fused kernel may take sizes that make no sense.
+            found = self._forward(convention, arguments, self._unfused, *modes, meta=meta)
             for part in found.values():
                 if not isinstance(part, torch.Tensor):
                     raise Unreplayable(f"returns {type(part).__name__}, which is no tensor")
             return {n: (tuple(x.shape), _dtype_name(x)) for n, x in found.items()}
 
-        if (
-            self._runs_on_meta is not False
-            and sum(math.prod(getattr(a, "shape", ())) for a in arguments.values()) > _LARGE
-        ):
-            if self._runs_on_meta:
-                return results(True)
-            with contextlib.suppress(Exception):  # it may need values, or hold tensors of its own
-                described, self._runs_on_meta = results(True), True
-                return described
-            described, self._runs_on_meta = results(False), False
+        if self._runs_on_meta is False:
+            return results(IndicesInRange)
+        if sum(math.prod(getattr(a, "shape", ())) for a in arguments.values()) <= _LARGE:
+            with contextlib.suppress(TooLarge):
+                return results(IndicesInRange, SmallStepsOnly)
+        if self._runs_on_meta:
+            return results(meta=True)
+        with contextlib.suppress(Exception):  # it may need values, or hold tensors of its own
+            described, self._runs_on_meta = results(meta=True), True
             return described
-        return results(False)
+        described, self._runs_on_meta = results(IndicesInRange), False
+        return described
 
     def differentiable(self, convention: Convention, arguments: Arguments) -> list[Any]:
-        results = torch_forward(
-            self._reference, convention, self._values(convention, arguments), {}
-        )
-        return [name for name, result in results.items() if result.requires_grad]
+        results = self._forward(convention, arguments)
+        if not any(result.requires_grad for result in results.values()):
+            return []
+        # A detached result gets an upstream gradient too, which a kernel must not let through.
+        return [n for n, x in results.items() if x.requires_grad or _dtype_name(x) in FLOATS]
 
     def own(self, convention: Convention, arguments: Arguments) -> list[np.ndarray]:
-        outputs = call_torch(self._reference, convention, self._values(convention, arguments), {})
+        outputs = uncompiled(
+            lambda: call_torch(self._reference, convention, self._values(convention, arguments), {})
+        )
         return [get_backend("torch").from_device(output) for output in outputs]
 
     def vetted(self, convention: Convention, arguments: Arguments) -> list[list[np.ndarray]]:
-        with _NoEscapes():
-            torch_forward(self._reference, convention, self._values(convention, arguments), {})
+        self._forward(convention, arguments, _NoEscapes)
         return [self.own(convention, arguments)]
 
     def record(self, convention: Convention, arguments: Arguments, nudge: float = 0.0) -> Recording:
+        return uncompiled(lambda: self._recorded(convention, arguments, nudge))
+
+    def _recorded(self, convention: Convention, arguments: Arguments, nudge: float) -> Recording:
         tape, values = Tape(arguments), self._values(convention, arguments)
         given = {name: values[name] for name, a in arguments.items() if isinstance(a, _ARRAYS)}
-        recorder = Recorder(tape, given, nudge)
+        recorder, opaque = Recorder(tape, given, nudge, self._opaque), len(self._opaque)
         with self._unfused(), recorder, marking(recorder.mark):
             results = torch_forward(self._reference, convention, values, {})
             outputs = [*results.values(), *(values[name] for name in convention.written)]
             recorder.in_backward = True
             outputs += torch_backward(convention, values, results) if convention.upstream else []
+        if len(self._opaque) > opaque:
+            return self._recorded(convention, arguments, nudge)
         if not self._has_fused_rnn and any("_rnn" in name for name in tape.unknown):
             self._has_fused_rnn = True
-            return self.record(convention, arguments, nudge)
+            return self._recorded(convention, arguments, nudge)
         tape.outputs = [recorder.slot_of(output) for output in outputs]
         tape.needs_replay = any(entry.step.point for entry in tape.entries)
         tape.dtypes = [_dtype_name(output) for output in outputs]

@@ -11,11 +11,27 @@ import torch
 from ...dtypes import LOW_BIT_FLOATS, limits
 from ..points import Point
 from . import aten_steps
-from .aten_indices import indexings, require_in_range
-from .aten_tape import FLOAT_NAMES, SHAPED_BY_VALUES, WIDE, Entry, Tape, widened
+from .aten_float64 import IN_FLOAT64
+from .aten_higher_order import PlainForms
+from .aten_indices import (
+    UNCHECKED,
+    indexings,
+    lowest_index,
+    require_in_range,
+    segmentings,
+    segments_of,
+)
+from .aten_tape import FLOAT_NAMES, WIDE, Entry, Tape, widened
 from .recording import Indexing, Unreplayable, chosen_from
-from .rules import CAST, EXACT, EXP, JUMP, MULTIPLY, TO_CODE, UNKNOWN, Step, Way
-from .torch_internals import DispatchMode, aliasing_of, implicit_parts, returns_tensors
+from .rules import CAST, EXACT, EXP, JUMP, MULTIPLY, OPAQUE, TO_CODE, UNKNOWN, Step, Way
+from .torch_internals import (
+    DispatchMode,
+    aliasing_of,
+    device_kernel,
+    implicit_parts,
+    map_leaves,
+    returns_tensors,
+)
 
 _MARK = "_diffcheck_slot"
 _NAMES = FLOAT_NAMES | {torch.complex64: "float32", torch.complex128: "float64"}
@@ -27,9 +43,14 @@ class _Operand(int):
 
 
 class Recorder(DispatchMode):
-    def __init__(self, tape: Tape, tensors: Mapping[str, Any], nudge: float) -> None:
+    """`opaque` holds the custom operators whose steps do not show. A call may add to it, and has
+    then to be recorded again."""
+
+    def __init__(
+        self, tape: Tape, tensors: Mapping[str, Any], nudge: float, opaque: set[Any]
+    ) -> None:
         super().__init__()
-        self.tape, self._nudge = tape, nudge
+        self.tape, self._nudge, self._given, self._opaque = tape, nudge, tensors, opaque
         self.in_backward = False
         self._in_narrow_composite = False
         self._depth = 0
@@ -76,6 +97,8 @@ class Recorder(DispatchMode):
         if (parts := implicit_parts(func)) is not None:
             return self._within(False, lambda: parts(*args, **kwargs))
         written, is_view = aliasing_of(func)
+        if aten_steps.is_custom(func) and func not in self._opaque:
+            return self._custom(func, args, kwargs)
         rule = EXACT if is_view else aten_steps.rule_of(func, args, kwargs)
         if rule is None and torch.Tag.inplace_view in func.tags:
             rule = EXACT
@@ -94,12 +117,51 @@ class Recorder(DispatchMode):
             return done
         if rule is None and torch.Tag.pointwise not in func.tags:
             self.tape.unknown.add(str(func.overloadpacket))
+            rule = OPAQUE
+            if written:
+                return self._on_copies(func, name, args, kwargs)
+        if rule is OPAQUE:
+            args = self._within(False, lambda: aten_steps.prepared(name, args))
         if (rule is MULTIPLY or rule is EXP) and not (self._depth or self.in_backward):
             frame = getattr(inspect.currentframe(), "f_back", None)
+            while frame and frame.f_code is PlainForms.__torch_function__.__code__:
+                frame = frame.f_back
             site = frame and (frame.f_code, frame.f_lasti)
             self._sites[site] += 1
             self.tape.looped |= self._sites[site] > 1
         return self._record(func, name, rule or UNKNOWN, args, kwargs)
+
+    def _custom(self, func: Any, args: Any, kwargs: Any) -> Any:
+        tape, tensors = self.tape, _tensors([*args, *kwargs.values()])
+        given, first = [self.slot_of(tensor) for tensor in tensors], len(tape.entries)
+        stored, tape.stored_into = tape.stored_into, set()
+        with self:
+            returned = device_kernel(func, any(x.is_cuda for x in tensors))(*args, **kwargs)
+        targets = {tape.memory[self.slot_of(x)] for x in _written(func, args, kwargs)}
+        results = [self.slot_of(result) for result in _tensors(returned)]
+        if not (tape.shows(first, given, results) and (not targets or targets & tape.stored_into)):
+            self._opaque.add(func)
+        tape.stored_into |= stored
+        return returned
+
+    def _on_copies(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
+        """An operation without a rule that stores, as one that returns what it would store."""
+
+        def copied(*args: Any, **kwargs: Any) -> list[Any]:
+            args, kwargs = map_leaves(_copy, (args, kwargs))
+            returned = func(*args, **kwargs)
+            return [*_written(func, args, kwargs), *_tensors(returned)]
+
+        targets, returned = (
+            _written(func, args, kwargs),
+            func(*map_leaves(_copy, args), **map_leaves(_copy, kwargs)),
+        )
+        results = self._record(func, name, OPAQUE, args, kwargs, copied)
+        with self:
+            for target, result in zip(targets, results, strict=False):
+                target.copy_(result)
+        others = iter(results[len(targets) :])
+        return map_leaves(lambda x: next(others) if isinstance(x, torch.Tensor) else x, returned)
 
     def _bits_viewed(self, func: Any, tensor: Any, dtype: Any) -> Any:
         """In float64 the two share no memory, so each store into one is copied to the other."""
@@ -177,24 +239,29 @@ class Recorder(DispatchMode):
 
         return self._within(False, compute_and_store)
 
-    def _record(self, func: Any, name: str, rule: Any, args: Any, kwargs: Any) -> Any:
+    def _record(
+        self, func: Any, name: str, rule: Any, args: Any, kwargs: Any, pure: Any = None
+    ) -> Any:
+        """`pure` stands for the operation, if that must not store."""
         tape = self.tape
         tensors: list[Any] = []
         positional = _template(args, tensors)
+        wide = func if aten_steps.is_custom(func) else IN_FLOAT64.get(name, func)
         function = _bound(
-            func, name, positional, {k: _template(v, tensors) for k, v in kwargs.items()}
+            pure or wide, name, positional, {k: _template(v, tensors) for k, v in kwargs.items()}
         )
         operands = [self.slot_of(tensor) for tensor in tensors]
-        if self._origins or (tensors and tensors[0].is_cuda):
+        indices = [] if aten_steps.is_custom(func) else indexings(name, args)
+        if indices or (name in UNCHECKED and rule is not OPAQUE):
             self._check_indices(name, rule, args)
-        returned = func(*args, **kwargs)
+        returned = (pure or func)(*args, **kwargs)
+        if name == "convolution_backward":  # some devices give more than was asked for
+            returned = tuple(
+                x if wanted else None for x, wanted in zip(returned, args[-1], strict=True)
+            )
         results = _tensors(returned)
-        written, is_view = aliasing_of(func)
-        stored = {
-            tape.memory[self.slot_of(target)]
-            for position, key in written
-            for target in _tensors(args[position] if position < len(args) else kwargs[key])
-        }
+        written, is_view = [] if pure else _written(func, args, kwargs), aliasing_of(func)[1]
+        stored = {tape.memory[self.slot_of(target)] for target in written}
         tape.stored_into |= stored
         view_of = operands[0] if is_view else None
         slots = [] if written else [self._new_slot(result, view_of) for result in results]
@@ -208,6 +275,8 @@ class Recorder(DispatchMode):
             rule = EXACT
         elif rule is CAST and inexact and _NAMES[inexact[0].dtype] in LOW_BIT_FLOATS:
             rule, function = TO_CODE, functools.partial(_to_code, function, inexact[0].dtype)
+        elif rule is OPAQUE:
+            function = _or_else(function, _as_recorded(pure or func, args, kwargs))
         terms = 0 if is_view or not inexact else aten_steps.terms_of(name, rule, args, results)
         tf32 = rule.way is Way.MATRIX and aten_steps.uses_tf32(name, tensors[0])
         inside = self.in_backward or self._in_narrow_composite
@@ -217,16 +286,25 @@ class Recorder(DispatchMode):
         )
         if step.selecting and step.selecting.axis is not None:
             self._origins[slots[-1]] = frozenset([chosen_from(args[0].shape[step.selecting.axis])])
-        shape, self._point = results[0].shape if name in SHAPED_BY_VALUES else None, None
-        tape.entries.append(Entry(name, step, function, operands, slots, shape=shape))
+        varies = torch.Tag.dynamic_output_shape in func.tags and results
+        shape, self._point = results[0].shape if varies else None, None
+        ranges = [
+            (operands.index(self.slot_of(index)), lowest_index(name, size), size - 1)
+            for index, size in indices
+        ]
+        tape.entries.append(Entry(name, step, function, operands, slots, None, shape, ranges))
         self._copy_to_recast(stored)
         sizes = [] if is_view else [x.numel() for x in (*tensors, *results)]
-        tape.work.append((name, aten_steps.work_of(name, args, sizes, terms) if sizes else 0))
+        tape.work += aten_steps.work_of(name, args, sizes, terms) if sizes else [(name, 0)]
         tape.held += [(name, result.numel()) for result in results if not is_view]
         return returned
 
     def _check_indices(self, name: str, rule: Any, args: Any) -> None:
         require_in_range(name, args)
+        for used, how in segmentings(name, args):
+            for origin in self._origins.get(self.slot_of(used), frozenset()) & self._given.keys():
+                if found := segments_of(self._given[origin], used, how):
+                    self.tape.segments.setdefault(origin, found)
         for index, size in indexings(name, args):
             overwrites = name in ("scatter", "index_put", "index_copy") and rule.way is Way.EXACT
             for origin in (
@@ -243,14 +321,55 @@ class Recorder(DispatchMode):
                 )
 
 
-def _template(arg: Any, tensors: list[Any]) -> Any:
+def _template(arg: Any, tensors: list[Any], widens: bool = True) -> Any:
     """`arg` with its types widened, and its tensors moved to `tensors`."""
     if isinstance(arg, torch.Tensor):
         tensors.append(arg)
         return _Operand(len(tensors) - 1)
     if isinstance(arg, (list, tuple)):
-        return [_template(part, tensors) for part in arg]
-    return WIDE.get(arg, arg) if isinstance(arg, torch.dtype) else arg
+        return [_template(part, tensors, widens) for part in arg]
+    return WIDE.get(arg, arg) if widens and isinstance(arg, torch.dtype) else arg
+
+
+def _written(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    places = aliasing_of(func)[0]
+    return _tensors([args[at] if at < len(args) else kwargs.get(key) for at, key in places])
+
+
+def _copy(arg: Any) -> Any:
+    return arg.clone() if isinstance(arg, torch.Tensor) else arg
+
+
+def _as_recorded(func: Any, args: Any, kwargs: Any) -> Callable[..., Any]:
+    """The operation on float64 tensors, computed in the types that it was given."""
+    recorded: list[Any] = []
+    template = _template([args, list(kwargs.values())], recorded, widens=False)
+    dtypes, keys = [tensor.dtype for tensor in recorded], list(kwargs)
+
+    def function(*tensors: Any) -> list[Any]:
+        given, named = _fill(template, [x.to(t) for x, t in zip(tensors, dtypes, strict=True)])
+        return [widened(x) for x in _tensors(func(*given, **dict(zip(keys, named, strict=True))))]
+
+    return function
+
+
+def _or_else(wide: Callable[..., Any], narrow: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiled code often takes only the types that it is used on."""
+
+    def function(*tensors: Any) -> Any:
+        try:
+            return wide(*tensors)
+        except (RuntimeError, TypeError, ValueError, AssertionError):
+            return narrow(*tensors)
+
+    return function
+
+
+def _fill(arg: Any, tensors: Sequence[Any]) -> Any:
+    kind = type(arg)
+    if kind is _Operand:
+        return tensors[arg]
+    return [_fill(part, tensors) for part in arg] if kind is list else arg
 
 
 def _draws(name: str, args: Sequence[Any]) -> bool:
@@ -286,23 +405,17 @@ def _holds(wide: Any, narrow: Any) -> bool:
 
 
 def _tensors(returned: Any) -> list[Any]:
-    parts = returned if isinstance(returned, (tuple, list)) else [returned]
-    return [part for part in parts if isinstance(part, torch.Tensor)]
+    if isinstance(returned, (tuple, list)):
+        return [tensor for part in returned for tensor in _tensors(part)]
+    return [returned] if isinstance(returned, torch.Tensor) else []
 
 
 def _bound(func: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Callable[..., Any]:
     """The operation as a function of its tensors alone."""
-
-    def fill(arg: Any, tensors: Sequence[Any]) -> Any:
-        kind = type(arg)
-        if kind is _Operand:
-            return tensors[arg]
-        return [fill(part, tensors) for part in arg] if kind is list else arg
-
     if name in ("view", "unsafe_view") and isinstance(args[1], list):
         func = torch.reshape  # in float64 an operand may have other strides
     elif name in ("empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"):
-        return lambda *tensors: [func(*fill(args, tensors), **kwargs).zero_()]
+        return lambda *tensors: [func(*_fill(args, tensors), **kwargs).zero_()]
     leading = next((n for n, arg in enumerate(args) if type(arg) is not _Operand), len(args))
     rest = args[leading:]
 
@@ -311,7 +424,7 @@ def _bound(func: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Cal
             returned = func(*tensors, *rest, **kwargs)
         else:
             returned = func(
-                *fill(args, tensors), **{k: fill(v, tensors) for k, v in kwargs.items()}
+                *_fill(args, tensors), **{k: _fill(v, tensors) for k, v in kwargs.items()}
             )
         results = [returned] if type(returned) is torch.Tensor else _tensors(returned)
         if results and results[0].dtype in _NARROW:

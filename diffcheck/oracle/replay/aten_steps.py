@@ -1,6 +1,7 @@
 """What each ATen operation is to the noise model."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 
 from ..choices import Selecting
-from .rules import CAST, JUMP, RULES, SUM, UNKNOWN, Rule, Way, power_rule
+from .rules import CAST, FLOOR, OPAQUE, RULES, SUM, Rule, Way, power_rule
 from .torch_internals import decomposition_of
 
 _MULTIPLIES_A_SECOND = 16  # of a matrix product, in the time of one elementwise operation
@@ -18,6 +19,8 @@ _SELECTIONS = {  # with their parameters after the first
     "sort": ("dim", "descending"),
     "kthvalue": ("k", "dim"),
 }
+_BAG_MODES = {"embedding_bag": 4, "embedding_bag_forward_only": 4, "embedding_bag_backward": 8}
+_MAXIMUM = 2  # as such a mode
 
 
 @functools.cache
@@ -31,17 +34,37 @@ def rule_of(operation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> R
     if name == "pow" and isinstance(args[1], (int, float)):
         return power_rule(args[1])
     if name == "div" and kwargs.get("rounding_mode"):
-        return JUMP
+        return FLOOR
     if name.endswith(("index_put", "index_put_impl")):
         return (
             SUM if kwargs.get("accumulate") or (len(args) > 3 and args[3]) else RULES["index_put"]
         )
     if name == "scatter_reduce" or (name == "scatter" and "reduce" in kwargs):
         how = kwargs.get("reduce") or args[4]
-        return SUM if how in ("sum", "add", "mean") else RULES["amax"] if how[0] == "a" else UNKNOWN
+        return SUM if how in ("sum", "add", "mean") else RULES["amax"] if how[0] == "a" else OPAQUE
+    if name.startswith("embedding_bag") and takes_maximum(name, args):
+        return SUM if name.endswith("backward") else RULES["max"]
     if name == "copy":
         return CAST if args[0].dtype != args[1].dtype else RULES[name]
-    return RULES.get(name) if operation.namespace in ("aten", "prims") else None
+    return None if is_custom(operation) else RULES.get(name)
+
+
+def is_custom(operation: Any) -> bool:
+    return operation.namespace not in ("aten", "prims")
+
+
+def takes_maximum(name: str, args: Sequence[Any]) -> bool:
+    place = _BAG_MODES.get(name, len(args))
+    return place < len(args) and bool(args[place] == _MAXIMUM)
+
+
+def prepared(name: str, args: Sequence[Any]) -> Sequence[Any]:
+    """A grid's coordinates are counted from the corner, so they round at the size of 1."""
+    if "grid_sampler" not in name:
+        return args
+    place = 2 if name in ("grid_sampler_2d_backward", "grid_sampler_3d_backward") else 1
+    zero = torch.ones_like(args[place]) - 1
+    return [*args[:place], args[place] + zero, *args[place + 1 :]]
 
 
 def selecting_of(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Selecting | None:
@@ -73,6 +96,10 @@ def terms_of(name: str, rule: Rule, args: Sequence[Any], results: Sequence[Any])
     if name.startswith("adaptive_avg_pool"):
         sides = zip(args[0].shape, results[0].shape, strict=True)
         return math.prod(1 if own == other else own // max(other, 1) + 2 for own, other in sides)
+    if name.startswith("embedding_bag") and rule.way is Way.MEAN:
+        return _longest_bag(name, args)
+    if rule.way in (Way.OPAQUE, Way.SOLVE):
+        return max(_hidden_terms(name, rule, args, results), 1)
     if name in ("sum", "nansum", "prod") or rule.way is Way.MEAN:
         window = args[1 + name.endswith("backward")] if name.startswith("avg_pool") else [1]
         window = window * int(name[8]) if len(window) == 1 and name.startswith("avg") else window
@@ -80,9 +107,32 @@ def terms_of(name: str, rule: Rule, args: Sequence[Any], results: Sequence[Any])
     return 0
 
 
-def work_of(name: str, args: Sequence[Any], sizes: Sequence[int], terms: int) -> float:
+def _longest_bag(name: str, args: Sequence[Any]) -> int:
+    if name.endswith("backward"):
+        return max(args[1].unique(return_counts=True)[1].tolist(), default=1)
+    edges = [*args[2].tolist(), len(args[1])]
+    return max([1, *(end - start for start, end in itertools.pairwise(edges))])
+
+
+def _hidden_terms(name: str, rule: Rule, args: Sequence[Any], results: Sequence[Any]) -> int:
+    tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+    if rule.way is Way.SOLVE:
+        return max(tensors[0].shape[-2:], default=1)
+    if name.startswith("fft_"):
+        return sum(args[0].shape[axis] for axis in args[1])
+    if name.startswith("ctc_loss"):
+        return len(args[name.endswith("backward")])
+    if name.startswith("grid_sampler"):
+        return max(math.prod(args[0].shape[2:]), args[0].shape[1]) if "backward" in name else 1
+    given = max((tensor.numel() for tensor in tensors), default=1)
+    sides = (side for tensor in tensors for side in tensor.shape)
+    return max([given // max(results[0].numel(), 1), *sides])
+
+
+def work_of(
+    name: str, args: Sequence[Any], sizes: Sequence[int], terms: int
+) -> list[tuple[str, float]]:
     """`sizes` are those of all its tensors."""
-    products = 0
     if name.startswith("convolution"):
         backward = name.endswith("backward")
         weight = args[1 + backward]
@@ -90,9 +140,12 @@ def work_of(name: str, args: Sequence[Any], sizes: Sequence[int], terms: int) ->
         transposed = args[6 + backward]
         side = args[backward] if transposed else args[0] if backward else None
         products = (sizes[-1] if side is None else side.numel()) * weight[:1].numel() * 4
-    elif RULES.get(name) is RULES["mm"] or "pool" in name:
-        products = sizes[-1] * terms
-    return max(sizes, default=0) + products / _MULTIPLIES_A_SECOND
+        # Apart, or at small sizes it would not show that padding makes them grow as a square.
+        return [(name, max(sizes)), (f"{name} products", products / _MULTIPLIES_A_SECOND)]
+    rule = RULES.get(name, CAST)
+    multiplies = rule.way in (Way.MATRIX, Way.SOLVE) or "pool" in name
+    products = sizes[-1] * terms if multiplies else 0
+    return [(name, max(sizes) + products / _MULTIPLIES_A_SECOND)]
 
 
 def uses_tf32(name: str, tensor: Any) -> bool:

@@ -9,12 +9,11 @@ import torch
 from ...dtypes import ALL_FLOATS
 from .lanes import InDoubt, Value
 from .noise import Noise
-from .recording import Arguments, Recording, Unreplayable
+from .recording import Arguments, Recording, Unreplayable, ran_out_of_memory
 from .rules import Step
 
 FLOAT_NAMES = {getattr(torch, name): name for name in ALL_FLOATS if hasattr(torch, name)}
 WIDE = {torch.complex64: torch.complex128} | dict.fromkeys(FLOAT_NAMES, torch.float64)
-SHAPED_BY_VALUES = ("nonzero", "masked_select", "index")
 
 
 class Entry(NamedTuple):
@@ -25,6 +24,7 @@ class Entry(NamedTuple):
     results: list[int]
     read: Any = None  # what Python got, if this step hands it a number
     shape: Any = None  # of its result, where that hangs on values
+    ranges: Sequence[tuple[int, int, int]] = ()  # of indices: the operand, its least and its most
 
 
 class Tape(Recording):
@@ -37,6 +37,21 @@ class Tape(Recording):
         self.outputs: list[int] = []
         self.memory: list[int] = []  # for each slot, the first one that shares its memory
         self.stored_into: set[int] = set()
+
+    def shows(self, first: int, given: Collection[int], results: Collection[int]) -> bool:
+        """Whether the entries from `first` on compute those slots from the `given` ones.
+
+        They do not if compiled code or numpy has filled a tensor.
+        """
+        reached = {self.memory[slot] for slot in given}
+        for entry in self.entries[first:]:
+            targets = {self.memory[slot] for slot in entry.results or entry.operands[:1]}
+            if "empty" in entry.name and not targets & self.stored_into:
+                return False
+            reads = not entry.name.endswith("_like") and not entry.name.startswith("new_")
+            if reads and any(self.memory[slot] in reached for slot in entry.operands):
+                reached |= targets
+        return all(self.memory[slot] in reached for slot in results)
 
     def replay(self, noise: Noise, masks: Collection[str]) -> list[Value]:
         last_use = {slot: place for place, e in enumerate(self.entries) for slot in e.operands}
@@ -77,10 +92,12 @@ def _run(entry: Entry, noise: Noise, operands: list[Value]) -> list[Value]:
         if noise.agreed(operands[0]) != entry.read and may_differ:
             raise InDoubt
         return []
+    for place, least, most in entry.ranges:
+        operands[place] = _within(operands[place], least, most)
     try:
         results = noise.apply(entry.step, entry.function, operands)
     except (RuntimeError, TypeError) as error:
-        if isinstance(error, torch.OutOfMemoryError):
+        if ran_out_of_memory(error):
             raise
         headline = str(error).partition("\n")[0]
         if noise.arithmetic.selects and "out of bounds" in headline:
@@ -95,6 +112,12 @@ def _run(entry: Entry, noise: Noise, operands: list[Value]) -> list[Value]:
     ):
         raise InDoubt
     return results
+
+
+def _within(index: Value, least: int, most: int) -> Value:
+    """An index that was floored from a float may be off by one in a sample, and so out of range."""
+    exact, *samples = index.lanes
+    return Value([exact, *(x if x is exact else x.clamp(least, most) for x in samples)])
 
 
 def widened(tensor: Any) -> Any:

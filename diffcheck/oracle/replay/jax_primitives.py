@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...dtypes import ALL_FLOATS, LOW_BIT_FLOATS, NIBBLES, format_of
-from .recording import Unreplayable
+from ...dtypes import LOW_BIT_FLOATS, format_of
+from .jax_nested import wide_params, wide_type
+from .recording import Unreplayable, ran_out_of_memory
 
 Function = Callable[..., Sequence[Any]]
 
@@ -43,17 +44,30 @@ _UFUNCS |= {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
     "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
-    **dict.fromkeys(("stop_gradient", "copy", "name", "reduce_precision"), lambda x: x),
+    **dict.fromkeys(("stop_gradient", "copy", "name"), lambda x: x),
 }
 _REDUCTIONS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 _REDUCTIONS |= {"and": np.bitwise_and, "or": np.bitwise_or}
 
 
-def wide_type(dtype: Any) -> Any:
-    name = np.dtype(dtype).name
-    if name in ALL_FLOATS or "complex" in name:
-        return np.dtype("float64" if name in ALL_FLOATS else "complex128")
-    return np.dtype(NIBBLES.get(name, name))
+def reduced_type(params: Mapping[str, Any], dtype: Any) -> str | None:
+    """The type that reduce_precision rounds to, if it is the operand's own or one of 16 bits."""
+    bits, own = (params["exponent_bits"], params["mantissa_bits"]), jax.numpy.finfo(dtype)
+    if bits[0] >= own.nexp and bits[1] >= own.nmant:
+        return str(dtype.name)
+    return {(8, 7): "bfloat16", (5, 10): "float16"}.get(bits)
+
+
+def _reduce_precision(params: Mapping[str, Any], dtype: Any, x: Any) -> Any:
+    """It has no subnormals. Rounding to 16 bits is left to the noise model, as for any cast."""
+    places, top = params["mantissa_bits"] + 1, 2 ** (params["exponent_bits"] - 1)
+    fraction, exponent = np.frexp(x)
+    rounded = np.ldexp(np.rint(np.ldexp(fraction, places)), exponent - places)
+    result = x if reduced_type(params, dtype) else rounded
+    if params["exponent_bits"] >= jax.numpy.finfo(dtype).nexp:
+        return result
+    result = np.where(np.abs(rounded) >= 2.0**top, np.copysign(np.inf, x), result)
+    return np.where(np.abs(rounded) < 2.0 ** (2 - top), 0.0, result)
 
 
 def _to_integer(x: Any, dtype: Any) -> Any:
@@ -165,6 +179,7 @@ def _in_numpy(name: str, params: Mapping[str, Any], aval: Any) -> Callable[..., 
         "concatenate": lambda *parts: np.concatenate(parts, params["dimension"]),
         "stack": lambda *parts: np.stack(parts, params["axis"]),
         "select_n": _select,
+        "reduce_precision": functools.partial(_reduce_precision, params, aval.dtype),
         "dot_general": lambda a, b: _dot(
             a.astype(dtype, copy=False), b, params["dimension_numbers"]
         ),
@@ -197,18 +212,13 @@ def x64() -> Any:
 
 def _compiled(equation: Any) -> Function:
     primitive = equation.primitive
-    params = {
-        key: wide_type(value) if isinstance(value, np.dtype) else value
-        for key, value in equation.params.items()
-    }
-    scatters = {"scatter-add": "scatter_add", "scatter-mul": "scatter_mul"}
-    scatters |= {"scatter-max": "scatter_max", "scatter-min": "scatter_min"}
 
     @jax.jit
     def bound(*operands: Any) -> Any:
-        if primitive.name in scatters:  # its update function was traced in the narrow type
-            scatter = getattr(jax.lax, scatters[primitive.name])
-            return [scatter(*operands, params["dimension_numbers"], mode=params["mode"])]
+        params = wide_params(equation.params)
+        if primitive.name == "scatter-sub":  # its updates have been negated
+            numbers, mode = params["dimension_numbers"], params["mode"]
+            return [jax.lax.scatter_add(*operands, numbers, mode=mode)]
         results = primitive.bind(*operands, **params)
         return results if primitive.multiple_results else [results]
 
@@ -217,6 +227,8 @@ def _compiled(equation: Any) -> Function:
             with x64():
                 return [np.asarray(result) for result in bound(*operands)]
         except Exception as error:
+            if ran_out_of_memory(error):
+                raise
             headline = str(error).partition("\n")[0]
             raise Unreplayable(
                 f"calls {primitive.name}, which cannot run in float64 ({headline})"

@@ -1,8 +1,6 @@
 """The front end for JAX references: a jaxpr, with its backward, run one primitive at a time."""
 
-import ast
 import functools
-import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -13,29 +11,30 @@ from jax.extend.core import Literal
 from ...backends import get_backend
 from ...backends.convention import Convention
 from ...backends.jax_call import call_jax, jax_outputs
-from ...dtypes import ALL_FLOATS, FLOATS, LOW_BIT_FLOATS, is_16_bit
-from ..choices import Selecting
+from ...dtypes import FLOATS, is_16_bit
 from ..contract import Arithmetic, Contract
-from ..points import JAX_PREFIX, Point
 from .arrays import Arrays
-from .jax_primitives import Function, function_for, wide_type
+from .jax_nested import body_of, wide_type
+from .jax_primitives import Function, function_for
+from .jax_steps import rule_of, step_of
 from .lanes import InDoubt, Value
 from .noise import Noise
-from .recording import Arguments, Described, Indexing, Recording, Unreplayable, chosen_from
-from .rules import CAST, EXACT, MULTIPLY, RULES, TO_CODE, UNKNOWN, Step, Way, power_rule
+from .recording import (
+    Arguments,
+    Described,
+    Indexing,
+    Recording,
+    Segments,
+    Unreplayable,
+    chosen_from,
+)
+from .rules import EXACT, MULTIPLY, OPAQUE, Step
 
-_CALLS = {"jit", "pjit", "closed_call", "core_call", "remat", "remat2", "checkpoint"}
-_CALLS |= {"custom_jvp_call", "custom_vjp_call", "custom_vjp_call_jaxpr"}
 _OPAQUE = ("pallas_call", "pure_callback", "io_callback", "ffi_call")
 _MOST_TURNS = 100_000  # of a while loop
 _USUAL_TURNS = 16
 _MOST_TRACES = 64
 _MULTIPLIES_A_SECOND = 16  # of a matrix product, in the time of one elementwise operation
-
-
-def _called(equation: Any) -> Any:
-    keys = ("jaxpr", "call_jaxpr", "fun_jaxpr")
-    return next(equation.params[key] for key in keys if key in equation.params)
 
 
 def _scan_counts(params: Any) -> tuple[int, int]:
@@ -44,56 +43,6 @@ def _scan_counts(params: Any) -> tuple[int, int]:
         return params["num_consts"], params["num_carry"]
     constants, carried, _ = params["ft_in"].unpack()  # since JAX 0.11
     return len(list(constants)), len(list(carried))
-
-
-def _step_of(equation: Any, on_gpu: bool) -> Step:
-    name, params, result = equation.primitive.name, equation.params, equation.outvars[0].aval
-    dtype = {"complex64": "float32", "complex128": "float64"}.get(
-        result.dtype.name, result.dtype.name
-    )
-    rule = EXACT if name in ("max", "min", "empty2") else RULES.get(name, UNKNOWN)
-    first = equation.invars[0].aval if equation.invars else result
-    if name == "integer_pow":
-        rule = power_rule(params["y"])
-    elif name == "reduce_precision":
-        dtype = {7: "bfloat16", 10: "float16"}.get(params["mantissa_bits"], dtype)
-    elif rule is CAST and dtype in LOW_BIT_FLOATS and first.dtype != result.dtype:
-        rule = TO_CODE
-    elif rule is CAST and first.dtype.name in ALL_FLOATS and dtype in ALL_FLOATS:
-        holds = first.dtype == result.dtype or first.dtype.itemsize < result.dtype.itemsize
-        rule = EXACT if holds else CAST
-    terms = 0
-    if name == "dot_general":
-        terms = math.prod(first.shape[axis] for axis in params["dimension_numbers"][0][0])
-    elif name in ("reduce_sum", "reduce_prod"):
-        terms = math.prod(first.shape[axis] for axis in params["axes"])
-    elif name.startswith("cum"):
-        terms = first.shape[params["axis"]]
-    full = "HIGHEST" in str(params.get("precision")) or "F32_F32" in str(params.get("precision"))
-    tf32 = on_gpu and rule.way is Way.MATRIX and first.dtype == np.float32 and not full
-    point = None
-    if name == "name" and params["name"].startswith(JAX_PREFIX):
-        point = Point(*ast.literal_eval(params["name"].removeprefix(JAX_PREFIX)))
-    return Step(
-        rule,
-        dtype if dtype in ALL_FLOATS else None,
-        terms,
-        False,
-        tf32,
-        _selecting(equation),
-        point,
-    )
-
-
-def _selecting(equation: Any) -> Selecting | None:
-    name, params = equation.primitive.name, equation.params
-    if name in ("argmax", "argmin"):
-        return Selecting(params["axes"][0], name == "argmax", stable=True)
-    if name == "top_k":
-        return Selecting(params.get("axis", -1), True)
-    if name == "sort" and params["num_keys"] == 1 and len(equation.invars) == 2:
-        return Selecting(params["dimension"], False, stable=params["is_stable"])
-    return None
 
 
 def _sort_with_labels(
@@ -123,7 +72,9 @@ class Traced(Recording):
         super().__init__()
         self._closed, self._names, self._upstream, self._on_gpu = closed, names, upstream, on_gpu
         self._steps: dict[int, tuple[Step, Function]] = {}
+        self._bodies: dict[int, tuple[Any, list[int]]] = {}
         self._last_uses: dict[int, dict[Any, int]] = {}
+        self._shapes = {n: aval.shape for n, aval in zip(names, closed.in_avals, strict=True)}
         self.dtypes = [aval.dtype.name for aval in closed.out_avals]
         self._survey(closed, [frozenset([name]) for name in names], 1)
 
@@ -146,8 +97,9 @@ class Traced(Recording):
                 raise Unreplayable(f"calls {name}, which cannot run in float64")
             given = [origin(var) for var in equation.invars]
             results = [frozenset().union(*given)] * len(equation.outvars)
-            if name in _CALLS:
-                results = self._survey(_called(equation), given, turns)
+            if body := body_of(equation):
+                self._bodies[id(equation)] = body
+                results = self._survey(body[0], [given[place] for place in body[1]], turns)
             elif name == "scan":
                 self.looped = True
                 self._survey(params["jaxpr"], given, turns * params["length"])
@@ -172,9 +124,9 @@ class Traced(Recording):
         return [origin(var) for var in jaxpr.outvars]
 
     def _note(self, equation: Any, origins: list[frozenset[str]], turns: int) -> None:
-        name, step = equation.primitive.name, _step_of(equation, self._on_gpu)
+        name, step = equation.primitive.name, step_of(equation, self._on_gpu)
         self._steps[id(equation)] = step, function_for(equation)
-        if step.rule is UNKNOWN and step.dtype:
+        if step.rule is OPAQUE and step.dtype and rule_of(equation) is None:
             self.unknown.add(name)
         sizes = [var.aval.size for var in (*equation.invars, *equation.outvars)]
         terms = (
@@ -186,6 +138,14 @@ class Traced(Recording):
         )
         self.work += [(name, max(sizes) + sizes[-1] * terms / _MULTIPLIES_A_SECOND)] * turns
         self.held.append((name, sizes[-1]))
+        if name.startswith("ragged_dot"):
+            numbers = equation.params.get("ragged_dot_dimension_numbers")
+            total = equation.invars[0].aval.shape[
+                numbers.lhs_ragged_dimensions[0] if numbers else 0
+            ]
+            for origin in origins[2] - self.indexed.keys():
+                if self._shapes.get(origin) == equation.invars[2].aval.shape:
+                    self.segments[origin] = Segments("sizes", total)
         if name == "gather" or name.startswith("scatter"):
             numbers = equation.params["dimension_numbers"]
             axes: Any = getattr(numbers, "start_index_map", None) or getattr(
@@ -229,8 +189,10 @@ class Traced(Recording):
 
     def _equation(self, equation: Any, operands: list[Value], noise: Noise) -> list[Value]:
         name, params = equation.primitive.name, equation.params
-        if name in _CALLS:
-            return self._run(_called(equation), operands, noise)
+        if body := self._bodies.get(id(equation)):
+            return self._run(body[0], [operands[place] for place in body[1]], noise)
+        if name == "scatter-sub":  # it is run as a sum, whose terms' sizes add up
+            operands[2:] = noise.apply(Step(EXACT, None), lambda x: [np.asarray(-x)], operands[2:])
         if name == "scan":
             return self._scan(equation, operands, noise)
         if name == "while":

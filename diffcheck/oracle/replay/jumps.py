@@ -8,6 +8,7 @@ from ..choices import Selecting
 from .arrays import Arrays
 from .lanes import Value
 from .picking import Picker
+from .rules import FLOOR, MULTIPLY, ROUND, Rule, Way
 
 PUSH = 3  # at a jump an operand's error counts so many times, or samples would miss a rare flip
 _ANY_CODE = 100  # and its negative: far enough apart to leave an integer open
@@ -21,7 +22,30 @@ def pushed(arrays: Arrays, operand: Value, lane: int) -> Any:
     exact, x = operand.lanes[0], operand.lanes[lane]
     if x is exact or not arrays.is_inexact(x):
         return x
-    return x + (PUSH - 1) * finite(arrays, x - exact)
+    further = x + (PUSH - 1) * finite(arrays, x - exact)
+    library = arrays.library
+    return (
+        library.where(exact == library.round(exact), library.round(x), further)
+        if operand.whole
+        else further
+    )
+
+
+def stays_whole(arrays: Arrays, rule: Rule, operands: Sequence[Value], exact: Any) -> bool:
+    """Whether a kernel gets whole numbers too, as in floor(x) + 1, and compares them exactly."""
+    if not arrays.is_inexact(exact) or arrays.is_complex(exact):
+        return False
+    if rule is FLOOR or rule is ROUND:
+        return True
+    if not any(operand.whole for operand in operands):
+        return False
+    others = (operand.lanes[0] for operand in operands if not operand.whole)
+    if any(arrays.is_inexact(x) and math.prod(x.shape) > 1 for x in others):
+        return False
+    if rule.way in (Way.EXACT, Way.CAST):
+        return True
+    is_exact = rule.way is Way.ADD or rule is MULTIPLY
+    return is_exact and bool((exact == arrays.library.round(exact)).all())
 
 
 def before_truncation(arrays: Arrays, operand: Value, lane: int, rounded: bool) -> Any:

@@ -11,7 +11,16 @@ class Lane(enum.Enum):
 
 
 class Value:
-    __slots__ = ("binary", "cancelled", "in_backward", "lanes", "owed", "quantised", "storage")
+    __slots__ = (
+        "binary",
+        "cancelled",
+        "in_backward",
+        "lanes",
+        "owed",
+        "quantised",
+        "storage",
+        "whole",
+    )
 
     def __init__(
         self,
@@ -23,6 +32,7 @@ class Value:
         self.lanes, self.in_backward = lanes, in_backward
         self.storage = storage  # the 16-bit type of an input that it depends on
         self.binary = binary  # a mask of 0 and 1, on which arithmetic is exact
+        self.whole = False  # made of floored or rounded numbers, by steps that kept them whole
         self.owed = 0.0  # a relative error that the lanes do not show
         self.quantised: Any = None  # how far a rounding point may have moved it
         self.cancelled: Any = None  # how much larger its terms are, where there are such points

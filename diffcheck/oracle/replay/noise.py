@@ -17,12 +17,13 @@ from ..contract import (
     default_accumulator,
 )
 from ..points import Point
+from . import opaque
 from .arrays import POOL, Arrays
-from .jumps import PUSH, before_truncation, finite, pushed, selected
+from .jumps import PUSH, before_truncation, finite, pushed, selected, stays_whole
 from .lanes import InDoubt, Lane, Value
 from .picking import Picker
 from .quantising import error_of_terms
-from .rules import EXP, MULTIPLY, ROUND, RULES, TANH, TO_CODE, Rule, Step, Way
+from .rules import EXP, FACTORISATION, MULTIPLY, ROUND, RULES, TANH, TO_CODE, Rule, Step, Way
 
 Function = Callable[..., Sequence[Any]]
 
@@ -36,6 +37,7 @@ _FAST_TANH = 2.0**-11
 _CARRIED_UNITS = 64  # a recurrence's factors may be multiplied by adding their logarithms
 _LONGEST_CHUNK = 256
 _MASK = 1e6  # an exponent past this stands for -inf
+_HIDDEN = (Way.OPAQUE, Way.SOLVE)
 
 
 class Noise:
@@ -114,6 +116,8 @@ class Noise:
             Value(list(lanes), storage, binary, in_backward)
             for lanes in zip(exact, *others, strict=True)
         ]
+        if self.noisy and len(results) == 1:
+            results[0].whole = stays_whole(self.arrays, step.rule, operands, exact[0])
         if self._quantises and len(results) == 1:
             lanes, spread = results[0].lanes, error_of_terms(step, function, operands, results[0])
             for lane in self.noisy if spread is not None else ():
@@ -209,7 +213,8 @@ class Noise:
         overflows = [self._overflow(y, own) for y in exact]
         exponents = self._running_exponents(operands[0]) if self._is_decay(step) else None
         lanes: list[Sequence[Any]] = []
-        operands = [*operands[:1], *map(self._recomputed, operands[1:])]
+        if step.rule.way not in _HIDDEN:  # factors and their pivots belong together
+            operands = [*operands[:1], *map(self._recomputed, operands[1:])]
         for lane in self.noisy:
             self._odd = self._random.getrandbits(62) * 2 + 1
             given = [self._operand(step, operand, lane) for operand in operands]
@@ -221,6 +226,9 @@ class Noise:
             del given
             for place, y in enumerate(results):
                 if self.arrays.is_inexact(y):
+                    if step.rule.way is Way.SOLVE:
+                        top = self._accumulator.largest * _OVERFLOW_MARGIN
+                        y = opaque.unless_ill_conditioned(self.arrays, exact[place], y, top)
                     if spreads[place] is not None:
                         y = self._shifted(y, spreads[place], lane)
                     y = self._rounded(step, y, unit, halves, len(operands), lane)
@@ -271,6 +279,8 @@ class Noise:
             return self._jittered(operand, x, _ROUNDING * self._unit, lane)
         if way is Way.FUNCTION:
             return self._jittered(operand, x, _ARGUMENT_UNITS * self.arithmetic.function_unit, lane)
+        if way in _HIDDEN:
+            return self._hidden_operand(step, operand, lane)
         if way is not Way.MATRIX:
             # What the forward rounded may have underflowed, and a backward is built on that.
             return (
@@ -287,6 +297,14 @@ class Noise:
             x = x if over is None else self.arrays.library.where(over, math.nan, x)
         return x
 
+    def _hidden_operand(self, step: Step, operand: Value, lane: int) -> Any:
+        unit = self._unit_of(step, operand.storage) if step.rule.way is Way.OPAQUE else 0.0
+        size = _ROUNDING * max(unit, operand_unit(self.arithmetic))
+        x = self._scaled(operand.lanes[lane], size + opaque.operand_units(step) * self._unit, lane)
+        if step.rule is FACTORISATION:
+            return self._shifted(x, opaque.fill_in(self.arrays, x) * self._unit, lane)
+        return x
+
     def _spreads(
         self, step: Step, function: Function, operands: Sequence[Value], exact: Sequence[Any]
     ) -> list[Any]:
@@ -297,6 +315,8 @@ class Noise:
             given = (operand.lanes[0] for operand in operands)
             return function(*[change(x) if arrays.is_inexact(x) else x for x in given])
 
+        if rule.way in _HIDDEN:
+            return [opaque.result_units(arrays, step, y) * self._unit for y in exact]
         if rule.way is Way.PRODUCT:
             return [self._of_product(step, exact[0], on)]
         if rule is RULES["logcumsumexp"]:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,9 +19,25 @@ class Unreplayable(Exception):
     """The reference is valid, but no oracle. The message follows "the reference"."""
 
 
+def ran_out_of_memory(error: BaseException) -> bool:
+    """Each library and device has its own way to say so."""
+    said = f"{type(error).__name__} {error}"
+    signs = ("MemoryError", "can't allocate memory", "RESOURCE_EXHAUSTED", "std::bad_alloc")
+    return any(sign in said for sign in signs)
+
+
 class Indexing(NamedTuple):
     size: int  # of the axis that is indexed
     overwrites: bool  # so a repeated index has no defined result
+
+
+class Segments(NamedTuple):
+    """How an integer array cuts an axis of `total` elements."""
+
+    # "offsets" have a leading 0 and the end, "starts" lack the end, and "ends" lack the 0.
+    # "sizes" sum to at most the total, and each of "lengths" is at most that.
+    kind: Literal["offsets", "starts", "ends", "sizes", "lengths"]
+    total: int
 
 
 def chosen_from(length: int) -> str:
@@ -42,6 +58,7 @@ class Recording:
         self.work: list[tuple[str, float]] = []  # for each step, in elements
         self.held: list[tuple[str, float]] = []  # for each step, the elements of its result
         self.indexed: dict[str, Indexing] = {}  # by integer argument
+        self.segments: dict[str, Segments] = {}  # the same
         self.written: list[str] = []
 
     def on(self, arguments: Arguments) -> "Recording":

@@ -27,6 +27,8 @@ class Way(enum.Enum):
     PRODUCT = enum.auto()  # of many factors
     JUMP = enum.auto()  # a step function
     CHOICE = enum.auto()  # selected values, and the positions that they came from
+    OPAQUE = enum.auto()  # may hide sums, and mix its elements in any way
+    SOLVE = enum.auto()  # the same, and may be ill-conditioned
 
 
 class Rule(NamedTuple):
@@ -35,6 +37,7 @@ class Rule(NamedTuple):
     relative: float = 0.0
     absolute: float = 0.0
     per_log: float = 0.0  # relative, for each unit of the result's logarithm
+    normwise: float = 0.0  # of the result's largest element
 
 
 EXACT, CAST, ADD, SUM, MEAN = (Rule(w) for w in (Way.EXACT, Way.CAST, Way.ADD, Way.SUM, Way.MEAN))
@@ -46,14 +49,18 @@ MULTIPLY = Rule(Way.SCALE, 1)
 DIVIDE = Rule(Way.SCALE, DIVISION_UNITS)
 EXP = Rule(Way.FUNCTION, EXP_UNITS)
 TANH = Rule(Way.FUNCTION, FUNCTION_UNITS, FUNCTION_UNITS / 2)
-UNKNOWN = Rule(Way.FUNCTION, FUNCTION_UNITS)
+UNKNOWN = Rule(Way.FUNCTION, FUNCTION_UNITS)  # of an elementwise function
+OPAQUE = Rule(Way.OPAQUE, FUNCTION_UNITS, normwise=32)
+FACTORISATION = Rule(Way.SOLVE, FUNCTION_UNITS)
+SELECT = Rule(Way.EXACT)  # element by element, under a mask
+FLOOR = Rule(Way.JUMP)  # gives whole numbers, as ROUND does
 
 _NAMES: list[tuple[Rule, str]] = [
     (
         EXACT,
         """abs absolute fabs neg negative positive conj conjugate real imag complex copysign
         maximum minimum fmax fmin amax amin aminmax clamp clamp_min clamp_max clip relu hardtanh
-        where select_n masked_fill masked_scatter masked_select nan_to_num nonzero stop_gradient
+        masked_scatter masked_select nan_to_num nonzero stop_gradient
         eq ne equal not_equal isnan isinf isfinite is_finite isposinf isneginf signbit any all
         logical_and logical_or logical_not logical_xor and or not xor reduce_and reduce_or
         bitwise_and bitwise_or bitwise_not bitwise_xor invert reduce_max reduce_min
@@ -71,10 +78,13 @@ _NAMES: list[tuple[Rule, str]] = [
         zeros zeros_like new_zeros ones ones_like new_ones empty empty_like new_empty empty_strided
         new_empty_strided full full_like new_full scalar_tensor fill zero eye iota resize
         lshift rshift bitwise_left_shift bitwise_right_shift left_shift right_shift int_mm
-        optimization_barrier name device_put sharding_constraint""",
+        optimization_barrier name device_put sharding_constraint lu_pivots_to_permutation
+        unique unique2 unique_dim unique_consecutive repeat_interleave""",
     ),
     (CAST, "to_copy convert_element_type reduce_precision arange linspace"),
+    (SELECT, "where select_n masked_fill"),
     (ROUND, "round rint"),
+    (FLOOR, "floor ceil trunc floor_divide"),
     (ADD, "add sub rsub subtract add_any"),
     (MULTIPLY, "mul multiply"),
     (DIVIDE, "div divide true_divide reciprocal sqrt rsqrt square integer_pow hypot"),
@@ -92,6 +102,7 @@ _NAMES: list[tuple[Rule, str]] = [
     (
         SUM,
         """sum nansum reduce_sum cumsum trace reduce_window_sum index_add scatter_add scatter-add
+        scatter-sub
         embedding_dense_backward select_and_scatter_add col2im unfold_backward bincount
         max_pool2d_with_indices_backward max_pool3d_with_indices_backward
         adaptive_max_pool2d_backward adaptive_max_pool3d_backward
@@ -102,20 +113,41 @@ _NAMES: list[tuple[Rule, str]] = [
     (
         MEAN,
         """mean avg_pool2d avg_pool3d avg_pool2d_backward avg_pool3d_backward adaptive_avg_pool2d
-        adaptive_avg_pool3d adaptive_avg_pool2d_backward adaptive_avg_pool3d_backward""",
+        adaptive_avg_pool3d adaptive_avg_pool2d_backward adaptive_avg_pool3d_backward
+        embedding_bag embedding_bag_forward_only embedding_bag_backward
+        embedding_bag_dense_backward""",
     ),
     (
         MATRIX,
         """mm bmm addmm baddbmm addbmm mv addmv dot vdot matmul vecdot matvec vecmat dot_general
         convolution convolution_backward conv_general_dilated
-        einsum tensordot inner convolve correlate""",
+        einsum tensordot inner convolve correlate grouped_mm ragged_dot ragged_dot_general
+        embedding_bag_per_sample_weights_backward""",
+    ),
+    (
+        OPAQUE,
+        """fft fft_r2c fft_c2r fft_c2c grid_sampler_2d grid_sampler_3d grid_sampler_2d_backward
+        grid_sampler_3d_backward cudnn_grid_sampler cudnn_grid_sampler_backward""",
+    ),
+    # Its sums are of logarithms, and its table of them is partly unwritten.
+    (Rule(Way.OPAQUE, FUNCTION_UNITS, 2), "ctc_loss"),
+    (Rule(Way.OPAQUE, FUNCTION_UNITS, normwise=8), "ctc_loss_backward"),
+    (
+        Rule(Way.SOLVE, FUNCTION_UNITS, normwise=8),
+        """triangular_solve linalg_solve_triangular cholesky_solve cholesky_inverse linalg_lu_solve
+        tridiagonal_solve""",
+    ),
+    (
+        FACTORISATION,
+        """lu linalg_lu linalg_lu_factor_ex linalg_solve_ex linalg_inv_ex cholesky
+        linalg_cholesky_ex linalg_det linalg_slogdet""",
     ),
     (Rule(Way.PRODUCT), "prod cumprod reduce_prod"),
     (Rule(Way.MEAN, FUNCTION_UNITS, FUNCTION_UNITS), "logcumsumexp cumlogsumexp"),
     (
         JUMP,
-        """gt ge lt le greater greater_equal less less_equal floor ceil trunc sign sgn
-        floor_divide remainder rem fmod heaviside argmax argmin argsort searchsorted bucketize
+        """gt ge lt le greater greater_equal less less_equal sign sgn
+        remainder rem fmod heaviside argmax argmin argsort searchsorted bucketize
         bitcast_convert_type frexp""",
     ),
     (

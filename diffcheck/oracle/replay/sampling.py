@@ -14,6 +14,7 @@ from ..choices import Choices
 from ..codes import expected_codes, half_ulp, stored_as
 from ..contract import FLUSH, REFORMULATED, Arithmetic, default_accumulator
 from .arrays import Arrays
+from .gradients import GradientAllowance
 from .lanes import InDoubt, Lane
 from .noise import Noise
 from .picking import Picker
@@ -47,7 +48,9 @@ class Sampler:
         variants: Callable[[bool], Iterable[Recording]] | None = None,
         own: Callable[[], list[np.ndarray]] | None = None,
         choices: Choices | None = None,
+        gradients: GradientAllowance | None = None,
     ) -> None:
+        self._gradients = gradients
         self._recording, self._arrays, self.arithmetic = recording, arrays, arithmetic
         self._names, self._masks, self._variants, self._own = (
             names,
@@ -75,6 +78,10 @@ class Sampler:
         return self._recording.looped
 
     def expected(self) -> list[Expected]:
+        expected = self.for_rounding()
+        return self._gradients.applied(expected) if self._gradients else expected
+
+    def for_rounding(self) -> list[Expected]:
         return [self._expected(place) for place in range(len(self._names))]
 
     def settled(

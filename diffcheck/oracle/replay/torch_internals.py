@@ -4,9 +4,15 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from torch._C import DispatchKey
+from torch._C import DispatchKey, DispatchKeySet
 from torch._decomp import decomposition_table
+from torch._ops import HigherOrderOperator
+from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
+
+COMPILER = "torch._dynamo"  # the module that torch.compile loads
+# Higher-order operators nest their operands by torch's own rules.
+leaves_of, map_leaves = _pytree.tree_leaves, _pytree.tree_map
 
 
 class DispatchMode(TorchDispatchMode):
@@ -45,3 +51,20 @@ def implicit_parts(operation: Any) -> Callable[..., Any] | None:
     """Autograd takes matmul, reshape and the like apart, but not those inside a decomposition."""
     key = DispatchKey.CompositeImplicitAutograd
     return operation.decompose if operation.has_kernel_for_dispatch_key(key) else None
+
+
+def device_kernel(operation: Any, on_gpu: bool) -> Callable[..., Any]:
+    """A custom operator's own body. Any documented call would come back to the dispatch mode."""
+    keys = DispatchKeySet(DispatchKey.CUDA if on_gpu else DispatchKey.CPU)
+    return functools.partial(operation.redispatch, keys)
+
+
+def higher_order_name(function: Any) -> str | None:
+    return function.name() if isinstance(function, HigherOrderOperator) else None
+
+
+def unfused_flex(*args: Any, **kwargs: Any) -> Any:
+    """What flex_attention computes when it is not compiled, but open to autograd."""
+    from torch._higher_order_ops.flex_attention import math_attention
+
+    return math_attention(*args, **kwargs)
