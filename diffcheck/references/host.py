@@ -1,5 +1,6 @@
 """Runs a reference apart from its kernel, and tells its troubles as its own."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -23,9 +24,15 @@ from ..oracle.contract import Contract
 from ..oracle.expectation import Expectation
 from ..results import show_ratio
 from .example import name_of
+from .expense import Expenses, TooExpensive
 from .replayer import Raised, Verdict, answer, front_end_module
 
 _ELEMENTS_IN_TIME = 2**20  # a larger call gets more than `seconds`
+_PLAIN_CALLS = ("describe", "differentiable", "plain", "steps")
+_SETTLING = 16  # times as long as a first expectation
+_UNSETTLED = 30  # times the tolerance: an error that more samples would hardly explain
+
+_Call = tuple[Convention, Mapping[str, Any]]
 
 
 def preloaded(framework: str) -> list[str]:
@@ -57,6 +64,7 @@ class Host:
         self._unknown: set[str] = set()
         self._own_ratio = 0.0
         self._notes: list[str] = []
+        self.expenses = Expenses()
         self.name = name_of(reference)
         self.preload = preloaded(framework)
 
@@ -92,19 +100,52 @@ class Host:
         if runner is not None:
             runner.stop()
 
-    def ask(self, method: str, *arguments: Any, size: int = 0) -> Any:
-        """Raises OutsideDomain if the reference raises. `size` is in elements."""
-        return self._submit(method, *arguments, size=size)()
+    def ask(self, method: str, *arguments: Any, size: int = 0, patience: int = 1) -> Any:
+        """Raises OutsideDomain if the reference raises, or if the call is too expensive.
 
-    def _submit(self, method: str, *arguments: Any, size: int) -> Callable[[], Any]:
+        `size` is in elements, and `patience` multiplies the time limit.
+        """
+        return self._submit(method, *arguments, size=size, patience=patience)()
+
+    def _submit(
+        self, method: str, *arguments: Any, size: int, patience: int = 1
+    ) -> Callable[[], Any]:
         """Returns what gives the answer. The worker starts on it at once."""
+        call = _call_in(arguments)
+        if call:
+            self.expenses.require_affordable(call[1], method not in _PLAIN_CALLS)
+        reply = self._sent(method, arguments, size, patience)
+
+        def answered() -> Any:
+            if how := _ran_out(reply()):
+                raise self._excused(method, call, size, reply(), how)
+            return self._understood(reply())
+
+        return answered
+
+    def _sent(
+        self, method: str, arguments: tuple[Any, ...], size: int, patience: int
+    ) -> Callable[[], Any]:
         awaited, self._awaited = self._awaited, list
         awaited()
         self._runner = self._runner or self._started()
         request = Request(answer, (self._framework, self._device, method, *arguments))
-        seconds = (self._seconds or math.inf) * max(size / _ELEMENTS_IN_TIME, 1)
-        reply = self._awaited = functools.cache(self._runner.submit(request, seconds, 8 * size))
-        return lambda: self._understood(reply())
+        seconds = (self._seconds or math.inf) * max(size / _ELEMENTS_IN_TIME, patience)
+        self._awaited = functools.cache(self._runner.submit(request, seconds, 8 * size))
+        return self._awaited
+
+    def _excused(
+        self, method: str, call: _Call | None, size: int, reply: Any, how: str
+    ) -> TooExpensive:
+        """Raises the reference's own error instead, if a plain call runs out on a small case."""
+        if call is None:
+            return TooExpensive(f"the replay {how}")
+        replays = method not in _PLAIN_CALLS
+        if self.expenses.is_small(call[1]):
+            plain = self._sent("plain", call, size, 1)() if replays else reply
+            if _ran_out(plain):
+                self._understood(plain)
+        return self.expenses.ran_out(call[1], replays, how)
 
     def _understood(self, reply: Any) -> Any:
         if isinstance(reply, Outcome) and reply.fault:
@@ -163,16 +204,22 @@ class Host:
         outputs, arithmetic = first.outputs, first.arithmetic
         arithmetic.replayed = arithmetic.sampled_only = True
         self._unknown |= first.unknown
+        unsettled = list(outputs)
 
         def more(method: str, *arguments: Any) -> Any:
-            later = self.ask(method, token, *arguments, size=16 * size)
-            if later is None:
+            ask = functools.partial(self.ask, size=_SETTLING * size, patience=_SETTLING)
+            if (later := ask(method, token, *arguments)) is None:
                 self.ask(*question, size=size)
-                later = self.ask(method, token, *arguments, size=16 * size)
+                later = ask(method, token, *arguments)
             return later
 
         def settle(got: Sequence[np.ndarray] | None, hurried: bool = False) -> list[Expected]:
-            later: Verdict = more("settle", got, hurried)
+            try:
+                later: Verdict = more("settle", got, hurried)
+            except TooExpensive:
+                self.expenses.ran_out(question[3], True, "could not finish sampling")
+                outputs[:] = map(_widened, unsettled)
+                return outputs
             outputs[:] = later.outputs
             arithmetic.met_a_tie |= later.arithmetic.met_a_tie
             arithmetic.broke_a_tie = later.arithmetic.broke_a_tie
@@ -181,7 +228,9 @@ class Host:
             return outputs
 
         def any_choice(got: Sequence[np.ndarray] | None) -> list[list[Expected]]:
-            return list(more("any_choice", got)) if arithmetic.selects else []
+            with contextlib.suppress(TooExpensive):
+                return list(more("any_choice", got)) if arithmetic.selects else []
+            return []
 
         def tightened() -> list[Expected]:
             # With selections, `outputs` may be for a kernel's choices, which this would lose.
@@ -192,3 +241,27 @@ class Host:
 
 class NoOracle(SpecError):
     """The reference runs, but cannot be replayed."""
+
+
+def _call_in(arguments: tuple[Any, ...]) -> _Call | None:
+    """The call of the reference that a request is about, unless that was made earlier."""
+    pairs = itertools.pairwise(arguments)
+    return next(((first, second) for first, second in pairs if isinstance(first, Convention)), None)
+
+
+def _ran_out(reply: Any) -> str | None:
+    if isinstance(reply, Raised):
+        return "ran out of memory" if reply.out_of_memory else None
+    if not isinstance(reply, Outcome) or reply.fault is None:
+        return None
+    if reply.fault.kind == "timeout":
+        return "ran past spec_seconds"
+    # The system kills a process that takes too much.
+    is_stopped = reply.fault.cause == "memory" or "SIGKILL" in reply.fault.message
+    return "ran out of memory" if is_stopped else None
+
+
+def _widened(expected: Expected) -> Expected:
+    return expected._replace(
+        tolerance=np.asarray(expected.tolerance * _UNSETTLED), bounds=None, in_bulk=False
+    )

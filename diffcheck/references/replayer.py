@@ -3,7 +3,7 @@
 import functools
 import importlib
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,8 @@ from ..inputs.repeated import Repeated
 from ..oracle.agreement import Expected
 from ..oracle.choices import Choices
 from ..oracle.contract import REFORMULATED, Arithmetic, Contract
+from ..oracle.explicit import admitting_own
+from ..oracle.replay.bias_limits import BiasLimits
 from ..oracle.replay.excerpted import Excerpted, Positions
 from ..oracle.replay.gradients import GradientAllowance
 from ..oracle.replay.noise import Noise
@@ -29,6 +31,7 @@ from ..oracle.replay.recording import (
     Recording,
     Segments,
     Unreplayable,
+    ran_out_of_memory,
 )
 from ..oracle.replay.sampling import PASSES, Sampler
 from ..oracle.replay.ties import Ties
@@ -58,6 +61,7 @@ class Raised(NamedTuple):
     text: str  # follows "the reference"
     unreplayable: bool
     broke_the_device: bool = False  # so that its process is of no more use
+    out_of_memory: bool = False
 
 
 class Study(NamedTuple):
@@ -87,6 +91,17 @@ class _Kept(NamedTuple):
     gradients: GradientAllowance
     unknown: set[str]
     untouched: dict[str, tuple[np.ndarray, np.ndarray]]
+    bias: BiasLimits
+    own: Callable[[], list[np.ndarray]]
+
+    def settled(self, outputs: Sequence[np.ndarray] | None, hurried: bool) -> Verdict:
+        settle = functools.partial(self.ties.settled, outputs, hurried)
+        expected = self.gradients.settled(self.sampler.for_rounding, settle, outputs)
+        if (tolerance := self.sampler.arithmetic.contract.tolerance) is not None:
+            return self.verdict(admitting_own(expected, self.own(), tolerance))
+        if self.gradients.excuses_any:  # another subgradient would look like a bias
+            return self.verdict(expected)
+        return self.verdict(self.bias.added_to(expected, outputs))
 
     def verdict(self, outputs: list[Expected]) -> Verdict:
         sampler = self.sampler
@@ -118,7 +133,7 @@ class Replayer:
         self._framework, self._device = framework, device
 
     def plain(self, convention: Convention, arguments: Arguments) -> Outcome:
-        return Outcome(self._front.own(convention, self._expanded(convention, arguments)))
+        return Outcome(self._front.own(convention, self._expanded(convention, _filled(arguments))))
 
     def free_memory(self) -> int | None:
         """Forgets every case, as a large one holds memory that its kernel may need."""
@@ -162,6 +177,21 @@ class Replayer:
             cut_into_blocks=arithmetic.cut_into_blocks,
             held=recording.held,
             segments=recording.segments,
+        )
+
+    def steps(self, convention: Convention, arguments: Arguments) -> Study:
+        """A study without a replay."""
+        found = self._front.record(convention, arguments)
+        return Study(
+            found.work,
+            found.indexed,
+            found.written,
+            True,
+            [],
+            [],
+            False,
+            found.held,
+            found.segments,
         )
 
     def vet(self, convention: Convention, arguments: Arguments, contract: Contract) -> set[str]:
@@ -254,8 +284,15 @@ class Replayer:
         places = {name: names.index(name) for name in same if same[name].any()}
         alone = passed_through(recording, front.arrays, contract, places, masks) if places else {}
         untouched = {n: (np.asarray(alone[n] & same[n]), arguments[n]) for n in alone}
+        bias = BiasLimits(recording, front.arrays, arithmetic, masks, variants, own)
         self._kept[token] = _Kept(
-            sampler, Ties(sampler, recording, under), gradients, recording.unknown, untouched
+            sampler,
+            Ties(sampler, recording, under),
+            gradients,
+            recording.unknown,
+            untouched,
+            bias,
+            own,
         )
         return self._kept[token].verdict(expected)
 
@@ -264,10 +301,7 @@ class Replayer:
     ) -> Verdict | None:
         """None if that case has been forgotten."""
         kept = self._kept.get(token)
-        if kept is None:
-            return None
-        settle = functools.partial(kept.ties.settled, outputs, hurried)
-        return kept.verdict(kept.gradients.settled(kept.sampler.for_rounding, settle, outputs))
+        return kept and kept.settled(outputs, hurried)
 
     def any_choice(
         self, token: int, outputs: Sequence[np.ndarray] | None
@@ -321,4 +355,5 @@ def _reply(method: str, *arguments: Any) -> Any:
     except SystemExit as error:
         return Raised(f"called exit({error.code!r}){users_line(error)}", True)
     except Exception as error:
-        return Raised(f"raised {_headline(error)}{users_line(error)}", False)
+        text = f"raised {_headline(error)}{users_line(error)}"
+        return Raised(text, False, out_of_memory=ran_out_of_memory(error))

@@ -12,14 +12,28 @@ from ..inputs.repeated import PERIOD, Repeated
 from ..oracle.contract import Contract
 from ..oracle.replay.recording import Described
 from .example import Example, Names
+from .expense import TooExpensive
 from .host import Host
 from .replayer import Study
+
+_PATIENCE = 16  # times spec_seconds, for a reference that is known to return
 
 
 def ask_on_example(host: Host, example: Example, method: str, *more: Any) -> Any:
     size = sum(array.size for array in example.arrays.values())
+    host.expenses.example = example.arguments
     try:
-        return host.ask(method, example.convention, example.arguments, *more, size=size)
+        try:
+            return host.ask(method, example.convention, example.arguments, *more, size=size)
+        except TooExpensive:
+            if method == "vet":
+                return set()
+            if method != "study":
+                raise
+        # Its steps are needed, but not their replay.
+        return host.ask(
+            "steps", example.convention, example.arguments, size=size, patience=_PATIENCE
+        )
     except OutsideDomain as error:
         raise SpecError(f"on its own example, {error}") from None
 

@@ -113,7 +113,7 @@ def hangs_on_long_rows(x):
 def test_a_reference_that_is_too_slow_at_some_size_costs_only_those_cases():
     options = {"example": torch.randn(8), "state_dir": None, "spec_seconds": 0.5, "examples": 200}
     report = diffcheck.check(hangs_on_long_rows, double, **options)
-    assert report.passed and "the reference ran past spec_seconds at x_0=" in " ".join(
+    assert report.passed and "ran past spec_seconds at x[" in " ".join(
         report.results[0].coverage["left_out"]
     )
 

@@ -204,3 +204,12 @@ def test_reformulated_admits_a_difference_for_an_output_that_is_exactly_zero():
     diffcheck.assert_matches(reference, (x,), result, allow=["reformulated"])
     with pytest.raises(AssertionError):
         diffcheck.assert_matches(reference, (x,), result)
+
+
+def test_a_kernel_may_flush_one_of_two_tiny_terms_that_cancel():
+    def weighted(x, v):
+        return (x.exp() * v).sum(-1)
+
+    x, v = torch.tensor([-86.0, -88.0]), torch.tensor([-1e10, 1e10 * np.exp(2)]).float()
+    assert not rejects(weighted, (x, v), x[0].exp() * v[0])
+    assert rejects(weighted, (x + 20, v), (x[0] + 20).exp() * v[0])

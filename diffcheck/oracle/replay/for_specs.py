@@ -1,5 +1,6 @@
 """Where a numpy spec is replayed too, because its bound says too little or too much."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..agreement import Expected
 from ..bound.outputs import results_of
 from ..contract import REFORMULATED, Arithmetic
 from .arrays import Arrays
+from .bias_limits import BiasLimits
 from .jittered import Rerun
 from .sampling import Sampler
 
@@ -30,6 +32,7 @@ class SpecReplay:
         self._operator, self._case, self._arithmetic = operator, case, arithmetic
         self._outputs, self._bound = outputs, list(outputs)
         self._sampler: Sampler | None = None
+        self._bias = BiasLimits(self._rerun(), Arrays(), arithmetic)
         self._replaced: list[bool] = [False] * len(outputs)
         self._widens = arithmetic.contract.allows(REFORMULATED)
         # A spec with marks has been fitted to the bound, and a replay would not see them.
@@ -50,18 +53,28 @@ class SpecReplay:
         if self._widens or any(self._replaced):
             with running_spec(f"the spec of {self._operator.name}", self._case.sizes):
                 self._combine(self._started().settled(outputs, hurried))
+        self._outputs[:] = self._bias.kept_in(self._outputs)
+        if outputs is not None:
+            spec = running_spec(f"the spec of {self._operator.name}", self._case.sizes)
+            with (
+                spec,
+                contextlib.suppress(Exception),
+            ):  # a spec that cannot be replayed has its bound
+                self._outputs[:] = self._bias.added_to(self._outputs, outputs)
 
-    def _started(self) -> Sampler:
+    def _rerun(self) -> Rerun:
         def call(arguments: dict[str, Any]) -> Sequence[Any]:
             result = self._operator.spec(**arguments)
             written = {name: arguments[name] for name in self._operator.mutates}
             return [*results_of(self._operator, result, written), *written.values()]
 
+        return Rerun(call, self._case.arguments, [e.dtype for e in self._bound], None)
+
+    def _started(self) -> Sampler:
         if self._sampler is None:
-            rerun = Rerun(call, self._case.arguments, [e.dtype for e in self._bound], None)
             names, own = [e.name for e in self._bound], Arithmetic(self._arithmetic.contract)
             with running_spec(f"the spec of {self._operator.name}", self._case.sizes):
-                self._sampler = Sampler(rerun, Arrays(), own, names)
+                self._sampler = Sampler(self._rerun(), Arrays(), own, names)
         return self._sampler
 
     def _combine(self, replayed: list[Expected]) -> None:

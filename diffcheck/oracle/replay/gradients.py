@@ -52,6 +52,10 @@ class GradientAllowance:
         self._kinks.consider(expected, got)
         return self._kinks.refuting(settle(), for_rounding)
 
+    @property
+    def excuses_any(self) -> bool:
+        return bool(self._from_nan) or self._kinks.admits_any
+
     def applied(self, expected: list[Expected]) -> list[Expected]:
         return self._kinks.admitting(self._without_nan(expected))
 

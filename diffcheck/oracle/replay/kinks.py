@@ -127,8 +127,12 @@ class Kinks:
                 )
         return narrowed
 
+    @property
+    def admits_any(self) -> bool:
+        return bool(self._admitted.any())
+
     def admitting(self, expected: list[Expected]) -> list[Expected]:
-        if not self._admitted.any():
+        if not self.admits_any:
             return expected
         widened = list(expected)
         for place, own in self._parts(expected):

@@ -24,6 +24,7 @@ from .lanes import InDoubt, Lane, Value
 from .picking import Picker
 from .quantising import error_of_terms
 from .rules import EXP, FACTORISATION, MULTIPLY, ROUND, RULES, TANH, TO_CODE, Rule, Step, Way
+from .sum_terms import counted_terms
 
 Function = Callable[..., Sequence[Any]]
 
@@ -54,6 +55,7 @@ class Noise:
         self._drift = self._random.choice([-1, 1])
         self._flushing = 1 if len(lanes) > 1 or seed % 2 else None
         self._odd = random.Random(-seed).getrandbits(62) * 2 + 1
+        self._subsets = random.Random(~seed)
         self._exponents: dict[tuple[int, ...], Any] = {}
         contract = self._contract = arithmetic.contract
         self._unit, self._accumulator = arithmetic.sum_unit, limits(contract.accumulate)
@@ -335,7 +337,8 @@ class Noise:
             if counted and not any(map(arrays.is_complex, exact)):
                 terms = [abs(count) for count in on(arrays.nonzero)]
             else:
-                terms = [step.terms] * len(masses)
+                given = [operand.lanes[0] for operand in operands]
+                terms = counted_terms(arrays, step, function, given, masses, self._unit)
             cut = [
                 float8_sums(self.arithmetic, abs, [mass / 2], n) if rule.way is Way.MATRIX else 0.0
                 for mass, n in zip(masses, terms, strict=True)
@@ -401,7 +404,15 @@ class Noise:
                 == before
             )
             return self.arrays.library.where(kept, before, y)
-        return self.arrays.flushed(y, self._least) if lane == self._flushing else y
+        return self._underflowed(y) if lane == self._flushing else y
+
+    def _underflowed(self, y: Any) -> Any:
+        """A kernel may flush some tiny terms and keep others, which then no longer cancel."""
+        flushed = self.arrays.flushed(y, self._least)
+        if self._seed % 4 < 2 or len(self.noisy) < 2:
+            return flushed
+        kept = self.arrays.drawn(y, int(self._subsets.random() * POOL), 1.0, 0.0) > 0
+        return self.arrays.library.where(kept, y, flushed)
 
     def _as_half(self, y: Any, lane: int, margin: float = 1) -> Any:
         half = limits("float16")
