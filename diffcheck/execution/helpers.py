@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from . import channel
-from .worker import die_with_parent
+from .worker import die_with_parent, keep_freed_memory
 
 _MEMORY = 2**27  # bytes that a helper shares; only what it uses is ever touched
 _HEAD = 64  # they hold how many answers have been taken
@@ -72,6 +72,7 @@ class Helper:
     ) -> NoReturn:
         try:
             die_with_parent()
+            keep_freed_memory()
             prepare()
             self._held: list[tuple[int, int, int]] = []  # each answer's start, stop and number
             for number in range(2**62):

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..reading.static import (
     attributes_of,
+    bases_of,
     class_member,
     codes_in,
     contents_of,
@@ -147,7 +148,7 @@ class Reach:
                 self._read(value)
         elif is_a(value, type):
             if _is_users_code(module):
-                inner += [*attributes.values(), *value.__bases__]
+                inner += [*attributes.values(), *bases_of(value)]
             name = value.__name__
             if is_users_module(module) and namespace_of(sys.modules[module]).get(name) is value:
                 self._record((module, name), value)

@@ -1,8 +1,9 @@
 """Collects the integers in a kernel's code, since its thresholds and tiles are among them."""
 
 import ast
+import dis
 import functools
-import inspect
+import itertools
 import re
 import types
 import zlib
@@ -14,6 +15,17 @@ import numpy as np
 
 from .named_ranks import ranks_named_in
 from .own_code import OwnCode, gpu_kernel_name, syntax_of
+from .static import (
+    attributes_of,
+    bases_of,
+    codes_in,
+    container_type,
+    contents_of,
+    enclosed,
+    is_a,
+    module_of,
+    namespace_of,
+)
 
 _SIZES = range(3, 2**26)
 _MOST_ITEMS = 256  # of a container; a longer one is data
@@ -39,9 +51,10 @@ class Constants:
         waiting, self._scalars = [kernel], 0
         while waiting and len(self._seen) < _MOST_OBJECTS:
             value = waiting.pop()
-            if isinstance(value, (int, np.integer)):
-                self._add(int(value))
-                self._scalars += hash((self._scalars, int(value))) % 2**32
+            if is_a(value, int, np.integer):
+                number = (int if is_a(value, int) else np.integer).__int__(value)
+                self._add(number)
+                self._scalars += hash((self._scalars, number)) % 2**32
             elif id(value) not in self._seen:
                 self._seen[id(value)] = value
                 waiting += self._inside(value)
@@ -52,7 +65,8 @@ class Constants:
         objects = self._seen.values()
         lengths = [len(each) for each in objects if type(each) in (list, dict, set)]
         arrays = [each for each in objects if type(each) is np.ndarray and each.nbytes < 2**24]
-        return [self._scalars, lengths, [zlib.crc32(array.tobytes()) for array in arrays]]
+        counters = [repr(each) for each in objects if type(each) is itertools.count]
+        return [self._scalars, lengths, counters, [zlib.crc32(array.tobytes()) for array in arrays]]
 
     def read_file(self, file: str) -> None:
         """For one that is imported inside a call, and so has no objects here."""
@@ -73,40 +87,37 @@ class Constants:
 
     def _inside(self, value: Any) -> Iterable[Any]:
         kind, own = type(value), self._own
-        if issubclass(kind, (list, tuple, set, frozenset, dict, types.MappingProxyType)):
-            if len(value) > _MOST_ITEMS:
-                return ()
-            return [*value, *value.values()] if hasattr(kind, "values") else value
+        if container_type(value) or kind is types.MappingProxyType:
+            return contents_of(value, _MOST_ITEMS) or ()
         if kind is types.FunctionType:
             return self._inside_function(value)
         if kind is types.CodeType:
-            return value.co_consts
-        if kind is range:
+            return _constants_of(value)
+        if kind is range or kind is slice:
             return [value.start, value.stop, value.step]
         if issubclass(kind, functools.partial):
             return [value.func, *value.args, *value.keywords.values()]
-        if issubclass(kind, (types.MethodType, staticmethod, classmethod)):
+        if kind in (types.MethodType, staticmethod, classmethod):
             return [value.__func__, getattr(value, "__self__", None)]
         if kind is types.BuiltinMethodType or kind is property:
             return [getattr(value, "__self__", None), getattr(value, "fget", None)]
         if issubclass(kind, type):
-            is_own = own.has_module(value.__module__)
-            return [*vars(value).values(), *value.__bases__] if is_own else ()
+            is_own = own.has_module(module_of(value))
+            return [*namespace_of(value).values(), *bases_of(value)] if is_own else ()
         if issubclass(kind, types.ModuleType):
             return ()
         return self._inside_object(value)
 
     def _inside_object(self, value: Any) -> Iterable[Any]:
-        kind, attributes = type(value), getattr(value, "__dict__", {})
+        kind, attributes = type(value), attributes_of(value)
         if (name := gpu_kernel_name(value)) and "path" in attributes:
-            self._read_native(value.path)
-        if kind.__module__.startswith("triton") or name:
+            self._read_native(attributes["path"])
+        if module_of(kind).startswith("triton") or name:
             self.has_triton |= bool(name) and "fn" in attributes
             self.gpu_kernels.update([name] if name and _is_launched(value) else ())
             return [attributes.get(key) for key in ("fn", "configs", "kwargs", "value", "values")]
-        if self._own.has_module(kind.__module__) or kind is types.SimpleNamespace:
-            slots = (getattr(value, slot, None) for slot in getattr(kind, "__slots__", ()))
-            return [kind, *attributes.values(), *slots]
+        if self._own.has_module(module_of(kind)) or kind is types.SimpleNamespace:
+            return [kind, *attributes.values()]
         return [attributes.get("__wrapped__")]
 
     def _inside_function(self, function: Any) -> Iterable[Any]:
@@ -117,18 +128,18 @@ class Constants:
         self.globals[file] = function.__globals__
         self.ranks.update(ranks_named_in(file, function.__code__))
         found += [function.__code__, function.__defaults__, function.__kwdefaults__]
-        for cell in function.__closure__ or ():
-            found += [cell.cell_contents] if cell != types.CellType() else []
-        codes, spaces = [function.__code__], [function.__globals__]
-        for code in codes:
-            codes += filter(inspect.iscode, code.co_consts)
-        names = {name for code in codes for name in code.co_names}
+        found += enclosed(function)
+        spaces = [function.__globals__]
+        names = {name for code in codes_in(function.__code__) for name in code.co_names}
         for space in spaces:
             for value in (space[name] for name in sorted(names & space.keys())):
-                if not inspect.ismodule(value):
+                members = namespace_of(value)
+                if not is_a(value, types.ModuleType):
                     found.append(value)
-                elif self._own.has_module(value.__name__):
-                    spaces += [vars(value)] * all(vars(value) is not other for other in spaces)
+                elif self._own.has_module(members.get("__name__")) and all(
+                    members is not other for other in spaces
+                ):
+                    spaces.append(members)
         return found
 
     def _read_strings(self, file: str) -> None:
@@ -157,6 +168,14 @@ class Constants:
                 self._add(int(left[:20]) * int(right or 1))
 
 
+def _constants_of(code: types.CodeType) -> list[Any]:
+    """From Python 3.14, an integer below 256 is part of its instruction."""
+    if "LOAD_SMALL_INT" not in dis.opmap:
+        return list(code.co_consts)
+    steps = dis.get_instructions(code)
+    return [*code.co_consts, *(step.argval for step in steps if step.opname == "LOAD_SMALL_INT")]
+
+
 @functools.lru_cache(maxsize=256)
 def _strings_in(module: ast.Module) -> list[str]:
     constants = (node.value for node in ast.walk(module) if isinstance(node, ast.Constant))
@@ -170,9 +189,9 @@ def _is_literal(node: ast.AST) -> bool:
 
 def _is_launched(kernel: Any) -> bool:
     """A Triton function that does not ask for its place in the grid is a helper of another."""
-    while hasattr(kernel, "fn"):
-        kernel = kernel.fn
-    return not inspect.isfunction(kernel) or "program_id" in kernel.__code__.co_names
+    while "fn" in namespace_of(kernel):
+        kernel = namespace_of(kernel)["fn"]
+    return type(kernel) is not types.FunctionType or "program_id" in kernel.__code__.co_names
 
 
 def state_of(kernel: Any) -> list[object]:

@@ -4,30 +4,35 @@ import ast
 import functools
 import linecache
 import sys
+import types
 from pathlib import Path
 from typing import Any
 
 from ..errors import is_users
+from .static import derives_from, file_of, is_a, module_of, namespace_of
 
 _FRAMEWORKS = ("torch", "jax", "jaxlib", "numpy", "scipy", "triton", "diffcheck")
+_TRITON_KERNELS = ("KernelInterface", "JITCallable")
 
 
 class OwnCode:
     """The user's files, and the package that the kernel is from if that is installed."""
 
     def __init__(self, kernel: Any) -> None:
-        inner = getattr(kernel, "func", kernel)
-        package = str(getattr(getattr(inner, "__self__", inner), "__module__", "")).split(".")[0]
+        inner = kernel.func if is_a(kernel, functools.partial) else kernel
+        package = module_of(inner.__self__ if is_a(inner, types.MethodType) else inner).split(".")[
+            0
+        ]
         is_library = package in _FRAMEWORKS or package in sys.stdlib_module_names
-        folders = () if is_library else getattr(sys.modules.get(package), "__path__", ())
+        folders = () if is_library else namespace_of(sys.modules.get(package)).get("__path__", ())
         self._folders = tuple(f"{folder}/" for folder in folders)
 
     def has_file(self, file: str) -> bool:
         return is_users(file) or file.startswith(self._folders)
 
     def has_module(self, name: object) -> bool:
-        file = getattr(sys.modules.get(str(name)), "__dict__", {}).get("__file__")
-        return name == "__main__" or (bool(file) and self.has_file(str(file)))
+        file = file_of(name)
+        return name == "__main__" or (bool(file) and self.has_file(file))
 
 
 def syntax_of(file: str) -> ast.Module:
@@ -46,9 +51,11 @@ def _parsed(text: str) -> ast.Module:
 
 def gpu_kernel_name(value: Any) -> str | None:
     """Its name, if `value` is a Triton function or a `diffcheck.cuda.Kernel`."""
-    module, attributes = type(value).__module__, getattr(value, "__dict__", {})
+    module, attributes = module_of(type(value)), namespace_of(value)
     if module == "diffcheck.cuda" and isinstance(attributes.get("path"), Path):
         return str(attributes["name"]).partition("<")[0]
-    if module.startswith("triton.runtime") and "fn" in attributes:
-        return gpu_kernel_name(value.fn) or getattr(value.fn, "__name__", None)
+    is_triton = any(derives_from(value, "triton", base) for base in _TRITON_KERNELS)
+    if is_triton and "fn" in attributes:
+        inner = attributes["fn"]
+        return inner.__name__ if type(inner) is types.FunctionType else gpu_kernel_name(inner)
     return None

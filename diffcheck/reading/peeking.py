@@ -4,17 +4,29 @@ import ast
 import bisect
 import functools
 import inspect
+import itertools
 import math
 import operator
 import types
-from collections import ChainMap
+from collections import ChainMap, namedtuple
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .own_code import syntax_of
-from .plain_values import Opaque, counts, extreme_of, fact_of, is_array, items_of, number, numbers
+from .plain_values import (
+    Opaque,
+    counts,
+    extreme_of,
+    fact_of,
+    is_array,
+    items_of,
+    number,
+    numbers,
+    plain_key,
+)
+from .static import class_member, is_a, unwrapped
 
 Names = Mapping[str, Any]
 
@@ -35,7 +47,9 @@ _FUNCTIONS["cdiv"] = lambda a, b: -(-a // b)
 _FUNCTIONS["next_power_of_2"] = lambda n: 1 << max(n - 1, 0).bit_length()
 _HIGHEST_POWER = 64
 _DEEPEST, _MOST_TURNS = 4, 64  # calls inside each other, and turns of a loop
-_DEPTH = "<depth>"
+_MOST_STATEMENTS = 2000  # in one helper, with all that it calls
+_DEPTH, _STATEMENTS = "<depth>", "<statements>"
+_TUPLE_FIELD = type(vars(namedtuple("_", "field"))["field"])
 
 
 def peek(node: ast.expr, names: Names) -> Any:
@@ -72,8 +86,10 @@ def peek(node: ast.expr, names: Names) -> Any:
             return slice(lower and peek(lower, names), upper and peek(upper, names))
         case ast.Subscript(owner, key):
             container = peek(owner, names)
-            if type(container) in (list, dict) or isinstance(container, tuple):
-                return container[peek(key, names)]
+            if type(container) in (list, dict):
+                return container[plain_key(peek(key, names))]
+            if is_a(container, tuple):
+                return tuple.__getitem__(container, plain_key(peek(key, names)))
         case ast.Call(ast.Attribute(owner, "max" | "min" as name), []):
             return extreme_of(peek(owner, names), name)
         case ast.Call(ast.Attribute(_, "diff"), [argument], []):
@@ -107,14 +123,17 @@ def _related(relation: ast.cmpop, left: Any, right: Any) -> bool:
 
 
 def _attribute(owner: Any, name: str, names: Names) -> Any:
-    if is_array(owner) or (isinstance(owner, tuple) and name in getattr(owner, "_fields", ())):
+    if is_array(owner):
         return fact_of(owner, name)
     found = inspect.getattr_static(owner, name)
-    if isinstance(found, (property, functools.cached_property)):
-        return _read_through(getattr(found, "fget", None) or found.func, [owner], names)  # type: ignore[union-attr]
-    if isinstance(found, types.MemberDescriptorType):
-        return getattr(owner, name)
-    is_method = inspect.isfunction(found) and found is inspect.getattr_static(type(owner), name, 0)
+    of_its_class = found is class_member(type(owner), name)
+    if of_its_class and type(found) is property:
+        return _read_through(found.fget, [owner], names)
+    if of_its_class and type(found) is functools.cached_property:
+        return _read_through(found.func, [owner], names)
+    if of_its_class and type(found) in (types.MemberDescriptorType, _TUPLE_FIELD):
+        return found.__get__(owner)
+    is_method = of_its_class and type(found) is types.FunctionType
     return types.MethodType(found, owner) if is_method else found
 
 
@@ -124,32 +143,31 @@ def _called(function: ast.expr, arguments: list[Any], names: Names) -> Any:
         return _FUNCTIONS[name](*map(numbers, arguments))
     if name == "len":
         return len(arguments[0] if is_array(arguments[0]) else items_of(arguments[0]))
-    if name in ("next", "range"):
-        return (
-            range(*map(number, arguments))
-            if name == "range"
-            else [*arguments[0], *arguments[1:]][0]
-        )
+    if name == "range":
+        return range(*map(number, arguments))
+    if name == "next":  # of a generator expression, which has been read as a tuple
+        return [*items_of(arguments[0]), *arguments[1:]][0]
     if isinstance(function, ast.Attribute):
         owner = peek(function.value, names)
         if is_array(owner):
             return fact_of(owner, name)(*map(number, arguments))
         if (type(owner), name) in ((int, "bit_length"), (dict, "get"), (dict, "items")):
-            return getattr(owner, name)(*arguments)
+            return getattr(owner, name)(*map(plain_key, arguments[:1]), *arguments[1:])
     callee = peek(function, names)
-    if isinstance(callee, types.MethodType):
+    if type(callee) is types.MethodType:
         return _read_through(callee.__func__, [callee.__self__, *arguments], names)
     return _read_through(callee, arguments, names)
 
 
 def _read_through(function: Any, arguments: Sequence[Any], caller: Names) -> Any:
     """What a helper that only does arithmetic would return."""
-    function, depth = inspect.unwrap(function), caller.get(_DEPTH, 0) + 1
-    if not inspect.isfunction(function) or depth > _DEEPEST:
+    function, depth = unwrapped(function), caller.get(_DEPTH, 0) + 1
+    if type(function) is not types.FunctionType or depth > _DEEPEST:
         raise Opaque
     code, defaults = function.__code__, function.__defaults__ or ()
     parameters = code.co_varnames[: code.co_argcount]
     own = dict(zip(parameters[::-1], defaults[::-1], strict=False)) | {_DEPTH: depth}
+    own[_STATEMENTS] = caller.get(_STATEMENTS) or itertools.count()
     cells = (cell.cell_contents for cell in function.__closure__ or ())
     own |= dict(zip(code.co_freevars, cells, strict=True)) | (function.__kwdefaults__ or {})
     own |= dict(zip(parameters, arguments, strict=False))
@@ -168,6 +186,8 @@ def _body_of(code: types.CodeType) -> list[ast.stmt]:
 
 def _returns(body: Sequence[ast.stmt], names: MutableMapping[str, Any]) -> Iterator[Any]:
     for statement in body:
+        if next(names[_STATEMENTS]) > _MOST_STATEMENTS:
+            raise Opaque
         match statement:
             case ast.Return(ast.expr() as value):
                 yield peek(value, names)

@@ -5,11 +5,14 @@ methods. These functions go through the built-in types instead.
 """
 
 import contextlib
+import gc
 import sys
 import types
 from typing import Any
 
 _CONTAINERS: tuple[Any, ...] = (list, tuple, set, frozenset, dict)
+_MOST_WRAPPERS = 8
+_MRO = type.__dict__["__mro__"]
 _BUILT_IN_DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 
 
@@ -19,10 +22,14 @@ def is_a(value: Any, *kinds: type) -> bool:
 
 def class_member(kind: type, name: str) -> Any:
     """What a class or one of its bases defines under a name, or None."""
-    for base in type.__dict__["__mro__"].__get__(kind):
+    for base in _MRO.__get__(kind):
         if name in (members := type.__dict__["__dict__"].__get__(base)):
             return members[name]
     return None
+
+
+def bases_of(kind: type) -> tuple[type, ...]:
+    return tuple(_MRO.__get__(kind)[1:])
 
 
 def namespace_of(value: Any) -> Any:
@@ -36,7 +43,7 @@ def attributes_of(value: Any) -> dict[str, Any]:
     if is_a(value, types.ModuleType):
         return {}
     attributes = {name: part for name, part in namespace_of(value).items() if type(name) is str}
-    for base in type(value).__mro__:
+    for base in _MRO.__get__(type(value)):
         members = namespace_of(base)
         if "__slots__" not in members:
             continue
@@ -54,6 +61,8 @@ def container_type(value: Any) -> Any:
 
 def contents_of(value: Any, most: int) -> list[Any] | None:
     """A container's items, or a dict's keys and values in turn. None if it has more than `most`."""
+    if type(value) is types.MappingProxyType:  # its methods are those of the mapping behind it
+        (value,) = gc.get_referents(value)
     kind = container_type(value)
     if kind is None or kind.__len__(value) > most:
         return None
@@ -68,6 +77,12 @@ def enclosed(function: Any) -> list[Any]:
         with contextlib.suppress(ValueError):  # not assigned yet
             values.append(cell.cell_contents)
     return values
+
+
+def unwrapped(function: Any) -> Any:
+    for _ in range(_MOST_WRAPPERS):
+        function = namespace_of(function).get("__wrapped__", function)
+    return function
 
 
 def codes_in(code: types.CodeType) -> list[types.CodeType]:
@@ -99,5 +114,5 @@ def derives_from(value: Any, package: str, name: str) -> bool:
     """`isinstance` for a class of a package that may not be imported."""
     return any(
         base.__name__ == name and module_of(base).partition(".")[0] == package
-        for base in type(value).__mro__
+        for base in _MRO.__get__(type(value))
     )
