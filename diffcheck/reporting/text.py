@@ -188,6 +188,13 @@ def _layouts(coverage: dict[str, Any]) -> str:
     return names[0] if len(names) == 1 else f"{len(names)} layouts"
 
 
+def _autotune_line(kernel: str, counts: dict[str, int]) -> str:
+    reasons = {"pruned": "always pruned", "discarded": "discarded by the compiler"}
+    rest = "".join(f", {counts[key]} {text}" for key, text in reasons.items() if counts[key])
+    checked = f"{counts['checked']} of {counts['configs']} configs checked"
+    return printable(f"autotuned {kernel}: {checked}{rest}")
+
+
 def coverage_text(result: Result) -> str:
     coverage = result.coverage
     sizes = ", ".join(
@@ -208,6 +215,7 @@ def coverage_text(result: Result) -> str:
     parts += [f"{coverage[key]} {key}" for key in ("refused", "unjudged") if coverage[key]]
     parts += [f"left out: {'; '.join(coverage['left_out'])}"] * bool(coverage["left_out"])
     text = textwrap.fill(f"{result.dtype}: " + "; ".join(parts), 100, subsequent_indent="  ")
+    text += "".join(f"\n{_autotune_line(*item)}" for item in coverage.get("autotune", {}).items())
     return text + f"\ninferred: {result.declaration}" * bool(result.declaration)
 
 

@@ -16,6 +16,7 @@ from ..inputs.recipe import Recipe
 from ..inputs.structures import integer_range
 from ..oracle.judge import laws_apply
 from ..oracle.sharpness import Sharpness
+from .autotune.coverage import ConfigCoverage
 from .feedback.paths import Paths
 from .tally import Tally
 from .trial import Attempt
@@ -42,6 +43,7 @@ class Coverage:
         self.refused_pins: dict[str, str] = {}
         self.out_of_time = False
         self.paths = Paths()
+        self.configs = ConfigCoverage()
         self.shapes: list[Sizes] = []  # of the cases that passed, and were judged
         self.unjudged_sizes: list[str] = []  # why some production size was not judged
         self.screened: list[str] = []  # what was only screened at such a size
@@ -92,6 +94,7 @@ class Coverage:
                 self._blunt_at[axis] = max(self._blunt_at[axis], size)
             elif telling:
                 self._sizes[axis].add(size)
+        self.configs.add(source, attempt, any(each.telling for each in measured or ()))
         if not telling:
             return
         self.judged += 1
@@ -180,6 +183,7 @@ class Coverage:
             "sharpness": {b: sharpness(self._bands[b]) for b in BANDS if self._bands[b]["cases"]},
             "outputs": {name: sharpness(counts) for name, counts in self.outputs.items()},
             "left_out": self._left_out(),
+            **({"autotune": self.configs.summary()} if self.configs.kernels else {}),
         }
 
     def _place(self, axis: str) -> tuple[int, str]:

@@ -29,6 +29,7 @@ from ..reporting.wording import contract_text
 from ..results import Result, worst_first
 from ..settings import BUDGETS, Settings
 from ..storage.case_file import Saved
+from .autotune.sweep import other_tunings
 from .coverage import Coverage
 from .findings import Findings
 from .investigation import Finding
@@ -180,6 +181,10 @@ class _Search:
             if found.register.foresees(case, by_sizes_alone=True):
                 continue
             self._try_large("at", case)
+            for tuning in other_tunings(self.coverage.configs, case):
+                if found.count == failures:
+                    with self._trial.forcing(tuning):
+                        self._try_large("at", case)
             if found.is_final:
                 return
             if found.count == failures:

@@ -26,7 +26,7 @@ def decide(
     rules = (
         [_unfinished, _blunt]
         if result.known
-        else [_empty, _unfinished, _blunt, *[_idle] * searched]
+        else [_empty, _unfinished, _blunt, *[_idle, _configs] * searched]
     )
     doubts = (doubt for rule in (*rules, _missing) for each in coverages for doubt in rule(each))
     doubt = next(doubts, None)
@@ -95,6 +95,10 @@ def _idle(coverage: Coverage) -> Iterator[str]:
             f"a result of all zeros would have passed on all {coverage.examples} cases: the right "
             "ones are empty, 0 or too small to tell. Widen dims or max_abs"
         )
+
+
+def _configs(coverage: Coverage) -> Iterator[str]:
+    return coverage.configs.gaps()
 
 
 def _missing(coverage: Coverage) -> Iterator[str]:
