@@ -177,6 +177,10 @@ class Operator:
     def remarks(self) -> list[str]:
         return []
 
+    def left_out(self) -> list[str]:
+        """Cases that were too expensive to judge."""
+        return []
+
     def close(self) -> None:
         """Lets go of any process. It is started again when needed."""
 

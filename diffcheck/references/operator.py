@@ -68,6 +68,9 @@ class ReferenceOperator(Operator):
     def remarks(self) -> list[str]:
         return self._host.notes
 
+    def left_out(self) -> list[str]:
+        return self._host.expenses.left_out
+
     def cost(self, sizes: Sizes) -> int:
         return max(estimate(dimensions(sizes)) for estimate in self.own_work)
 

@@ -13,7 +13,7 @@ from ..declare import ledger
 from ..declare.binding import as_called
 from ..declare.implementation import Implementation
 from ..declare.pending import UNKNOWN_DTYPE
-from ..errors import DiffcheckError, ReferenceTimeout, SpecError, unforeseen
+from ..errors import DiffcheckError, SpecError, unforeseen
 from ..execution.runner import Unavailable
 from ..execution.worker import keep_freed_memory
 from ..inputs.arguments import Sizes
@@ -43,7 +43,6 @@ from .schedule import Schedule
 from .second_looks import SecondLooks
 from .several.fences import fence_around
 from .sharing import Ready
-from .slow_reference import SlowReference
 from .stated_limits import StatedLimits
 from .trial import Attempt, Trial
 from .verdict import decide, is_earned
@@ -126,7 +125,6 @@ class _Search:
         self.coverage.unjudged_sizes = self._production.unjudged
         self.coverage.screened = self._production.remarks
         self._held_at: list[Sizes] = []  # of the entries of `at`
-        self._slow = SlowReference(domain, self.coverage.screened)
         self._long_sums = LongSums(domain)
         self._code_edges = CodeEdges(domain, settings.seed)
         goes_on = not (settings.stop_at_first or sanitizer or only is not None)
@@ -266,8 +264,6 @@ class _Search:
             coverage.pass_over(case)
             return None
         saved = step.recipe is None
-        if not saved and self._slow.rules_out(case):
-            return None
         loosened, hurried = found.contract, bool(found.register.entries) and not regions
         try:
             attempt = self._trial.attempt(
@@ -275,12 +271,10 @@ class _Search:
                 loosened,
                 repeats=step.repeats,
                 hurried=hurried,
-                following=None if self._slow.has_shown else step.following,
+                following=step.following,
                 ready=ready.expectation,
             )
         except SpecError as error:
-            if isinstance(error, ReferenceTimeout) and not saved and self._slow.excuses(case):
-                return None
             if 0 in case.sizes.values() and not saved and error.__cause__ is not None:
                 return None  # the spec has no answer for empty input, so nor need the kernel
             raise
@@ -378,6 +372,7 @@ class _Search:
             for known, finding in self._known.reproduced.items()
         ]
         result.examples = self._before[1] + self.coverage.examples + self._further_examples
+        self.coverage.screened += trial.operator.left_out()
         result.coverage = self.coverage.summary()
         if self._ran_to_its_end and self._only is None and not self._sanitizer:
             result.coverage |= self.coverage.paths.gaps(trial.constants.gpu_kernels)
