@@ -15,7 +15,6 @@ from ..declare.implementation import Implementation
 from ..declare.pending import UNKNOWN_DTYPE
 from ..errors import DiffcheckError, SpecError, unforeseen
 from ..execution.runner import Unavailable
-from ..execution.worker import keep_freed_memory
 from ..inputs.arguments import Sizes
 from ..inputs.case import Case
 from ..inputs.choices import derive_seed
@@ -65,7 +64,6 @@ def search(
     """Checks one implementation at one dtype, on `only` those cases if any are given."""
     result = unstarted(implementation, dtype, settings.seed)
     started = time.monotonic()
-    keep_freed_memory()
     coverages: list[Coverage] = []
     stopped_by: BaseException | None = None
     try:
