@@ -1,20 +1,12 @@
-"""Loads the kernel and judges the calls. This runs only as the copy that a reproducer carries."""
+"""Makes the calls and judges them. This runs only as the copy that a reproducer carries."""
 
 import contextlib
-import functools
-import importlib
-import importlib.util
-import io
 import os
-import pickle
 import subprocess
 import sys
 import threading
-import types
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
@@ -25,93 +17,6 @@ from ..oracle.agreement import Expected, as_held, bias_of, disagreeing, for_laws
 
 _KEPT = "--in-this-process"
 _REFUSED = "the kernel refused this input"
-
-
-def stored(key: str, dtype: str) -> np.ndarray:
-    """An array too large for a literal, from the raw bits in the .npz beside this file."""
-    with np.load(Path(__file__).with_suffix(".npz"), allow_pickle=False) as arrays:
-        return np.asarray(arrays[key].view(dtype))
-
-
-def located(*files: str) -> Path:
-    paths = [(Path(__file__).parent / file).resolve() for file in files]
-    return next((path for path in paths if path.is_file()), paths[-1])
-
-
-class _Loaded(BaseException):
-    """The kernel's file has got as far as checking it, which is far enough."""
-
-
-def _stand_in(name: str) -> Any:
-    """A module whose decorators leave functions as they are, and whose other names are inert."""
-
-    def unchanged(*args: Any, **kwargs: Any) -> Any:
-        return lambda function: function
-
-    def operator(**declaration: Any) -> Any:
-        hooks = ("law", "related", "requires", "lookalike")
-        return lambda spec: mock.Mock(wraps=spec, **dict.fromkeys(hooks, unchanged()))
-
-    class Marks:
-        def __getattr__(self, name: str) -> Any:
-            return lambda *args, **kwargs: args[0] if args and callable(args[0]) else unchanged()
-
-    module = mock.MagicMock(name=name, __path__=[], __spec__=None)
-    module.implementation = module.backend = unchanged
-    module.operator, module.Unsupported = (
-        operator,
-        type("Unsupported", (Exception,), {"__module__": "diffcheck.errors"}),
-    )
-    module.mark = Marks()
-    module.importorskip = lambda name, *args, **kwargs: importlib.import_module(name)
-    module.shift = module.rounded = module.unjudged = lambda x, *args, **kwargs: x
-    return module
-
-
-def load(module: str, attribute: str, *files: str) -> Any:
-    """An attribute of the first of `files` that exists, which needs no diffcheck to load."""
-    for name in ("diffcheck", "hypothesis", "pytest"):
-        try:
-            importlib.import_module(name)
-        except ImportError:
-            sys.modules[name] = _stand_in(name)
-            sys.modules[f"{name}.strategies"] = sys.modules[name].strategies
-    file, parts = located(*files), module.split(".")
-    within = file.parent if file.name == "__init__.py" else file.with_suffix("")
-    sys.path.append(str(Path.cwd()))
-    if len(parts) > 1 and within.parts[-len(parts) :] == tuple(parts):
-        sys.path.insert(0, str(within.parents[len(parts) - 1]))
-    if len(parts) > 1 and (file.parent / "__init__.py").exists():
-        with contextlib.suppress(ModuleNotFoundError):
-            return getattr(importlib.import_module(module), attribute)
-    sys.path.insert(0, str(file.parent))
-    earlier = sys.modules.get(file.stem)
-    if getattr(earlier, "__file__", None) == str(file) and hasattr(earlier, attribute):
-        return getattr(earlier, attribute)
-    loaded = sys.modules[file.stem] = types.ModuleType(file.stem)
-    loaded.__file__ = str(file)
-
-    def check(*args: Any, **kwargs: Any) -> Any:
-        if hasattr(loaded, attribute):
-            raise _Loaded
-        return mock.MagicMock()
-
-    with mock.patch("diffcheck.check", check), contextlib.suppress(_Loaded):
-        exec(compile(file.read_bytes(), str(file), "exec"), vars(loaded))
-    return getattr(loaded, attribute)
-
-
-def unpickled(key: str, files: dict[str, list[str]]) -> Any:
-    """An object from the .npz. The user's own classes and functions are loaded from `files`."""
-
-    class Loading(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> Any:
-            if module not in files:
-                return super().find_class(module, name)
-            first, *rest = name.split(".")
-            return functools.reduce(getattr, rest, load(module, first, *files[module]))
-
-    return Loading(io.BytesIO(stored(key, "uint8").tobytes())).load()
 
 
 def compare(
@@ -218,10 +123,11 @@ def main(
     seconds: float,
 ) -> int:
     """1 while the fault is there, 0 once fixed, 2 if the kernel does not load, 3 if it refuses."""
+    os.environ.update(environment)
     if _KEPT not in sys.argv:
         # In a child, so that a crash is a verdict too. Its own verdicts are 100 and up.
         command = [sys.executable, __file__, _KEPT]
-        status = subprocess.run(command, env=os.environ | environment, check=False).returncode
+        status = subprocess.run(command, check=False).returncode
         if status not in range(100, 104):
             print(f"FAULT: the kernel's process ended with status {status}")
         return status - 100 if status in range(100, 104) else 1

@@ -9,6 +9,7 @@ import os
 import re
 import sys
 import textwrap
+import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -21,8 +22,10 @@ from ..backends import adapter as defaults
 from ..backends import convention
 from ..declare.implementation import Implementation
 from ..dtypes import widen
-from ..execution import guarded_call, limits, triton_internals, tuned_call
+from ..execution import guarded_call, limits, torch_ops, triton_internals, tuned_call
 from ..execution.guarded_call import Call
+from ..execution.modules import is_users_module
+from ..execution.reach import Reach
 from ..execution.transport import Home
 from ..faults import Fault, Kind
 from ..inputs import layouts, packing
@@ -30,9 +33,11 @@ from ..inputs.case import Case
 from ..oracle import agreement
 from ..oracle.expectation import Expectation
 from ..oracle.judge import laws_apply, slack_terms
+from ..reading.constants import Constants
+from ..reading.static import file_of, module_of
 from ..results import Failure
 from ..storage.case_file import literal
-from . import harness
+from . import cells, harness, loading, surroundings
 from .inlining import alias, self_contained, standalone
 from .pickling import pickled
 
@@ -58,6 +63,7 @@ except ImportError as error:
     sys.exit(2)
 
 FOUND = {found}
+ENVIRONMENT = {environment!r}
 
 
 def find_kernel():
@@ -99,7 +105,7 @@ def reproduce(kernel):
 
 
 if __name__ == "__main__":
-    sys.exit(main(find_kernel, reproduce, {environment!r}, {seconds!r}))
+    sys.exit(main(find_kernel, reproduce, ENVIRONMENT, {seconds!r}))
 '''
 
 
@@ -131,11 +137,19 @@ class Reproducer:
         has_no_name = evidence.calls[-1].convention and not (home and inspect.isfunction(kernel))
         # An audited solution is rebuilt by a copy of the code that loaded it here.
         self._loaders: list[Any] = [sys.modules[name] for name in getattr(kernel, "CARRIED", ())]
+        self._preparations: list[str] = []
+        files = [*Constants(kernel).globals, *([home.file] if home else [])]
+        modules = surroundings.imported_by(files)
+        self._environment = surroundings.variables_for(
+            [*files, *modules.values()], evidence.variables
+        )
         if self._loaders:
-            self._kernel = self._rebuilt(kernel)
+            found: str | None = self._rebuilt(kernel)
         else:
-            self._kernel = (has_no_name and self._carried(kernel)) or _loader(home, folder)
-        self.needs_kernel = home is None and not self.extra_arrays and not self._loaders
+            self._prepare(modules)
+            found = self._carried(kernel) if has_no_name else None
+            found = found or (_loader(home, folder) if home else self._without_a_home(kernel))
+        self._kernel, self.needs_kernel = found or _loader(None, folder), found is None
         self._calls = [self._call(number, call) for number, call in enumerate(evidence.calls)]
         self._expected = [
             self._expectation(e, "expected") for e in evidence.expectation.tightened()
@@ -153,7 +167,7 @@ class Reproducer:
         declared, evidence, failure = self._declared, self._evidence, self._failure
         case, adapter = evidence.case, type(declared.adapter.backend)
         modules = [layouts, packing, faults, convention, defaults, agreement, guarded_call]
-        modules += [triton_internals, tuned_call, harness]
+        modules += [triton_internals, tuned_call, loading, harness]
         if adapter.__module__.startswith("diffcheck.backends."):
             calling = [sys.modules[adapter.call.__module__]] if hasattr(adapter, "call") else []
             modules += [*calling, sys.modules[adapter.__module__]]
@@ -175,7 +189,7 @@ class Reproducer:
             imports="\n".join(sorted(standard, key=lambda line: (line[0] == "f", line))),
             packages=self._packages,
             found="[\n" + "".join(f"    {line!r},\n" for line in [*found, *failure.hints]) + "]",
-            find_kernel=f"return {self._kernel}",
+            find_kernel="\n    ".join([*self._preparations, f"return {self._kernel}"]),
             calls=textwrap.indent("\n".join(self._calls), " " * 8),
             expected=textwrap.indent("\n".join(self._expected), " " * 8),
             any_choice=textwrap.indent(self._any_choice, " " * 8),
@@ -186,11 +200,39 @@ class Reproducer:
             repeats=_FLAKY_REPEATS if failure.flaky or failure.kind == Kind.NONDETERMINISTIC else 1,
             bitwise=declared.deterministic,
             carried="\n\n\n".join(carried),
-            environment=evidence.variables,
+            environment=self._environment,
             seconds=evidence.hang_seconds
             if failure.kind == Kind.TIMEOUT
             else limits.COMPILE_SECONDS,
         )
+
+    def _prepare(self, modules: Mapping[str, str]) -> None:
+        """What the checking process had done, and loading the kernel's file may not do."""
+        places = (_places(each, self._folder) for each in surroundings.import_folders(modules))
+        self._preparations += [f"sys.path.append(str(located{(*each,)}))" for each in places]
+        for name, registrations in Reach(self._declared.kernel).operators.items():
+            operator = torch_ops.described(name, [each.function for each in registrations])
+            files = {
+                module: _places(file_of(module), self._folder) if is_users_module(module) else []
+                for module in operator.modules
+            }
+            self._preparations.append(f"register({name!r}, {files!r}, {operator.libraries!r})")
+
+    def _without_a_home(self, kernel: Any) -> str | None:
+        script = file_of("__main__")
+        if is_users_module("__main__") and Path(script).is_file() and "pytest" not in _callers():
+            return f"checked_by({loading.marks_of(kernel)!r}, *{_places(script, self._folder)!r})"
+        words = torch_ops.words_of(kernel)
+        if words and not any(map(_is_typed_in, Reach(kernel).operators.values())):
+            return f"functools.reduce(getattr, {words!r}, importlib.import_module('torch'))"
+        if (copy := cells.copied(kernel)) is None:
+            return None
+        values = {name: literal(each) or self._pickled(each) for name, each in copy.values.items()}
+        if None in values.values():
+            return None
+        lines = "".join(f"        {line!r},\n" for line in copy.lines)
+        named = ", ".join(f"{name!r}: {source}" for name, source in values.items())
+        return f"typed_in([\n{lines}    ], {copy.name!r}, {{{named}}})"
 
     def _rebuilt(self, kernel: Any) -> str:
         def source(value: Any) -> str:
@@ -253,7 +295,10 @@ class Reproducer:
         return literal(value) or self._carried(value) or f"...  # fill in {repr(value)!r}\n"
 
     def _carried(self, thing: Any) -> str | None:
-        packed = pickled(thing) if self._evidence.calls[-1].convention else None
+        return self._pickled(thing) if self._evidence.calls[-1].convention else None
+
+    def _pickled(self, thing: Any) -> str | None:
+        packed = pickled(thing)
         if packed is None:
             return None
         key = f"pickled.{len(self.extra_arrays)}"
@@ -320,6 +365,16 @@ class Reproducer:
         if self._evidence.expectation.outputs[0].excerpt:
             got += ".reshape(-1)[expected()[0].excerpt.positions]"
         return [f"recurs({self._array('wrong', wrong)}, {got})"]
+
+
+def _callers() -> set[str]:
+    """The packages whose code is calling us."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    return {frame.f_globals.get("__name__", "").partition(".")[0].lstrip("_") for frame in frames}
+
+
+def _is_typed_in(registrations: list[torch_ops.Registration]) -> bool:
+    return any(module_of(each.function) == "__main__" for each in registrations)
 
 
 def _places(file: str, folder: Path) -> list[str]:
