@@ -9,9 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..dtypes import FLOATS, is_16_bit, limits
+from ..faults import Fault
 from .agreement import Bias, Expected, bias_of
 from .contract import FAST_MATH, FLUSH, FP8_FAST_SUMS, FP8_SUMS, REFORMULATED, Arithmetic
 
+BIAS = "bias"  # the cause of such a fault
+_ENOUGH_TO_CLEAR = 2048  # elements
 _MOST_ELEMENTS, _FEWEST_ELEMENTS = 4096, 32
 _ONE_SIDED = {FLUSH, FP8_SUMS, FP8_FAST_SUMS, REFORMULATED}  # allowances that need not average out
 
@@ -66,3 +69,10 @@ def may_be_biased(
         if bias_of(want._replace(bias=bias), got):
             return True
     return False
+
+
+def could_hide(fault: Fault, passed: Sequence[Expected]) -> bool:
+    """Whether a case may have passed only for having too few elements to show that fault."""
+    return fault.cause == BIAS and any(
+        e.name == fault.output and e.value.size < _ENOUGH_TO_CLEAR for e in passed
+    )

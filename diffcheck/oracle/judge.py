@@ -19,7 +19,7 @@ from ..inputs.operator import Operator
 from ..inputs.watchdog import running_spec
 from ..results import show_ratio
 from .agreement import Expected, bias_of, disagreeing, for_laws, same_type
-from .bias import may_be_biased
+from .bias import BIAS, may_be_biased
 from .expectation import Expectation
 
 # Laws are for where the radius says nothing, so they forgive what a 16-bit result can be off by.
@@ -101,10 +101,11 @@ def _mismatch(
     ratio = float(ratios[index]) if kind == Kind.VALUE and np.isfinite(ratios[index]) else None
     digits = "" if want.dtype.kind in "biu" else ".17g" if got.dtype == np.float64 else ".8g"
     message = f"{place} is {values[index]:{digits}}, expected {want:{digits}}"
+    cause = ""
     if kind == Kind.UNWRITTEN:
         message = f"{place} was never written, or read before it was; expected {want:{digits}}"
     elif (bias := bias_of(expected, got)) and not _has_wrong_element(expected, got):
-        ratio, message = None, f"{bias}; for example, {message}"
+        cause, ratio, message = BIAS, None, f"{bias}; for example, {message}"
     elif expected.untouched and expected.untouched[0][index]:
         ratio, same = None, " in other bits" * bool(values[index] == want or want != want)
         message += f"{same and ','}{same}: the spec leaves it untouched"
@@ -122,7 +123,7 @@ def _mismatch(
         ratio = None
     elif ratio is not None:
         message += f" +- {expected.tolerance[index]:.2g} ({show_ratio(ratio)} times the tolerance)"
-    return Fault(kind, message, output=expected.name, index=index, ratio=ratio, wrong=wrong)
+    return Fault(kind, message, cause, expected.name, index, ratio, wrong)
 
 
 def _has_wrong_element(expected: Expected, got: np.ndarray) -> bool:

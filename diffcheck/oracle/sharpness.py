@@ -36,6 +36,18 @@ def sharpness_of(expected: Expected) -> Sharpness:
     return _measured(expected, value, tolerance)
 
 
+def relative_tolerance(expected: Expected) -> float:
+    """The smallest error, as a share of the value, that a tenth of the answer would show."""
+    value, tolerance = expected.value.reshape(-1), expected.tolerance.reshape(-1)
+    if value.size > _SAMPLE.size:
+        sample = (_SAMPLE * value.size).astype(int)
+        value, tolerance = value[sample], tolerance[sample]
+    size = np.abs(value.astype(np.float64))
+    if not (answers := has_answer(expected, size)).any():
+        return 0.0
+    return float(np.quantile(tolerance[answers] / size[answers], 0.1, method="lower"))
+
+
 def _measured(expected: Expected, value: np.ndarray, tolerance: np.ndarray) -> Sharpness:
     size, judged = np.abs(value.astype(np.float64)), np.isfinite(tolerance)
     answers = has_answer(expected, size)

@@ -1,6 +1,8 @@
 """All that the search loop knows of production sizes."""
 
+import dataclasses
 import functools
+import math
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 
@@ -13,7 +15,7 @@ from ...inputs.domain import show_sizes
 from ...inputs.ordinary import Built, ordinary_case
 from ...inputs.repeated import Repeated
 from ...oracle.contract import Contract
-from ...oracle.sharpness import sharpness_of
+from ...oracle.sharpness import relative_tolerance, sharpness_of
 from ...settings import Settings
 from ...shrinking.slicing import resized
 from ...storage.capture import case_of
@@ -21,12 +23,15 @@ from ...storage.case_file import MOST_ELEMENTS
 from ..investigation import Finding
 from ..trial import Attempt, Trial
 from .bisection import Bisection, is_alike
-from .examination import Examination
+from .examination import Examination, calls_for
 from .outline import Outline
 from .room import Room
+from .thinning import FEW_RESULTS, LONG_SUM, Thinning, thinnings
 
 _LARGE_COST, _LARGE_ELEMENTS = 32, 8  # times the budget of an ordinary case
 _REDUCIBLE = 4  # times that budget: the usual investigation makes hundreds of calls
+_USELESS = 0.1  # a tolerance, as a share of the value, beyond a few times that of a small case
+THINNED = "the case has most terms of a long sum set to 0, so that the tolerance is sharp"
 
 
 class Production:
@@ -40,6 +45,7 @@ class Production:
         self._entries = trial.implementation.at if searching else []
         self._repeated: weakref.WeakKeyDictionary[Case, Mapping[str, Repeated]]
         self._repeated = weakref.WeakKeyDictionary()  # of the cases that were made here
+        self._thinned: weakref.WeakKeyDictionary[Case, Thinning] = weakref.WeakKeyDictionary()
         self._outlines: dict[str, Outline] = {}
         self.unjudged: list[str] = []  # each a reason why the check is inconclusive
         self.remarks: list[str] = []  # for `left_out`
@@ -61,6 +67,11 @@ class Production:
         """One for each entry of `at`, made only when it is asked for."""
         for sizes in self._listed:
             self._progress(f"making a case at {show_sizes(sizes)}")
+            if self._may_be_large(sizes) and (
+                shortage := self._room.shortage(self._outline(sizes, self._example), sizes)
+            ):  # others may have taken memory since the check began
+                self.pass_over(sizes, f"it no longer fits: {shortage}")
+                continue
             if (case := self._ordinary(sizes, self._example)) is None:
                 self.pass_over(sizes, f"{self._trial.operator.name} allows no such case")
             else:
@@ -79,16 +90,29 @@ class Production:
         if case not in self._repeated:
             self._room.require(self._outline(case.sizes, case), case.sizes, "the example or case")
         attempt, remark = self._attempt(case, contract or self._trial.contract_for(case))
+        if attempt.passed:
+            attempt = self._sharpened(attempt)
         if attempt.refusal is not None:
             refused = f"the kernel refused it ({attempt.refusal})"
             self.pass_over(case.sizes, attempt.refusal if attempt.outside else refused)
-        elif attempt.passed and not self._tells(attempt):
-            self.pass_over(
-                case.sizes, "the spec is NaN there, or its tolerance would pass anything"
-            )
+        elif attempt.passed and (doubt := self._doubt(attempt)):
+            self.pass_over(case.sizes, doubt)
+            return dataclasses.replace(attempt, refusal=doubt, outside=True)
         elif attempt.passed and remark and remark not in self.remarks:
             self.remarks.append(remark)
         return attempt
+
+    def thinned(self, passed: Attempt) -> Iterator[Case]:
+        """Copies of its case with few terms left in each long sum."""
+        case, expectation = passed.case, passed.expectation
+        lengths = [case.elements // max(math.prod(e.shape), 1) for e in expectation.outputs]
+        # Learning where the sums are takes a dozen small cases.
+        if not self._may_be_large(case.sizes) and max(lengths, default=0) < 8 * LONG_SUM:
+            return
+        outline = self._outline(case.sizes, self._like(case))
+        for thinning in thinnings(self._domain, outline, case, expectation):
+            if self._trial.operator.accepts(thin := self._thin(case, thinning)):
+                yield thin
 
     def narrowed(self, failing: Attempt, within: Callable[[Case], bool]) -> Attempt | Finding:
         """A failing attempt of an ordinary size, to be investigated, or else the whole finding."""
@@ -102,6 +126,8 @@ class Production:
         def attempt_at(sizes: Sizes) -> Attempt | None:
             if original in self._repeated:
                 case = self._ordinary(sizes, self._example)
+                if case is not None and original in self._thinned:
+                    case = self._thin(case, self._thinned[original])
             else:  # its own values may matter
                 case = resized(self._domain, original, sizes, "head", {})
             valid = case is not None and self._trial.operator.accepts(case) and within(case)
@@ -114,6 +140,8 @@ class Production:
         assert best.fault is not None
         finding = Finding(failing, best, best.fault.kind, minimal=bisection.finished)
         finding.depends = bisection.depends()
+        if original in self._thinned:
+            finding.hints.append(THINNED)
         if best.case.elements > MOST_ELEMENTS:
             option = f"at=[{dict(best.case.sizes)}] with this seed"
             source = option if original in self._repeated else "the example"
@@ -157,21 +185,61 @@ class Production:
         self._repeated[case] = {name: built.repeated[name] for name in kept}
         return case
 
+    def _like(self, case: Case) -> Case | None:
+        return self._example if case in self._repeated else case
+
+    def _thin(self, case: Case, thinning: Thinning) -> Case:
+        thin = thinning.applied(self._domain, case)
+        self._thinned[thin] = thinning
+        if case in self._repeated:
+            own = self._repeated[case]
+            self._repeated[thin] = {n: own[n] for n in own if n not in thinning.arrays}
+        return thin
+
+    def _sharpened(self, dense: Attempt) -> Attempt:
+        """A failure on a thinned case, or else a pass with the sharpest of each output."""
+        outputs, results = list(dense.expectation.outputs), list(dense.outputs)
+        for case in self.thinned(dense):
+            attempt = self._attempt(case, dense.expectation.contract, dense.case)[0]
+            if attempt.fault is not None:
+                return attempt
+            if attempt.passed:
+                for place, expected in enumerate(attempt.expectation.outputs):
+                    if 0 < relative_tolerance(expected) < relative_tolerance(outputs[place]):
+                        outputs[place], results[place] = expected, attempt.outputs[place]
+        expectation = dataclasses.replace(dense.expectation, outputs=outputs)
+        return dataclasses.replace(dense, expectation=expectation, outputs=results)
+
     def _attempt(
         self, case: Case, contract: Contract, like: Case | None = None, wary: bool = True
     ) -> tuple[Attempt, str]:
         like = self._example if case in self._repeated else like or case
         outline = self._outline(case.sizes, like) if self._may_be_large(case.sizes) else None
         if outline is None or outline.expectation is None:
-            return self._trial.attempt(case, contract), ""
+            repeats = calls_for(self._trial.implementation)
+            return self._trial.attempt(case, contract, repeats=repeats), ""
         built = Built(case, self._repeated.get(case, {}))
         examination = Examination(self._trial, contract, outline, self._room, built)
         return examination.run(wary), examination.remark
 
-    def _tells(self, attempt: Attempt) -> bool:
-        idle = attempt.expectation.arithmetic.left_open | self._trial.operator.vanishing
-        outputs = (e for e in attempt.expectation.outputs if e.name not in idle and e.value.size)
-        return all(sharpness_of(expected).telling for expected in outputs)
+    def _doubt(self, passed: Attempt) -> str | None:
+        """Why this pass says too little, if it does."""
+        case, expectation = passed.case, passed.expectation
+        idle = expectation.arithmetic.left_open | self._trial.operator.vanishing
+        for place, expected in enumerate(expectation.outputs):
+            if expected.name in idle or not expected.value.size:
+                continue
+            if not sharpness_of(expected).telling:
+                return "the spec is NaN there, or its tolerance would pass anything"
+            is_owed = case in self._repeated or math.prod(expected.shape) < FEW_RESULTS
+            if is_owed and (share := relative_tolerance(expected)) > _USELESS:
+                small = self._outline(case.sizes, self._like(case)).expectation
+                if not small or share > _USELESS + 4 * relative_tolerance(small.outputs[place]):
+                    return (
+                        f"rounding alone may change {expected.name} by {min(share, 1):.0%} there, "
+                        "so a mistake of that size would pass. Check a smaller size"
+                    )
+        return None
 
     def _recurs(self, failing: Attempt) -> bool:
         self._progress(f"confirming a failure at {show_sizes(failing.case.sizes)}")

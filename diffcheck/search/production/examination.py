@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from ...declare.implementation import Implementation
 from ...errors import OutsideDomain, SpecError, describe, users_line
 from ...execution.guarded_call import Outcome
 from ...execution.limits import COLD_SECONDS
@@ -13,6 +14,7 @@ from ...execution.repeated_input import RepeatedInput
 from ...faults import Fault, Kind
 from ...inputs.arguments import Sizes
 from ...inputs.domain import show_sizes
+from ...inputs.layouts import bits
 from ...inputs.ordinary import Built
 from ...inputs.watchdog import patient
 from ...oracle.agreement import Expected, as_held, same_type
@@ -63,7 +65,7 @@ class Examination:
             return Attempt(self._case, self._nothing(), [], refusal=reason, outside=True)
         finally:
             self._plain = []
-            self._room.measured()
+            self._room.measure()
 
     def _run(self, wary: bool) -> Attempt:
         plain = Plain(self._domain, self._outline, self._room, self._built)
@@ -90,16 +92,15 @@ class Examination:
             got.reshape(-1)[expected.excerpt.positions] if expected.excerpt else got
             for expected, got in zip(expectation.outputs, outputs, strict=True)
         ]
-        return Attempt(
-            self._case, expectation, [] if outcome.fault else shown, outcome.fault or fault
-        )
+        shown, fault = ([], outcome.fault) if outcome.fault else (shown, fault)
+        return Attempt(self._case, expectation, shown, fault, launches=outcome.launches)
 
     def _nothing(self) -> Expectation:
         return Expectation([], False, Arithmetic(self._contract), list)
 
     def _both(self, plain: Plain) -> Outcome:
         """Gets the plain result, and the kernel's. Its fault is any that needs no tolerance."""
-        self._room.measured()
+        self._room.measure()
         if plain.leaves_room() and self._trial.runner.isolated:
             # From a device each takes as long as its way over a socket, so they come side by side.
             with ThreadPoolExecutor(1) as pool:
@@ -109,10 +110,10 @@ class Examination:
         else:
             started = time.monotonic()
             self._plain = self._screening(plain)
-            self._room.measured()
+            self._room.measure()
             outcomes = self._calls(self._shaped(), time.monotonic() - started)
-        self._room.measured()
-        return self._vetted(outcomes)
+        self._room.measure()
+        return self._vetted(outcomes)._replace(launches=outcomes[-1].launches)
 
     def _screening(self, plain: Plain) -> list[np.ndarray]:
         try:
@@ -151,6 +152,7 @@ class Examination:
         return Expectation(outputs, small.several, small.arithmetic, lambda: outputs)
 
     def _calls(self, shaped: Expectation | None, screening_seconds: float) -> list[Outcome]:
+        """The outcomes that differ, or only one that went wrong."""
         trial, case, declared = self._trial, self._case, self._trial.implementation
         call = trial.describe_call(case, shaped)
         on_device = {
@@ -164,31 +166,47 @@ class Examination:
         # Small calls say little of a large one, which may also compile anew.
         seconds = declared.timeout or 2 * COLD_SECONDS + _SLOWER * screening_seconds
         limit = max(seconds, trial.pace.limit(1, trial.runner.calls == 0, False))
-        first = trial.runner.run(call, lambda: limit)
-        repeats = declared.deterministic and first.fault is None and first.refusal is None
-        return [first, trial.runner.run(call, lambda: limit)] if repeats else [first]
+
+        def run() -> Outcome:
+            return trial.runner.run(call, lambda: limit)
+
+        outcomes: list[Outcome] = []
+        for _ in range(calls_for(declared)):
+            outcome = run()
+            if (fault := outcome.fault) and _is_out_of_memory(fault):
+                return [Outcome([], refusal=f"it {fault.message}")]
+            if fault and not outcomes and trial.refusals.is_limit(fault, case, run):
+                return [Outcome([], refusal=fault.message.removeprefix("raised "))]
+            if fault or outcome.refusal is not None:
+                return [outcome]
+            if not any(_is_same(outcome, other) for other in outcomes):
+                outcomes.append(outcome)
+        return outcomes
 
     def _vetted(self, outcomes: list[Outcome]) -> Outcome:
+        """The first that is plainly wrong, or else the one furthest from the plain result."""
         trial, case, shaped = self._trial, self._case, self._shaped()
-        outcomes = [_fitted(outcome, shaped) for outcome in outcomes]
-        first, last = outcomes[0], outcomes[-1]
-        example = trial.operator.example
-        # Away from its example, a kernel that raises has stated a limit.
-        is_owed = trial.implementation.owes_an_answer
-        is_owed = (not example or example.sizes == case.sizes) if is_owed is None else is_owed
-        if last.fault and last.fault.kind == Kind.EXCEPTION and not is_owed:
-            return Outcome([], refusal=last.fault.message.removeprefix("raised "))
-        if last.fault or last.refusal is not None:
-            return last
-        if [x.shape for x in last.outputs] != [e.shape for e in shaped.outputs] or not all(
-            same_type(e.dtype, got) for e, got in zip(shaped.outputs, last.outputs, strict=True)
-        ):
-            return Outcome([], judge(trial.operator, case, shaped, last.outputs))
-        if first is not last:
-            return last._replace(
-                fault=difference(Attempt(case, shaped, first.outputs), last.outputs)
-            )
-        return last
+        calls = len(outcomes)
+        returned = [Outcome(list(outcome.returned)) for outcome in outcomes if outcome.returned]
+        outcomes = [_fitted(outcome, shaped) for outcome in (*outcomes, *returned)]
+        for outcome in outcomes:
+            if outcome.fault or outcome.refusal is not None:
+                return outcome
+            if [x.shape for x in outcome.outputs] != [e.shape for e in shaped.outputs] or not all(
+                map(same_type, (e.dtype for e in shaped.outputs), outcome.outputs)
+            ):
+                return Outcome([], judge(trial.operator, case, shaped, outcome.outputs))
+        first = Attempt(case, shaped, outcomes[0].outputs)
+        for outcome in outcomes[1:calls]:
+            if trial.implementation.deterministic and (fault := difference(first, outcome.outputs)):
+                return outcome._replace(fault=fault)
+
+        def departure(outcome: Outcome) -> float:
+            pairs = zip(outcome.outputs, shaped.outputs, strict=True)
+            found = (suspects_in(got, plain.value, plain.largest) for got, plain in pairs)
+            return max(float(each.departures.max(initial=0.0)) for each in found)
+
+        return max(outcomes, key=departure) if len(outcomes) > 1 else outcomes[0]
 
     def _judged(self, outputs: Sequence[np.ndarray], judging: bool) -> Judged:
         small = self._outline.expectation
@@ -216,7 +234,7 @@ class Examination:
         rng = np.random.default_rng(0)
         for picks in samples(self._case.sizes, cuts, own, self._excess, rng):
             if self._room.replays_on_device:
-                self._room.measured()
+                self._room.measure()
             given = None if self._outline.expectation.arithmetic.selects else suspects
             whole = self._domain, self._contract, self._built
             try:
@@ -251,11 +269,26 @@ class Examination:
         )
 
 
+def calls_for(declared: Implementation) -> int:
+    """On a GPU a race may show in only some calls."""
+    return 3 if declared.device != "cpu" else 2 if declared.deterministic else 1
+
+
+def _is_out_of_memory(fault: Fault) -> bool:
+    is_named = fault.cause == "memory" or fault.cause.endswith("MemoryError")
+    return is_named or "RESOURCE_EXHAUSTED" in fault.message  # as JAX puts it
+
+
+def _is_same(first: Outcome, second: Outcome) -> bool:
+    ours, theirs = ([*outcome.outputs, *(outcome.returned or ())] for outcome in (first, second))
+    return len(ours) == len(theirs) and all(
+        a.dtype == b.dtype and np.array_equal(bits(a), bits(b))
+        for a, b in zip(ours, theirs, strict=True)
+    )
+
+
 def _fitted(outcome: Outcome, shaped: Expectation) -> Outcome:
-    fault = outcome.fault
-    if fault and (fault.cause == "memory" or fault.cause.endswith("MemoryError")):
-        return Outcome([], refusal=f"it {fault.message}")
-    if fault or outcome.refusal is not None:
+    if outcome.fault or outcome.refusal is not None:
         return outcome
     try:
         return outcome._replace(outputs=as_held(shaped.outputs, outcome.outputs))

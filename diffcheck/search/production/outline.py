@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ...inputs.arguments import Indices, Lengths, Offsets, Sizes, dimension_of
 from ...inputs.by_name import parameter_names
 from ...inputs.case import Case
 from ...inputs.domain import Domain
+from ...inputs.expansion import with_values
 from ...inputs.ordinary import ordinary_case
 from ...inputs.space import SizeSpace
 from ...oracle.contract import Contract
@@ -56,6 +57,20 @@ class Outline:
         outputs = self.expectation.outputs if self.expectation else []
         shapes = [[grown.get(length) or length for length in e.shape] for e in outputs]
         return sum(map(math.prod, shapes))
+
+    def absent_axes(self, place: int) -> set[str]:
+        """The axes of the case that an output lacks."""
+        assert self.expectation is not None
+        shape = self.expectation.outputs[place].shape
+        return {axis for axis, size in self._small.items() if size not in shape}
+
+    def vanishes(self, place: int, arrays: Collection[str]) -> bool:
+        """Whether an output is 0 once those arguments are."""
+        if (case := self._case(self._small)) is None:
+            return False
+        zeros = {name: np.zeros(case.arguments[name].shape) for name in arrays}
+        found = self._expected(with_values(self._domain, case, zeros), self._exact)
+        return found is not None and not found.outputs[place].value.any()
 
     def _length(self, item: tuple[str, int]) -> int:
         return self._sizes[item[0]]

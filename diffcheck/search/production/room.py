@@ -32,17 +32,17 @@ class Room:
         self._reference = operator if isinstance(operator, ReferenceOperator) else None
         self.replays_on_device = bool(self._reference and not self._reference.replays_on_host)
         self._on_device = declared.device != "cpu"
-        self.free = self.measured()
+        self.measure()
 
-    def measured(self) -> Bytes:
-        """It also has the workers give back what they only keep in case."""
+    def measure(self) -> None:
+        """Updates `free`, once the workers have given back what they only keep in case."""
         declared, free = self._trial.implementation, None
         if self._reference:
             self._reference.free_memory()
         if self._on_device:
             request = Request(free_device_memory, (declared.adapter, declared.device))
             free = self._trial.runner.submit(request, COLD_SECONDS, 0)()
-        return Bytes(free_host_memory(), free if isinstance(free, int) else math.inf)
+        self.free = Bytes(free_host_memory(), free if isinstance(free, int) else math.inf)
 
     def share_to_judge(self, outline: Outline, sizes: Sizes) -> float:
         """Of the free memory, what it takes to give such a case its tolerances in one piece."""
@@ -50,14 +50,20 @@ class Room:
         return self._to_judge(outline, sizes) / max(free, 1)
 
     def require(self, outline: Outline, sizes: Sizes, what: str) -> None:
+        if shortage := self.shortage(outline, sizes):
+            raise UsageError(f"{what} at {show_sizes(sizes)} does not fit: {shortage}")
+
+    def shortage(self, outline: Outline, sizes: Sizes) -> str | None:
+        """Says what is lacking at this moment, if anything is."""
+        self.measure()
         if self._fits(outline, sizes):
-            return
+            return None
         needed = self._needed(outline, sizes)
         side = int(needed.host <= self.free.host)
         place = ("host memory", f"memory on {self._trial.implementation.device}")[side]
         fitting = self._fitting(outline, sizes)
-        raise UsageError(
-            f"{what} at {show_sizes(sizes)} does not fit: checking it takes about "
+        return (
+            "checking it takes about "
             f"{needed[side] / 2**30:,.1f} GiB of {place}, and {self.free[side] / 2**30:,.1f} GiB "
             "are free" + (f". {show_sizes(fitting)} would fit" if fitting else "")
         )
@@ -92,6 +98,7 @@ class Room:
         calling = inputs + 2 * count * width
         if not self._on_device:
             return Bytes(held + max(calling, judging), 0)
+        held += count * width  # of a repeated call
         if self.replays_on_device:
             return Bytes(held + count * width, max(calling, judging))
         return Bytes(held + max(count * width, judging), calling)

@@ -1,0 +1,66 @@
+"""How the kernel is called on a large case, and what its exceptions mean there."""
+
+import numpy as np
+import pytest
+
+import diffcheck
+from diffcheck.inputs import domain
+from diffcheck.search.production import examination, room
+
+QUICK = {"examples": 5, "state_dir": None, "shrink_seconds": 0.001, "in_process": True}
+
+
+@pytest.fixture(autouse=True)
+def in_small(monkeypatch):
+    monkeypatch.setattr(domain, "CASE_BUDGET", 2**12)
+
+
+def double(x):
+    return x * 2
+
+
+def check(kernel, width=64, **options):
+    example = (np.random.default_rng(0).standard_normal((4, width), np.float32),)
+    options = QUICK | {"example": example, "at": {"x_0": 299}} | options
+    return diffcheck.check(double, kernel, **options).results[0]
+
+
+@pytest.mark.parametrize("width", [4, 64])
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [(RuntimeError, "failed"), (AssertionError, "failed"), (diffcheck.Unsupported, "inconclusive")],
+)
+def test_raising_at_a_listed_size(width, error, status):
+    def kernel(x):
+        if len(x) == 299:
+            raise error("grid too large")
+        return x * 2
+
+    assert check(kernel, width).status == status
+
+
+def test_an_error_in_one_of_the_repeated_calls_is_found(monkeypatch):
+    monkeypatch.setattr(examination, "calls_for", lambda declared: 3)
+    calls = []
+
+    def kernel(x):
+        out = x * 2
+        calls.append(len(x))
+        if len(x) == 299 and calls.count(299) == 2:
+            out[200, 7] += 1
+        return out
+
+    (failure,) = check(kernel).failures
+    assert failure.kind == "nondeterministic" and "out[200, 7]" in failure.message
+
+
+def test_memory_that_others_take_during_a_check_is_noticed(monkeypatch):
+    free = [2**34]
+    monkeypatch.setattr(room, "free_host_memory", lambda: free[0])
+
+    def kernel(x):
+        free[0] = 2**12
+        return x * 2
+
+    result = check(kernel)
+    assert result.status == "inconclusive" and "no longer fits" in result.reason
