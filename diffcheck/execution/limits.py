@@ -57,6 +57,7 @@ class Pace:
         building = min(3 * (self.first_call or 0.0), _MOST_PREDICTED)
         predicted = min(self._predicted(cost), _MOST_PREDICTED)
         limit = self._timeout or max(WARM_SECONDS, predicted, building)
+        hurried &= self.has_hung  # until then, a call that is merely slow must not pass for a hang
         if hurried:
             limit = min(limit, max(SHRINKING_SECONDS, predicted))
         if cold and self.first_call is None and not hurried:

@@ -264,6 +264,8 @@ class Trial:
             self.compiles_to_disk = True
         if outcome.fault is None or outcome.fault.kind != Kind.TIMEOUT:
             self.pace.record(cost, time.monotonic() - started, cold)
+        else:
+            self.pace.has_hung = True
         return outcome
 
     def _judged(
