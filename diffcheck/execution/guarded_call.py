@@ -55,6 +55,7 @@ class Outcome(NamedTuple):
     trace: Any = None  # the path that it took through the kernel's code
     returned: tuple[np.ndarray, ...] = ()  # the outputs again, if it returns others than `out`
     launches: tuple[Any, ...] = ()  # of autotuned Triton kernels, or of all if they are watched
+    launched: frozenset[str] = frozenset()  # the names of all, from whichever thread
 
     def __reduce__(self) -> tuple[Any, ...]:
         outputs = [_ByBits(x) if x.dtype.isbuiltin == _REGISTERED else x for x in self.outputs]

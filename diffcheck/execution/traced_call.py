@@ -36,4 +36,6 @@ class TracedKernel:
         outcome = perform_tuned(self._kernel, watched, device, call, last)
         if mistake and outcome.fault:
             outcome = outcome._replace(fault=dataclasses.replace(outcome.fault, mistake=True))
-        return outcome._replace(trace=trace())
+        if path := trace():
+            path.launched.update(outcome.launched)  # on a GPU, a backward has a thread of its own
+        return outcome._replace(trace=path)

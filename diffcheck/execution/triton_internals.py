@@ -11,23 +11,32 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
-
-# Is given a kernel, the function that would have launched it, and that function's arguments.
-Interceptor = Callable[[Any, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+from typing import Any, Protocol
 
 _AUTOTUNER = "triton.runtime.autotuner"
 _DISCARDED = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
+_TORCHS_COMPILER = ("torch._dynamo.", "torch._inductor.")
+
+
+class Interceptor(Protocol):
+    """`run` is what would have launched the kernel, given `args` and `kwargs`."""
+
+    def tuned(self, tuner: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any: ...
+
+    def plain(self, kernel: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any: ...
+
+    def compiled(self, tuner: Any) -> None:
+        """torch.compile has read the tuner's configs, to choose among them itself."""
 
 
 @contextlib.contextmanager
-def intercepting(on_tuned: Interceptor, on_plain: Interceptor) -> Iterator[None]:
+def intercepting(interceptor: Interceptor) -> Iterator[None]:
     """Diverts the launches of every thread, with an autotuner and without."""
     with contextlib.ExitStack() as undo:
         if _AUTOTUNER in sys.modules:
-            _intercept(undo, on_tuned, on_plain)
+            _intercept(undo, interceptor)
         else:  # to import it now would settle TRITON_INTERPRET before the kernel's code could
-            finder: Any = _AfterImport(lambda: _intercept(undo, on_tuned, on_plain))
+            finder: Any = _AfterImport(lambda: _intercept(undo, interceptor))
             sys.meta_path.insert(0, finder)
             undo.callback(sys.meta_path.remove, finder)
         yield
@@ -52,14 +61,18 @@ class _AfterImport:
         return spec
 
 
-def _intercept(undo: contextlib.ExitStack, on_tuned: Interceptor, on_plain: Interceptor) -> None:
+def _intercept(undo: contextlib.ExitStack, interceptor: Interceptor) -> None:
     module = sys.modules[_AUTOTUNER]
     subscript = module.KernelInterface.__getitem__
 
     # Subclasses override `run` and libraries patch it, so it is the lookup that is caught.
     def look_up(tuner: Any, name: str) -> Any:
         found = object.__getattribute__(tuner, name)
-        return (lambda *a, **k: on_tuned(tuner, found, a, k)) if name == "run" else found
+        if name == "configs":
+            reader = sys._getframe(1).f_globals.get("__name__", "")
+            if reader.startswith(_TORCHS_COMPILER):
+                interceptor.compiled(tuner)
+        return (lambda *a, **k: interceptor.tuned(tuner, found, a, k)) if name == "run" else found
 
     def with_grid(kernel: Any, grid: Any) -> Any:
         def launch(*args: Any, **kwargs: Any) -> Any:
@@ -67,7 +80,7 @@ def _intercept(undo: contextlib.ExitStack, on_tuned: Interceptor, on_plain: Inte
             if module.KernelInterface.__getitem__ is not with_grid:  # it was kept for later
                 return run(*args, **kwargs)
             if not any(isinstance(layer, module.Autotuner) for layer in _layers(kernel)):
-                return on_plain(kernel, run, args, kwargs)
+                return interceptor.plain(kernel, run, args, kwargs)
             # FlagGems' libentry goes round the autotuner with whatever it launched last time.
             caches = vars(kernel).get("kernel_cache")
             empty = {"kernel_cache": tuple({} for _ in caches)} if type(caches) is tuple else {}

@@ -29,7 +29,7 @@ _MOST_WATCHED_ELEMENTS = 2**25  # in one call
 
 
 class Launch(NamedTuple):
-    """One launch of a Triton kernel. Without an autotuner it has no config."""
+    """One launch of a Triton kernel. It has no config without an autotuner, or if compiled."""
 
     kernel: str
     config: str = ""
@@ -49,9 +49,9 @@ def perform_tuned(
 ) -> Outcome:
     with contextlib.ExitStack() as undo:
         launcher = _Launcher(call, adapter, undo)
-        undo.enter_context(intercepting(launcher.tuned, launcher.plain))
+        undo.enter_context(intercepting(launcher))
         outcome = perform(kernel, adapter, device, call, last)
-    return outcome._replace(launches=tuple(launcher.launches))
+    return outcome._replace(launches=tuple(launcher.launches), launched=frozenset(launcher.names))
 
 
 class _Launcher:
@@ -61,8 +61,15 @@ class _Launcher:
         self._kept: set[int] = set()
         self._room = _MOST_WATCHED_ELEMENTS if call.watches_launches else 0
         self.launches: list[Launch] = []
+        self.names: set[str] = set()
+
+    def compiled(self, tuner: Any) -> None:
+        listed = tuple(map(config_label, listed_configs(tuner)))
+        if (launch := Launch(kernel_name(tuner), listed=listed)) not in self.launches:
+            self.launches.append(launch)
 
     def plain(self, kernel: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        self.names.add(kernel_name(kernel))
         if self._call.skips_launches:
             return None
         if not self._call.watches_launches:
@@ -76,6 +83,7 @@ class _Launcher:
             self._kept.add(id(tuner))
             keep_state(tuner, self._undo)
         name, arguments = kernel_name(tuner), named_arguments(tuner, args, kwargs)
+        self.names.add(name)
         allowed = {config_label(c): c for c in allowed_configs(tuner, args, kwargs)}
         listed = tuple(map(config_label, listed_configs(tuner)))
         wanted = self._tuning.get(name, ())
@@ -91,11 +99,8 @@ class _Launcher:
                         if len(wanted) < 2:
                             launching = functools.partial(run, *args, **kwargs)
                             return run_config(tuner, launching, allowed[label])
-                        # Some releases do not benchmark a config that pruning has left alone.
-                        rivals = [allowed[r] for r in wanted[1:] if r in allowed and order[1:]]
-                        if wanted[0] == wanted[1] and order[1:]:
-                            rivals = [allowed[label]]
-                        result = run_tuning(tuner, run, args, kwargs, [allowed[label], *rivals])
+                        configs = [allowed[c] for c in (label, *_rivals(label, wanted, order))]
+                        result = run_tuning(tuner, run, args, kwargs, configs)
                         launch = launch._replace(config=config_label(winner(tuner)))
                         return result
                     except Exception as error:
@@ -126,6 +131,13 @@ class _Launcher:
             return np.array(self._adapter.from_device(tensor))
         except TypeError:  # it is not of the backend's framework
             return None
+
+
+def _rivals(label: str, wanted: tuple[str, ...], allowed: list[str]) -> list[str]:
+    """What the tuner tries beside `label`, which may stand in for a config that was pruned."""
+    if len(allowed) == 1:
+        return []  # some releases then time nothing
+    return [label if c == wanted[0] else c for c in wanted[1:] if c in (*allowed, wanted[0])]
 
 
 def _in_order(allowed: list[str], wanted: tuple[str, ...], compiled_for: str) -> list[str]:

@@ -16,7 +16,7 @@ from ..inputs.sources import Plan
 from ..oracle.diagnosis import looseness
 from ..oracle.expectation import expect
 from ..oracle.judge import judge
-from .autotune.blame import launch_text, passing_tunings, tuning_hints
+from .autotune.blame import launch_text, passing_tunings, tuning_hints, untuned_hints
 from .dependence import dependence
 from .huge_logits import fused_shift_hints
 from .investigation import Finding, differs_widely
@@ -41,7 +41,7 @@ def explain(
     def passes(case: Case) -> bool:
         return _passing(trial, finding, case) is not None
 
-    if hints := tuning_hints(trial, finding.original):
+    if hints := tuning_hints(trial, finding.original) or untuned_hints(finding.shrunk, passes):
         finding.hints += hints
         return
     if finding.kind in WRONG_NUMBERS:

@@ -373,7 +373,7 @@ class Trial:
 def with_launches(attempt: Attempt, forced: Tuning) -> Attempt:
     """`attempt`, with the configs that were launched written into its case."""
     asked, used = {**forced, **attempt.case.tuning}, dict[str, tuple[str, ...]]()
-    for launch in attempt.launches:
+    for launch in (launch for launch in attempt.launches if launch.config):
         configs = asked.get(launch.kernel, ())
         if configs[:1] == (launch.config,):
             used[launch.kernel] = configs

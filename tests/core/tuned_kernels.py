@@ -64,6 +64,15 @@ def wrong_at_an_edge(x):
     return launch(_wrong_at_an_edge, x)
 
 
+@tuned((256, 512))
+def _even_for_another_config(x, y, n, BLOCK):
+    y.copy_(x * (3 if n % 256 == 0 and n % BLOCK else 2))
+
+
+def even_for_another_config(x):
+    return launch(_even_for_another_config, x)
+
+
 @triton.heuristics({"n": lambda arguments: arguments["x"].shape[-1]})
 @tuned()
 def _backward(x, y, n, BLOCK):

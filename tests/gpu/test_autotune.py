@@ -20,6 +20,7 @@ def _tuned(*pairs):
 
 
 _right, _wrong = _tuned((16, 2), (64, 2), (256, 2)), _tuned((64, 2), (256, 3))
+_both_right = _tuned((64, 2), (256, 2))
 
 
 def _launch(kernel, x, y):
@@ -70,3 +71,23 @@ def test_a_config_is_forced_in_autograds_thread(torch):
 def test_the_real_tuner_spoils_a_tensor_that_is_not_restored(torch):
     (failure,) = check(in_place, torch.randn(300, device="cuda")).failures
     assert "restore_value=['X', 'Y']" in failure.hints[1]
+
+
+@pytest.mark.full
+def test_configs_behind_torch_compile_are_no_pass(torch):
+    x = torch.randn(300, device="cuda")
+    options = {"examples": 5, "dims": {"x_0": [300]}, "layouts": ["contiguous"], "state_dir": None}
+    report = diffcheck.check(double, compiled, example=(x,), **options)
+    assert "torch.compile picks one of the 2 autotune configs" in report.results[0].reason
+
+
+def _two_configs(x):
+    y = x.new_empty(x.shape)
+    _both_right[(5,)](x, y, x.numel())
+    return y
+
+
+def compiled(x):
+    import torch
+
+    return torch.compile(_two_configs)(x)

@@ -67,6 +67,18 @@ def tuning_hints(trial: Trial, original: Attempt) -> list[str]:
     return [hint, cure or "list what it updates in the restore_value of its triton.autotune"]
 
 
+def untuned_hints(attempt: Attempt, passes: Callable[[Case], bool]) -> list[str]:
+    """For a kernel that relies on what the tuner does only at a new key."""
+    for launch in attempt.launches:
+        tuning = {**attempt.case.tuning, launch.kernel: (launch.config, launch.config)}
+        if launch.zeroed and passes(dataclasses.replace(attempt.case, tuning=tuning)):
+            return [
+                f"only the first call at each autotune key is right, as reset_to_zero acts only "
+                f"then: zero {', '.join(launch.zeroed)} before each launch of {launch.kernel}"
+            ]
+    return []
+
+
 def _cure(once: Launch, tuned: Launch) -> str | None:
     options: dict[str, list[str]] = {}
     for name, (before, after) in once.arrays.items():

@@ -48,14 +48,14 @@ class ConfigCoverage:
                 if config not in kernel.allowed or is_judged > kernel.allowed[config].is_judged:
                     kernel.allowed[config] = witness
             kernel.discarded.update(launch.discarded)
-            if is_judged:
+            if is_judged and launch.config:
                 kernel.judged.add(launch.config)
 
     def summary(self) -> dict[str, Any]:
         return {
             name: {
                 "configs": len(kernel.configs),
-                "pruned": len(kernel.configs) - len(kernel.allowed),
+                "pruned": len(kernel.configs) - len(kernel.allowed or kernel.configs),
                 "discarded": len(kernel.discarded - kernel.judged),
                 "checked": len(kernel.judged),
             }
@@ -65,7 +65,12 @@ class ConfigCoverage:
     def gaps(self) -> Iterator[str]:
         """Reasons why a search that found nothing is no pass."""
         for name, kernel in self.kernels.items():
-            if missing := kernel.unjudged:
+            if not kernel.allowed and len(kernel.configs) > 1:
+                yield (
+                    f"torch.compile picks one of the {len(kernel.configs)} autotune configs of "
+                    f"{name} itself, so the others were not judged. Check the uncompiled function"
+                )
+            elif missing := kernel.unjudged:
                 shown = "; ".join(missing[:_MOST_NAMED])
                 more = "; ..." if len(missing) > _MOST_NAMED else ""
                 yield (

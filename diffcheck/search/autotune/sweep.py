@@ -5,6 +5,7 @@ import functools
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from ...inputs.arguments import Sizes
 from ...inputs.case import Case, Tuning
@@ -15,7 +16,7 @@ from ..probes import redrawn
 from ..trial import Trial
 from .compiling import compile_ahead
 from .coverage import ConfigCoverage, Witness
-from .tiles import affordable, edge_sizes, tile_of
+from .tiles import Tiles, affordable, edge_sizes
 
 _LARGE = 8  # budgets
 _HARSH_CASES = 2
@@ -61,7 +62,7 @@ class ConfigSweep:
                 continue
             sizes = affordable(domain, case.sizes)
             if sizes and (sizes != case.sizes or kernel.first.source != "example"):
-                case = _drawn_at(domain, case, sizes, 0, "normal")
+                case = _drawn_at(domain, case, sizes, 0)
             orders = dict.fromkeys([tuple(configs), tuple(reversed(configs))])
             for order in orders if sizes and len(configs) > 1 else ():
                 yield _step("autotuner", case, {name: order})
@@ -76,7 +77,9 @@ class ConfigSweep:
         if attempt is None or not attempt.passed or self._retunings.total() >= _MOST_RETUNINGS:
             return
         case = attempt.case
-        tuning = {x.kernel: (x.config, x.config) for x in attempt.launches if len(x.listed) > 1}
+        tuning = {
+            x.kernel: (x.config, x.config) for x in attempt.launches if x.config and x.listed[1:]
+        }
         flags = [value for value in case.scalars.values() if not isinstance(value, (int, float))]
         flags += [bool(value) for value in case.scalars.values() if isinstance(value, (int, float))]
         way = repr((sorted(tuning), flags, case.config, case.in_place, bool(case.layouts)))
@@ -87,15 +90,24 @@ class ConfigSweep:
 
     def at_edges(self, domain: Domain) -> Iterator[Step]:
         """Also for configs that pruning has ruled out so far, as these sizes may let them in."""
-        groups: dict[tuple[Witness, int, int], Configs] = defaultdict(lambda: defaultdict(list))
+        groups: dict[tuple[Witness, Tiles], Configs] = defaultdict(lambda: defaultdict(list))
         for name, kernel in self._coverage.kernels.items():
             for config in kernel.configs:
-                if (name, config) not in self._edged and len(kernel.configs) > 1:
-                    groups[kernel.first, *tile_of(config)][name].append(config)
+                if (name, config) not in self._edged and kernel.allowed and len(kernel.configs) > 1:
+                    groups[kernel.first, Tiles.of(config)][name].append(config)
+        # Configs that have an edge in common share its cases, and so the reference's work.
+        shared: dict[tuple[Any, ...], Configs] = defaultdict(lambda: defaultdict(list))
+        for (witness, tiles), configs in groups.items():
+            edges = (
+                tuple(sizes.items()) for sizes in edge_sizes(domain, witness.case.sizes, tiles)
+            )
+            for number, edge in enumerate(dict.fromkeys(edges)):
+                for seed in range(1 if number else 1 + _HARSH_CASES):  # these need no compiling
+                    for name in configs:
+                        shared[witness, edge, seed][name] += configs[name]
         batches = [
-            ("configs", case, side_by_side(configs))
-            for (witness, tile, repeat), configs in groups.items()
-            for case in _edge_cases(domain, witness.case, tile, repeat)
+            ("configs", _drawn_at(domain, witness.case, dict(edge), seed), side_by_side(configs))
+            for (witness, edge, seed), configs in shared.items()
         ]
         yield from self._steps(batches)
         self._edged.update(pair for configs in groups.values() for pair in _pairs(configs))
@@ -150,15 +162,8 @@ def _step(source: str, case: Case, tuning: Tuning) -> Step:
     return Step(source, None, functools.partial(dataclasses.replace, case, tuning=tuning))
 
 
-def _edge_cases(domain: Domain, like: Case, tile: int, repeat: int) -> Iterator[Case]:
-    every = {tuple(s.items()): s for s in edge_sizes(domain, like.sizes, tile, repeat)}
-    for number, sizes in enumerate(every.values()):
-        yield _drawn_at(domain, like, sizes, number, "normal")
-        if number == 0:  # other values cost no compilation
-            for seed in range(_HARSH_CASES):
-                yield _drawn_at(domain, like, sizes, tile + seed, None)
-
-
-def _drawn_at(domain: Domain, like: Case, sizes: Sizes, seed: int, pattern: str | None) -> Case:
+def _drawn_at(domain: Domain, like: Case, sizes: Sizes, seed: int) -> Case:
+    """Of normal values with seed 0, and of any others."""
     scalars = like.scalars | domain.computed(sizes)
-    return redrawn(domain, dataclasses.replace(like, sizes=sizes, arguments=scalars), seed, pattern)
+    frame = dataclasses.replace(like, sizes=sizes, arguments=scalars)
+    return redrawn(domain, frame, seed + sum(sizes.values()), None if seed else "normal")
