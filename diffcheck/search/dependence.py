@@ -9,6 +9,7 @@ from ..faults import WRONG_NUMBERS
 from ..inputs.case import Case
 from ..inputs.choices import pool
 from ..inputs.expansion import with_values
+from ..oracle.bias import could_hide
 from ..oracle.sharpness import sharpness_of
 from ..shrinking.slicing import SELECTIONS, resized
 from .investigation import Finding
@@ -32,6 +33,8 @@ def dependence(
 
 def _tells(finding: Finding, attempt: Attempt) -> bool:
     """Whether the pass is more than that of an output that nothing could fail."""
+    if could_hide(finding.fault, attempt.expectation.outputs):
+        return False
     if finding.fault.kind not in WRONG_NUMBERS or finding.fault.cause:  # a law needs no tolerance
         return True
     outputs = (e for e in attempt.expectation.outputs if e.name == finding.fault.output)

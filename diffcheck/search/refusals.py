@@ -1,14 +1,16 @@
 """Decides whether a kernel that raised has failed, or has stated a limit."""
 
+import functools
 import re
 from collections.abc import Callable
 
 from ..declare.implementation import Implementation
 from ..execution.guarded_call import Outcome
 from ..faults import Fault, Kind
-from ..inputs.arguments import dimension_of
+from ..inputs.arguments import Sizes, dimension_of
+from ..inputs.at_sizes import completed_sizes
 from ..inputs.case import Case
-from ..storage.capture import converted
+from ..storage.capture import case_of, converted
 
 _MAY_FILL_MEMORY = 2**13  # input elements
 _MOST_RESTARTS = 6  # a fresh worker takes seconds on a GPU
@@ -57,13 +59,24 @@ class Refusals:
             return any("." in axis for axis in case.sizes)
         return case.sizes.keys() != example.sizes.keys()
 
+    @functools.cached_property
+    def _listed_sizes(self) -> list[Sizes]:
+        declared, example = self._declared, self._declared.example
+        if declared.at and example is not None and not isinstance(example, Case):
+            example = case_of(declared.operator, example)
+        return [
+            completed_sizes(declared.domain, entry, example.sizes if example else {})
+            for entry in declared.at
+        ]
+
     def _is_owed(self, case: Case) -> bool:
         """Whether any exception is a fault. Nobody has declared what lies away from an example."""
         declared, example = self._declared, self._declared.operator.example
         if declared.owes_an_answer is not None:
             return declared.owes_an_answer
+        is_at = case.sizes in self._listed_sizes
         if example is None:
-            return not self._has_unclaimed_rank(case)
+            return is_at or not self._has_unclaimed_rank(case)
         domain = declared.domain
         sizes = [dimension_of(a) for a, n in case.sizes.items() if example.sizes.get(a) != n]
         scalars = [
@@ -71,7 +84,7 @@ class Refusals:
             for n, v in case.scalars.items()
             if v != example.arguments[n] and n not in domain.computed_scalars
         ]
-        listed = [name in domain.declared_dims for name in sizes]
+        listed = [is_at or name in domain.declared_dims for name in sizes]
         listed += [name in domain.declared_params for name in scalars]
         if case.layouts:
             listed.append(declared.declares_layouts)
