@@ -18,6 +18,7 @@ from ..settings import BUDGETS, Settings
 from ..storage.capture import case_of, converted
 from ..storage.case_file import Saved
 from ..storage.past_cases import past_cases
+from .autotune.sweep import ConfigSweep
 from .coverage import Coverage
 from .feedback.proposals import Proposals
 from .lookahead import Lookahead, Step
@@ -40,14 +41,17 @@ class Schedule:
         notes: list[str],
         is_plain: Callable[[Attempt], bool],
     ) -> None:
-        self._is_plain, self._count = is_plain, 0
+        # A helper's bare pass would not tell which configs it met.
+        self._is_plain: Callable[[Attempt], bool] = lambda a: not a.launches and is_plain(a)
+        self._count = 0
         self._trial, self._settings, self._coverage, self._only = trial, settings, coverage, only
         self._notes = notes
         declared, self._dtype = trial.implementation, trial.contract.dtype
         self._examples = max(settings.examples or BUDGETS["default"], _FEWEST_CASES)
         per_shape = max(min(declared.adapter.cases_per_shape, self._examples // _FEWEST_SHAPES), 1)
         self._plan = Plan(coverage.domain, self._dtype, settings.seed, per_shape)
-        self._lookahead = Lookahead(trial, coverage.domain, settings, is_plain)
+        self._lookahead = Lookahead(trial, coverage.domain, settings, self._is_plain)
+        self._configs = ConfigSweep(trial, settings, coverage.configs)
         self._steps: Iterator[Step] = iter(())
         self.is_past_a_fault = False
 
@@ -64,9 +68,20 @@ class Schedule:
     def __iter__(self) -> Iterator[Step]:
         if self._only is None:
             yield from self._example()
+            yield from self._new_configs()
         yield from self._saved()
         if self._only is None:
             yield from self.drawn()
+        if not any(saved.case.tuning for saved in self._only or ()):
+            self.close()
+            yield from self._new_configs()  # a pass needs them, whatever time is left
+
+    def _new_configs(self, with_edges: bool = False) -> Iterator[Step]:
+        domain = self._plan.domain
+        yield from self._configs.where_allowed(domain)
+        yield from self._configs.real_tuner(domain)
+        if with_edges:
+            yield from self._configs.at_edges(domain)
 
     def drawn(self) -> Iterator[Step]:
         self._steps, deadline = self._drawn(), math.inf
@@ -113,6 +128,9 @@ class Schedule:
                 # Beyond the count, as how much it needs hangs on the kernel's branches.
                 left = left and left - (step.source != "feedback")
                 yield step
+                yield from self._configs.retuned()
+            # Between stages, when the helpers have no use for the workers that compile.
+            yield from self._new_configs(with_edges=True)
             if left == 0:
                 return
 
