@@ -18,7 +18,7 @@ def running_modules() -> set[str]:
     """Modules whose top level is calling us: importing one again would start the check again."""
     frames = (frame for frame, _ in traceback.walk_stack(None))
     names = {f.f_globals.get("__name__", "") for f in frames if f.f_code.co_name == "<module>"}
-    return names | {"__main__"}
+    return names | {"__main__", "__mp_main__"}  # multiprocessing's name for the same module
 
 
 def copied_modules() -> set[str]:
@@ -55,7 +55,7 @@ def shared_objects() -> dict[int, Place]:
     places: dict[int, Place] = {}
     copied = copied_modules()
     for module in [name for name in list(sys.modules) if is_users_module(name)]:
-        if module in copied:
+        if {module, namespace_of(sys.modules[module]).get("__name__")} & copied:
             continue
         for name, value in list(namespace_of(sys.modules[module]).items()):
             if name.isidentifier() and not name.startswith("__") and _is_state(value):

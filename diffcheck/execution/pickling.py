@@ -6,6 +6,7 @@ closure cells with each other, and get globals of their own even where their mod
 
 import ast
 import contextlib
+import contextvars
 import dis
 import functools
 import importlib
@@ -22,13 +23,14 @@ import re
 import sys
 import threading
 import types
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
-from ..reading.static import codes_in, enclosed, is_a, module_of, namespace_of
+from ..reading.static import codes_in, derives_from, enclosed, is_a, module_of, namespace_of
 from . import torch_ops, triton_objects
 from .modules import Place, copied_modules, has_a_source, loaded_libraries, running_modules
 
@@ -261,9 +263,29 @@ def _per_process(thing: Any) -> Reduced | None:
         return operator.call, (Later(_imported, "threading", _LOCKS[kind]),)
     if kind is threading.local:
         return threading.local, (), dict(vars(thing)), None, None, _set_attributes
+    if kind in (weakref.WeakKeyDictionary, weakref.WeakValueDictionary):
+        return kind, (), None, None, iter(list(thing.items()))
+    if kind is contextvars.ContextVar:
+        try:
+            return _context_variable, (thing.name, thing.get())
+        except LookupError:
+            return kind, (thing.name,)
     if kind is itertools.count:  # from Python 3.14
         return itertools.count, ast.literal_eval(repr(thing).removeprefix("count")[:-1] + ",)")
     return None
+
+
+def _context_variable(name: str, value: Any) -> contextvars.ContextVar[Any]:
+    return contextvars.ContextVar(name, default=value)
+
+
+def _torchscript(thing: Any) -> Reduced | None:
+    if not any(derives_from(thing, "torch", name) for name in ("ScriptFunction", "ScriptModule")):
+        return None
+    return operator.call, (
+        Later(_imported, "torch.jit", "load"),
+        io.BytesIO(thing.save_to_buffer()),
+    )
 
 
 def _set_attributes(thing: Any, attributes: Mapping[str, Any]) -> None:
@@ -296,6 +318,7 @@ _REDUCERS = (
     _module,
     _extension_function,
     _per_process,
+    _torchscript,
     as_bits,
     _needing_arguments,
 )
@@ -303,7 +326,8 @@ _REDUCERS = (
 
 @contextlib.contextmanager
 def _copying_running_modules() -> Iterator[None]:
-    names = running_modules() - {"__main__"} - cloudpickle.list_registry_pickle_by_value()
+    names = running_modules() - {"__main__", "__mp_main__"}
+    names -= cloudpickle.list_registry_pickle_by_value()
     modules = [sys.modules[name] for name in names if name in sys.modules]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)

@@ -93,7 +93,7 @@ class Context:
             file, folders = members.get("__file__"), members.get("__path__")
             if isinstance(file, str) and (not is_users(file) or not file.endswith(".py")):
                 continue
-            if (file or folders is not None) and name != "__main__":
+            if (file or folders is not None) and members.get("__name__") != "__main__":
                 with contextlib.suppress(Exception):  # some packages fake their __path__
                     modules[name] = (file, None if folders is None else list(folders))
         return cls(str(Path.cwd()), list(sys.path), environment, modules)

@@ -56,7 +56,7 @@ def test_a_patched_global_reaches_the_worker(monkeypatch, name, value):
 
 
 def test_what_cannot_be_sent_is_named(monkeypatch):
-    monkeypatch.setitem(globals(), "helper", mock.Mock(lock=threading.Lock()))
+    monkeypatch.setitem(globals(), "helper", mock.Mock(pending=(n for n in range(3))))
     (note,) = check("cumsum", scan, examples=5).results[0].notes
     assert note.startswith("checked without") and ".helper" in note
 

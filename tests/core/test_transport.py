@@ -6,6 +6,7 @@ import linecache
 import os
 import sys
 import textwrap
+import types
 
 import pytest
 
@@ -109,6 +110,36 @@ def test_caches_locks_counters_and_submodules_of_a_script():
     )
     assert in_a_worker(script["kernel"]) == (5, 7, 6, 4, "xml.dom.minidom")
     assert next(script["ids"]) == 5
+
+
+def test_a_scripts_list_is_copied_though_multiprocessing_has_another_name_for_it(
+    monkeypatch, tmp_path
+):
+    script = types.ModuleType("__main__")
+    script.__file__, script.sizes = str(tmp_path / "script.py"), [1, 2]
+    monkeypatch.setitem(sys.modules, "__mp_main__", script)
+    sizes = script.sizes
+    assert in_a_worker(lambda: sizes) == [1, 2]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_torchscript_overloads_and_context_variables_of_a_script():
+    pytest.importorskip("torch")
+    script = cell(
+        """
+        import contextvars, functools, torch
+        factor = contextvars.ContextVar("factor", default=1)
+        factor.set(5)
+        traced = torch.jit.trace(lambda x: x + 1, torch.ones(()))
+        layer = torch.jit.script(torch.nn.ReLU())
+        @functools.singledispatch
+        def plain(x):
+            return x
+        plain.register(torch.Tensor, torch.Tensor.item)
+        kernel = lambda: plain(layer(traced(torch.ones(())))) * factor.get()
+        """
+    )
+    assert script["kernel"]() == in_a_worker(script["kernel"], "torch") == 10
 
 
 def test_the_environment_is_the_callers_as_it_is_now(monkeypatch):

@@ -11,7 +11,7 @@ import diffcheck
 from tests.core.kernels import check
 
 ACCIDENTS = """\
-import ctypes, os, signal, sys, threading, time
+import ctypes, os, signal, sys, time
 import numpy as np, diffcheck
 
 def declare(name, accident):
@@ -32,8 +32,8 @@ declare("fine", lambda: None)
 def signalled(x):
     os.kill(os.getpid(), signal.SIGRTMIN + 3)
 
-def unsendable(lock=threading.Lock()):
-    diffcheck.implementation("cumsum", name="locked", dtypes="f32")(lambda x: lock and os._exit(0))
+def unsendable(pending=(n for n in range(3))):
+    diffcheck.implementation("cumsum", name="locked", dtypes="f32")(lambda x: pending and os._exit(0))
 
 unsendable()
 """
