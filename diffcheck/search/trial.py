@@ -251,9 +251,11 @@ class Trial:
         cost, cold = self.implementation.domain.cost(case.sizes), self.runner.calls == 0
         started = time.monotonic()
         call = call._replace(traced=self.traces)
-        # Earlier calls say little of another config's speed, least of all under the interpreter.
-        is_patient = case.tuning and not hurried and not self.implementation.timeout
-        least = COLD_SECONDS * max(map(len, case.tuning.values())) if is_patient else 0.0
+        # The real tuner launches many times, and the interpreter is slow with small tiles.
+        launches = max(map(len, case.tuning.values()), default=0)
+        is_slow = launches > (self.implementation.device != "cpu")
+        is_patient = is_slow and not (hurried and self.pace.has_hung)
+        least = COLD_SECONDS * launches if is_patient and not self.implementation.timeout else 0.0
         outcome = self.runner.run(
             call, lambda: max(self.pace.limit(cost, cold, hurried), least), meanwhile
         )

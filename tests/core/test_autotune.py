@@ -44,6 +44,15 @@ def test_a_config_is_tried_where_only_a_smaller_tile_would_fit():
     assert failure.shapes["x"][-1] % 512 == 256
 
 
+def test_a_config_is_tried_with_the_other_value_of_a_flag():
+    options = {"examples": 5, "shrink_seconds": 0.1, "state_dir": None, "stop_at_first": True}
+    example = torch.linspace(-1, 1, 40), False
+    report = diffcheck.check(
+        kernels.signed, kernels.wrong_with_a_flag, example=example, in_process=True, **options
+    )
+    assert report.failures[0].case.tuning["_signed"][0].startswith("BLOCK=128,")
+
+
 def test_a_failure_names_the_launch_and_a_config_that_passes():
     (failure,) = check(kernels.WrongBackward.apply, grad=True).failures
     assert "grad_x was written by launch 2 of 2, _backward (BLOCK=64," in failure.where

@@ -73,6 +73,20 @@ def even_for_another_config(x):
     return launch(_even_for_another_config, x)
 
 
+@tuned((16, 32, 64, 128))
+def _signed(x, y, n, negated, BLOCK):
+    y.copy_(-x if negated and not (BLOCK == 128 and n % BLOCK == BLOCK - 1) else x)
+
+
+def signed(x, negated):
+    return -x if negated else x.clone()
+
+
+def wrong_with_a_flag(x, negated):
+    _signed[(1,)](x, y := torch.empty(x.shape), x.shape[-1], negated)
+    return y
+
+
 @triton.heuristics({"n": lambda arguments: arguments["x"].shape[-1]})
 @tuned()
 def _backward(x, y, n, BLOCK):

@@ -20,7 +20,7 @@ from ..trial import Trial
 _MOST_WORKERS = 12
 _FEWEST_CALLS = 4
 _PATIENCE = 30.0  # seconds in which no call has been begun, after which a kernel may have hung
-_LARGEST = 2**26  # input elements, which each worker would hold
+_LARGEST = 2**24  # input elements, which each worker would hold
 
 
 def compile_ahead(

@@ -7,8 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from ...backends.convention import SECOND_FORWARD
 from ...inputs.arguments import Sizes
 from ...inputs.case import Case, Tuning
+from ...inputs.choices import pool
 from ...inputs.domain import Domain
 from ...settings import Settings
 from ..lookahead import Step
@@ -20,6 +22,7 @@ from .tiles import Tiles, affordable, edge_sizes
 
 _LARGE = 8  # budgets
 _HARSH_CASES = 2
+_MOST_FLAGS = 3
 _RETUNINGS = 2  # for each way of calling the kernel
 _MOST_RETUNINGS = 32
 
@@ -98,16 +101,13 @@ class ConfigSweep:
         # Configs that have an edge in common share its cases, and so the reference's work.
         shared: dict[tuple[Any, ...], Configs] = defaultdict(lambda: defaultdict(list))
         for (witness, tiles), configs in groups.items():
-            edges = (
-                tuple(sizes.items()) for sizes in edge_sizes(domain, witness.case.sizes, tiles)
-            )
-            for number, edge in enumerate(dict.fromkeys(edges)):
-                for seed in range(1 if number else 1 + _HARSH_CASES):  # these need no compiling
-                    for name in configs:
-                        shared[witness, edge, seed][name] += configs[name]
+            for number, sizes in enumerate(edge_sizes(domain, witness.case.sizes, tiles)):
+                for name, config in _pairs(configs):
+                    shared[witness, tuple(sizes.items()), number == 0][name].append(config)
         batches = [
-            ("configs", _drawn_at(domain, witness.case, dict(edge), seed), side_by_side(configs))
-            for (witness, edge, seed), configs in shared.items()
+            ("configs", case, side_by_side(configs))
+            for (witness, edge, is_varied), configs in shared.items()
+            for case in _edge_cases(domain, witness.case, dict(edge), is_varied)
         ]
         yield from self._steps(batches)
         self._edged.update(pair for configs in groups.values() for pair in _pairs(configs))
@@ -160,6 +160,24 @@ def _pairs(configs: Configs) -> Iterable[tuple[str, str]]:
 
 def _step(source: str, case: Case, tuning: Tuning) -> Step:
     return Step(source, None, functools.partial(dataclasses.replace, case, tuning=tuning))
+
+
+def _edge_cases(domain: Domain, like: Case, sizes: Sizes, is_varied: bool) -> Iterator[Case]:
+    yield (plain := _drawn_at(domain, like, sizes, 0))
+    if is_varied:
+        yield from (_drawn_at(domain, like, sizes, 1 + n) for n in range(_HARSH_CASES))
+        for case in itertools.islice(_with_other_flags(domain, plain), _MOST_FLAGS):
+            yield _drawn_at(domain, case, sizes, 0)
+
+
+def _with_other_flags(domain: Domain, case: Case) -> Iterator[Case]:
+    """A flag such as `causal` changes what a tile does. Each may cost a compilation."""
+    names = [n for n in domain.scalars if n not in (*domain.computed_scalars, SECOND_FORWARD)]
+    for name in sorted(names, key=lambda name: not isinstance(case.arguments[name], bool)):
+        value = case.arguments[name]
+        others = [v for v in pool(domain.scalars[name]) if repr(v) != repr(value)]
+        if others and not isinstance(value, float):
+            yield dataclasses.replace(case, arguments={**case.arguments, name: others[0]})
 
 
 def _drawn_at(domain: Domain, like: Case, sizes: Sizes, seed: int) -> Case:

@@ -29,11 +29,13 @@ class Tiles(NamedTuple):
         return cls(tuple(lengths), min(factor, _MOST_TILES))
 
 
-def edge_sizes(domain: Domain, usual: Sizes, tiles: Tiles) -> Iterator[Sizes]:
-    """Which axis a tile lies along is unknown, so each axis has its turn.
+def edge_sizes(domain: Domain, usual: Sizes, tiles: Tiles) -> list[Sizes]:
+    """Which axis a tile lies along is unknown, so each axis has its turn."""
+    return list({tuple(sizes.items()): sizes for sizes in _edges(domain, usual, tiles)}.values())
 
-    Smaller tiles mostly divide the largest, so its edges are theirs too.
-    """
+
+def _edges(domain: Domain, usual: Sizes, tiles: Tiles) -> Iterator[Sizes]:
+    # Smaller tiles mostly divide the largest, so its edges are theirs too.
     largest = max(tiles.lengths, default=_USUAL_TILE)
     # All at once: a last tile that is nearly full, and then whole tiles.
     for length in (2 * largest - 1, 2 * largest):
