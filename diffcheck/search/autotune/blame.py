@@ -97,7 +97,7 @@ def _cure(once: Launch, tuned: Launch) -> str | None:
 
 def passing_tunings(attempt: Attempt, passes: Callable[[Case], bool]) -> list[str]:
     """Other configs in which the same case passes."""
-    case, found, tries = attempt.case, [], 0
+    case, found, tries = attempt.case, list[str](), 0
     if any(len(configs) > 1 for configs in case.tuning.values()):
         return []
     for launch in {launch.kernel: launch for launch in reversed(attempt.launches)}.values():

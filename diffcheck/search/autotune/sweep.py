@@ -134,7 +134,8 @@ class ConfigSweep:
 
 def other_tunings(coverage: ConfigCoverage, case: Case) -> list[Tuning]:
     """For a case that has just passed: enough tunings to use every other config that it allows."""
-    attempt, configs = coverage.latest, defaultdict(list)
+    attempt = coverage.latest
+    configs: Configs = defaultdict(list)
     if attempt is None or not attempt.passed or attempt.case.sizes != case.sizes:
         return []
     for launch in attempt.launches:
