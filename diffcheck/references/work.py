@@ -4,6 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from ..oracle.replay.recording import CONVOLUTION_PRODUCTS
+
 Steps = Sequence[tuple[str, float]]
 
 _OVERHEAD = 1000  # elements that take as long as starting a step
@@ -29,17 +31,24 @@ class Work:
         others = {name: (factor, totals(other)) for name, (factor, other) in grown.items()}
         self._sizes = sizes
         self._terms: dict[tuple[tuple[str, int], ...], float] = defaultdict(float)
+        self._padded: set[tuple[tuple[str, int], ...]] = set()
         for key, amount in totals(steps).items():
-            powers = (
+            found = (
                 (name, math.ceil(math.log(other[key] / amount, factor) - 0.4))
                 for name, (factor, other) in others.items()
                 if amount and other.get(key)
             )
-            self._terms[tuple((n, min(p, 3)) for n, p in powers if p > 0)] += amount
+            powers = tuple((n, min(p, 3)) for n, p in found if p > 0)
+            self._terms[powers] += amount
+            step = names[key] if isinstance(key, int) else key
+            if step == CONVOLUTION_PRODUCTS and any(p > 1 for _, p in powers):
+                self._padded.add(powers)
 
     def __call__(self, sizes: Mapping[str, int]) -> int:
-        total = sum(
-            amount * math.prod((sizes.get(name, 1) / self._sizes[name]) ** p for name, p in powers)
-            for powers, amount in self._terms.items()
-        )
+        total = 0.0
+        for powers, amount in self._terms.items():
+            # A padded length is a sum of sizes, which stays long when one of them is short.
+            least = 1 if powers in self._padded else 0
+            factors = (max(sizes.get(n, 1) / self._sizes[n], least) ** p for n, p in powers)
+            total += amount * math.prod(factors)
         return int(total / _STEPS_OF_A_SPEC)

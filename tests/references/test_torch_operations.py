@@ -69,12 +69,12 @@ def bilinear(image, grid):
     height, width = image.shape[2:]
     x, y = (grid[..., 0] + 1) * (width / 2) - 0.5, (grid[..., 1] + 1) * (height / 2) - 0.5
     total = 0
-    for row in (y.floor(), y.floor() + 1):
-        for column in (x.floor(), x.floor() + 1):
+    for row, down in ((y.floor(), y.floor() + 1 - y), (y.floor() + 1, y - y.floor())):
+        for column, across in ((x.floor(), x.floor() + 1 - x), (x.floor() + 1, x - x.floor())):
             inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
             flat = torch.where(inside, row * width + column, 0).long().flatten(1)
             taken = image.flatten(2).gather(2, flat[:, None].expand(-1, image.shape[1], -1))
-            weight = (1 - (x - column).abs()) * (1 - (y - row).abs()) * inside
+            weight = down * across * inside
             total = total + taken.unflatten(2, x.shape[1:]) * weight[:, None]
     return total
 
@@ -89,19 +89,20 @@ def ctc(x, targets, lengths, target_lengths):
     )
 
 
-def ctc_by_products(x, targets, lengths, target_lengths):
+def ctc_by_logarithms(x, targets, lengths, target_lengths):
     losses = []
     for row, (steps, count) in enumerate(zip(lengths, target_lengths, strict=True)):
         labels = torch.zeros(2 * count + 1, dtype=torch.long)
         labels[1::2] = targets[row, :count]
-        p = x[:steps, row].softmax(-1)[:, labels]
-        skips = functional.pad(labels[2:] != labels[:-2], (2, 0))
-        alpha = p[0] * (torch.arange(len(labels)) < 2)
+        p = x[:steps, row].log_softmax(-1)[:, labels]
+        skips = functional.pad(labels[2:] != labels[:-2], (2, 0))[: len(labels)]
+        alpha = p[0].masked_fill(torch.arange(len(labels)) >= 2, -1e30)
         for step in p[1:]:
-            before = functional.pad(alpha, (2, 0))
-            alpha = (alpha + before[1:-1] + before[:-2] * skips) * step
-        losses.append(-alpha[-2:].sum().log())
-    return torch.stack(losses)
+            before = functional.pad(alpha, (2, 0), value=-1e30)
+            ways = alpha, before[1:-1], before[:-2].masked_fill(~skips, -1e30)
+            alpha = torch.stack(ways).logsumexp(0) + step
+        losses.append(-alpha[-2:].logsumexp(0))
+    return torch.where(torch.stack(losses) < 1e29, torch.stack(losses), math.inf)
 
 
 def bags(mode):
@@ -110,7 +111,8 @@ def bags(mode):
 
 def bags_by_loop(reduce):
     def kernel(ids, table, offsets):
-        return torch.stack([reduce(table[bag], 0) for bag in ids.tensor_split(offsets[1:])])
+        bags = ids.tensor_split(offsets[1:])
+        return torch.stack([(reduce if len(bag) else torch.sum)(table[bag], 0) for bag in bags])
 
     return kernel
 
@@ -120,7 +122,8 @@ def grouped(x, w, ends):
 
 
 def grouped_by_rows(x, w, ends):
-    return (x[:, :, None] * w[torch.bucketize(torch.arange(len(x)), ends, right=True)]).sum(1)
+    groups = torch.bucketize(torch.arange(len(x)), ends, right=True)
+    return (x[:, :, None] * w[groups.clamp(max=len(w) - 1)]).sum(1)
 
 
 def unit_lower_solve(a, b):
@@ -210,7 +213,7 @@ PAIRS = {
     "associative_scan": (associative, lambda x: x.cumsum(0), (grad(9, 3),)),
     "grid_sample": (sampled, bilinear, (grad(2, 3, 5, 7), grad(2, 6, 4, 2))),
     "floored indices": (bilinear, sampled, (grad(2, 3, 5, 7), grad(2, 6, 4, 2))),
-    "ctc_loss": (ctc, ctc_by_products, LABELS),
+    "ctc_loss": (ctc, ctc_by_logarithms, LABELS),
     "bag sums": (bags("sum"), bags_by_loop(torch.sum), BAGS),
     "bag means": (bags("mean"), bags_by_loop(torch.mean), BAGS),
     "bag maxima": (bags("max"), bags_by_loop(torch.amax), BAGS),

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..choices import Selecting
+from .recording import CONVOLUTION_PRODUCTS
 from .rules import CAST, FLOOR, OPAQUE, RULES, SUM, Rule, Way, power_rule
 from .torch_internals import decomposition_of
 
@@ -141,7 +142,7 @@ def work_of(
         side = args[backward] if transposed else args[0] if backward else None
         products = (sizes[-1] if side is None else side.numel()) * weight[:1].numel() * 4
         # Apart, or at small sizes it would not show that padding makes them grow as a square.
-        return [(name, max(sizes)), (f"{name} products", products / _MULTIPLIES_A_SECOND)]
+        return [(name, max(sizes)), (CONVOLUTION_PRODUCTS, products / _MULTIPLIES_A_SECOND)]
     rule = RULES.get(name, CAST)
     multiplies = rule.way in (Way.MATRIX, Way.SOLVE) or "pool" in name
     products = sizes[-1] * terms if multiplies else 0

@@ -14,6 +14,8 @@ from .noise import Noise
 Arguments = Mapping[str, Any]  # by name: numpy arrays and scalars
 Described = tuple[tuple[int, ...], str]  # a shape and a dtype
 
+CONVOLUTION_PRODUCTS = "convolution products"  # stands in `work` beside such a step
+
 
 class Unreplayable(Exception):
     """The reference is valid, but no oracle. The message follows "the reference"."""
