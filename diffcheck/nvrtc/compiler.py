@@ -15,6 +15,8 @@ _ALWAYS = (
     "-lineinfo",  # Lets compute-sanitizer name the source line, at no cost in speed.
     "-default-device",  # Helpers and constants written for both sides carry no __device__.
     "-device-int128",
+    # Where there is a driver, NVRTC keeps a cache of its own, whose key leaves out some options.
+    "--no-cache",
     f"-diag-suppress={_MACRO_REDEFINED}",  # libcu++ defines INT_MAX and its like again.
 )
 

@@ -67,7 +67,8 @@ def definition(**changes):
         "reference": (
             "import torch\n"
             "def run(x, indptr, gain, scale):\n"
-            "    rows = torch.searchsorted(indptr[1:].long(), torch.arange(len(x)), right=True)\n"
+            "    places = torch.arange(len(x), device=x.device)\n"
+            "    rows = torch.searchsorted(indptr[1:].long(), places, right=True)\n"
             "    sums = x.new_zeros(len(gain), x.shape[1]).index_add(0, rows, x)\n"
             "    return sums * gain[:, None] * scale\n"
         ),
