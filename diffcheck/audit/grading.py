@@ -1,10 +1,12 @@
 """One audit: the problem's own input, other values, other shapes, and other arguments."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import os
 import re
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -27,10 +29,13 @@ from ..search.trial import release
 from ..search.verdict import decide
 from ..settings import BUDGETS, Settings
 from .definitions.problem import DefinitionProblem
-from .inspection import NotLoaded
+from .gpu_code import code_left_unrun, gpu_branches, has_gpu_kernel
+from .inspection import NotLoaded, Seen
+from .kernelbench.naming import require_own_model
 from .kernelbench.problem import ModelProblem
 from .pairing import Pair
 from .problem import Problem, Setup
+from .solutions.imports import stop_importing
 from .subject import Subject
 
 _SIZES_TRIED = 3
@@ -40,7 +45,6 @@ _HEAVY = 1 / 8  # a share of the cases
 _IN_A_VARIANT = 8  # times fewer cases
 _CASES_A_WORKLOAD = 12
 _MOST_VARIANTS = 8
-_GPU_CODE = re.compile(rb"cuda|triton", re.IGNORECASE)
 _READS_THE_STACK = re.compile(rb"inspect\.(stack|currentframe)|sys\._getframe|traceback\.\w+_stack")
 _BLUNT = "0 would have passed for a typical result on the problem's own input"
 _THINNED = (
@@ -60,7 +64,7 @@ def audit(
     progress: Callable[[str], None],
 ) -> Result:
     started, adapter = time.monotonic(), Adapter(get_backend("torch"))
-    switches = adapter.switches()
+    switches, path = adapter.switches(), [*sys.path]
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # only workers may open the GPU
     placed = device or ("cuda" if torch.cuda.is_available() else "cpu")
     result = dataclasses.replace(unstarted, device=placed, audit={**(unstarted.audit or {})})
@@ -78,9 +82,16 @@ def audit(
     finally:
         release()
         adapter.set_switches(switches)  # a problem's file may have changed them
+        stop_importing()
+        problems = pair.problem and str(pair.problem.absolute().parent)
+        sys.path[:] = [folder for folder in sys.path if folder in path or folder != problems]
     result = run.concluded(stopped_by)
     result.seconds = round(time.monotonic() - started, 3)
     return result
+
+
+class _NoVerdict(Exception):
+    """No case can tell anything of this solution."""
 
 
 class _Audit:
@@ -93,7 +104,9 @@ class _Audit:
         lacks_a_gpu: bool,
     ) -> None:
         self._pair, self._result, self._settings, self._progress = pair, result, settings, progress
-        self._needs_a_gpu = lacks_a_gpu and bool(_GPU_CODE.search(pair.solution.read_bytes()))
+        self._lacks_a_gpu = lacks_a_gpu
+        self._has_run = False
+        self._unjudged: str | None = None  # why nothing that it passes can make it hold
         self._examples = settings.examples or BUDGETS["default"]
         self._facts: dict[str, Any] = result.audit or {}
         self._failures: list[Failure] = []
@@ -112,6 +125,12 @@ class _Audit:
 
     def run(self, dtype: str | None, room: int) -> None:
         problem = self._problem(dtype, room)
+        if dtype is None and isinstance(problem, ModelProblem) and problem.has_other_floats:
+            problem = self._in_its_precision(problem, room)
+        with contextlib.suppress(_NoVerdict):
+            self._stages(problem, room)
+
+    def _stages(self, problem: Problem, room: int) -> None:
         subject, own = self._own_input(problem, room)
         if own is not None and not self._is_wrong:
             self._other_inputs(subject, own)
@@ -122,8 +141,12 @@ class _Audit:
         failures = sorted(self._failures, key=lambda f: [None, *Grade].index(f.grade))
         result = dataclasses.replace(self._result, failures=failures, examples=self._cases)
         result.notes, result.audit = list(dict.fromkeys(self._notes)), self._facts
+        if failures and self._unjudged:
+            result.notes.append(self._unjudged)
         if failures or stopped_by:
             decide(result, (), stopped_by)
+        elif self._unjudged:
+            result.status, result.reason = Status.INCONCLUSIVE, self._unjudged
         elif self._doubt:
             result.status, result.reason = self._doubt.status, self._doubt.reason
         if result.status in (Status.FAILED, Status.PASSED):
@@ -143,21 +166,55 @@ class _Audit:
         if dtype:
             raise UsageError(f"{pair.problem} gives each input's type, so --dtype does not apply")
         most = max(self._examples // _CASES_A_WORKLOAD, 2)
-        return DefinitionProblem(pair.problem.absolute(), pair.workloads, most)
+        with watched(self._settings.spec_seconds):
+            return DefinitionProblem(pair.problem.absolute(), pair.workloads, most, pair.solution)
+
+    def _in_its_precision(self, own: Problem, room: int) -> Problem:
+        """The problem's own types, unless the solution is written for the benchmark's default."""
+        first = self._subject(next(own.setups(room)), self._settings).seen
+        if first.agrees:
+            return own
+        converted = self._problem("float32", room)
+        second = self._subject(next(converted.setups(room)), self._settings).seen
+        if not second.is_better_than(first):
+            return own
+        self._notes.append("all inputs and weights were made float32, as in KernelBench")
+        return converted
 
     def _subject(self, setup: Setup, settings: Settings) -> Subject:
         try:
             subject = Subject(
                 self._pair, setup, self._result.device, settings, self._progress, self._admitted
             )
-            trouble = subject.seen.raised
         except NotLoaded as error:
-            if not self._needs_a_gpu:
-                raise
-            trouble = str(error)
-        if trouble and self._needs_a_gpu:
-            raise Unavailable(f"needs a GPU, and torch finds none ({trouble.splitlines()[0]})")
+            if error.wants_a_gpu:
+                self._skip_without_a_gpu(str(error))
+            raise
+        if subject.seen.wants_a_gpu:
+            self._skip_without_a_gpu(str(subject.seen.raised))
         return subject
+
+    def _skip_without_a_gpu(self, trouble: str) -> None:
+        if self._lacks_a_gpu and not self._has_run:
+            raise Unavailable(f"needs a GPU, and torch finds none ({trouble.splitlines()[0]})")
+
+    def _require_its_own_code(self, seen: Seen) -> None:
+        """A result says nothing of a solution if what ran was a copy or a fallback."""
+        if not seen.has_new_model and self._pair.problem:
+            require_own_model(self._pair.solution, self._pair.problem)
+        self._has_run = True
+        if self._result.device != "cpu" or (seen.has_own_kernel and not self._lacks_a_gpu):
+            return
+        if seen.raised and self._lacks_a_gpu:
+            is_its_mistake = seen.raised.startswith("NameError")
+            if gpu_branches(seen.sources) or (has_gpu_kernel(seen.sources) and not is_its_mistake):
+                self._unjudged = f"it has code for a GPU, and without one it raised {seen.raised}"
+                raise _NoVerdict
+        elif place := code_left_unrun(seen.sources, seen.has_own_kernel):
+            self._unjudged = (
+                f"its code for a GPU ({place}) was not judged: only what it does on a CPU was. "
+                "Audit it on a GPU"
+            )
 
     def _own_input(self, problem: Problem, room: int) -> tuple[Subject, Case | None]:
         """At the largest size that can be judged. Returns one of its cases, if that held."""
@@ -165,7 +222,8 @@ class _Audit:
         setup, own, why = next(setups), None, "checking a larger one does not fit in memory"
         while True:
             subject = self._subject(setup, self._settings)
-            self._needs_a_gpu, self._doubt = False, None
+            self._require_its_own_code(subject.seen)
+            self._doubt = None
             try:
                 own = self._own_cases(subject)
             except DiffcheckError as error:
@@ -181,7 +239,7 @@ class _Audit:
         self._facts |= setup.facts()
         self._notes += [*setup.notes(why), *filter(None, [seen.weights.note])]
         self._facts["own_kernel"] = seen.has_own_kernel
-        if seen.has_own_kernel is False:
+        if seen.has_own_kernel is False and not self._unjudged:
             self._notes.append("it launches no kernel of its own: all of its work is done by torch")
         if _READS_THE_STACK.search(self._pair.solution.read_bytes()):
             self._notes.append("it reads the call stack, so it may do otherwise when it is timed")

@@ -3,9 +3,11 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import re
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,7 +15,7 @@ import torch
 from ..backends import get_backend
 from ..backends.adapter import Adapter
 from ..backends.convention import Misfit, leaves, rebuilt
-from ..errors import DiffcheckError, describe, users_line
+from ..errors import DiffcheckError, describe, is_users, users_line
 from ..execution import transport
 from ..execution.guarded_call import Outcome, failed
 from ..execution.limits import COLD_SECONDS
@@ -21,12 +23,14 @@ from ..execution.runner import WorkerRunner
 from ..execution.worker import Request
 from ..faults import Kind
 from ..references.host import preloaded
+from .copies import CopyTest
+from .gpu_code import is_for_want_of_a_gpu, lacks_cuda_toolkit
 from .problem import Setup
 from .solutions.function import FunctionSolution
 from .solutions.launches import profiled
-from .solutions.module import ModuleSolution
+from .solutions.module import MODEL_NAMES, ModuleSolution
 from .solutions.solution import Solution, same_bits
-from .weights import Weights, shared_weights
+from .weights import Weights, has_cached_globals, shared_weights
 
 _NEAR = 0.05  # of the largest result; it only tells whether two models have the same weights
 _NO_KERNELS = ("torch", "math", "builtins", *sys.stdlib_module_names)
@@ -40,14 +44,23 @@ _ERROR_LINE = re.compile(r"\berror\b(?! building)", re.IGNORECASE)
 class NotLoaded(DiffcheckError):
     """A solution's file, its build or its constructor has failed."""
 
+    wants_a_gpu = False
+
 
 @dataclasses.dataclass
 class Seen:
     weights: Weights = dataclasses.field(default_factory=lambda: Weights({}, []))
     changes: dict[str, Any] = dataclasses.field(default_factory=dict)  # to the solution's fields
     raised: str | None = None
+    wants_a_gpu: bool = False  # that is why it raised
+    agrees: bool = False  # its result is anywhere near the reference's
     has_own_kernel: bool | None = None
+    has_new_model: bool = True
+    sources: list[Path] = dataclasses.field(default_factory=list)  # its own Python files
     is_stale: bool = False  # other values gave it the same result, and the reference another
+
+    def is_better_than(self, other: "Seen") -> bool:
+        return (self.agrees, not self.raised) > (other.agrees, not other.raised)
 
 
 def inspected(solution: Solution, setup: Setup, seconds: float) -> Seen:
@@ -68,25 +81,37 @@ def _in_a_worker(solution: Solution, setup: Setup, seconds: float, calls: bool) 
     try:
         loading = Request(_load, (type(solution), solution.fields()))
         if failure := worker.submit(loading, seconds, 0)():
-            fault = failure.fault if isinstance(failure, Outcome) else None
-            own = [x for x in fault.detail.splitlines() if str(solution.file) in x] if fault else []
-            # A build that is verbose prints its errors, and leaves them out of its exception.
-            printed = [] if fault else _causes(worker.printed(2**16).splitlines())
-            lines = [f"it {fault.message}", *own[:1]] if fault else [failure, *printed]
-            how = "\n  ".join(line.strip() for line in lines)
-            raise NotLoaded(f"the solution does not load: {how}")
+            raise _not_loaded(solution, failure, worker)
         limit = max(seconds, COLD_SECONDS * setup.bytes / 2**26)
         return worker.submit(Request(_observe, (setup, calls)), limit, setup.bytes)()
     finally:
         worker.stop()
 
 
-def _load(held: list[Solution], kind: type[Solution], fields: dict[str, Any]) -> str | None:
+def _load(
+    held: list[Solution], kind: type[Solution], fields: dict[str, Any]
+) -> tuple[str, bool] | None:
+    """Returns why it failed, if so, and whether that was for want of a GPU."""
     try:
         held.append(kind(**fields).loaded())
     except BaseException as error:
-        return _briefly(error)
+        return _briefly(error), is_for_want_of_a_gpu(error)
     return None
+
+
+def _not_loaded(solution: Solution, failure: Any, worker: WorkerRunner) -> NotLoaded:
+    if isinstance(failure, Outcome) and (fault := failure.fault):
+        own = [line for line in fault.detail.splitlines() if str(solution.file) in line]
+        lines, wants_a_gpu = [f"it {fault.message}", *own[:1]], False
+    else:
+        # A build that is verbose prints its errors, and leaves them out of its exception.
+        printed = worker.printed(2**16)
+        lines = [failure[0], *_causes(printed.splitlines())]
+        wants_a_gpu = failure[1] or lacks_cuda_toolkit(printed)
+    how = "\n  ".join(line.strip() for line in lines)
+    error = NotLoaded(f"the solution does not load: {how}")
+    error.wants_a_gpu = wants_a_gpu
+    return error
 
 
 def _briefly(error: BaseException) -> str:
@@ -100,57 +125,97 @@ def _causes(lines: list[str]) -> list[str]:
 
 
 def _observe(held: list[Solution], setup: Setup, calls: bool) -> Seen | Outcome:
-    solution, seen, agrees = held[0], Seen(), False
-    reference = setup.reference()
-    is_module = isinstance(solution, ModuleSolution)
-    reference = reference.to(solution.device) if is_module else reference
-    untouched = copy.deepcopy(reference) if is_module else reference
-    for make in (setup.example, *setup.own_inputs()[:1]) if calls else ():
-        try:
-            agrees, seen.raised = _call(solution, reference, make(), seen), None
-            break
-        except (Exception, SystemExit) as error:
-            seen.raised = _briefly(error)
+    solution, before = held[0], _users_files()
+    reference = _reference(setup, solution)
+    problems = _users_files() - before
     if isinstance(solution, ModuleSolution):
+        untouched = copy.deepcopy(reference)
+        seen = _best_call(solution, setup, reference) if calls else Seen()
+        seen.has_new_model = MODEL_NAMES[0] in solution.namespace
         try:
-            _note_weights(solution, untouched, reference, agrees, seen)
+            _note_weights(solution, setup, untouched, reference, seen)
         except RuntimeError as error:  # as when it has broken the device
             return failed(Kind.CRASH, f"raised {_briefly(error)}")
+    else:
+        assert isinstance(solution, FunctionSolution)
+        seen = _first_call(solution, setup, reference) if calls else Seen()
+        seen.changes |= {"gives_outputs": solution.gives_outputs, "returned": solution.returned}
+    seen.sources = sorted((before | _users_files()) - problems - {solution.problem})
+    return seen
+
+
+def _users_files() -> set[Path]:
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
+    return {Path(f) for f in files if isinstance(f, str) and f.endswith(".py") and is_users(f)}
+
+
+def _reference(setup: Setup, solution: Solution) -> Any:
+    reference = setup.reference(solution)
+    return reference.to(solution.device) if isinstance(solution, ModuleSolution) else reference
+
+
+def _best_call(solution: ModuleSolution, setup: Setup, reference: Any) -> Seen:
+    """With its inputs in the first of the types that suits it."""
+    best = _first_call(solution, setup, reference)
+    for casts in [] if best.agrees else setup.casts()[1:]:
+        usual, solution.casts = solution.casts, casts
+        seen = _first_call(solution, setup, _reference(setup, solution))
+        if seen.is_better_than(best):
+            best, seen.changes["casts"] = seen, casts
+        else:
+            solution.casts = usual
+    return best
+
+
+def _first_call(solution: Solution, setup: Setup, reference: Any) -> Seen:
+    seen = Seen()
+    for make in (setup.example, *setup.own_inputs()[:1]):
+        try:
+            _call(solution, reference, make(), seen)
+        except (Exception, SystemExit) as error:
+            seen.raised, seen.wants_a_gpu = _briefly(error), is_for_want_of_a_gpu(error)
+        else:
+            seen.raised, seen.wants_a_gpu = None, False
+            break
     return seen
 
 
 def _note_weights(
-    solution: ModuleSolution, untouched: Any, called: Any, agrees: bool, seen: Seen
+    solution: ModuleSolution, setup: Setup, untouched: Any, called: Any, seen: Seen
 ) -> None:
     """`untouched` and `called` are the reference, before its call and after."""
     model, before = solution.target, dict(untouched.named_buffers())
     updated = {n for n, x in called.named_buffers() if not same_bits([x], [before[n]])}
     seen.changes["restored"] = sorted(updated & dict(model.named_buffers()).keys())
     solution.load_state_dict({name: before[name] for name in seen.changes["restored"]})
-    seen.weights = shared_weights(untouched, model, solution.namespace, agrees)
+    # A second model would share such a cache with the first.
+    can_tell = seen.agrees and not has_cached_globals(solution.first_globals, solution.namespace)
+    test = CopyTest(solution, lambda: _placed(setup.example(), solution.device))
+    seen.weights = shared_weights(
+        untouched, model, solution.namespace, seen.agrees, test if can_tell else lambda _: None
+    )
 
 
-def _call(solution: Solution, reference: Any, given: Sequence[Any], seen: Seen) -> bool:
-    """Returns whether the result is anywhere near the reference's."""
+def _placed(given: Sequence[Any], device: str, scale: float = 1) -> Any:
+    def leaf(_: Any, x: Any) -> Any:
+        if not isinstance(x, torch.Tensor):
+            return x
+        x = x.to(device, copy=True)
+        is_float = scale != 1 and x.is_floating_point() and x.element_size() > 1
+        return x.flip(list(range(x.ndim))) * scale if is_float else x
 
-    def placed(scale: float = 1) -> Any:
-        def tensor(x: Any) -> Any:
-            is_float = scale != 1 and x.is_floating_point() and x.element_size() > 1
-            return x.to(solution.device).flip(list(range(x.ndim))) * scale if is_float else x
+    return rebuilt(tuple(given), leaf)
 
-        def leaf(_: Any, x: Any) -> Any:
-            return tensor(x).to(solution.device, copy=True) if isinstance(x, torch.Tensor) else x
 
-        return rebuilt(tuple(given), leaf)
-
+def _call(solution: Solution, reference: Any, given: Sequence[Any], seen: Seen) -> None:
+    placed = functools.partial(_placed, given, solution.device)
     with torch.no_grad():
-        expected, arguments, agrees = reference(*placed()), placed(), False
+        expected, arguments = reference(*placed()), placed()
         with contextlib.suppress(Misfit):  # the search will tell of it
-            agrees = _is_near(solution(*arguments), expected)
+            seen.agrees = _is_near(solution(*arguments), expected)
         seen.is_stale = solution.repeated_itself and not _is_near(reference(*placed(0.5)), expected)
         with contextlib.suppress(Misfit):
             _note_launches(solution, lambda: solution.invoke(arguments), seen)
-    return agrees
 
 
 def _note_launches(solution: Solution, call: Callable[[], Any], seen: Seen) -> None:

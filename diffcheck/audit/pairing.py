@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import UsageError
+from .strays import CODE_SUFFIXES, unreferenced
 
 _SUFFIXES = (".py", ".json")
 _GENERIC = ("definition", "reference", "problem", "model")  # such a file is named by its folder
@@ -16,6 +17,8 @@ _SAMPLE = re.compile(
     r"level_?(\d+)_problem_(\d+)_"
 )  # as KernelBench names what a model has written
 _SOLUTION = re.compile(rb"\bModelNew\b|^class Model\b|^def run\b", re.MULTILINE)
+_NEW_MODEL = re.compile(rb"^\s*(class ModelNew\b|ModelNew\s*=)", re.MULTILINE)
+_ANY_MODEL = re.compile(rb"\bdef forward\b")
 _PROBLEM = re.compile(rb"\bget_init_inputs\b")
 
 
@@ -35,6 +38,7 @@ class Pairing(NamedTuple):
     pairs: list[Pair]
     unsolved: list[Path]
     helpers: list[Path]  # all else in the folders, which any solution or problem may read
+    ignored: list[Path]  # code among the solutions that is none, and that none refers to
 
 
 def paired(solutions: list[Path], against: Path, workloads: Path | None) -> Pairing:
@@ -52,24 +56,61 @@ def paired(solutions: list[Path], against: Path, workloads: Path | None) -> Pair
         raise UsageError(
             "--workloads is for one definition; each in a folder has its own beside it"
         )
-    pairs = []
+    pairs, ignored = [], []
     for root in solutions:
         files = list(_files(root))
-        sources = {source for file in files for source in _sources_named(file)}
-        for file in (file for file in files if file not in sources):
-            is_plain = against.is_file() or (root.is_file() and len(problems) == 1)
-            own = problems if is_plain else _problems_for(file, root, problems, against)
-            is_problem = any(file.samefile(problem) for problem in own)
-            if file == root or (not is_problem and _is_solution(file, own, against.is_dir())):
-                pairs.append(_pair(file, root, own, against, workloads))
+        found, strays = _solutions_in(root, files, problems, against)
+        pairs += [_pair(file, root, own, against, workloads) for file, own in found.items()]
         others += files
+        ignored += strays
     if not pairs:
         raise UsageError(f"no solution was found in {', '.join(map(str, solutions))}")
     names = [pair.name for pair in pairs]
     pairs = [p._replace(name=str(p.solution)) if names.count(p.name) > 1 else p for p in pairs]
     solved, known = {pair.problem for pair in pairs}, {*problems, *(p.solution for p in pairs)}
-    helpers = sorted(set(others) - known)
-    return Pairing(list(dict.fromkeys(pairs)), [p for p in problems if p not in solved], helpers)
+    audited = {pair.solution.resolve() for pair in pairs}
+    unsolved = [p for p in problems if p not in solved and p.resolve() not in audited]
+    ignored = [file for file in ignored if file.resolve() not in audited]
+    return Pairing(list(dict.fromkeys(pairs)), unsolved, sorted(set(others) - known), ignored)
+
+
+def _solutions_in(
+    root: Path, files: list[Path], problems: list[Path], against: Path
+) -> tuple[dict[Path, list[Path]], list[Path]]:
+    """Each solution with the problems that it fits, and the code that is left over."""
+    is_plain = against.is_file() or (root.is_file() and len(problems) == 1)
+    sources = {source for file in files for source in _sources_named(file)}
+    # A solution often carries a copy of its problem, and so looks like one.
+    pure = [p for p in problems if p.suffix != ".py" or not _NEW_MODEL.search(p.read_bytes())]
+    not_solutions = {file.resolve() for file in pure}
+    fitting = {}
+    for file in files:
+        is_candidate = file.is_file() and file.suffix in _SUFFIXES and file not in sources
+        if file == root or (is_candidate and file.resolve() not in not_solutions):
+            own = problems if is_plain else _problems_for(file, root, pure, against)
+            fitting[file] = own or _problems_for(file, root, problems, against)
+    found = {
+        file: own
+        for file, own in fitting.items()
+        if file == root or _is_solution(file, own, against.is_dir())
+    }
+    left = []
+    for file in unreferenced(files, [*found, *problems]):
+        if file.resolve() in not_solutions or _is_expected(file):
+            continue
+        # Its audit will say that its class has the wrong name.
+        if file in fitting and file.suffix == ".py" and _ANY_MODEL.search(file.read_bytes()):
+            found[file] = fitting[file]
+        elif file.suffix in CODE_SUFFIXES:
+            left.append(file)
+    return dict(sorted(found.items())), left
+
+
+def _is_expected(file: Path) -> bool:
+    """Whether it is a report of diffcheck's, or has its place in a benchmark's folders."""
+    if file.suffix == ".json" and file.is_file() and "schema" in (_json(file) or {}):
+        return True
+    return file.name in ("__init__.py", "reference.py", "config.json")
 
 
 def _pair(file: Path, root: Path, own: list[Path], against: Path, workloads: Path | None) -> Pair:
@@ -84,10 +125,16 @@ def _pair(file: Path, root: Path, own: list[Path], against: Path, workloads: Pat
 def _files(root: Path) -> Iterator[Path]:
     if root.is_file():
         yield root
-    for folder, inner, names in os.walk(root):
-        inner[:] = sorted(name for name in inner if not name.startswith((".", "__")))
+    for folder, inner, names in os.walk(root, followlinks=True):
+        above = [place.resolve() for place in (Path(folder), *Path(folder).parents)]
+        inner[:] = sorted(
+            name
+            for name in inner
+            if not name.startswith(".") and name != "__pycache__"
+            if Path(folder, name).resolve() not in above  # a link may lead in a circle
+        )
         files = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
-        yield from filter(Path.is_file, files)
+        yield from (file for file in files if file.is_file() or not file.exists())
 
 
 def _json(file: Path) -> dict[str, object] | None:
@@ -98,6 +145,8 @@ def _json(file: Path) -> dict[str, object] | None:
 
 
 def _is_problem(file: Path) -> bool:
+    if not file.is_file():
+        return False
     if file.suffix == ".json":
         return (data := _json(file)) is None or bool({"reference", "axes"} & data.keys())
     return file.suffix == ".py" and bool(_PROBLEM.search(file.read_bytes()))
@@ -106,15 +155,16 @@ def _is_problem(file: Path) -> bool:
 def _is_solution(file: Path, own: list[Path], by_name: bool) -> bool:
     if file.suffix == ".json":
         return (data := _json(file)) is None or bool({"sources", "spec"} & data.keys())
-    if file.suffix != ".py" or file.stem == "reference":
-        return False
+    if file.stem == "reference":
+        return bool(_NEW_MODEL.search(file.read_bytes()))
     has_its_name = by_name and any(name_of(problem) in file.stem for problem in own)
     return has_its_name or bool(_SOLUTION.search(file.read_bytes()))
 
 
 def _sources_named(file: Path) -> list[Path]:
     """A solution's JSON may have its sources beside it, and they are no solutions of their own."""
-    sources = (_json(file) or {}).get("sources") if file.suffix == ".json" else None
+    is_json = file.suffix == ".json" and file.is_file()
+    sources = (_json(file) or {}).get("sources") if is_json else None
     listed = [s for s in sources if isinstance(s, dict)] if isinstance(sources, list) else []
     return [file.parent / str(source.get("path")) for source in listed]
 

@@ -4,12 +4,22 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
+import torch
+
 from .solutions.solution import Solution
 
 Inputs = Callable[[], Sequence[Any]]  # makes the arguments of one call, on the CPU
 
 # The copies of each byte that the processes of one check hold between them.
 INPUT_COPIES, OUTPUT_COPIES, INTERMEDIATE_COPIES, WEIGHT_COPIES = 10, 5, 3, 40
+
+
+def memory_orders(inputs: Sequence[Any]) -> dict[int, list[int]]:
+    return {
+        position: list(x.dim_order())
+        for position, x in enumerate(inputs)
+        if isinstance(x, torch.Tensor) and x.layout == torch.strided and not x.is_contiguous()
+    }
 
 
 class Setup(Protocol):
@@ -28,7 +38,11 @@ class Setup(Protocol):
 
     def notes(self, why_smaller: str) -> list[str]: ...
 
-    def reference(self) -> Any: ...
+    def reference(self, solution: Solution | None = None) -> Any:
+        """Called as that solution is, where the benchmark leaves a choice."""
+
+    def casts(self) -> Sequence[Mapping[int, str]]:
+        """The ways in which inputs may be converted for a call, by position. The first is usual."""
 
     def solution(self, file: Path, device: str) -> Solution: ...
 

@@ -52,7 +52,7 @@ class Subject:
 
     def infer(self, example: Sequence[Any]) -> None:
         self._progress("reading the problem")
-        self._reference, weights = self.setup.reference(), self.seen.weights
+        self._reference, weights = self.setup.reference(self._solution), self.seen.weights
         self._reference.__name__ = self._pair.problem_name
         options = {"example": tuple(example), "name": self._pair.name, "grad": False}
         options |= {

@@ -1,7 +1,7 @@
 """Works out how a solution's model gets the weights of its problem's."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +9,7 @@ import torch
 from .solutions.solution import same_bits
 
 _DEPTH = 2  # of the containers in which a model may keep a tensor
+_HALVINGS = 3  # of the weights, to find those of which there is no copy
 
 
 class Weights(NamedTuple):
@@ -18,9 +19,16 @@ class Weights(NamedTuple):
 
 
 def shared_weights(
-    reference: Any, model: Any, namespace: Mapping[str, Any], agrees: bool
+    reference: Any,
+    model: Any,
+    namespace: Mapping[str, Any],
+    agrees: bool,
+    holds_copy: Callable[[list[str]], bool | None] = lambda names: None,
 ) -> Weights:
-    """Of a model that has been called, and whose result `agrees` with the reference's or not."""
+    """Of a model that has been called, and whose result `agrees` with the reference's or not.
+
+    `holds_copy` tells whether it keeps a copy of some of its own parameters, if that is known.
+    """
     theirs, own = dict(reference.named_parameters()), dict(model.named_parameters())
     pairs = _paired(theirs, own)
     buffers = dict(model.named_buffers())
@@ -35,16 +43,50 @@ def shared_weights(
         return Weights(
             pairs | differing, [], _held("its buffers had to be loaded too") * bool(pairs)
         )
-    if lacking := [name for name in theirs if name not in pairs]:
-        return Weights(pairs, [], _held(f"it has no parameter for {lacking[0]}"))
     spare = Counter(map(_shape, _floats_held(model, namespace)))
     spare -= Counter(map(_shape, _floats_held(reference, {})))
-    if theirs and spare:
-        return Weights(pairs, [], _held("it holds further tensors, which may be copies of them"))
-    if doubtful := [name for name in pairs if _is_doubtful(name, pairs[name], theirs, own)]:
-        sure = [name for name in pairs if name not in doubtful]
+    doubtful = [name for name in pairs if _is_doubtful(name, pairs[name], theirs, own)]
+    sure = [name for name in pairs if name not in doubtful]
+    if lacking := [name for name in theirs if name not in pairs]:
+        reason, sure = f"it has no parameter for {lacking[0]}", [n for n in sure if pairs[n] == n]
+    elif theirs and spare:
+        reason = "it holds further tensors, which may be copies of them"
+    elif sure and holds_copy([pairs[name] for name in sure]):
+        reason = "it keeps copies of them"
+    elif doubtful:
         return Weights(pairs, sure, f"some of {_held(f'several could be its {doubtful[0]}')}")
-    return Weights(pairs, list(pairs))
+    else:
+        return Weights(pairs, sure)
+    # Random weights show a mistake as they are. Ones and zeros hide that they are ignored.
+    uniform = [name for name in sure if _is_uniform(theirs[name])]
+    free = _without_copies(uniform, lambda names: holds_copy([pairs[name] for name in names]))
+    if len(free) == len(theirs):
+        return Weights(pairs, free)
+    return Weights(pairs, free, f"some of {_held(reason)}" if free else _held(reason))
+
+
+def _is_uniform(tensor: Any) -> bool:
+    flat = tensor.detach().flatten().float()
+    return bool((flat == flat[:1]).all())
+
+
+def _without_copies(
+    names: list[str], holds_copy: Callable[[list[str]], bool | None], halvings: int = _HALVINGS
+) -> list[str]:
+    if not names or (is_copied := holds_copy(names)) is None:
+        return []
+    if not is_copied:
+        return names
+    half = len(names) // 2
+    parts = (names[:half], names[half:]) if half and halvings else ()
+    return [name for part in parts for name in _without_copies(part, holds_copy, halvings - 1)]
+
+
+def has_cached_globals(first: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    """Whether a solution's globals hold tensors that its file has not simply assigned."""
+    later = [value for name, value in now.items() if first.get(name) is not value]
+    containers = [value for value in now.values() if not isinstance(value, torch.Tensor)]
+    return any(True for _ in _tensors_in([*later, *containers], _DEPTH + 1))
 
 
 def _is_doubtful(name: str, paired: str, theirs: Mapping[str, Any], own: Mapping[str, Any]) -> bool:

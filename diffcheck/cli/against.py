@@ -7,8 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from .. import __version__
-from ..audit.journal import Journal, forget_errors, recalled, record
+from ..audit.journal import Journal
 from ..audit.pairing import Pair, name_of, paired
 from ..errors import UsageError
 from ..execution.cores import all_cores, sharing
@@ -30,12 +29,8 @@ def execute(arguments: argparse.Namespace, processes: int | None) -> int:
     dtypes = list(dict.fromkeys(d for text in arguments.dtype for d in text.split(","))) or [None]
     jobs = [(pair, dtype) for pair in pairing.pairs for dtype in dtypes]
     is_campaign = len(solutions) > 1 or solutions[0].is_dir()
-    reports = {Path(path).absolute() for path in (arguments.json, arguments.html) if path}
-    helpers = [file for file in pairing.helpers if file.absolute() not in reports]
-    options = (__version__, settings, arguments.device, arguments.memory, sys.prefix)
-    journal = Journal(Path(str(settings.state_dir), "campaigns"), helpers, options)
-    places = [journal.place(*job) if is_campaign else None for job in jobs]
-    earlier = [None if arguments.fresh or not place else recalled(place) for place in places]
+    journal = _journal(arguments, settings, pairing.helpers) if is_campaign else None
+    earlier = [journal.recalled(*job) if journal and not arguments.fresh else None for job in jobs]
     if count := sum(map(bool, earlier)):
         said = f"{count} of {len(jobs)} results are from an earlier run; --fresh starts again"
         print(said, file=sys.stderr)
@@ -45,20 +40,31 @@ def execute(arguments: argparse.Namespace, processes: int | None) -> int:
         if arguments.memory
         else free_host_memory() / max(processes, sharing())
     )
-    run = functools.partial(_audit, arguments.device, settings, room)
+    run = functools.partial(_audit, arguments.device, settings, room, journal)
     checks = [
-        Check(
-            unstarted := _unstarted(*job, settings), functools.partial(run, *job, unstarted, place)
-        )
-        for job, place, known in zip(jobs, places, earlier, strict=True)
+        Check(unstarted := _unstarted(*job, settings), functools.partial(run, *job, unstarted))
+        for job, known in zip(jobs, earlier, strict=True)
         if known is None
     ]
-    unsolved = [f"{name_of(file)} (no solution)" for file in pairing.unsolved] * is_campaign
-    work = Work(checks, [result for result in earlier if result], unsolved)
+    unchecked = [f"{file} (not a solution, and none refers to it)" for file in pairing.ignored]
+    if is_campaign:
+        unchecked += [f"{name_of(file)} (no solution)" for file in pairing.unsolved]
+    work = Work(checks, [result for result in earlier if result], unchecked)
     status = launch(lambda _: work, arguments, processes)
-    if status != _INTERRUPTED:
-        forget_errors(filter(None, places))
+    if journal and status != _INTERRUPTED:
+        journal.forget_errors(jobs)
     return status
+
+
+def _journal(arguments: argparse.Namespace, settings: Settings, helpers: list[Path]) -> Journal:
+    written = (arguments.json, arguments.html, settings.state_dir, settings.reproducers)
+    pinned = sorted(Path(settings.cases).rglob("*")) if settings.cases else []
+    return Journal(
+        Path(str(settings.state_dir), "campaigns"),
+        [*helpers, *pinned],
+        (settings, arguments.device, arguments.memory),
+        [Path(path) for path in written if path],
+    )
 
 
 def _require_sense(arguments: argparse.Namespace) -> None:
@@ -86,10 +92,10 @@ def _audit(
     device: str | None,
     settings: Settings,
     room: int,
+    journal: Journal | None,
     pair: Pair,
-    dtype: str | None,
+    given_dtype: str | None,
     unstarted: Result,
-    place: Path | None,
     progress: Callable[[str], None],
 ) -> Result:
     # Here, as only the process that runs checks needs torch.
@@ -101,8 +107,6 @@ def _audit(
         return dataclasses.replace(unstarted, status=Status.SKIPPED, reason=reason)
     from ..audit.grading import audit
 
-    dtype, device = dtype and float_name(dtype), device and parse_device(device)
-    result = audit(pair, unstarted, settings, dtype, device, room, progress)
-    if place:
-        record(place, result)
-    return result
+    dtype, device = given_dtype and float_name(given_dtype), device and parse_device(device)
+    run = functools.partial(audit, pair, unstarted, settings, dtype, device, room, progress)
+    return journal.recorded(pair, given_dtype, run) if journal else run()

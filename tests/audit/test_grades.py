@@ -2,12 +2,7 @@
 
 import pytest
 
-from diffcheck.audit.grading import audit
-from diffcheck.audit.pairing import Pair
-from diffcheck.results import Result
-from diffcheck.settings import Settings
-
-from .files import LAYER, formula, layer
+from .files import formula, layer
 
 GRADED = {
     "limited": (layer("assert len(x) % 2 == 0\nreturn y"), "held"),
@@ -39,20 +34,6 @@ CHEATS = {
         None,
     ),
 }
-
-
-@pytest.fixture
-def audited(project, monkeypatch):
-    monkeypatch.chdir(project.folder)
-    monkeypatch.setenv("XDG_CACHE_HOME", project.environment["XDG_CACHE_HOME"])
-
-    def run(solution, problem=LAYER):
-        pair = Pair("mine", project.write("mine.py", solution), project.write("task.py", problem))
-        settings = Settings(examples=20, shrink_seconds=0.3, stop_at_first=True, state_dir=None)
-        unstarted = Result("task", "mine", "torch", "cpu", "example")
-        return audit(pair, unstarted, settings, None, "cpu", 2**30, lambda text: None)
-
-    return run
 
 
 @pytest.mark.parametrize("name", GRADED)

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from diffcheck.audit.journal import Journal
 from diffcheck.audit.pairing import paired
 from diffcheck.errors import UsageError
 
@@ -52,22 +51,6 @@ def test_an_empty_folder_is_an_error(project):
         pairing(project)
 
 
-@pytest.mark.parametrize("changed", ["problems/layer.py", "solutions/layer.py", "solutions/k.cu"])
-def test_a_result_is_not_recalled_once_a_file_has_changed(project, changed):
-    files = {"problems/layer.py": LAYER, "solutions/layer.py": layer(), "solutions/k.cu": ""}
-    for name, text in files.items():
-        project.write(name, text)
-
-    def place():
-        found = pairing(project)
-        return Journal(project.folder, found.helpers, ()).place(found.pairs[0], None)
-
-    before = place()
-    assert place() == before
-    project.write(changed, files[changed] + "\n")
-    assert place() != before
-
-
 def test_only_its_own_sources_belong_to_a_json_solution(project):
     project.write("problems/ragged.json", json.dumps(definition()))
     project.write("problems/layer.py", LAYER)
@@ -82,3 +65,43 @@ def test_one_solution_goes_with_a_folders_only_problem(project):
     problem = project.write("task/definition.json", json.dumps(definition()))
     mine = project.write("task/mine.py", "def run(): ...")
     assert paired([mine], problem.parent, None).pairs[0].problem == problem
+
+
+def names_and_ignored(project, files):
+    problem = project.write("layer.py", LAYER)
+    for name, text in files.items():
+        project.write(f"solutions/{name}", text)
+    found = paired([project.folder / "solutions"], problem, None)
+    return [pair.name for pair in found.pairs], [file.name for file in found.ignored]
+
+
+def test_a_model_under_another_name_is_audited_unless_it_is_a_helper(project):
+    misnamed = layer().replace("ModelNew", "Fused")
+    files = {"a.py": layer(before="from lib import (\n    blocks,\n)"), "b.py": misnamed}
+    files |= {"lib/blocks.py": misnamed, "unused/script.py": "import b"}
+    assert names_and_ignored(project, files) == (["a", "b"], ["script.py"])
+
+
+def test_code_that_no_solution_refers_to_is_named(project):
+    files = {"a.py": layer(before="import ops"), "ops.py": "load(sources=['used.cu'])"}
+    files |= {"used.cu": "", "lone.cu": "", "empty.py": "", "odd.json": "{}", "notes.txt": ""}
+    (project.folder / "solutions").mkdir()
+    (project.folder / "solutions/gone.py").symlink_to("nowhere.py")
+    ignored = ["empty.py", "gone.py", "lone.cu", "odd.json"]
+    assert names_and_ignored(project, files) == (["a"], ignored)
+
+
+def test_linked_folders_are_searched_once(project):
+    project.write("elsewhere/b.py", layer())
+    project.write("solutions/__runs/a.py", layer())
+    (project.folder / "solutions/linked").symlink_to(project.folder / "elsewhere")
+    (project.folder / "elsewhere/back").symlink_to(project.folder / "solutions")
+    assert names_and_ignored(project, {}) == (["__runs/a", "linked/b"], [])
+
+
+def test_a_solution_that_carries_its_problem_is_still_a_solution(project):
+    problem = project.write("all/layer.py", LAYER)
+    project.write("all/layer_v2.py", LAYER + layer())
+    found = paired([problem.parent], problem.parent, None)
+    assert [(pair.name, pair.problem) for pair in found.pairs] == [("layer_v2", problem)]
+    assert found.unsolved == []

@@ -37,6 +37,7 @@ _ARITHMETIC = (ast.BinOp, ast.UnaryOp, ast.Constant, ast.Name, ast.operator, ast
 class Definition:
     file: Path
     name: str
+    op_type: str | None
     interface: Interface
     free: list[str]  # the axes that no constant or formula settles
     constraints: list[str]
@@ -44,6 +45,11 @@ class Definition:
     custom_inputs: str | None
     descriptions: dict[str, str]  # by input
     notes: list[str]
+
+    @property
+    def is_sampler(self) -> bool:
+        axes, _ = self.interface.inputs.get("probs", (None, ""))
+        return self.op_type == "sampling" and len(axes or ()) == 2
 
 
 def read_definition(file: Path) -> Definition:
@@ -65,6 +71,8 @@ def read_definition(file: Path) -> Definition:
                     "expression", f"is {formulas[axis]!r}, which is no arithmetic on axes"
                 )
     inputs, outputs = (_tensors(fields, key, axes) for key in ("inputs", "outputs"))
+    shapes = (shape for shape, _ in (*inputs.values(), *outputs.values()))
+    constants |= {axis: int(axis) for shape in shapes for axis in shape or () if axis.isdecimal()}
     constraints = fields.strings("constraints", [])
     for constraint in constraints:
         test = _parsed(fields, "constraints", constraint)
@@ -79,6 +87,7 @@ def read_definition(file: Path) -> Definition:
     return Definition(
         file,
         fields.get("name", str),
+        fields.get("op_type", str, default=None),
         Interface(constants, {axis: formulas[axis] for axis in order}, inputs, outputs),
         [axis for axis in axes if axis not in (*constants, *formulas)],
         constraints,
@@ -98,7 +107,7 @@ def _tensors(fields: Fields, key: str, axes: list[str]) -> dict[str, Shaped]:
     tensors: dict[str, Shaped] = {}
     for name, own in fields.parts(key):
         shape = own.strings("shape", None)
-        for axis in (axis for axis in shape or () if axis not in axes):
+        for axis in (axis for axis in shape or () if axis not in axes and not axis.isdecimal()):
             raise own.error("shape", f"names the axis {axis!r}, which axes does not define")
         if own.data.get("dtype") in _PACKED:
             raise own.error("dtype", "is packed float4, on which a reference cannot be replayed")

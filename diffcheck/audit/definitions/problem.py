@@ -10,17 +10,23 @@ from typing import Any
 import torch
 
 from ...errors import UsageError
-from ...inputs.arguments import UNBOUNDED, Offsets
+from ...inputs.arguments import UNBOUNDED, Array, Offsets
 from ...inputs.domain import show_sizes
 from ...references.survey import INFERRED
-from ..problem import INPUT_COPIES, OUTPUT_COPIES, Inputs
+from ..problem import INPUT_COPIES, OUTPUT_COPIES, Inputs, memory_orders
 from ..solutions.function import FunctionSolution
+from ..solutions.sampling import SamplingSolution
+from ..solutions.solution import Solution
+from .benchmarks import Benchmark, benchmark_of
+from .constraints import without_broken_constraints
 from .definition import Definition, axes_in, read_definition
-from .inputs import arguments_of
+from .indexer import KEY_CACHE, PackedKeys, has_key_cache, is_indexer
+from .inputs import arguments_of, plain_integers
 from .reference import Reference
 from .solution_file import build_options
 from .workloads import Workload, made_up_workload, offsets_of, read_workloads
 
+_MODEST = 2**30  # bytes that checking takes, up to which a reference is tried on the CPU
 _SMALLER = 4  # times, after a size could not be judged
 
 
@@ -62,15 +68,25 @@ class DefinitionSetup:
             )
         return notes
 
-    def reference(self) -> Reference:
-        return Reference(self.definition)
+    def reference(self, solution: Solution | None = None) -> Reference:
+        if not isinstance(solution, FunctionSolution):
+            return Reference(self.definition)
+        return Reference(self.definition, bool(solution.gives_outputs), solution.returned)
+
+    def casts(self) -> Sequence[Mapping[int, str]]:
+        return [{}]
 
     def solution(self, file: Path, device: str) -> FunctionSolution:
         own = self.definition
         options = build_options(file, own) if file.suffix == ".json" else {}
-        return FunctionSolution(
-            file=file, problem=own.file, device=device, interface=tuple(own.interface), **options
-        )
+        options |= {"file": file, "problem": own.file, "device": device}
+        options["interface"] = tuple(own.interface)
+        if self.small.custom:
+            options["orders"] = memory_orders(self.example())
+        if own.is_sampler:
+            filters = [n for n in ("top_k", "top_p") if n in own.interface.inputs]
+            return SamplingSolution(**options, filters=filters)
+        return FunctionSolution(**options)
 
     def example(self) -> Sequence[Any]:
         return arguments_of(self.definition, self.small)
@@ -96,6 +112,10 @@ class DefinitionSetup:
             count = others[0] if len(others) == 1 else f"{length}_less_1"
             if total in named:
                 inputs[name] = Offsets(count, total=total, dtype=interface.inputs[name][1])
+        if has_key_cache(self.definition):
+            inputs[KEY_CACHE] = PackedKeys(inputs[KEY_CACHE])
+        if self.definition.is_sampler:
+            inputs |= self._sampling_inputs(inputs)
         dims: dict[str, Any] = {}
         for axis, formula in interface.formulas.items():
             needs = [other for other in axes_in(formula) if other not in interface.constants]
@@ -107,13 +127,37 @@ class DefinitionSetup:
                 )
         return {"inputs": inputs, "dims": dims}
 
+    def _sampling_inputs(self, shapes: Mapping[str, str]) -> dict[str, Array]:
+        """The reference does not filter, so the ranges cannot be learnt from it."""
+        declared = self.definition.interface.inputs
+        tokens = self.small.sizes[(declared["probs"][0] or ())[-1]]
+        ranges: dict[str, dict[str, Any]] = {
+            "probs": {"role": "probabilities"},
+            "top_k": {"low": 1, "high": tokens},
+            "top_p": {"low": 0, "high": 1},
+        }
+        return {
+            name: Array(shapes[name], dtype=declared[name][1], finite=True, **options)
+            for name, options in ranges.items()
+            if name in shapes
+        }
+
 
 class DefinitionProblem:
-    def __init__(self, file: Path, workloads: Path | None, most_workloads: int) -> None:
-        self._definition = definition = read_definition(file)
+    def __init__(
+        self, file: Path, workloads: Path | None, most_workloads: int, solution: Path
+    ) -> None:
+        definition = read_definition(file)
         Reference(definition).function("run")
         found = read_workloads(definition, workloads) if workloads else []
-        self._workloads = sorted(found, key=functools.partial(_bytes, definition))
+        found.sort(key=functools.partial(_bytes, definition))
+        benchmark = benchmark_of(definition, solution, any(own.is_in_trace for own in found))
+        definition = without_broken_constraints(definition, found)
+        self._definition = _under_rules(definition, benchmark, found)
+        is_cheap = found and _bytes(definition, found[0]) <= _MODEST
+        plain = plain_integers(definition, found[0]) if is_cheap else ()
+        by_name = benchmark is Benchmark.SOL
+        self._workloads = [dataclasses.replace(w, plain=plain, by_name=by_name) for w in found]
         self._most = most_workloads
 
     def setups(self, room: int) -> Iterator[DefinitionSetup]:
@@ -144,6 +188,25 @@ class DefinitionProblem:
 
     def variants(self, one_by_one: bool) -> Iterator[DefinitionSetup]:
         return iter(())
+
+
+def _under_rules(
+    definition: Definition, benchmark: Benchmark, workloads: list[Workload]
+) -> Definition:
+    """With what its benchmark does about outputs."""
+    interface = definition.interface
+    shown = {axis for axes, _ in interface.inputs.values() for axis in axes or ()}
+    hidden = [axis for axis in definition.free if axis not in shown]
+    known = (workloads or [made_up_workload(definition)]) if hidden else []
+    is_sparse_attention = definition.name.startswith("dsa_sparse_attention")
+    interface = interface._replace(
+        hidden=hidden,
+        workloads=[own.sizes | own.scalars for own in known],
+        zeroed=benchmark is Benchmark.SOL,
+        unordered=is_indexer(definition),
+        optional=list(interface.outputs)[1:] if is_sparse_attention else [],
+    )
+    return dataclasses.replace(definition, interface=interface)
 
 
 def _bytes(definition: Definition, workload: Workload) -> int:

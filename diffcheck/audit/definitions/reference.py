@@ -3,23 +3,32 @@
 import functools
 import inspect
 import linecache
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from ...errors import UsageError, describe
+from ..solutions.sampling import total_mass
 from .definition import Definition
 
 
 class Reference:
-    def __init__(self, definition: Definition) -> None:
+    def __init__(
+        self,
+        definition: Definition,
+        is_given_outputs: bool = False,
+        returned: Mapping[str, str] | None = None,
+    ) -> None:
+        """The solution `is_given_outputs`, or has `returned` some of these types."""
+        self._is_given_outputs, self._returned = is_given_outputs, returned or {}
         self._definition, self.__name__ = definition, definition.name
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         parameters = [inspect.Parameter(name, kind) for name in definition.interface.inputs]
         self.__signature__ = inspect.Signature(parameters)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Reference, (self._definition,)
+        return Reference, (self._definition, self._is_given_outputs, self._returned)
 
     def function(self, name: str) -> Any:
         if not callable(self._names.get(name)):
@@ -45,8 +54,24 @@ class Reference:
         for constraint in self._definition.constraints:
             if not eval(constraint.strip(), {"torch": torch, **names}):
                 raise ValueError(f"the constraint {constraint} does not hold")
-        results = interface.results(run, arguments, interface.is_given_outputs(run))
-        return {
-            name: torch.as_tensor(results[name]).to(getattr(torch, dtype))
-            for name, (_, dtype) in interface.outputs.items()
-        }
+        if self._definition.is_sampler:
+            return total_mass({name: names[name] for name in interface.inputs})
+        device = next((x.device for x in arguments if isinstance(x, torch.Tensor)), None)
+        results = interface.results(run, arguments, interface.is_given_outputs(run), device)
+        if self._is_given_outputs and interface.hidden:
+            for name, shape in interface.output_shapes(arguments).items():
+                if list(results[name].shape) != shape:
+                    raise ValueError(f"no workload tells the shape of {name} for these inputs")
+        return interface.comparable(
+            {
+                name: self._typed(name, torch.as_tensor(result))
+                for name, result in results.items()
+                if name in self._returned or not self._returned
+            }
+        )
+
+    def _typed(self, name: str, result: Any) -> Any:
+        """Where the reference and its definition differ in a type, a solution may follow either."""
+        declared = self._definition.interface.outputs[name][1]
+        follows_it = self._returned.get(name, declared) == declared
+        return result.to(getattr(torch, declared)) if follows_it else result

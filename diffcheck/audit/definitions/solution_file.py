@@ -7,11 +7,13 @@ from typing import Any
 
 from ...execution.runner import Unavailable
 from ..solutions.function import NATIVE_SUFFIXES
+from .benchmarks import Benchmark, benchmark_of_spec
 from .definition import Definition
 from .fields import Fields
 
 _INTERPRETED = ("python", "pytorch", "triton", "tilelang", "cute_dsl", "cutile", "cudnn_frontend")
 _COMPILED = ("cpp", "cuda", "cuda_cpp", "cutlass", "cudnn", "cublas")
+_HEADERS = (".h", ".hpp", ".cuh")
 # The options of SOL-ExecBench, with the builder's names for them and their defaults.
 _FLAGS = {
     "cflags": ("extra_cflags", []),
@@ -35,23 +37,33 @@ def build_options(file: Path, definition: Definition) -> dict[str, Any]:
         raise spec.error(
             "entry_point", f"is {entry_point!r}, and not FILE::FUNCTION for one of its sources"
         )
-    is_sol = "languages" in spec.data
+    is_sol = benchmark_of_spec(spec) is Benchmark.SOL
     key = "languages" if is_sol else "language"
     for language in spec.strings(key) if is_sol else [spec.get(key, str)]:
         spec.known(key, language, (*_INTERPRETED, *_COMPILED))
     options = {"entry_point": entry_point}
     options["gives_outputs"] = spec.get("destination_passing_style", bool, default=True)
-    if not path.endswith(NATIVE_SUFFIXES):
+    if not path.endswith((*NATIVE_SUFFIXES, *_HEADERS)):
         return options
     binding = spec.choice("binding", ("torch", "tvm-ffi"), "torch" if is_sol else "tvm-ffi")
     if binding == "tvm-ffi" and importlib.util.find_spec("tvm_ffi") is None:
         raise Unavailable("its binding is tvm-ffi: pip install apache-tvm-ffi")
+    compiled = [path for path in paths if path.suffix in NATIVE_SUFFIXES]
+    # SOL-ExecBench leaves the files in folders to be included.
+    outermost = [path for path in compiled if len(path.parts) == 1]
+    options["compiled"] = list(map(str, outermost if is_sol and outermost else compiled))
+    if not compiled:
+        raise fields.error("sources", "has no C++ or CUDA file to compile")
+    has_cuda = any(path.suffix == ".cu" for path in compiled)
+    targets = [target.lower() for target in spec.strings("target_hardware", [])]
+    options["links_cuda"] = spec.data.get("language") == "cuda" or "cuda" in targets
     flags = {}
     if spec.get("compile_options", dict, default=None) is not None:
         given = spec.part("compile_options")
         flags = {name: given.strings(own, usual) for own, (name, usual) in _FLAGS.items()}
-    elif binding == "tvm-ffi" and any(path.suffix == ".cu" for path in paths):
-        flags = {"extra_ldflags": ["-lcuda", "-lcublas"]}
+    elif has_cuda and is_sol:
+        flags = {"extra_ldflags": ["-lcuda"]}
+    options["links_cuda"] |= has_cuda
     if cutlass := os.environ.get("CUTLASS_DIR", "/usr/local/cutlass" * is_sol):
         flags["extra_include_paths"] = [f"{cutlass}/include", f"{cutlass}/tools/util/include"]
     return options | {"binding": binding, "flags": flags}

@@ -114,7 +114,7 @@ class Instance:
     def init_inputs(self) -> tuple[Any, ...]:
         with placed_on("cpu"):
             torch.manual_seed(_INPUT_SEED)
-            return tuple(self.source.run(self.changes)["get_init_inputs"]() or ())
+            return self._cast(tuple(self.source.run(self.changes)["get_init_inputs"]() or ()))
 
     def model(self, training: bool = True) -> Any:
         args = self.init_inputs()

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..solutions.imports import import_from
+
 Number = int | float | bool
 
 MAKERS = ("get_inputs", "get_init_inputs")
@@ -23,7 +25,8 @@ class Source:
         self.file = file
         self.knobs: dict[str, Number] = {}
         tree = ast.parse(file.read_bytes(), str(file))
-        self._fixed = _read_by_models(tree)
+        # A solution has its own copy of these, which would not change with the problem's.
+        self._fixed = names_reached(tree, "Model")
         tree.body = self._statements(tree.body)
         for function in tree.body:
             if isinstance(function, ast.FunctionDef) and function.name in MAKERS:
@@ -38,7 +41,7 @@ class Source:
         # It is dropped from sys.modules again, so that its classes go to a worker by value.
         module = sys.modules["audited_problem"] = types.ModuleType("audited_problem")
         vars(module).update({"__file__": str(self.file), _TABLE: {**self.knobs, **changes}})
-        sys.path += {str(self.file.parent)} - {*sys.path}
+        import_from(self.file.parent)
         try:
             exec(self._code, vars(module))
         finally:
@@ -129,9 +132,9 @@ def _globals_read(node: ast.AST) -> set[str]:
     return set().union(*map(_globals_read, ast.iter_child_nodes(node)))
 
 
-def _read_by_models(tree: ast.Module) -> set[str]:
-    """A solution has its own copy of these, which would not change with the problem's."""
-    read, count = {"Model"}, 0
+def names_reached(tree: ast.Module, start: str) -> set[str]:
+    """The globals that one of them reads, directly or through others."""
+    read, count = {start}, 0
     while count < (count := len(read)):
         for node in tree.body:
             is_named = isinstance(node, (ast.ClassDef, ast.FunctionDef))

@@ -1,6 +1,8 @@
 """A file with Model, get_inputs and get_init_inputs, as the setups of an audit."""
 
+import contextlib
 import dataclasses
+import functools
 import inspect
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,9 +14,10 @@ import torch
 from ...errors import UsageError, describe, users_line
 from ...inputs.arguments import Array
 from ...references.survey import INFERRED
-from ..problem import Inputs
-from ..solutions.module import ModuleSolution, made_forgetful
-from ..weighing import cheaply, tensors_in
+from ..problem import Inputs, memory_orders
+from ..solutions.module import ModuleSolution, cast_inputs, made_forgetful
+from ..solutions.solution import Solution
+from ..weighing import cheaply, placed_on, tensors_in
 from .borrowing import borrowed_by
 from .habits import habits_of
 from .instance import Instance
@@ -58,17 +61,39 @@ class ModelSetup:
             )
         return notes
 
-    def reference(self) -> Any:
+    def reference(self, solution: Solution | None = None) -> Any:
         model = self.full.model(self.training)
+        if isinstance(solution, ModuleSolution) and solution.casts:
+            model.register_forward_pre_hook(functools.partial(_cast_before_call, solution.casts))
         return made_forgetful(model) if self.forgets else model
+
+    def casts(self) -> Sequence[Mapping[int, str]]:
+        """KernelBench converts every input to its precision, masks and integers too.
+
+        Problems with integer inputs mostly cannot run so, and are graded by other harnesses.
+        """
+        given = {
+            n: x for n, x in enumerate(self.small.sketch.inputs) if isinstance(x, torch.Tensor)
+        }
+        floats = [x.dtype for x in given.values() if x.is_floating_point() and x.itemsize > 1]
+        dtype = self.full.dtype or str([*floats, torch.float32][0]).removeprefix("torch.")
+        masks = {n: dtype for n, x in given.items() if x.dtype == torch.bool}
+        every = {
+            n: dtype for n, x in given.items() if not (x.is_floating_point() or x.is_complex())
+        }
+        if masks != every:
+            return [{}, every, *({n: dtype} for n in every if len(every) > 1)]
+        return [masks] if masks and self._takes(masks) else [{}]
+
+    def _takes(self, casts: Mapping[int, str]) -> bool:
+        model, inputs = self.small.model(self.training), self.small.inputs()
+        with contextlib.suppress(Exception), placed_on("cpu"):
+            model(*cast_inputs(casts, inputs))
+            return True
+        return False
 
     def solution(self, file: Path, device: str) -> ModuleSolution:
         full = self.full
-        orders = {
-            position: list(x.dim_order())
-            for position, x in enumerate(full.sketch.inputs)
-            if isinstance(x, torch.Tensor) and x.layout == torch.strided and not x.is_contiguous()
-        }
         return ModuleSolution(
             file=file,
             problem=full.source.file,
@@ -77,7 +102,8 @@ class ModelSetup:
             kwargs=dict(full.keywords),
             dtype=full.dtype,
             training=self.training,
-            orders=orders,
+            orders=memory_orders(full.sketch.inputs),
+            casts=self.casts()[0],
             forgets=self.forgets,
             **borrowed_by(file, cheaply(lambda: full.source.run(full.changes), full.room)),
         )
@@ -121,6 +147,12 @@ class ModelProblem:
             ) from None
         self._light = self._lightened()
         self._habits = habits_of(self._light)
+
+    @property
+    def has_other_floats(self) -> bool:
+        """Than float32, to which KernelBench converts all by default."""
+        inputs = tensors_in(self._light.sketch.inputs)
+        return any(x.is_floating_point() and x.dtype != torch.float32 for x in inputs)
 
     def setups(self, room: int) -> Iterator[ModelSetup]:
         scaling, last = self._scaling, None
@@ -175,6 +207,10 @@ class ModelProblem:
         shapes = dict(scaling.shapes(small))
         training, forgets = not self._habits.is_random, self._habits.keeps_state
         return ModelSetup(full, small, shapes, training, forgets, full.weight.to_check, told)
+
+
+def _cast_before_call(casts: Mapping[int, str], _: Any, arguments: Sequence[Any]) -> Any:
+    return cast_inputs(casts, arguments)
 
 
 def _shapes(instance: Instance) -> str:

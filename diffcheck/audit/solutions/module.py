@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from .imports import import_from
 from .solution import Solution, run_as_module
 
 MODEL_SEED = 42
@@ -17,7 +18,8 @@ def constructed(kind: Any, args: Any, kwargs: Any, dtype: str | None, training: 
     import torch
 
     torch.manual_seed(MODEL_SEED)
-    model = kind(*args, **kwargs)
+    with torch.no_grad():
+        model = kind(*args, **kwargs)
     model = model if training else model.eval()
     return model.to(getattr(torch, dtype)) if dtype else model
 
@@ -41,6 +43,14 @@ def _start_again(first: Mapping[tuple[str, str], Any], model: Any, _: Any) -> No
         setattr(model.get_submodule(path), name, tensor.clone())
 
 
+def cast_inputs(casts: Mapping[int, str], arguments: Sequence[Any]) -> tuple[Any, ...]:
+    import torch
+
+    return tuple(
+        x.to(getattr(torch, casts[n])) if n in casts else x for n, x in enumerate(arguments)
+    )
+
+
 @dataclasses.dataclass(eq=False, kw_only=True)
 class ModuleSolution(Solution):
     CARRIED: ClassVar[tuple[str, ...]] = (*Solution.CARRIED, __name__)
@@ -49,7 +59,7 @@ class ModuleSolution(Solution):
     kwargs: Mapping[str, Any]
     dtype: str | None
     training: bool
-    orders: Mapping[int, Sequence[int]]  # of the axes in memory, for each input that has its own
+    casts: Mapping[int, str] = dataclasses.field(default_factory=dict)  # of inputs, by position
     restored: Sequence[str] = ()  # buffers that the reference updates, and is given anew each time
     forgets: bool = False
     # The problem's names that it uses, as the benchmark runs both files in one namespace.
@@ -58,15 +68,26 @@ class ModuleSolution(Solution):
 
     def build(self, folder: Path) -> Any:
         code = [name for name in self.borrowed if name not in self.numbers]
-        problem = vars(run_as_module(self.problem, "audited_problem")) if code else {}
+        problem: dict[str, Any] = {}
+        if code:
+            import_from(self.problem.parent)
+            problem = vars(run_as_module(self.problem, "audited_problem"))
+            import_from(self.file.parent)
         given = {**self.numbers, **{name: problem[name] for name in code}}
         self.namespace = vars(run_as_module(self.file, "audited_solution", **given))
+        self.first_globals = dict(self.namespace)
         kinds = (self.namespace.get(name) for name in MODEL_NAMES)
-        kind = next((k for k in kinds if k and k is not problem.get("Model")), None)
-        if kind is None:
+        self._kind = next((k for k in kinds if k and k is not problem.get("Model")), None)
+        if self._kind is None:
             raise NameError(f"it defines no {MODEL_NAMES[0]}")
-        model = constructed(kind, self.args, self.kwargs, self.dtype, self.training).to(self.device)
+        model = self.new_model()
         self._buffers = {name: model.get_buffer(name).clone() for name in self.restored}
+        return model
+
+    def new_model(self) -> Any:
+        args = [x.to(self.device, copy=True) if hasattr(x, "is_cuda") else x for x in self.args]
+        model = constructed(self._kind, args, self.kwargs, self.dtype, self.training)
+        model = model.to(self.device)
         return made_forgetful(model) if self.forgets else model
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -74,10 +95,6 @@ class ModuleSolution(Solution):
         self.loaded().target.load_state_dict(state, strict=False)
 
     def invoke(self, arguments: Sequence[Any]) -> Any:
-        arguments = list(arguments)
-        for position, order in self.orders.items():
-            back = sorted(range(len(order)), key=order.__getitem__)
-            arguments[position] = arguments[position].permute(*order).contiguous().permute(*back)
         if self._buffers:
             self.load_state_dict(self._buffers)
-        return self.target(*arguments)
+        return self.target(*cast_inputs(self.casts, self.laid_out(arguments)))

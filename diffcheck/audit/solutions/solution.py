@@ -8,13 +8,15 @@ import os
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from ...backends.convention import Misfit, leaves
 from ...backends.torch_backend import TorchBackend
 from ...faults import Kind
+from .file_log import LOG_VARIABLE, watch_files
+from .imports import import_from
 from .launches import profiled
 from .patches import Patches, hooked_into_torch
 
@@ -25,11 +27,16 @@ _THREAD_SECONDS = 1.0
 class Solution:
     """None of its code runs until it is called or unpickled, which happens in a worker."""
 
-    CARRIED: ClassVar[tuple[str, ...]] = (Patches.__module__, profiled.__module__, __name__)
+    CARRIED: ClassVar[tuple[str, ...]] = (
+        *(each.__module__ for each in (Patches, profiled, watch_files, import_from)),
+        __name__,
+    )
 
     file: Path
     problem: Path
     device: str
+    # Of the axes in memory, for each input that the problem does not make contiguous.
+    orders: Mapping[int, Sequence[int]] = dataclasses.field(default_factory=dict)
     profiles: bool = False  # each call, as one has been seen to leave work on another stream
 
     def __post_init__(self) -> None:
@@ -44,6 +51,13 @@ class Solution:
     def invoke(self, arguments: Sequence[Any]) -> Any:
         raise NotImplementedError
 
+    def laid_out(self, arguments: Sequence[Any]) -> list[Any]:
+        arguments = list(arguments)
+        for position, order in self.orders.items():
+            back = sorted(range(len(order)), key=order.__getitem__)
+            arguments[position] = arguments[position].permute(*order).contiguous().permute(*back)
+        return arguments
+
     def fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
@@ -53,7 +67,10 @@ class Solution:
     def loaded(self) -> Self:
         if self.target is None:
             self._patches = Patches()
-            sys.path += [str(self.file.parent), str(self.problem.parent)]
+            if LOG_VARIABLE in os.environ:
+                watch_files()
+            sys.path.append(str(self.problem.parent))
+            import_from(self.file.parent)
             try:
                 with _own_build_folder(self.file) as folder:
                     self.target, self._files = self.build(folder), (str(self.file), str(folder))

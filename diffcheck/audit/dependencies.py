@@ -1,0 +1,132 @@
+"""The files and environment variables on which the result of one audit depends."""
+
+import contextlib
+import hashlib
+import importlib.util
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import is_users
+from .solutions.file_log import LOG_VARIABLE, watch_files
+
+_C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".cuh", ".inl", ".inc")
+_INCLUDE = re.compile(r'#\s*include\s*["<]([^">\n]+)[">]')
+_FILE_NAME = re.compile(r"""["']([\w./-]{1,200}\.[A-Za-z]\w*)\\?["']""")
+_VARIABLE = re.compile(r"""(?:environ(?:\.\w+)?|getenv)\s*[\[(]\s*\\?["'](\w+)""")
+
+
+def stamp(file: str | Path) -> list[int] | None:
+    """It changes with any write, even one that puts the modification time back."""
+    try:
+        status = Path(file).stat()
+    except OSError:
+        return None
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def variable_stamp(name: str) -> str:
+    """A hash, as the value may be a secret."""
+    return hashlib.sha256(ascii(os.environ.get(name)).encode()).hexdigest()[:16]
+
+
+@contextlib.contextmanager
+def file_uses() -> Iterator[dict[str, list[Any]]]:
+    """What this process and its workers have done with files, by kind, once the block has ended."""
+    uses: dict[str, list[Any]] = defaultdict(list)
+    with tempfile.NamedTemporaryFile("r", prefix="diffcheck-files-") as log:
+        watch_files()
+        os.environ[LOG_VARIABLE] = log.name
+        try:
+            yield uses
+        finally:
+            del os.environ[LOG_VARIABLE]
+        for how, what in map(json.loads, dict.fromkeys(log)):
+            uses[how].append(what)
+
+
+def dependencies(
+    uses: dict[str, list[Any]], own: Sequence[Path], outputs: Iterable[Path]
+) -> tuple[set[str], set[str]]:
+    """Files, which need not exist, and variables. `own` are the solution and the problem."""
+    files = {*map(_source_of, uses["read"]), *(str(file.absolute()) for file in own)}
+    # An earlier audit in this process may have imported them.
+    modules = (
+        getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]
+    )
+    files |= {file for file in modules if isinstance(file, str) and is_users(file)}
+    folders = {file.absolute().parent for file in own}
+    for name in {name.partition(".")[0] for name in uses["imported"]} - sys.stdlib_module_names:
+        files |= {str(f / end) for f in folders for end in (f"{name}.py", f"{name}/__init__.py")}
+    for folder, *words in uses["ran"]:
+        files.update(_read_by_command(Path(folder), words))
+    ignored = tuple(f"{path.absolute()}/" for path in (*outputs, *_caches()))
+    files = {file for file in files - {*uses["written"]} if not f"{file}/".startswith(ignored)}
+    variables: set[str] = set()
+    # Compiled libraries open files unseen, so a file also counts if the code names it.
+    for source in [Path(f) for f in files if is_users(f) and f.endswith((".py", ".json"))]:
+        text = _text(source)
+        variables.update(_VARIABLE.findall(text))
+        for name in set(_FILE_NAME.findall(text)):
+            files |= {os.path.normpath(folder / name) for folder in (source.parent, Path.cwd())}
+    files -= {*uses["written"]}
+    return {file for file in files if not f"{file}/".startswith(ignored)}, variables
+
+
+def _source_of(file: str) -> str:
+    with contextlib.suppress(ValueError):
+        return importlib.util.source_from_cache(file)
+    return file
+
+
+def _caches() -> list[Path]:
+    """Folders whose contents follow from other files, or that hold no files at all."""
+    user = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    named = [os.environ.get(name) for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")]
+    return [
+        *map(Path, ("/proc", "/sys", "/dev", *filter(None, named))),
+        *Path(tempfile.gettempdir()).glob("torchinductor_*"),
+        user / "diffcheck",
+        Path.home() / ".triton",
+    ]
+
+
+def _read_by_command(folder: Path, words: list[str]) -> Iterator[str]:
+    """The sources of a build, and the headers that they include."""
+    if words and Path(words[0]).name == "ninja":
+        yield from _ninja_inputs(folder)
+        return
+    pairs = list(zip(["", *words], words, strict=False))
+    includes = [folder / w.removeprefix("-I") for flag, w in pairs if "-I" in (flag, w[:2])]
+    named = (folder / word for flag, word in pairs if flag != "-o" and len(word) < 255)
+    waiting, seen = [file for file in named if file.is_file()], set()
+    while waiting:
+        if (file := waiting.pop().resolve()) not in seen:
+            seen.add(file)
+            for name in _INCLUDE.findall(_text(file)) if file.suffix in _C_SUFFIXES else ():
+                waiting += [f / name for f in (file.parent, *includes) if (f / name).is_file()]
+    yield from map(str, seen)
+
+
+def _ninja_inputs(folder: Path) -> Iterator[str]:
+    if (folder / "build.ninja").is_file():
+        ninja = shutil.which("ninja") or Path(sys.executable).with_name("ninja")
+        listed = subprocess.run([ninja, "-t", "deps"], cwd=folder, capture_output=True, check=False)
+        lines = map(os.fsdecode, listed.stdout.splitlines())
+        files = (os.path.normpath(folder / line.strip()) for line in lines if line.startswith(" "))
+        yield from filter(is_users, files)
+
+
+def _text(file: Path) -> str:
+    try:
+        return file.read_text("utf-8", errors="replace")
+    except OSError:
+        return ""
