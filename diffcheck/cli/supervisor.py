@@ -82,10 +82,11 @@ class _Child:
         os.environ |= {SHARING: str(processes)} if processes > 1 else {}
         try:
             server_for((), {})  # it loads numpy while we do
-            from ..execution.worker import die_with_parent
+            from ..execution.worker import die_with_parent, keep_freed_memory
             from ..inputs import watchdog
 
             die_with_parent()
+            keep_freed_memory()
             watchdog.announce = self._announce
             work = prepare()
             connection.send(("prepared", work.without_code()))
