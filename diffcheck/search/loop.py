@@ -173,7 +173,7 @@ class _Search:
     def _try_listed_sizes(self) -> None:
         found, entries = self._found, self._implementation.at
         for case in () if found.is_final else self._production.listed_cases():
-            failures = found.count
+            failures, doubts = found.count, len(self._production.unjudged)
             if found.register.foresees(case, by_sizes_alone=True):
                 continue
             self._try_large("at", case)
@@ -183,7 +183,7 @@ class _Search:
                         self._try_large("at", case)
             if found.is_final:
                 return
-            if found.count == failures:
+            if (found.count, len(self._production.unjudged)) == (failures, doubts):
                 self._held_at += [e for e in entries if e.items() <= case.sizes.items()]
 
     def _find_what_holds(self) -> Options | None:
@@ -301,6 +301,10 @@ class _Search:
             if not self._known.claims(attempt, regions):
                 self._pursue(attempt, sharpen=is_fenced)
         self._trial.earlier.append(step.build)
+        if attempt.passed and step.source in ("example", "saved"):
+            for thinned in self._production.thinned(attempt):
+                if not found.is_final:
+                    self._try_derived(thinned)
         if attempt.passed and self._only is None:
             for sparse in self._long_sums.after(case, attempt.expectation.contract):
                 if not found.is_final:

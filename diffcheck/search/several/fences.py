@@ -12,6 +12,7 @@ from ...inputs.arguments import UNBOUNDED, Sizes, dimension_of
 from ...inputs.choices import MOST_VALUES, all_values, pool
 from ...inputs.domain import Domain
 from ...inputs.space import Allowed, SizeRule, intersection
+from ...oracle.bias import BIAS
 from . import needs
 from .sightings import Entry, Sighting
 
@@ -64,6 +65,8 @@ def fence_around(
     """
     fence, fenced = Fence(), domain
     for entry in entries:
+        if entry.finding.fault.cause == BIAS and not entry.finding.trigger:
+            return None  # smaller cases would only hide it
         while left := [seen for seen in entry.sightings if fence.admits(seen)]:
             tighter = _tighter(fence, entry, left, domain, shapes, turn >= _GENTLE_TURNS)
             ranked = sorted(tighter, key=lambda x: -x[0])

@@ -12,6 +12,7 @@ from ...inputs.domain import Domain
 from ...inputs.frames import inner_axes
 from ...inputs.layouts import HUGE, takes_effect
 from ...inputs.sizes import granted
+from ...oracle.bias import could_hide
 from ...reading.tracing import Line
 from ..probes import redrawn
 from ..trial import Attempt, Trial
@@ -89,6 +90,7 @@ class Survey:
     def __init__(self, trial: Trial, domain: Domain, shrunk: Attempt) -> None:
         assert shrunk.fault is not None
         self._trial, self._domain, self._contract = trial, domain, shrunk.expectation.contract
+        self._fault = shrunk.fault
         self._repeats = 4 if shrunk.fault.cause == "bits" else 1
         self.region = Region(family_of(shrunk.fault), shrunk.case)
         self._failing_lines = set(shrunk.trace.lines if shrunk.trace else ())
@@ -202,6 +204,8 @@ class Survey:
             return None
         attempt = self._trial.attempt(case, self._contract, repeats=self._repeats, hurried=True)
         lines = attempt.trace.lines if attempt.trace else set()
+        if attempt.passed and could_hide(self._fault, attempt.expectation.outputs):
+            return None
         if attempt.passed:
             self._passing_lines |= lines
             return False
