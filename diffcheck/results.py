@@ -37,6 +37,7 @@ class Grade(Word):
     HELD = "held"
 
 
+_LISTS = ("failures", "known", "unsettled")
 _RARITY = {Trigger.SHAPE: 2, Trigger.SCALAR: 2, Trigger.LAYOUT: 3, Trigger.VALUES: 3}
 _RARITY |= {Trigger.EXTREME: 4}
 
@@ -66,6 +67,8 @@ class Failure:
     case: "Case | None" = field(default=None, repr=False, compare=False)
     trigger: list[Trigger] = field(default_factory=list)  # empty if ordinary input shows it
     grade: Grade | None = None  # in an audit
+    # For a mismatch that only a guess supports: what it needs, and options to exclude or include it
+    guess: dict[str, str] | None = None
 
 
 @final
@@ -93,11 +96,10 @@ class Result:
     holds: Options | None = None  # None if no options were found under which it held
     grade: Grade | None = None  # in an audit that came to a verdict
     audit: dict[str, Any] | None = None  # its files, and the sizes and arguments that were run
+    unsettled: list[Failure] = field(default_factory=list)  # mismatches beyond the example
 
     def to_json(self) -> dict[str, Any]:
-        lists = {
-            key: [_fields(f, "case") for f in getattr(self, key)] for key in ("failures", "known")
-        }
+        lists = {key: [_fields(f, "case") for f in getattr(self, key)] for key in _LISTS}
         return _fields(self) | lists | {"holds": None if self.holds is None else str(self.holds)}
 
     @classmethod
@@ -110,7 +112,7 @@ class Result:
             words: dict[str, Any] = {"kind": Kind(given["kind"]), "trigger": trigger}
             return Failure(**given | words | graded(given))
 
-        read: dict[str, Any] = {key: list(map(failure, data[key])) for key in ("failures", "known")}
+        read: dict[str, Any] = {key: list(map(failure, data.get(key, ()))) for key in _LISTS}
         read["holds"] = None if data.get("holds") is None else Options(data["holds"])
         return cls(**{**data, **read, **graded(data), "status": Status(data["status"])})
 

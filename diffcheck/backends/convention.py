@@ -26,6 +26,7 @@ class Convention(NamedTuple):
     results: Mapping[str, Place] | None = None  # None until the reference has been called
     written: tuple[str, ...] = ()  # the arguments that the reference writes into
     upstream: tuple[tuple[str, str], ...] = ()  # results, each with its gradient's argument
+    lists: tuple[tuple[str, str], ...] = ()  # integer arrays that are passed as a "list" or "tuple"
 
     @property
     def outputs(self) -> list[str]:
@@ -34,6 +35,8 @@ class Convention(NamedTuple):
         return [*(self.results or ()), *self.written, *gradients]
 
     def call(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+        for name, kind in self.lists:
+            values = {**values, name: (list if kind == "list" else tuple)(values[name].tolist())}
         return function(*filled(self.args, values), **filled(self.kwargs, values))
 
     def named(self, result: Any) -> dict[Any, Any]:

@@ -30,6 +30,7 @@ class Implementation:
     decorated = False  # then its name may be bound to something else by the time it is checked
     notes: tuple[str, ...] = ()
     example: Any = None  # a case, or the arguments of one, that is run first
+    clean_padding = False  # memory that its reference ignores must still hold numbers
     owes_an_answer: bool | None = None  # whether raising is a fault, if that is so for every case
 
     def __init__(
@@ -181,7 +182,7 @@ class Implementation:
 
 
 OPTIONS = tuple(inspect.signature(Implementation).parameters)[3:]
-EXAMPLE_OPTIONS = ("example", "inputs", "grad")
+EXAMPLE_OPTIONS = ("example", "inputs", "grad", "assume", "clean_padding")
 
 
 def declare(

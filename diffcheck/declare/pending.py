@@ -8,15 +8,30 @@ from ..backends import backend_name, get_backend
 from ..backends.adapter import Adapter
 from ..backends.convention import leaves
 from ..dtypes import float_name
-from ..errors import UsageError
+from ..errors import SpecError, UsageError
 from ..execution.limits import free_host_memory
 from ..execution.runner import Unavailable
 from ..inputs.at_sizes import parse_at
 from ..inputs.by_name import listed
+from ..inputs.choices import pool
+from ..inputs.domain import as_strategy
 from ..inputs.operator import Operator
-from ..references.example import called, framework_of, name_of, read_example, several, whereabouts
+from ..references.defaults import shared_defaults, tile_sizes
+from ..references.example import (
+    Example,
+    called,
+    framework_of,
+    name_of,
+    read_example,
+    several,
+    whereabouts,
+)
 from ..references.host import Host
-from ..references.inference import Inference, Terms, Wishes
+from ..references.inference import Inference
+from ..references.inferred_domain import Terms, Wishes
+from ..references.origins import Origins
+from ..references.own_backward import own_gradients
+from ..references.pairing import kernel_call
 from ..settings import Settings
 from .implementation import EXAMPLE_OPTIONS, Implementation, parse_device, require_option
 from .registry import get_operator
@@ -43,7 +58,7 @@ class Pending(Implementation):
                     f"{given.__name__}.apply" if hasattr(given, "backward") else "an instance of it"
                 )
                 raise UsageError(f"the {role} {given.__name__} is a class: pass {use}")
-        for option in ("inputs", "dims", "params", "config", "ranks"):
+        for option in ("inputs", "dims", "params", "config", "ranks", "assume"):
             if not isinstance(options.get(option) or {}, Mapping):
                 raise UsageError(f"{option} must be a dict by name, not {options[option]!r}")
         self.at = parse_at(options.get("at"))
@@ -52,7 +67,7 @@ class Pending(Implementation):
         self._reference, self._terms = reference, terms
         if isinstance(reference, (str, Operator)):
             self.operator = get_operator(reference)
-            if misplaced := [key for key in ("inputs", "grad") if options.get(key)]:
+            if misplaced := [key for key in EXAMPLE_OPTIONS[1:] if options.get(key)]:
                 raise UsageError(
                     f"{misplaced[0]}= is for a reference, and {self.operator.name} declares its own"
                 )
@@ -83,8 +98,10 @@ class Pending(Implementation):
         placed = self.declares_device or self.device != self._first_device
         if reason := missing_module(self.requires):
             raise Unavailable(reason)
+        origins = Origins()
         try:
-            given = called(self.options["example"])
+            with origins.watching():
+                given = called(self.options["example"])
         except UsageError:  # it may have asked for a device that is not there
             if placed and (reason := Adapter(get_backend(self.backend)).unavailable(self.device)):
                 raise Unavailable(reason) from None
@@ -99,30 +116,61 @@ class Pending(Implementation):
             declared = Implementation(self.operator, self.kernel, self.namespace, **options)
             declared.example = given
         else:
-            declared = self._inferred(given, device, options, settings)
+            declared = self._inferred(given, origins, options, settings)
+        declared.clean_padding = bool(self.options.get("clean_padding") or self._terms)
         declared.options, declared.notes = self.options, (*self.notes, *declared.notes)
         return declared
 
     def _inferred(
-        self, given: Any, device: str, options: dict[str, Any], settings: Settings
+        self, given: Any, origins: Origins, options: dict[str, Any], settings: Settings
     ) -> Implementation:
         reference, grad = self._reference, self.options.get("grad")
-        example = read_example(reference, given, grad)
-        if example.convention.wanted and backend_name(options["backend"]) not in ("torch", "jax"):
-            raise UsageError(f"a {options['backend']} kernel has no gradients: pass grad=False")
-        seconds = None if settings.in_process else settings.spec_seconds
-        where = "cpu" if example.framework == "numpy" else device
-        host = Host(reference, example.framework, where, self.namespace, seconds)
-        tables = (self.options.get(key) or {} for key in ("inputs", "dims", "params", "config"))
+        params, config = (self.options.get(key) or {} for key in ("params", "config"))
+        defaults = {} if self._terms else shared_defaults(reference, self.kernel, given, params)
+        defaults = {name: value for name, value in defaults.items() if name not in config}
         wishes = Wishes(
-            next(tables),
-            next(tables),
-            next(tables),
-            next(tables),
+            self.options.get("inputs") or {},
+            self.options.get("dims") or {},
+            params,
+            config,
+            self.options.get("assume") or {},
             options.get("nonfinite") == "strict",
             grad,
             self._terms,
+            tile_sizes(self.kernel, given, [*defaults, *config]),
         )
+
+        example = read_example(reference, given, grad, defaults, origins)
+        is_open = grad is None and not example.convention.wanted
+        if is_open and (own := self._own_gradients(example, options, settings)):
+            try:
+                with_gradients = read_example(reference, given, own, defaults, origins)
+                return self._declared(with_gradients, wishes, options, settings)
+            except SpecError as error:  # nobody asked for them, so the forward is still checked
+                self.notes += (f"no gradient was checked: {error}",)
+        return self._declared(example, wishes, options, settings)
+
+    def _own_gradients(
+        self, example: Example, options: Mapping[str, Any], settings: Settings
+    ) -> list[str]:
+        if backend_name(options["backend"]) != example.framework:
+            return []
+        tables = (self.options.get("config") or {}).items()
+        config = {name: pool(as_strategy(name, values))[0] for name, values in tables}
+        call = kernel_call(example, self._reference, self.kernel, config, None)
+        env = {name: str(value) for name, value in (options.get("env") or {}).items()}
+        where = (options["device"], None if settings.in_process else env)
+        return own_gradients(self.kernel, self.home, example, call, config, *where)
+
+    def _declared(
+        self, example: Example, wishes: Wishes, options: dict[str, Any], settings: Settings
+    ) -> Implementation:
+        reference = self._reference
+        if example.convention.wanted and backend_name(options["backend"]) not in ("torch", "jax"):
+            raise UsageError(f"a {options['backend']} kernel has no gradients: pass grad=False")
+        seconds = None if settings.in_process else settings.spec_seconds
+        where = "cpu" if example.framework == "numpy" else options["device"]
+        host = Host(reference, example.framework, where, self.namespace, seconds)
         try:
             inference = Inference(host, example, reference, self.kernel, wishes)
             operator = inference.operator()

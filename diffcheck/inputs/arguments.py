@@ -46,6 +46,7 @@ class Array:
     """
 
     exact_shape = True
+    also: tuple[str, ...] = ()  # dimensions that are no array's axis, and that its values hang on
 
     def __init__(
         self,
@@ -100,7 +101,7 @@ class Array:
     @property
     def names(self) -> list[str]:
         """The dimensions that this argument brings in, starred ones with their star."""
-        return [token for token in self.tokens if not token.isdigit()]
+        return [*(token for token in self.tokens if not token.isdigit()), *self.also]
 
     @property
     def is_float(self) -> bool:
@@ -291,7 +292,9 @@ class Lengths(Array):
 
     def longest(self, sizes: Sizes) -> int:
         named = dimensions(sizes)
-        return named[self.limit] if isinstance(self.limit, str) else call_by_name(self.limit, named)
+        if isinstance(self.limit, str):
+            return named[self.limit]
+        return max(call_by_name(self.limit, named), 0)
 
     def repair(self, array: np.ndarray, sizes: Sizes) -> np.ndarray:
         return np.asarray(array.clip(int(self.low or 0), self.longest(sizes)))

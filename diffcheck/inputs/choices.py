@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 MOST_VALUES = 64  # a strategy with more is sampled, and not run through
 _POOL_SIZE = 48
+_NUMBERED = 8192  # draws of a larger strategy: few enough to look a saved value up among them
 _PATIENCE = 12  # draws without a new value, for each value seen
 
 QUIET = settings(
@@ -70,7 +71,12 @@ class SeededChooser:
     def draw(self, strategy: st.SearchStrategy[T]) -> T:
         values = pool(strategy)
         # The first of a long range is special, as the first step of an optimiser is.
-        return values[0] if len(values) > 8 and chance(self, 15) else one_of(self, values)
+        if len(values) > 8 and chance(self, 15):
+            return values[0]
+        if all_values(strategy, MOST_VALUES) is None:
+            fresh = _numbered(strategy, self.below(_NUMBERED))
+            return fresh[0] if fresh else one_of(self, values)
+        return one_of(self, values)
 
 
 class HypothesisChooser:
@@ -100,8 +106,41 @@ def listing(values: Sequence[T]) -> st.SearchStrategy[T]:
 
 def all_values(strategy: st.SearchStrategy[T], most: int) -> list[T] | None:
     """Every value of a list, or of a strategy that seems to have no more than `most`."""
-    distinct = list({repr(value): value for value in pool(strategy)}.values())
-    return distinct if strategy in _listed or len(distinct) <= most else None
+    distinct = _distinct(strategy)
+    return list(distinct) if strategy in _listed or len(distinct) <= most else None
+
+
+@functools.lru_cache(maxsize=256)
+def _distinct(strategy: st.SearchStrategy[T]) -> list[T]:
+    return list({repr(value): value for value in pool(strategy)}.values())
+
+
+def can_draw(strategy: st.SearchStrategy[T], value: Any) -> bool:
+    """Whether some search draws it."""
+    if value in pool(strategy):
+        return True
+    is_open = all_values(strategy, MOST_VALUES) is None
+    return is_open and any(value in _numbered(strategy, n) for n in range(_NUMBERED))
+
+
+def _numbered(strategy: st.SearchStrategy[T], number: int) -> list[T]:
+    """The value that those bytes give, or none if the strategy rejects them."""
+    values, fuzz = outside_any_test(lambda: _fuzzer(strategy))
+    values.clear()
+    outside_any_test(lambda: fuzz(random.Random(number).randbytes(512)))
+    return values[:1]
+
+
+@functools.lru_cache(maxsize=256)
+def _fuzzer(strategy: st.SearchStrategy[T]) -> tuple[list[T], Callable[[bytes], Any]]:
+    values: list[T] = []
+
+    @QUIET
+    @given(strategy)
+    def collect(value: T) -> None:
+        values.append(value)
+
+    return values, collect.hypothesis.fuzz_one_input  # type: ignore[attr-defined]
 
 
 def pool(strategy: st.SearchStrategy[T]) -> list[T]:

@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 from ..dtypes import widen
 from ..errors import UsageError, unknown
 from .arguments import UNBOUNDED, Sizes, axes_of, dimension_of, dimensions
+from .assumptions import Guess
 from .by_name import call_by_name, listed, parameter_names, require_known
 from .case import Case
-from .choices import listing, pool
+from .choices import can_draw, listing
 from .layouts import HUGE, LAYOUTS
 from .operator import Operator
 from .sizes import SMALLEST, granted
@@ -51,7 +52,7 @@ class Domain:
             raise UsageError(f"max_abs must be a positive number, not {max_abs!r}")
         self.max_abs = math.inf if max_abs is None else float(max_abs)
         self.in_place = in_place
-        self.config = {name: _as_strategy(name, v) for name, v in (config or {}).items()}
+        self.config = {name: as_strategy(name, v) for name, v in (config or {}).items()}
         self.scalars: dict[str, st.SearchStrategy[Any]] = dict(operator.scalars)
         self.computed_scalars = dict(operator.computed)
         self.declared_params = tuple(params or ())
@@ -64,7 +65,7 @@ class Domain:
                 require_known(values, operator.dimensions, f"the function for params[{name!r}]")
                 self.computed_scalars[name] = values
             else:
-                self.scalars[name] = _as_strategy(name, values)
+                self.scalars[name] = as_strategy(name, values)
         self._costs = functools.lru_cache(maxsize=4096)(self._cost)
         self.spaces = self._spaces()
         least = min(self.cost(self.smallest(space)) for space in self.spaces)
@@ -91,6 +92,16 @@ class Domain:
     def narrowed(self, **changes: Any) -> "Domain":
         in_place = self.in_place and changes.pop("inplace", None) is None
         return Domain(self.operator, **self._options | self.merged(changes), in_place=in_place)
+
+    def beyond(self, guess: Guess) -> "Domain":
+        config = {**(self._options["config"] or {}), **guess.config}
+        options = self._options | {"config": config}
+        return Domain(self.operator.beyond(guess), **options, in_place=self.in_place)
+
+    def widest(self) -> "Domain":
+        """Beyond all habits of the example, but for its kernel's own defaults."""
+        guesses = (guess for guess in self.operator.guesses if not guess.config)
+        return functools.reduce(Domain.beyond, guesses, self)
 
     def with_budget(self, budget: int) -> "Domain":
         part = copy.copy(self)
@@ -188,19 +199,19 @@ class Domain:
         for name, strategy in self.scalars.items():
             value = case.arguments[name]
             if name in self.computed_scalars:
-                if value != self.computed(case.sizes)[name]:
+                if name not in self.operator.derived and value != self.computed(case.sizes)[name]:
                     return f"{name}={value!r} is outside the declared params"
-            elif strategy is not self.operator.scalars[name] and value not in pool(strategy):
+            elif strategy is not self.operator.scalars[name] and not can_draw(strategy, value):
                 return f"{name}={value!r} is outside the declared params"
         for name, array in case.arrays.items():
             form = self.operator.arrays[name]
             values = widen(array)[np.isfinite(array)]
-            may_be_special = form.unused or form.dtype or self.max_abs == math.inf
+            may_be_special = form.dtype or self.max_abs == math.inf
             if form.is_float and (np.abs(values) > form.bound(self.max_abs)).any():
                 return f"{name} holds values beyond max_abs"
-            if values.size < array.size and (
-                not may_be_special or (form.finite and not form.unused)
-            ):
+            # A reference may ignore some of its memory, and then NaN is put there.
+            has_unused = form.unused or (self.operator.example and not np.isinf(array).any())
+            if values.size < array.size and not has_unused and (form.finite or not may_be_special):
                 return f"{name} holds an infinity or NaN"
             low = -math.inf if form.low is None else form.low
             outside = (values < low) | (values > (math.inf if form.high is None else form.high))
@@ -232,7 +243,7 @@ def show_sizes(sizes: Sizes) -> str:
     return ", ".join(f"{axis}={size}" for axis, size in sizes.items())
 
 
-def _as_strategy(name: str, values: Any) -> st.SearchStrategy[Any]:
+def as_strategy(name: str, values: Any) -> st.SearchStrategy[Any]:
     if isinstance(values, st.SearchStrategy):
         return values
     options: Sequence[Any] = listed(values)

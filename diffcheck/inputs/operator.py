@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from ..dtypes import DEFAULT_FLOATS, FLOATS, float_name, format_of
 from ..errors import SpecError, UsageError, describe, unknown, users_line
 from .arguments import UNBOUNDED, Array, Offsets, Sizes, dimensions
+from .assumptions import Guess
 from .by_name import call_by_name, listed, require_known
 from .case import Case
 from .space import SizeRule
@@ -38,6 +39,11 @@ class Operator:
     preload: Sequence[str] = ()  # modules for the server that workers fork from
     rounding_points: Sequence[str] = ()
     kept: Sequence[str] = ()  # what it leaves out, in words
+    assumed: Sequence[str] = ()  # what it keeps of its example, in words
+    derived: frozenset[str] = (
+        frozenset()
+    )  # arguments that follow from others, or are fitted to them
+    guesses: Sequence[Guess] = ()
 
     def __init__(
         self,
@@ -165,8 +171,20 @@ class Operator:
         return True
 
     def completed(self, case: Case) -> Case:
-        """`case` with the arrays whose shapes hang on the others fitted to them."""
+        """`case` with the arguments that hang on the others fitted to them."""
         return case
+
+    def beyond(self, guess: Guess) -> "Operator":
+        """Itself, without the habit of its example that one of `guesses` is about."""
+        return self
+
+    def upgraded(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """A saved case's arguments, with those that were not yet checked when it was saved."""
+        return dict(arguments)
+
+    def unshaped_sizes(self, arguments: Mapping[str, Any], sizes: Sizes) -> dict[str, int]:
+        """Sizes that no shape shows, but a scalar or a rule does."""
+        return {}
 
     def expectation(self, case: Case, contract: Any) -> Any:
         """None, unless it has an oracle of its own."""

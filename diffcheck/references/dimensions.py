@@ -132,6 +132,7 @@ class Dimensions:
     rules: dict[str, str] = field(default_factory=dict)  # as source text, for `dims`
     follows: dict[str, str] = field(default_factory=dict)  # each is a multiple of another
     above: dict[str, str] = field(default_factory=dict)  # each is at least another
+    ahead: dict[str, str] = field(default_factory=dict)  # each is one more than another
 
     def by_axis(self, sizes: Mapping[str, int]) -> dict[Axis, int]:
         return {axis: sizes[name] for axis, name in self.names.items()}
@@ -141,6 +142,7 @@ class Dimensions:
         sizes = {**sizes} | {
             own: max(sizes[own], size) for own, n in self.above.items() if n == name
         }
+        sizes |= {own: size + 1 for own, leader in self.ahead.items() if leader == name}
         followers = (own for own, leader in self.follows.items() if leader == name)
         return {**sizes, name: size} | {own: sizes[own] // sizes[name] * size for own in followers}
 
@@ -200,7 +202,7 @@ def _relate(found: Dimensions, takes: Callable[[Mapping[str, int]], bool]) -> No
         if all(takes(found.changed(example, name, example[name] + n)) for n in (1, beyond))
     ]
     for leader, name in itertools.permutations(own, 2):
-        led = found.follows | found.above
+        led = found.follows | found.above | found.ahead
         settled = name in led or leader in led or name in led.values()
         if settled or example[leader] > example[name] or (leader in free and example[leader] > 1):
             continue

@@ -16,6 +16,11 @@ from ..backends.convention import SECOND_FORWARD, Convention, Place, leaves, reb
 from ..dtypes import ALL_FLOATS, FLOATS, NIBBLES
 from ..errors import UsageError, describe, unknown, users_line
 from ..inputs.by_name import listed
+from .origins import Origin, Origins
+
+_PER_SEGMENT = re.compile(
+    r"lens|lengths|counts|sizes|splits|sections|offs|(^|_)cu_|ptr|bounds|ids|ind[ie]|slots|per_"
+)
 
 
 @dataclass
@@ -27,6 +32,10 @@ class Example:
     buffers: set[str] = field(default_factory=set)
     defaults: list[Any] = field(default_factory=list)  # of the parameters that it leaves out
     nibbles: dict[str, str] = field(default_factory=dict)  # the types of those held in 8 bits
+    origins: dict[str, frozenset[Origin]] = field(default_factory=dict)
+    annotations: dict[str, Any] = field(default_factory=dict)  # of the reference's parameters
+    trained: set[str] = field(default_factory=set)  # a module's parameters that require a gradient
+    held_lists: list[list[str]] = field(default_factory=list)  # the items of JAX's lists of lengths
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
@@ -137,20 +146,40 @@ class Names:
         return name
 
 
-def read_example(reference: Any, given: Any, grad: Any = None) -> Example:
+def read_example(
+    reference: Any,
+    given: Any,
+    grad: Any = None,
+    spelt_out: Mapping[str, Any] | None = None,
+    origins: Origins | None = None,
+) -> Example:
+    """`spelt_out` are defaults to pass as arguments, and `origins` has watched the example made."""
     args, kwargs = ((), dict(given)) if isinstance(given, Mapping) else (given, {})
+    kwargs |= spelt_out or {}
     positional, defaults = _bind(reference, args, kwargs)
     framework, device, _ = whereabouts(given)
     fresh, found = Names(), {}
     owners: dict[str, str] = {}
 
+    lists: list[tuple[str, str]] = []
+    held_lists: list[list[str]] = []
+    sizes = {size for _, leaf in leaves(given) if framework_of(leaf) for size in leaf.shape}
+
     def named(owner: str, tree: Any) -> Any:
+        is_data = _is_per_segment(owner, tree, sizes)
+        if is_data and framework != "jax":
+            lists.append((named(owner, np.array(tree, np.int64)), type(tree).__name__))
+            return lists[-1][0]
+
         def leaf(place: Place, value: Any) -> str:
             name = fresh(owner, *place)
             found[name], owners[name] = value, owner
             return name
 
-        return rebuilt(tree, leaf)
+        names = rebuilt(tree, leaf)
+        if is_data:
+            held_lists.append(list(names))
+        return names
 
     convention = Convention(
         tuple(map(named, positional, args)), {key: named(key, v) for key, v in kwargs.items()}, {}
@@ -169,8 +198,24 @@ def read_example(reference: Any, given: Any, grad: Any = None) -> Example:
     wanted = _wanted(requiring if grad is None else grad, floats, found, owners, buffers)
     if wanted and framework == "numpy":
         raise UsageError("numpy has no gradients, so grad= needs a torch or JAX reference")
-    convention = convention._replace(state=state, wanted=wanted)
-    return Example(framework, device, convention, arguments, buffers, defaults, nibbles)
+    convention = convention._replace(state=state, wanted=wanted, lists=tuple(lists))
+    example = Example(framework, device, convention, arguments, buffers, defaults, nibbles)
+    example.trained = {name for name in state if found[name].requires_grad}
+    example.held_lists = held_lists
+    example.origins = {name: origins.of(value) for name, value in found.items() if origins}
+    if signature := signature_of(reference):
+        example.annotations = {name: p.annotation for name, p in signature.parameters.items()}
+    return example
+
+
+def _is_per_segment(name: str, value: Any, sizes: Collection[int]) -> bool:
+    """Whether a Python list of integers is data, as lengths are, and no setting like a stride."""
+    if type(value) not in (list, tuple) or not value or any(type(n) is not int for n in value):
+        return False
+    cuts_an_axis = sum(value) in sizes or (value[0] == 0 and value[-1] in sizes)
+    if _PER_SEGMENT.search(name):
+        return cuts_an_axis or (type(value) is list and len(value) in sizes)
+    return cuts_an_axis and type(value) is list and len(value) > 2 and min(value) >= 0
 
 
 def _bind(

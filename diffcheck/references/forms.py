@@ -8,11 +8,13 @@ import numpy as np
 
 from ..dtypes import is_float
 from ..errors import UsageError
-from ..inputs.arguments import Array, Indices, Offsets
+from ..inputs.arguments import Array, Indices, Lengths, Offsets
 from ..inputs.inferred import Frozen, Upstream
 from . import values
+from .defaults import variants
 from .dimensions import Axis
 from .integers import indexed_dimension, integer_form
+from .origins import Origin
 from .survey import INFERRED, Survey
 
 _SOME_LENGTH = "7"
@@ -23,6 +25,9 @@ def array_form(
     survey: Survey, reference: Any, name: str, *, frozen: bool, finite: bool, any_sign: bool
 ) -> Array:
     array, given, example = survey.given[name], survey.inputs.get(name), survey.example
+    if isinstance(given, (Indices, Lengths)) and not is_float(array.dtype):
+        # For where its values end, and for the dimensions that a pasted declaration names.
+        integer_form(survey, reference, name, " ".join(given.tokens))
     if isinstance(given, Array):
         return _as_given(survey, name, given)
     dtype = survey.own_dtype(array)
@@ -33,7 +38,8 @@ def array_form(
         return Frozen(array, dtype)
     if name in survey.probe.offsets:
         count, total = map(survey.dimension_for, (Axis(name, 0), survey.probe.totals[name]))
-        return Offsets(count, total=total, dtype=dtype)
+        given_as, _, padded = survey.probe.offsets[name]
+        return Offsets(count, total=total, dtype=dtype, given_as=given_as, padded=padded)
     axes = [survey.found.names.get(Axis(name, n), str(size)) for n, size in enumerate(array.shape)]
     shape = given if given and INFERRED not in given.split() else survey.shape(axes)
     if not is_float(array.dtype):
@@ -44,9 +50,16 @@ def array_form(
             return False
         return any(survey.takes(group, value) for group in _groups_with(name, survey))
 
-    learned = name in example.convention.state
     return values.float_form(
-        name, shape, array, dtype, learned=learned, finite=finite, any_sign=any_sign, takes=takes
+        name,
+        shape,
+        array,
+        dtype,
+        learned=name in example.convention.state,
+        finite=finite,
+        any_sign=any_sign,
+        computed=Origin.BOUNDED in example.origins.get(name, ()),
+        takes=takes,
     )
 
 
@@ -83,7 +96,8 @@ def _as_given(survey: Survey, name: str, given: Array) -> Array:
 def scalar_values(survey: Survey, name: str) -> list[Any]:
     """The example's value, and others on which the reference gives results of the same kind."""
     accepted, usual = [survey.given[name]], survey.probe.describe_call(survey.trial) or {}
-    for variant in values.scalar_variants(accepted[0]) if survey.varies else ():
+    annotation = survey.example.annotations.get(name)
+    for variant in variants(name, accepted[0], annotation) if survey.varies else ():
         arguments = {**survey.trial, name: variant}
         described = survey.probe.describe_call(arguments)
         if described is None or any(described[n][1] != dtype for n, (_, dtype) in usual.items()):

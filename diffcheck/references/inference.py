@@ -1,9 +1,7 @@
 """From a reference and its example to an operator."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,17 +9,20 @@ import numpy as np
 from ..backends.convention import SECOND_FORWARD
 from ..dtypes import is_float, widen
 from ..errors import OutsideDomain, UsageError, unknown
-from ..inputs.arguments import UNBOUNDED, Array, Offsets, dimension_of, dimensions
+from ..inputs.arguments import Array, Lengths, dimension_of, dimensions
 from ..inputs.case import Case
 from ..inputs.choices import listing
 from ..inputs.domain import Domain
+from ..inputs.inferred import Frozen
 from ..inputs.ordinary import ordinary_case
 from ..oracle.contract import default_contract
-from .declaration import declaration_of, kept_from_example
+from .declaration import assumed_of, declaration_of, frozen_in, some_of
+from .dimensions import Axis
 from .example import Example, name_of
 from .footprint import Footprint
-from .forms import array_form, scalar_values, upstream_form
+from .forms import upstream_form
 from .host import Host
+from .inferred_domain import InferredDomain, Terms, Wishes
 from .operator import ReferenceOperator
 from .pairing import kernel_call
 from .replayer import Study, is_large
@@ -35,35 +36,14 @@ _VETTED = 16  # long enough that no result is 0 for want of elements
 _BACKWARD = 3  # times the forward's work
 
 
-@dataclass(frozen=True)
-class Terms:
-    """What a benchmark's problem settles beyond its example. Its audit tells of these itself."""
-
-    pairs: Mapping[str, str]  # the kernel's names for the reference's parameters and buffers
-    redrawn: Collection[str]  # those of them that may take other values
-    any_sign: bool  # the range of an example's floats is only how they happened to be drawn
-
-
-@dataclass(frozen=True)
-class Wishes:
-    """The options that bear on what is inferred."""
-
-    inputs: Mapping[str, Any]
-    dims: Mapping[str, Any]
-    params: Mapping[str, Any]
-    config: Mapping[str, Any]
-    strict: bool  # NaN is to be demanded, so it is drawn too
-    grad: Any
-    terms: Terms | None = None
-
-
 class Inference:
     def __init__(
         self, host: Host, example: Example, reference: Any, kernel: Any, wishes: Wishes
     ) -> None:
         self._host, self._example, self._reference, self._wishes = host, example, reference, wishes
         self.notes: list[str] = []
-        terms, state = wishes.terms, example.convention.state
+        terms: Terms | None = wishes.terms
+        state = example.convention.state
         pairs = terms.pairs if terms else None
         self._kernel_call = kernel_call(example, reference, kernel, wishes.config, pairs)
         for name in wishes.inputs:
@@ -84,7 +64,7 @@ class Inference:
             if is_large(study.held, example.arguments)
             else ask_on_example(host, example, "vet", contract)
         )
-        self._survey = Survey(host, example, study, wishes.inputs)
+        self._survey = Survey(host, example, study, wishes.inputs, wishes.params)
         if not self._survey.varies:
             self.notes.append("the reference refuses plain values, so sizes were not varied")
 
@@ -108,51 +88,45 @@ class Inference:
         self._example.convention = convention._replace(written=written)
         if not convention.upstream and self._wishes.grad:
             raise UsageError(f"grad= was given, but no result of {self._host.name} has a gradient")
-        parameters = convention.state.keys() - self._frozen - self._example.buffers
+        parameters = self._example.trained - self._frozen
         if parameters and not convention.wanted and self._wishes.grad is None:
             self.notes.append(
-                "no gradient was checked, as no tensor of the example requires one; "
-                "grad=True checks those of the parameters"
+                "no gradient was checked, as the kernel gives none for its parameters; "
+                "grad=True demands them"
             )
 
     def operator(self) -> ReferenceOperator:
         example, survey, wishes = self._example, self._survey, self._wishes
-        arrays = self._arrays()
-        computed = {
-            axis.argument: f"lambda {name}: {name}"
-            for axis, name in survey.found.names.items()
-            if axis.argument not in arrays and name.isidentifier()
-        }
-        scalars = {
-            name: [value] if name in (*computed, *wishes.params) else scalar_values(survey, name)
-            for name, value in survey.given.items()
-            if name not in arrays
+        found = InferredDomain(survey, self._reference, wishes, self._frozen)
+        self.notes += found.notes
+        arrays = found.arrays | {
+            name: upstream_form(survey, result, example.arguments[name])
+            for result, name in example.convention.upstream
         }
         # The example's own value gets about half of the cases.
+        scalars = found.scalars
         strategies = {n: listing(v[:1] * max(len(v) - 2, 0) + v) for n, v in scalars.items()}
         if example.convention.upstream and example.framework == "torch":
             strategies[SECOND_FORWARD] = listing([False, False, True])
         forms = {name: (arrays | strategies)[name] for name in [*example.arguments, *strategies]}
-        used = {name.lstrip("*") for form in arrays.values() for name in form.names}
-        rules = {n: r for n, r in survey.found.rules.items() if n in used and n not in wishes.dims}
-        segmented = (n for form in arrays.values() if isinstance(form, Offsets) for n in form.names)
-        never_empty = {*survey.starred, *segmented} - wishes.dims.keys()
-        # The text that is printed is the rule itself. Its names are identifiers of our making.
-        dims = dict.fromkeys(sorted(never_empty), range(1, UNBOUNDED))
-        dims |= {name: eval(rule) for name, rule in rules.items()}
+        dims, rules = found.size_rules()
         operator = ReferenceOperator(self._host, example.convention, forms, dims, example.dtype)
-        operator.computed = {
-            n: eval(rule) for n, rule in computed.items() if n not in wishes.params
-        }
+        computed = {n: rule for n, rule in found.computed.items() if n not in wishes.params}
+        operator.computed = {name: eval(rule) for name, rule in computed.items()}
+        # Their relations fill them in, once the arrays are drawn.
+        operator.computed |= dict.fromkeys(found.summaries, lambda: 0)
+        operator.blanks = survey.probe.blanks._replace(
+            summaries={name: survey.probe.blanks.summaries[name] for name in found.summaries}
+        )
+        operator.keep(found.relations)
+        operator.guesses = found.guesses
         self._describe_example(operator)
         shaping = {name for name, values in scalars.items() if type(values[0]) is not float}
         operator.irregular = survey.irregular or bool(shaping & wishes.params.keys())
+        operator.irregular |= bool(found.summaries or (found.guesses and survey.probe.offsets))
         varied = any(len(scalars[name]) > 1 for name in shaping)
         operator.constrained = any([rules, varied, wishes.inputs, wishes.dims, operator.irregular])
-        params = computed | {name: repr(v) for name, v in scalars.items() if len(v) > 1}
-        shown = {name: form for name, form in arrays.items() if name in survey.probe.ranks}
-        operator.declaration = declaration_of(shown, rules, params, example.convention)
-        operator.kept = kept_from_example(arrays)
+        self._describe_domain(operator, found, arrays, rules)
         vanishing = self._vanishing
         operator.vanishing = frozenset(
             self._vet_small(operator) if vanishing is None else vanishing
@@ -174,28 +148,46 @@ class Inference:
                 return self._host.ask("vet", example.convention, arguments, contract, size=size)
         return ask_on_example(self._host, example, "vet", contract)
 
-    def _arrays(self) -> dict[str, Array]:
-        survey, example, finite = self._survey, self._example, not self._wishes.strict
-        any_sign = bool(self._wishes.terms and self._wishes.terms.any_sign)
-        form = functools.partial(array_form, survey, self._reference, finite=finite)
-        arrays = {
-            name: form(name, frozen=name in self._frozen, any_sign=any_sign)
-            for name in survey.given
-            if name in example.arrays
+    def _describe_domain(
+        self,
+        operator: ReferenceOperator,
+        found: InferredDomain,
+        arrays: Mapping[str, Array],
+        rules: Mapping[str, str],
+    ) -> None:
+        survey, guessed = self._survey, found.guessed
+        shown = {name: form for name, form in arrays.items() if name in survey.probe.ranks}
+        tables = {
+            "dims": {name: rule for name, rule in rules.items() if name not in guessed},
+            "params": found.computed | {n: repr(v) for n, v in found.scalars.items() if len(v) > 1},
+            "assume": {each.words: "True" for each in found.relations if each.words not in guessed},
         }
-        for name, dtype in example.nibbles.items():
-            arrays[name].store_as(dtype)
-        return arrays | {
-            name: upstream_form(survey, result, example.arguments[name])
-            for result, name in example.convention.upstream
-        }
+        operator.declaration = declaration_of(shown, guessed, tables, self._example.convention)
+        operator.assumed = [relation.words for relation in found.relations]
+        for name in shown.keys() - survey.settled - found.derived:
+            operator.assumed += assumed_of(name, shown[name])
+        operator.assumed.sort()
+        operator.kept = frozen_in(arrays, found.held)
+        fixed = [
+            f"{size} on axis {axis.position} of {axis.argument}"
+            for axis, size in survey.probe.sizes.items()
+            if axis.position is not None and size > 1 and not self._is_declared(axis)
+            if rules.get(survey.found.names.get(axis, ""), "").isdigit()
+            or (axis not in survey.found.names and not isinstance(arrays[axis.argument], Frozen))
+        ]
+        if fixed:
+            operator.kept.append(f"other sizes than {some_of(fixed)}")
+
+    def _is_declared(self, axis: Axis) -> bool:
+        return self._survey.found.names.get(axis) in self._wishes.dims
 
     def _describe_example(self, operator: ReferenceOperator) -> None:
         example, survey, own = self._example, self._survey, self._example.convention
         operator.convention = self._kernel_call._replace(
             wanted=own.wanted, results=own.results, written=own.written, upstream=own.upstream
         )
-        operator.always_contiguous, operator.default_ranks = frozenset(own.state), survey.starred
+        operator.always_contiguous = frozenset([*own.state, *dict(own.lists)])
+        operator.default_ranks = survey.starred
         operator.rounding_points = survey.study.rounding_points
         peaks = (_peak(array) for array in example.arrays.values() if is_float(array.dtype))
         operator.largest = max([_LARGEST, *(4 * peak for peak in peaks if peak < _LARGEST**2)])
@@ -206,17 +198,29 @@ class Inference:
         arguments = {name: example.arguments.get(name, False) for name in operator.parameters}
         operator.example = Case(operator.name, example.dtype, sizes, arguments)
         operator.small_sizes = {axis: survey.small.get(axis, size) for axis, size in sizes.items()}
-        operator.own_work, operator.footprint = self._work(), Footprint(survey)
+        operator.own_work, operator.footprint = self._work(operator), Footprint(survey)
 
-    def _work(self) -> list[Work]:
+    def _work(self, operator: ReferenceOperator) -> list[Work]:
         """By its steps, and by their results: at small sizes an input can hide an outer product."""
         survey, small = self._survey, self._survey.small
         passes = _BACKWARD if self._example.convention.upstream else 1
         grown = {n: sizes for n, sizes in survey.grown.items() if "." not in n}
-        base, *others = (
-            survey.probe.study(survey.at(sizes)) or survey.study
-            for sizes in (small, *grown.values())
-        )
+
+        def studied(sizes: Mapping[str, int]) -> Study:
+            arguments = survey.at(sizes)
+            longest = {  # the work hangs on them
+                name: np.full(
+                    arguments[name].shape,
+                    form.longest(survey.found.sizes | dict(sizes)),
+                    form.dtype,
+                )
+                for name, form in operator.arrays.items()
+                if isinstance(form, Lengths) and name in survey.extents
+            }
+            full = survey.probe.study(arguments | longest) if longest else None
+            return full or survey.probe.study(arguments) or survey.study
+
+        base, *others = map(studied, (small, *grown.values()))
 
         def by(steps: Callable[[Study], Steps]) -> Work:
             pairs = zip(grown, others, strict=True)

@@ -6,43 +6,107 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs.arguments import Array
+from ..inputs.arguments import Array, Indices, Lengths
+from ..inputs.by_name import parameter_names
 from . import values
 from .dimensions import Axis
 from .example import is_module
+from .extents import Extent, extent_of
+from .segmentation import COUNTS
 from .survey import Survey
+
+_ADDS_AT_INDICES = {"index_add", "index_reduce", "scatter_add", "scatter_reduce", "index_put"}
 
 
 def integer_form(survey: Survey, reference: Any, name: str, shape: str) -> Array:
     array, sizes, indexed = survey.given[name], survey.found.sizes, survey.study.indexed.get(name)
-    if array.dtype.kind == "b":
+    if array.dtype.kind == "b" or values.is_mask(name, array):
         return values.plain_integer_form(shape, array)
     pad = values.sentinel_of(array, _numbers_nearby(survey, reference))
     valid = array[array != pad]
     if not valid.size or valid.min() < 0:
         return values.plain_integer_form(shape, array)
-    if indexed is not None and valid.max() < indexed.size:
-        into = _indexed_dimension(survey, name, indexed.size)
-        return values.index_form(shape, array, into, indexed.size, pad, indexed.overwrites)
-    overwrites = (indexed is not None and indexed.overwrites) or _later_one_wins(survey, name, pad)
-    if (indexed is not None or overwrites) and (span := _flattened_axes(survey, name, pad)):
-        return values.index_form(shape, array, span, sizes[span], pad, overwrites)
-    # Nothing is seen to be indexed, but labels and lengths are also compared with a count.
+
+    def indices(into: str) -> Array:
+        is_written = writes_at(survey, name, into) or _later_one_wins(survey, name, pad)
+        return values.index_form(shape, array, into, sizes[into], pad, is_written)
+
     most = int(valid.max())
-    near = [d for d, size in sizes.items() if most <= size <= 2 * most + 2 and d.isidentifier()]
-    near.sort(key=lambda d: (d in shape.split(), sizes[d]))
-    if not near or array.itemsize == 1:
+    if indexed is not None and most < indexed.size and _ends_at(survey, name, indexed.size):
+        return indices(_indexed_dimension(survey, name, indexed.size))
+    may_point = array.itemsize > 1 or indexed is not None
+    if may_point and name in survey.probe.ranks and (extent := extent_of(survey, name)):
+        survey.extents[name] = extent
+        if pad is None and extent.is_of_lengths(name, most):
+            limit = extent.dimension(0) if extent.longest == extent.product else None
+            return values.length_form(shape, array, limit or extent.function(extent.longest))
+        return indices(_dimension_of(survey, name, extent))
+    if indexed is not None and most < indexed.size:
+        return indices(_indexed_dimension(survey, name, indexed.size))
+    # No end shows, but labels and lengths are also compared with a count.
+    counts = {n: v for n, v in survey.free_scalars().items() if COUNTS.search(n) or "expert" in n}
+    near = {d: n for d, n in (sizes | counts).items() if most <= n <= 2 * most + 2}
+    near = {d: n for d, n in near.items() if d.isidentifier()}
+    if not near or array.itemsize == 1 or not array.any():
         return values.plain_integer_form(shape, array)
-    if pad is None and values.counts_something(name, array, sizes[near[0]]):
-        return values.length_form(shape, array, near[0])
-    return values.index_form(shape, array, near[0], sizes[near[0]], pad, overwrites)
+    limit = min(near, key=lambda d: (d not in counts, d in shape.split(), near[d]))
+    limit = survey.dimension_of_scalar(limit) if limit in counts else limit
+    survey.unbounded.add(name)
+    if pad is None and (most == sizes[limit] or COUNTS.search(name)):
+        return values.length_form(shape, array, limit)
+    return indices(limit)
+
+
+def _ends_at(survey: Survey, name: str, size: int) -> bool:
+    """Whether it indexes that axis as it is, and not after arithmetic such as slot // page_size."""
+    array, probe = survey.given[name], survey.probe
+    if survey.example.framework == "jax" or name not in probe.ranks or size > 2**31:
+        return not COUNTS.search(name)  # JAX clamps a stray index
+    if size > np.iinfo(array.dtype).max:
+        return True
+
+    def takes(value: int) -> bool:
+        raised = array.copy()
+        raised.flat[array.argmax()] = value
+        return probe.describe_call({**survey.given, name: raised}) is not None
+
+    return takes(size - 1) and not takes(size)
+
+
+def _dimension_of(survey: Survey, name: str, extent: Extent) -> str:
+    size = extent.end if extent.is_refused else extent.product
+    if own := extent.dimension(size - extent.product):
+        return own
+    into = survey.dimension_for(Axis(name, None), size)
+    if extent.factors:
+        survey.found.rules[into] = extent.source(size)
+    return into
+
+
+def writes_at(survey: Survey, name: str, into: str) -> bool:
+    """Whether the reference stores at these indices, so that a repeat would be a race."""
+    study, found = survey.study, survey.found
+    indexed, operations = study.indexed.get(name), {step for step, _ in study.held}
+    if indexed is not None and (indexed.overwrites or operations & _ADDS_AT_INDICES):
+        return indexed.overwrites
+    stored = set(study.written)
+    if {"clone", "copy"} <= operations:  # a loop of stores into a copy, which it returns
+        results = {shape for shape, _ in (survey.probe.describe({}) or {}).values()}
+        stored |= {other for other in survey.probe.ranks if survey.given[other].shape in results}
+    extent = survey.extents.get(name)
+    axes = {into, *(extent.factors if extent else ())}
+    return any(
+        found.names.get(axis) in axes or (axis not in found.names and size == found.sizes[into])
+        for axis, size in survey.probe.sizes.items()
+        if axis.argument in stored
+    )
 
 
 def _later_one_wins(survey: Survey, name: str, pad: int | None) -> bool:
     """Whether a repeated index drops the earlier item, as a Python loop of stores does unseen."""
-    given, indices = survey.given, survey.given[name]
+    given, indices, totals = survey.given, survey.given[name], survey.probe.totals_with
     places = np.flatnonzero(indices != pad)
-    if not 1 < len(places) == len(np.unique(indices.flat[places])):
+    if name in survey.study.indexed or not 1 < len(places) == len(np.unique(indices.flat[places])):
         return False
     first, last = (np.unravel_index(place, indices.shape) for place in places[[0, -1]])
     repeated, changed = indices.copy(), {}
@@ -53,51 +117,32 @@ def _later_one_wins(survey: Survey, name: str, pad: int | None) -> bool:
             changed[other] = items.copy()
             changed[other][first] = items[last]
 
-    if not changed or _totals(survey, changed) in (None, _totals(survey, {})):
+    if not changed or totals(changed) in (None, totals({})):
         return False
-    dropped = _totals(survey, {name: repeated})
-    return dropped is not None and dropped == _totals(survey, {**changed, name: repeated})
+    dropped = totals({name: repeated})
+    return dropped is not None and dropped == totals({**changed, name: repeated})
 
 
-def _flattened_axes(survey: Survey, name: str, pad: int | None) -> str | None:
-    """A dimension for indices that run over leading axes together, as slots over a paged cache."""
-    indices, found = survey.given[name], survey.found
-    most = int(indices[indices != pad].max())
-    spans = [
-        [Axis(other, position) for position in range(count)]
-        for other, rank in survey.probe.ranks.items()
-        for count in range(1, rank + 1)
-        if other != name
-    ]
-
-    def size(axes: list[Axis]) -> int:
-        return math.prod(survey.probe.sizes[axis] for axis in axes)
-
-    def totals_at(index: int) -> list[float] | None:
-        return _totals(survey, {name: np.where(indices == most, index, indices)})
-
-    def ends_at(end: int) -> bool:
-        """Past their range, indices are all refused, or as in JAX all dropped or clamped."""
-        last = totals_at(end - 1)
-        return last is not None and last != totals_at(end) == totals_at(2 * end)
-
-    spans = [s for s in spans if most < size(s) <= np.iinfo(indices.dtype).max // 2]
-    axes = next((s for s in sorted(spans, key=size) if ends_at(size(s))), [])
-    terms = [found.names.get(axis, str(survey.probe.sizes[axis])) for axis in axes]
-    factors = list(dict.fromkeys(term for term in terms if not term.isdigit()))
-    if not axes or not all(factor.isidentifier() for factor in factors):
-        return None
-    if factors and len(terms) == 1:
-        return factors[0]
-    into = survey.dimension_for(Axis(name, None), size(axes))
-    if factors:
-        found.rules[into] = f"lambda {', '.join(factors)}: {' * '.join(terms)}"
-    return into
+def honours(survey: Survey, name: str, form: Array, pad: int) -> bool:
+    """Whether the reference treats `pad` as a sentinel, and does not count it from the end."""
+    assert isinstance(form, Indices)
+    wrapped = survey.found.sizes[form.into] + pad
+    padded = totals_at(survey, name, pad)
+    return padded is not None and (wrapped < 0 or padded != totals_at(survey, name, wrapped))
 
 
-def _totals(survey: Survey, changed: dict[str, Any]) -> list[float] | None:
-    study = survey.probe.study({**survey.given, **changed})
-    return None if study is None else study.totals
+def totals_at(survey: Survey, name: str, value: int) -> list[float] | None:
+    """With `value` in place of the array's first element that is not negative."""
+    changed = survey.given[name].copy()
+    changed.flat[np.argmax(changed >= 0)] = min(value, np.iinfo(changed.dtype).max)
+    return survey.probe.totals_with({name: changed})
+
+
+def dimensions_behind(form: Array) -> list[str]:
+    """Those that an integer array has, or points into."""
+    limit = form.limit if isinstance(form, Lengths) else ()
+    behind = [limit] if isinstance(limit, str) else parameter_names(limit) if limit else []
+    return [*(name.lstrip("*") for name in form.names), *behind]
 
 
 def indexed_dimension(survey: Survey, name: str, own: Collection[str]) -> str | None:
@@ -127,15 +172,9 @@ def _indexed_dimension(survey: Survey, name: str, size: int) -> str:
             and lengths[dimension] == survey.grown[dimension][dimension]
         ):
             return dimension
-    for scalar, value in () if moved else survey.given.items():
-        axis = Axis(scalar, None)
-        counts = type(value) is int and value == size and axis not in found.names
-        if counts and length({**small, scalar: 2 * size}) == 2 * size:  # as a number of segments
-            into = found.names[axis] = survey.fresh(name, "range")
-            for sizes in (found.sizes, survey.small, *survey.grown.values()):
-                sizes[into] = size
-            survey.probe.sizes[axis], survey.grown[into] = size, survey.small | {into: 2 * size}
-            return into
+    for scalar, value in () if moved else survey.free_scalars().items():
+        if value == size and length({**small, scalar: 2 * size}) == 2 * size:  # as of segments
+            return survey.dimension_of_scalar(scalar)
     into = survey.dimension_for(Axis(name, None), size)
     factors = [d for d in moved if d not in found.follows.values() and d.isidentifier()]
     multiple, odd = divmod(size, math.prod(found.sizes[d] for d in factors))

@@ -1,7 +1,9 @@
 """An operator whose spec is a reference, and whose domain was inferred from an example."""
 
 import contextlib
+import copy
 import dataclasses
+import itertools
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,25 +13,17 @@ import numpy as np
 from ..backends.convention import SECOND_FORWARD, Convention
 from ..errors import OutsideDomain
 from ..inputs.arguments import Array, Offsets, Sizes, dimensions
+from ..inputs.assumptions import Guess, Relation
+from ..inputs.by_name import call_by_name, parameter_names
 from ..inputs.case import Case
-from ..inputs.inferred import Shown, Trait, fitted_to
+from ..inputs.choices import listing
+from ..inputs.inferred import Frozen, Shown, Trait, fitted_to
 from ..inputs.operator import Operator
 from ..oracle.contract import Contract
 from ..oracle.expectation import Expectation
+from .blanks import Blanks
 from .host import Host
-from .replayer import Blank
 from .work import Work
-
-_HEAD = 251  # values of the example that fill a probe
-
-
-def blank(example: np.ndarray, shape: tuple[int, ...], total: int | None = None) -> Blank:
-    """Valid contents for any shape. With a `total` they are offsets."""
-    if total is not None:
-        return Blank(shape, (np.arange(shape[0]) * total // (shape[0] - 1)).astype(example.dtype))
-    if example.dtype.kind in "iu":
-        return Blank(shape, np.full(1, example.min() > 0 and example.size == 1, example.dtype))
-    return Blank(shape, example.reshape(-1)[:_HEAD].copy())
 
 
 class _Begun(NamedTuple):
@@ -44,6 +38,7 @@ class ReferenceOperator(Operator):
     convention: Convention
     irregular = False  # a result's shape cannot be told without the reference
     constrained = False  # the reference refuses some of what the rules for sizes allow
+    blanks: Blanks
     own_work: list[Work]  # estimates
     footprint: Callable[[Sizes], int]  # the elements of the largest array that it makes
 
@@ -57,9 +52,76 @@ class ReferenceOperator(Operator):
     ) -> None:
         super().__init__(lambda: None, forms, name=host.name, dtypes=[dtype], dims=dims)
         self._host, self._own, self.preload = host, own, host.preload
+        self._relations: list[Relation] = []
         self._admitted: dict[str, bool] = {}
         self._begun: deque[_Begun] = deque(maxlen=2)  # the case in hand, and the next
         self._masks = [name for name, form in self.arrays.items() if _is_mask(form)]
+
+    def keep(self, relations: Sequence[Relation]) -> None:
+        self._relations = list(relations)
+        self.derived = frozenset(relation.target for relation in relations)
+        own = (rule for relation in relations for rule in relation.size_rules)
+        self.size_rules = [*self._size_rules(), *own]
+
+    def beyond(self, guess: Guess) -> "ReferenceOperator":
+        wider = copy.copy(self)
+        wider.arrays, wider.dims = self.arrays | dict(guess.forms), self.dims | dict(guess.dims)
+        wider.scalars = self.scalars | {
+            name: listing([self.example.arguments[name], *others])
+            for name, others in guess.params.items()
+        }
+        wider._begun = deque(maxlen=2)
+        wider.keep([relation for relation in self._relations if relation is not guess.dropped])
+        return wider
+
+    def _related(self, case: Case) -> Case:
+        """`case`, changed as far as it takes for the example's relations to hold."""
+        if not self._relations:
+            return case
+        example, arguments = self.example.arguments, dict(case.arguments)
+        integers = [name for name, form in self.arrays.items() if not form.is_float]
+        is_own = integers and all(arguments[name] is example[name] for name in integers)
+        if is_own and case.scalars == self.example.scalars and case.sizes == self.example.sizes:
+            return case
+        for relation in self._relations:
+            for name, value in relation.enforce(arguments, case.sizes).items():
+                if not np.array_equal(value, arguments[name]):
+                    arguments[name] = value
+        is_same = all(arguments[name] is value for name, value in case.arguments.items())
+        return case if is_same else dataclasses.replace(case, arguments=arguments)
+
+    def upgraded(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        given = dict(arguments)
+        for name in dict(self._own.lists).keys() - given.keys():  # it was saved item by item
+            items = itertools.takewhile(
+                given.__contains__, (f"{name}_{n}" for n in itertools.count())
+            )
+            given[name] = np.array([given.pop(item) for item in list(items)], np.int64)
+        upstream = {name: result for result, name in self._own.upstream}
+        missing = [name for name in self.parameters if name not in given]
+        if any(name in self.arrays and name not in upstream for name in missing):
+            return given
+        given |= {name: self.example.arguments[name] for name in missing}
+        if upstream.keys() & missing:
+            forward = {name: a for name, a in given.items() if name not in upstream}
+            with contextlib.suppress(OutsideDomain):
+                described = self._host.ask("describe", self._own, forward)
+                given |= {n: fitted_to(given[n], described[r][0]) for n, r in upstream.items()}
+        return given
+
+    def unshaped_sizes(self, arguments: Mapping[str, Any], sizes: Sizes) -> dict[str, int]:
+        found = {
+            parameter_names(rule)[0]: arguments[name]
+            for name, rule in self.computed.items()
+            if parameter_names(rule) and type(arguments[name]) is int
+        }
+        for name, rule in self.dims.items():
+            known = {**found, **dimensions(sizes)}
+            if callable(rule) and known.keys() >= set(parameter_names(rule)):
+                rule = call_by_name(rule, known)
+            if type(rule) is int:
+                found[name] = rule
+        return found
 
     def close(self) -> None:
         self._host.close()
@@ -86,24 +148,25 @@ class ReferenceOperator(Operator):
                 [
                     v
                     for n, v in sorted(scalars.items())
-                    if n != SECOND_FORWARD and type(v) is not float
+                    if n not in (SECOND_FORWARD, *self.blanks.summaries) and type(v) is not float
                 ],
             )
         )
         if key not in self._admitted:
+            totals = {n: sizes[f.total] for n, f in self.arrays.items() if isinstance(f, Offsets)}
             arrays = {
-                name: blank(
-                    self.example.arguments[name],
-                    form.shape(sizes),
-                    sizes[form.total] if isinstance(form, Offsets) else None,
-                )
+                name: self.blanks.array(name, form.shape(sizes), totals.get(name))
                 for name, form in self.arrays.items()
                 if form.exact_shape
             }
+            arrays |= {
+                name: self.example.arguments[name]
+                for name, form in self.arrays.items()
+                if isinstance(form, Frozen) and not form.is_float
+            }
+            arguments = self.blanks.summed_up({**scalars, **arrays}, totals)
             try:
-                described = self._host.ask(
-                    "describe", self._own, {**scalars, **arrays}, size=self.cost(sizes)
-                )
+                described = self._host.ask("describe", self._own, arguments, size=self.cost(sizes))
                 self._admitted[key] = not described or any(
                     0 not in shape for shape, _ in described.values()
                 )
@@ -112,10 +175,11 @@ class ReferenceOperator(Operator):
         return self._admitted[key]
 
     def completed(self, case: Case) -> Case:
-        if not (self.irregular and self._own.upstream):
-            return case
         if begun := next((b for b in self._begun if case is b.given or case is b.case), None):
             return begun.case
+        case = self._related(case)
+        if not (self.irregular and self._own.upstream):
+            return case
         self._use(case.dtype)
         given = {
             n: a for n, a in case.arguments.items() if n not in dict(self._own.upstream).values()
@@ -154,6 +218,13 @@ class ReferenceOperator(Operator):
         """Here and in `excerpt`, an array may be given as `Repeated`."""
         self._use(case.dtype)
         return self._host.ask("plain", self._own, _asked(case), size=self._size(case)).outputs
+
+    def forward_outputs(self, case: Case) -> dict[str, np.ndarray]:
+        """Of a plain call, by name, with the arguments that it writes into."""
+        self._use(case.dtype)
+        forward = self._own._replace(wanted=(), upstream=())
+        outputs = self._host.ask("plain", forward, _asked(case), size=self.cost(case.sizes)).outputs
+        return dict(zip(forward.outputs, outputs, strict=True))
 
     def excerpt(
         self, case: Case, contract: Contract, positions: Sequence[np.ndarray | None] | None

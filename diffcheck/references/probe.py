@@ -1,21 +1,25 @@
 """Puts questions to a reference, at sizes and values near its example's."""
 
+import functools
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..errors import OutsideDomain
+from ..inputs import segments
+from ..inputs.arguments import Offsets
 from ..inputs.inferred import fitted_to
 from ..oracle.contract import default_contract
 from ..oracle.replay.recording import Described, chosen_from
+from .blanks import Blanks
 from .dimensions import Axis
 from .example import Example
 from .host import Host, NoOracle
-from .operator import blank
 from .replayer import Blank, Study
-from .values import is_offsets
+from .segmentation import Segmentation, Summary, as_taken, segmentation_of, summary_of
 
 _STUDIED = 2**22  # elements, past which only shapes are asked for
 
@@ -26,54 +30,148 @@ class Probe:
         host: Host,
         example: Example,
         given: Mapping[str, Any],
-        offsets: list[str],
+        offsets: Mapping[str, Offsets],
         study: Study,
+        settled: Collection[str] = (),
     ) -> None:
-        """`given` are the arguments of the forward, and `offsets` those declared as such."""
+        """`given` are the arguments of the forward, and `offsets` those declared as such.
+
+        The user has declared the `settled` ones, so they follow from no other.
+        """
         self._host, self._example, self._given = host, example, given
-        self._structure, self._totals = _structure(study), study.totals
+        self._structure = _structure(study)
         self._contract = default_contract(example.dtype)
+        self._usual: list[list[float] | None] = []
+        self._unused: dict[str, bool] = {}
+        self._described: dict[frozenset[tuple[Axis, int]], dict[str, Described] | None] = {}
         arrays = {
             n: a
             for n, a in example.arrays.items()
             if n in given.keys() - example.convention.state.keys()
         }
         self.ranks = {name: array.ndim for name, array in arrays.items()}
+        self.integers = [name for name, array in arrays.items() if array.dtype.kind in "iu"]
+        self.masks = [name for name, array in arrays.items() if array.dtype.kind == "b"]
+        self.shapes = [array.shape for array in arrays.values()]
+        self.largest_array = max((array.size for array in arrays.values()), default=0)
         self.sizes: dict[Axis, int] = {
             Axis(name, position): size
             for name, array in arrays.items()
             for position, size in enumerate(array.shape)
         }
-        lengths = set(self.sizes.values())
-        self.offsets = [n for n, a in arrays.items() if n in offsets or is_offsets(a, lengths)]
-        self.totals: dict[str, Axis] = {}  # where each array of offsets ends
-        for name in self.offsets:
-            self.sizes[Axis(name, 0)] -= 1
-            total = int(arrays[name][-1])
+        self.blanks = Blanks(given, {}, {})
+        self.totals: dict[str, Axis] = {}  # the axis that each array of offsets cuts
+        self.offsets = self._segmentations(offsets, settled, study)
+        for name, found in self.offsets.items():
+            self.sizes[Axis(name, 0)] -= found.given_as == "bounds"
             ends = (
                 a
                 for a, size in self.sizes.items()
-                if size == total and a.argument not in self.offsets
+                if size == found.total and a.argument not in self.offsets
             )
             self.totals[name] = min(ends, key=lambda a: a.position or 0, default=Axis(name, None))
-            self.sizes[self.totals[name]] = total
-        for name, value in example.arguments.items():
-            if type(value) is int and value > 1 and value in lengths:
+            self.sizes[self.totals[name]] = found.total
+        scalars = {n: v for n, v in given.items() if type(v) is int and n not in settled}
+        given_as = {name: found.given_as for name, found in self.offsets.items()}
+        self.blanks = Blanks(given, given_as, self._summaries(scalars))
+        lengths = set(self.sizes.values())
+        for name, value in given.items():
+            is_size = type(value) is int and value > 1 and value in lengths
+            if is_size and name not in self.blanks.summaries:
                 self.sizes[Axis(name, None)] = value
-        self._described: dict[frozenset[tuple[Axis, int]], dict[str, Described] | None] = {}
+
+    def _segmentations(
+        self, declared: Mapping[str, Offsets], settled: Collection[str], study: Study
+    ) -> dict[str, Segmentation]:
+        found = {}
+        for name in self.integers:
+            array = self._given[name]
+            sizes = {size for axis, size in self.sizes.items() if axis.argument != name}
+            own = None
+            if name in declared or name not in settled:
+                own = as_taken(array, study.segments.get(name))
+                own = own or segmentation_of(name, array, sizes, self.totals_with)
+            if (form := declared.get(name)) and (own is None or own.given_as != form.given_as):
+                least = int(segments.bounds_of(array, form.given_as, int(array[-1]))[-1])
+                is_open = form.padded or form.given_as == "starts"
+                total = min((n for n in sizes if n >= least and is_open), default=least)
+                own = Segmentation(form.given_as, total, form.padded)
+            if own is not None:
+                found[name] = own
+        return found
+
+    def _summaries(self, scalars: Mapping[str, int]) -> dict[str, Summary]:
+        vectors = {name: self._given[name] for name in self.integers if self.ranks[name] == 1}
+        found = {}
+        for name, value in scalars.items():
+            unused = functools.partial(self.is_unused, name)
+            if summary := summary_of(name, value, vectors, self.offsets, unused):
+                # The width of a padded array may be given too, and then has to match it.
+                is_width = value in self.sizes.values() and not self.totals_with({name: value + 1})
+                if not is_width:
+                    found[name] = summary
+        return found
 
     def arguments(self, changed: Mapping[Axis, int]) -> dict[str, Any]:
         sizes, arguments = self.sizes | dict(changed), dict(self._given)
+        totals = {name: sizes[axis] for name, axis in self.totals.items()}
         for name, value in arguments.items():
-            whole = sizes.get(self.totals.get(name, Axis(name, None)))
             if not isinstance(value, np.ndarray):
-                arguments[name] = value if whole is None else whole
+                arguments[name] = sizes.get(Axis(name, None), value)
             elif name in self.ranks:
-                shape = tuple(sizes[Axis(name, n)] + (whole is not None) for n in range(value.ndim))
-                arguments[name] = blank(value, shape, whole)
+                has_ends = self.blanks.given_as.get(name) == "bounds"
+                shape = tuple(sizes[Axis(name, n)] + has_ends for n in range(value.ndim))
+                arguments[name] = self.blanks.array(name, shape, totals.get(name))
             elif value.size > 2**12:
-                arguments[name] = blank(value, value.shape)
-        return arguments
+                arguments[name] = self.blanks.array(name, value.shape)
+        return self.blanks.summed_up(arguments, totals)
+
+    def totals_with(
+        self, values: Mapping[str, Any], sizes: Mapping[Axis, int] | None = None
+    ) -> list[float] | None:
+        """Of the example's results, with other `values`, and its arrays repeated to those `sizes`.
+
+        None if the reference refuses that.
+        """
+        if not values and not sizes:
+            self._usual = self._usual or [self._totals_of(self._given)]
+            return self._usual[0]
+        arguments = dict(self._given)
+        for name, blank in self.arguments(sizes).items() if sizes else ():
+            if name in self.offsets:
+                is_moved = any(a in (sizes or ()) for a in (Axis(name, 0), self.totals[name]))
+                arguments[name] = blank.values if is_moved else arguments[name]
+            elif isinstance(blank, Blank):
+                arguments[name] = fitted_to(arguments[name], blank.shape)
+            else:
+                arguments[name] = blank
+        for name, value in values.items():
+            is_resized = sizes and name in self.ranks
+            arguments[name] = fitted_to(value, arguments[name].shape) if is_resized else value
+        totals = {n: (self.sizes | dict(sizes or {}))[axis] for n, axis in self.totals.items()}
+        return self._totals_of(self.blanks.summed_up(arguments, totals))
+
+    def _totals_of(self, arguments: Mapping[str, Any]) -> list[float] | None:
+        study = self.study(arguments)
+        # Rounded, as the order of a sum hangs on its length.
+        return study and [float(f"{total:.11g}") for total in study.totals]
+
+    def is_unused(self, name: str) -> bool:
+        """Whether the reference takes it only because its kernel does."""
+        if name not in self._unused:
+            without = self._totals_of({**self._given, name: NotImplemented})
+            self._unused[name] = without is not None and without == self.totals_with({})
+        return self._unused[name]
+
+    def twins(self) -> list[tuple[str, str]]:
+        """Pairs of arrays that have one shape, of two axes or more."""
+        names = [name for name, rank in self.ranks.items() if rank > 1]
+        pairs = itertools.combinations(names, 2)
+        return [(a, b) for a, b in pairs if self._given[a].shape == self._given[b].shape]
+
+    @property
+    def is_modest(self) -> bool:
+        return _size(self._given) <= _STUDIED
 
     def describe(self, changed: Mapping[Axis, int]) -> dict[str, Described] | None:
         """The results' shapes, or None if the reference refuses those sizes."""
@@ -102,15 +200,10 @@ class Probe:
 
     def ignores(self, changed: Mapping[Axis, int]) -> bool:
         """Whether the example's results stay as they are when its arrays go on to those sizes."""
-        is_studied = self._totals and _size(self._given) <= _STUDIED
-        if not is_studied or self.describe(changed) != self.describe({}):
+        if not self.is_modest or self.describe(changed) != self.describe({}):
             return False
-        longer = {
-            name: fitted_to(self._given[name], a.shape) if isinstance(a, Blank) else a
-            for name, a in self.arguments(changed).items()
-        }
-        study = self.study(longer)
-        return study is not None and np.allclose(study.totals, self._totals, rtol=1e-9, atol=0)
+        usual = self.totals_with({})
+        return bool(usual) and self.totals_with({}, changed) == usual
 
     def study(self, arguments: Mapping[str, Any]) -> Study | None:
         """Of the forward alone."""

@@ -13,6 +13,7 @@ from .example import Example, Names
 from .host import Host
 from .probe import Probe
 from .replayer import Study
+from .slack import one_apart, one_sequence, with_slack_tied
 
 INFERRED = "_"  # in a shape string: an axis that is left to be inferred
 
@@ -20,26 +21,40 @@ _MODEST = 2**18  # elements of an example that is cheap to try other values on
 
 
 class Survey:
-    """`study` is of the example itself, and `inputs` is the user's option."""
+    """`study` is of the example itself, and `inputs` and `params` are the user's options."""
 
     def __init__(
-        self, host: Host, example: Example, study: Study, inputs: Mapping[str, Any]
+        self,
+        host: Host,
+        example: Example,
+        study: Study,
+        inputs: Mapping[str, Any],
+        params: Mapping[str, Any],
     ) -> None:
         self.example, self.study, self.inputs = example, study, inputs
         upstream = dict(example.convention.upstream).values()
         self.given = {n: a for n, a in example.arguments.items() if n not in upstream}
-        offsets = [name for name, form in inputs.items() if isinstance(form, Offsets)]
-        self.probe = probe = Probe(host, example, self.given, offsets, study)
+        offsets = {name: form for name, form in inputs.items() if isinstance(form, Offsets)}
+        self.settled = {name for name, values in params.items() if not callable(values)}
+        self.settled |= {name for name, form in inputs.items() if isinstance(form, Array)}
+        self.probe = probe = Probe(host, example, self.given, offsets, study, self.settled)
+        self.extents: dict[str, Any] = {}  # of the integer arrays whose values were seen to end
+        self.unbounded: set[str] = set()  # those that were only taken to end at some size
         self.starred: dict[str, int] = {}  # with their ranks in the example
         self._taken: dict[tuple[tuple[str, ...], float], bool] = {}
         self.irregular = False  # a result's shape does not follow from the dimensions alone
         own_names = dict(self._own_names())
         self.fresh = Names([*example.arguments, *own_names.values()])
         self.varies = probe.accepts({})
-        groups = (
-            tied_axes(probe.sizes, probe.accepts, probe.ignores, probe.ranks) if self.varies else []
-        )
+        groups, single = self._groups() if self.varies else ([], [])
+        pairs = one_apart(probe, groups) if self.varies else []
+        groups += [part for pair in pairs for part in pair if part not in groups]
         self.found = found = named(groups, probe.sizes, own_names, self.fresh)
+        for pair in pairs:
+            short, long = (found.names.get(part[0], "") for part in pair)
+            if short.isidentifier() and long.isidentifier() and long not in found.rules:
+                found.rules[long], found.ahead[long] = f"lambda {short}: {short} + 1", short
+        self.single = found.names.get(single[0]) if single else None  # it counts one sequence
         for axis, name in found.names.items():
             if probe.sizes[axis] != found.sizes[name]:
                 raise UsageError(
@@ -50,6 +65,13 @@ class Survey:
         self.grown = dict(self._grown())  # for each dimension, `small` with that one changed
         modest = sum(array.size for array in example.arrays.values()) <= _MODEST
         self.trial = self.given if modest else self.at(self.small)
+
+    def _groups(self) -> tuple[list[list[Axis]], list[Axis]]:
+        probe = self.probe
+        groups = tied_axes(probe.sizes, probe.accepts, probe.ignores, probe.ranks)
+        single = one_sequence(probe)
+        groups = [rest for group in groups if (rest := [a for a in group if a not in single])]
+        return with_slack_tied(probe, [*groups, single] if single else groups), single
 
     def at(self, sizes: Mapping[str, int]) -> dict[str, Any]:
         return self.probe.arguments(self.found.by_axis(sizes))
@@ -90,12 +112,33 @@ class Survey:
         self.fix(name, size or self.probe.sizes[axis])
         return name
 
+    def free_scalars(self) -> dict[str, int]:
+        """Those that may count something, and follow from nothing else."""
+        taken = {*self.settled, *self.probe.blanks.summaries}
+        return {
+            name: value
+            for name, value in self.given.items()
+            if type(value) is int and value > 1 and name not in taken
+            if Axis(name, None) not in self.found.names
+        }
+
+    def dimension_of_scalar(self, scalar: str) -> str:
+        """Makes a dimension of a count that is no array's axis, as of segments or experts."""
+        axis, size = Axis(scalar, None), self.given[scalar]
+        name = self.found.names[axis] = self.fresh(scalar, "range")
+        for sizes in (self.found.sizes, self.small, *self.grown.values()):
+            sizes[name] = size
+        self.probe.sizes[axis], self.grown[name] = size, self.small | {name: 2 * size}
+        return name
+
     def fix(self, dimension: str, size: int) -> None:
         self.found.sizes[dimension], self.found.rules[dimension] = size, str(size)
 
     def _own_names(self) -> Iterator[tuple[Axis, str]]:
         for name, form in self.inputs.items():
             form, shape = Array(form) if isinstance(form, str) else form, self.given[name].shape
+            if name in self.probe.offsets:
+                shape = (self.probe.sizes[Axis(name, 0)],)
             if not isinstance(form, Array):
                 raise UsageError(
                     f"inputs[{name!r}] must be a shape string or a diffcheck.Array, not {form!r}"

@@ -51,11 +51,21 @@ def failure_rows(failure: Failure) -> dict[str, list[str]]:
         "rerun": [_rerun(failure)],
         "keep": [failure.saved_case and f"diffcheck pin {_argument(failure.saved_case)}"],
     }
+    if guess := failure.guess:
+        rows["settle"] = [
+            "if the kernel need not take that, add",
+            f"  {guess['exclude']}",
+            "if it has to, this makes it a failure:",
+            f"  {guess['include']}",
+        ]
     return {label: [text for text in texts if text] for label, texts in rows.items()}
 
 
 def failure_text(result: Result, failure: Failure, also_in: Sequence[str] = ()) -> str:
     lines = [f"{'KNOWN' if failure.known else 'FAILED'} {title(result)}: {failure.kind}"]
+    if failure.guess:
+        lines = [f"INCONCLUSIVE {title(result)}: {failure.kind}"]
+        lines.append(f"  needs    {failure.guess['needs']}, which the example does not show")
     lines += [f"  also in  {', '.join(also_in)}"] * bool(also_in)
     for label, texts in failure_rows(failure).items():
         lines += [f"  {'' if n else label:<8} {text}" for n, text in enumerate(texts)]
@@ -82,6 +92,8 @@ def result_text(result: Result) -> str:
     if result.failures:
         entries = [failure_text(result, failure) for failure in result.failures]
         return "\n\n".join([*entries, *holds_lines([result])])
+    if result.unsettled and result.status == Status.INCONCLUSIVE:
+        return "\n\n".join(failure_text(result, failure) for failure in result.unsettled)
     return printable(
         f"{result.status.upper()} {title(result)}: {result.reason}"
         + f"\n  inferred {result.declaration}" * bool(result.declaration)
@@ -215,6 +227,10 @@ def coverage_text(result: Result) -> str:
     parts += [f"{coverage[key]} {key}" for key in ("refused", "unjudged") if coverage[key]]
     parts += [f"left out: {'; '.join(coverage['left_out'])}"] * bool(coverage["left_out"])
     text = textwrap.fill(f"{result.dtype}: " + "; ".join(parts), 100, subsequent_indent="  ")
+    for key, label in (("assumed", "assumed from the example"), ("also_held", "also held with")):
+        if coverage.get(key):
+            line = printable(f"{label}: {'; '.join(coverage[key])}")
+            text += "\n" + textwrap.fill(line, 100, subsequent_indent="  ")
     text += "".join(f"\n{_autotune_line(*item)}" for item in coverage.get("autotune", {}).items())
     return text + f"\ninferred: {result.declaration}" * bool(result.declaration)
 

@@ -42,6 +42,9 @@ class Coverage:
         self.moot: set[Listed] = set()
         self.refused_pins: dict[str, str] = {}
         self.out_of_time = False
+        self.further_examples = 0  # those after a pass
+        self.also_held: list[str] = []  # beyond the example, in words
+        self.not_taken: list[str] = []  # and what the kernel refused there
         self.paths = Paths()
         self.configs = ConfigCoverage()
         self.shapes: list[Sizes] = []  # of the cases that passed, and were judged
@@ -183,6 +186,8 @@ class Coverage:
             "sharpness": {b: sharpness(self._bands[b]) for b in BANDS if self._bands[b]["cases"]},
             "outputs": {name: sharpness(counts) for name, counts in self.outputs.items()},
             "left_out": self._left_out(),
+            "assumed": list(self.domain.operator.assumed),
+            "also_held": self.also_held,
             **({"autotune": self.configs.summary()} if self.configs.kernels else {}),
         }
 
@@ -226,7 +231,7 @@ class Coverage:
             left_out.append(
                 f"magnitudes above {domain.operator.largest:g}{', infinities and NaN' * finite}"
             )
-        left_out += [*domain.operator.kept, *self.screened]
+        left_out += [*domain.operator.kept, *self.not_taken, *self.screened]
         unjudged = sorted(self._left_open - self.outputs.keys())
         return left_out + [f"{name}, which the spec leaves open" for name in unjudged]
 

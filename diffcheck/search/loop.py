@@ -29,12 +29,15 @@ from ..results import Result, worst_first
 from ..settings import BUDGETS, Settings
 from ..storage.case_file import Saved
 from .autotune.sweep import other_tunings
+from .beyond_example import beyond_habits
 from .coverage import Coverage
 from .findings import Findings
+from .further import Further, Mismatch
 from .investigation import Finding
 from .known_regions import KnownRegions
 from .lookahead import Step
 from .magnifying import LongSums, beyond
+from .padding import dirty_padding
 from .production import Production
 from .quantising import CodeEdges
 from .ranks import with_named_ranks
@@ -51,6 +54,7 @@ Progress = Callable[[str], None]
 
 _TRACED = 19  # cases, after which code that has shown no choice is no longer traced
 _REFUSALS, _REFUSED_SHARE = 4, 0.1  # from which a kernel's limits are worth learning
+_AFTER_A_PASS = (dirty_padding, beyond_habits)
 _FENCINGS = 8  # tries at options under which a kernel holds
 
 
@@ -132,6 +136,7 @@ class _Search:
         self._holds: Options | None = None
         self._may_have_limits = implementation.operator.example is not None and only is None
         self._looks = SecondLooks(self._trial, is_searching=only is None and not sanitizer)
+        self._further: list[Mismatch] = []
         self._ran_to_its_end = False
         self._before = (result.failures, result.examples)  # from the turns of other sanitizers
 
@@ -157,6 +162,8 @@ class _Search:
                 self._progress(f"{self.coverage.examples}{bound} cases")
             schedule.close()
             self._try_listed_sizes()
+            if self._only is None and not (self._found.count or self._sanitizer):
+                self._look_further()
             if not self._found.is_final:
                 self._holds = self._find_what_holds()
                 self._trial.finish(faulted=bool(self._known.reproduced))
@@ -169,6 +176,15 @@ class _Search:
                 self._conclude()
                 raise
         return any(finding.fault.cause == self._sanitizer for finding in self._found.faults)
+
+    def _look_further(self) -> None:
+        further = Further(self._trial, self._settings, self.coverage, self._known, self._progress)
+        for check in _AFTER_A_PASS:
+            for mismatch in check(further):
+                self._further.append(mismatch)
+                if mismatch.guess is None:
+                    self._note_first_failure()
+                    return
 
     def _try_listed_sizes(self) -> None:
         found, entries = self._found, self._implementation.at
@@ -367,14 +383,18 @@ class _Search:
         result, trial = self._result, self._trial
         findings = self._found.to_report(self._ran_to_its_end)
         written = [write_up(trial, f, self._settings, result.notes) for f in findings]
+        further = [mismatch.written_up(self._settings, result.notes) for mismatch in self._further]
+        written += [failure for failure in further if not failure.guess]
+        result.unsettled = [failure for failure in further if failure.guess]
         result.failures = worst_first(written) + self._before[0]
-        result.holds = self._holds
+        result.holds = None if self._further else self._holds
         result.known = [
             write_up(trial, finding, self._settings, result.notes, known.reason)
             for known, finding in self._known.reproduced.items()
         ]
         result.examples = self._before[1] + self.coverage.examples + self._further_examples
         self.coverage.screened += trial.operator.left_out()
+        result.examples += self.coverage.further_examples
         result.coverage = self.coverage.summary()
         if self._ran_to_its_end and self._only is None and not self._sanitizer:
             result.coverage |= self.coverage.paths.gaps(trial.constants.gpu_kernels)

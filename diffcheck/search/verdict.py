@@ -1,10 +1,11 @@
 """The one place that gives a result its status, from what was declared and what was judged."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from ..execution.runner import Unavailable
 from ..inputs.listed import Listed, Standing
-from ..results import Result, Status
+from ..results import Failure, Result, Status
 from .coverage import Coverage
 
 _MOST_BLUNT = 0.9  # of an output's cases, those in which zeros may pass
@@ -29,7 +30,7 @@ def decide(
         else [_empty, _unfinished, _blunt, *[_idle, _configs] * searched]
     )
     doubts = (doubt for rule in (*rules, _missing) for each in coverages for doubt in rule(each))
-    doubt = next(doubts, None)
+    doubt = next(itertools.chain(map(_unsettled, result.unsettled), doubts), None)
     if result.failures:
         result.status, result.reason = Status.FAILED, None
         if stopped_by is not None and not result.interrupted:
@@ -50,6 +51,14 @@ def decide(
 def is_earned(coverage: Coverage) -> bool:
     """Whether a search that found nothing has judged enough for a pass."""
     return not any(any(rule(coverage)) for rule in (_empty, _unfinished, _blunt, _idle))
+
+
+def _unsettled(mismatch: Failure) -> str:
+    assert mismatch.guess is not None
+    return (
+        "it differs from the reference only with {needs}, which the example does not show. "
+        "To leave that out add {exclude}, and to make it a failure add {include}"
+    ).format_map(mismatch.guess)
 
 
 def _empty(coverage: Coverage) -> Iterator[str]:

@@ -1,0 +1,222 @@
+"""Puts an example's domain together: forms, rules, relations, and the guesses beyond them."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import unknown
+from ..inputs.arguments import UNBOUNDED, Offsets
+from ..inputs.assumptions import Guess, Relation
+from ..inputs.by_name import parameter_names
+from .declaration import option_text
+from .defaults import other_tile_sizes
+from .derivations import Derivation, derivations
+from .dimensions import Axis
+from .forms import array_form, scalar_values
+from .habits import with_habits
+from .integers import dimensions_behind
+from .metadata import hold_unexplained, size_derived_arrays
+from .relations import relations
+from .survey import Survey
+
+_ANY = "range(1, 2**31)"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a benchmark's problem settles beyond its example. Its audit tells of these itself."""
+
+    pairs: Mapping[str, str]  # the kernel's names for the reference's parameters and buffers
+    redrawn: Collection[str]  # those of them that may take other values
+    any_sign: bool  # the range of an example's floats is only how they happened to be drawn
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """The options that bear on what is inferred."""
+
+    inputs: Mapping[str, Any]
+    dims: Mapping[str, Any]
+    params: Mapping[str, Any]
+    config: Mapping[str, Any]
+    assume: Mapping[str, Any]
+    strict: bool  # NaN is to be demanded, so it is drawn too
+    grad: Any
+    terms: Terms | None = None
+    tile_sizes: Mapping[str, int] = field(default_factory=dict)  # the kernel's own defaults
+
+
+class InferredDomain:
+    def __init__(
+        self, survey: Survey, reference: Any, wishes: Wishes, frozen: Collection[str]
+    ) -> None:
+        self._survey, self._wishes = survey, wishes
+        self._guesses = wishes.terms is None and survey.varies  # an audit has its own grades
+        self.guesses: list[Guess] = []
+        self.relations: list[Relation] = []
+        self.guessed: set[str] = set()  # arguments and dimensions that were only guessed at
+        self.held: list[str] = []  # scalars that keep the example's value
+        self.notes: list[str] = []
+        self._dropped: set[str] = set()  # the targets of relations that the user has turned off
+        example, derived = survey.example, derivations(survey)
+        self.derived = derived.keys()
+        finite, any_sign = not wishes.strict, bool(wishes.terms and wishes.terms.any_sign)
+        self.arrays = {
+            name: array_form(
+                survey, reference, name, frozen=name in frozen, finite=finite, any_sign=any_sign
+            )
+            for name in survey.given
+            if name in example.arrays
+        }
+        for name, dtype in example.nibbles.items():
+            self.arrays[name].store_as(dtype)
+        size_derived_arrays(survey, self.arrays, derived)
+        self._is_frozen = hold_unexplained(survey, self.arrays, derived)
+        if not self._is_frozen:
+            self._go_beyond_habits(derived)
+            self._relate(derived)
+        self._bring_in_dimensions()
+        self._hold_lists()
+        self.computed = self._computed()
+        self.scalars = {n: self._values(n) for n in survey.given if n not in self.arrays}
+        if self._guesses:
+            self._guess_at_sizes()
+            self._guess_at_tiles()
+
+    @property
+    def dimensions(self) -> set[str]:
+        return {name.lstrip("*") for form in self.arrays.values() for name in form.names}
+
+    def _go_beyond_habits(self, derived: Mapping[str, Derivation]) -> None:
+        related = {*derived, *(each.source for each in derived.values())}
+        for name in self.arrays if self._guesses else ():
+            if name in self._survey.settled:
+                continue
+            self.arrays[name], guesses = with_habits(self._survey, name, self.arrays[name])
+            for guess in guesses if name not in derived else ():
+                wide = guess.forms[name]
+                # What follows from it would have to be padded too, in some way of its own.
+                is_padded = getattr(wide, "padded", False) or getattr(wide, "pad", None)
+                if not (is_padded and name in related):
+                    self.guesses.append(guess)
+                self.guessed.add(name)
+
+    def _relate(self, derived: Mapping[str, Derivation]) -> None:
+        survey, assume = self._survey, self._wishes.assume
+        found = relations(survey, self.arrays, derived)
+        for words in assume.keys() - {relation.words for relation in found}:
+            if not survey.given.keys() & set(re.findall(r"\w+", str(words))):
+                raise unknown("relation", words, [each.words for each in found], "in assume")
+            self.notes.append(f'the example does not show that "{words}", so assume ignores it')
+        self.relations = [relation for relation in found if assume.get(relation.words, True)]
+        self._dropped = {relation.target for relation in found if relation not in self.relations}
+        for relation in self.relations if self._guesses else ():
+            own = derived.get(relation.target)
+            if not own or not own.is_habit or relation.words != f"{relation.target} is {own.words}":
+                continue
+            if survey.study.written and own.counts == "elements":
+                continue  # places that partly overlap would be a race
+            # Where the reference ignores one of the two, only the relation gives it a meaning.
+            is_redundant = any(map(survey.probe.is_unused, (relation.target, own.source)))
+            if relation.words not in assume and not is_redundant:
+                kept, dropped = (
+                    option_text("assume", {relation.words: repr(holds)}) for holds in (True, False)
+                )
+                beyond = f"{relation.target} other than {own.words}"
+                self.guesses.append(Guess(beyond, kept, dropped, dropped=relation))
+                self.guessed.add(relation.words)
+
+    def _bring_in_dimensions(self) -> None:
+        """Those that are only a scalar, and that a limit or a rule refers to."""
+        rules = self._survey.found.rules
+        for form in self.arrays.values():
+            behind = dimensions_behind(form)
+            functions = (eval(rules[n]) for n in behind if rules.get(n, "").startswith("lambda"))
+            behind += [name for function in functions for name in parameter_names(function)]
+            known = self._survey.found.sizes
+            form.also = tuple(n for n in behind if n in known and n not in self.dimensions)
+
+    def _hold_lists(self) -> None:
+        """JAX needs Python's lists as they are, so they stay, with the axes that they cut."""
+        survey = self._survey
+        for names in survey.example.held_lists:
+            self.held += names
+            items = [survey.given[name] for name in names]
+            for dimension, size in survey.found.sizes.items():
+                if size in (sum(items), items[-1], len(items), len(items) - 1):
+                    survey.fix(dimension, size)
+
+    def _computed(self) -> dict[str, str]:
+        """As source text, the scalars that are a size."""
+        return {
+            axis.argument: f"lambda {name}: {name}"
+            for axis, name in self._survey.found.names.items()
+            if axis.argument not in (*self.arrays, *self.held) and name in self.dimensions
+        }
+
+    @property
+    def summaries(self) -> list[str]:
+        kept = {relation.target for relation in self.relations}
+        return [name for name in self._survey.probe.blanks.summaries if name in kept]
+
+    def _values(self, name: str) -> list[Any]:
+        survey, value = self._survey, self._survey.given[name]
+        if name in (*self.computed, *self._wishes.params, *self.summaries, *self.held):
+            return [value]
+        if type(value) is int and self._is_frozen:
+            self.held.append(name)
+            return [value]
+        is_own = type(value) is int and name not in self._dropped and self._guesses
+        if is_own and survey.probe.is_unused(name):  # a setting that only the kernel reads
+            if value > 1:
+                self._guess_at("params", name, value)
+            else:
+                self.held.append(name)
+            return [value]
+        return scalar_values(survey, name)
+
+    def _guess_at(self, option: str, name: str, value: int) -> None:
+        others = other_tile_sizes(value)
+        kept, varied = (option_text(option, {name: repr(v)}) for v in ([value], [value, *others]))
+        tables: dict[str, Any] = {option: {name: others}}
+        self.guesses.append(Guess(f"{name} other than {value}", kept, varied, **tables))
+
+    def _guess_at_tiles(self) -> None:
+        for name, value in self._wishes.tile_sizes.items():
+            self._guess_at("config", name, value)
+
+    def _guess_at_sizes(self) -> None:
+        survey, found = self._survey, self._survey.found
+        if survey.single in self.dimensions and not self._is_frozen:
+            self._narrow(str(survey.single), "1", "more than one sequence")
+        for first, second in survey.probe.twins():
+            last = survey.probe.ranks[first] - 1
+            own, other = (found.names.get(Axis(name, last), "") for name in (first, second))
+            is_values = last > 1 and re.match("v(_|al|$)", second, re.IGNORECASE)
+            if is_values and own != other and own.isidentifier() and other not in found.rules:
+                beyond = f"{other} other than {own}"
+                self._narrow(other, f"lambda {own}: {own}", beyond, shown_by_shape=True)
+
+    def _narrow(self, name: str, rule: str, beyond: str, shown_by_shape: bool = False) -> None:
+        rules = self._survey.found.rules
+        if not name.isidentifier() or name in self._wishes.dims or rules.get(name) == rule:
+            return
+        wide, rules[name] = rules.get(name, _ANY), rule
+        kept, freed = (option_text("dims", {name: source}) for source in (rule, wide))
+        dims = {name: eval(wide)}
+        self.guesses.append(Guess(beyond, kept, freed, dims=dims, shown_by_shape=shown_by_shape))
+        self.guessed.add(name)
+
+    def size_rules(self) -> tuple[dict[str, Any], dict[str, str]]:
+        """All rules, and as source text those to print."""
+        survey, wishes, used = self._survey, self._wishes, self.dimensions
+        sources = {
+            n: r for n, r in survey.found.rules.items() if n in used and n not in wishes.dims
+        }
+        cut = (n for f in self.arrays.values() if isinstance(f, Offsets) for n in f.names)
+        never_empty = {*survey.starred, *cut} - wishes.dims.keys()
+        # The text that is printed is the rule itself. Its names are identifiers of our making.
+        rules: dict[str, Any] = dict.fromkeys(sorted(never_empty), range(1, UNBOUNDED))
+        rules |= {name: eval(source) for name, source in sources.items()}
+        return rules, sources
