@@ -1,11 +1,12 @@
 """FlashInfer-Bench's top-k indexer, whose keys are float8 codes and scales packed into bytes."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from ...inputs.arguments import Array, Sizes
+from ...inputs.arguments import Array, Indices, Lengths, Sizes
 from .definition import Definition
 
 KEY_CACHE = "k_index_cache_fp8"
@@ -31,6 +32,20 @@ def drawn_keys(shape: list[int]) -> Any:
     scales = keys.abs().amax(-1, keepdim=True) / torch.finfo(torch.float8_e4m3fn).max
     parts = (keys / scales).to(torch.float8_e4m3fn), scales
     return torch.cat([part.view(torch.int8).flatten(1) for part in parts], 1).view(shape)
+
+
+def indexer_inputs(shapes: Mapping[str, Any]) -> dict[str, Array]:
+    """The reference reads its pages in a Python loop, which hides their bounds from inference."""
+    forms: dict[str, Array] = {KEY_CACHE: PackedKeys(shapes[KEY_CACHE])}
+    pages, page_size = shapes[KEY_CACHE].split()[:2]
+    is_paged = pages.isidentifier() and page_size.isdecimal()
+    table = str(shapes.get("block_table", ""))
+    if "seq_lens" in shapes and table.endswith(" max_num_pages") and is_paged:
+        forms["block_table"] = Indices(table, into=pages)
+        forms["seq_lens"] = Lengths(
+            shapes["seq_lens"], limit=lambda max_num_pages: max_num_pages * int(page_size)
+        )
+    return forms
 
 
 class PackedKeys(Array):

@@ -20,7 +20,7 @@ from ..solutions.solution import Solution
 from .benchmarks import Benchmark, benchmark_of
 from .constraints import without_broken_constraints
 from .definition import Definition, axes_in, read_definition
-from .indexer import KEY_CACHE, PackedKeys, has_key_cache, is_indexer
+from .indexer import has_key_cache, indexer_inputs, is_indexer
 from .inputs import arguments_of, plain_integers
 from .reference import Reference
 from .solution_file import build_options
@@ -113,7 +113,7 @@ class DefinitionSetup:
             if total in named:
                 inputs[name] = Offsets(count, total=total, dtype=interface.inputs[name][1])
         if has_key_cache(self.definition):
-            inputs[KEY_CACHE] = PackedKeys(inputs[KEY_CACHE])
+            inputs |= indexer_inputs(inputs)
         if self.definition.is_sampler:
             inputs |= self._sampling_inputs(inputs)
         dims: dict[str, Any] = {}
