@@ -10,8 +10,9 @@ from typing import Any
 
 SHORT = 2**11  # terms that always count, as a kernel may rescale or average even over zeros
 LONG = 2**17  # terms from which cancellation is relied on
-_UNCANCELLED = 2**15  # far above the square root of any length
-_GRIDS = (1.9, 1.3, 0.7)  # in roundings of the total; several, as terms may lie on a lattice
+UNCANCELLED = 2**15  # terms that count besides the aligned; far above any length's square root
+ALIGNED_UNITS = 1.2  # roundings of the total, for each aligned term; 1 is the worst that can be
+_GRIDS = (1.4, 1.0, 0.7)  # in roundings of the total; several, as terms may lie on a lattice
 
 
 def aligned_terms(library: Any, x: Any, add_up: Callable[[Any], Any], rounding: float) -> Any:
@@ -27,4 +28,4 @@ def aligned_terms(library: Any, x: Any, add_up: Callable[[Any], Any], rounding: 
         cosines = add_up(library.where(x == 0, 0.0, library.cos(angles)))
         length = library.hypot(cosines, add_up(library.sin(angles)))
         aligned = length if aligned is None else library.maximum(aligned, length)
-    return library.nan_to_num(aligned, nan=math.inf) + _UNCANCELLED
+    return library.nan_to_num(aligned, nan=math.inf)

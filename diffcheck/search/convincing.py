@@ -25,9 +25,12 @@ def strength(attempt: Attempt) -> float:
 
 def magnified(domain: Domain, start: Attempt, failing: Callable[[Case], Attempt | None]) -> Attempt:
     """The first convincing failure at the sizes of `start`, or else `start` itself."""
+    cost = domain.cost(start.case.sizes)
+    if cost > domain.budget:  # each try would take seconds
+        return start
     best, rng = start, np.random.default_rng(0)
     simple = _simple_changes(domain, start.case)
-    for step in range(_STEPS if domain.cost(start.case.sizes) <= LARGE else _STEPS_WHEN_LARGE):
+    for step in range(_STEPS if cost <= LARGE else _STEPS_WHEN_LARGE):
         if strength(best) >= CONVINCING:
             break
         case = next(simple, None) or (

@@ -1,5 +1,7 @@
 """Sums so long that counting every rounding in full would leave no tolerance."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -89,11 +91,11 @@ def test_a_loss_is_judged_on_few_terms_too(way):
 
 def test_a_thinned_failure_says_so_and_is_reproduced(tmp_path):
     options = {"example": pair(4, 8), "at": {"x_0": 2049, "x_1": 1024}, "state_dir": tmp_path}
-    (failure,) = check(squared_error, losing(divisor=1.02), **options).failures
-    assert any("set to 0" in hint for hint in failure.hints)
+    result = check(squared_error, losing(divisor=1.02), **options)
+    (failure,) = result.failures
+    assert any("set to 0" in note for note in result.notes)
     script = {"__file__": failure.reproducer, "__name__": "reproducer"}
-    with open(failure.reproducer) as file:
-        exec(file.read(), script)
+    exec(Path(failure.reproducer).read_text(), script)
     assert script["reproduce"](losing(divisor=1.02))
     assert script["reproduce"](losing()) is None
 

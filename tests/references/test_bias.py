@@ -1,5 +1,7 @@
 """Errors that fit each element's 16-bit tolerance, but do not average out."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -113,8 +115,7 @@ def test_a_biased_gradient_is_shrunk_and_reproduced(tmp_path):
     assert "too small in magnitude" in failure.message and failure.message.startswith("grad_a")
     assert failure.elements < failure.original_elements
     script = {"__file__": failure.reproducer, "__name__": "reproducer"}
-    with open(failure.reproducer) as file:
-        exec(file.read(), script)
+    exec(Path(failure.reproducer).read_text(), script)
     assert "too small in magnitude" in script["reproduce"](scaling(0.99))
     assert script["reproduce"](scaling(1.0)) is None
 

@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..long_sums import LONG, SHORT, aligned_terms
+from ..long_sums import ALIGNED_UNITS, LONG, SHORT, UNCANCELLED, aligned_terms
 from .arrays import Arrays
 from .rules import Step, Way
+
+_SAMPLE = 65_521  # terms of a lone sum, from which the rest are estimated
 
 
 def counted_terms(
@@ -31,7 +33,15 @@ def counted_terms(
     if step.terms > LONG and step.rule.way is not Way.MATRIX and len(operands) == 1:
         rounding = arrays.peak(masses[0]) * weight * unit
         if 0 < rounding < math.inf:
-            terms = aligned_terms(library, operands[0], lambda x: function(x)[0] * weight, rounding)
+            is_lone = math.prod(masses[0].shape) == 1
+            x = operands[0].reshape(-1)[:: step.terms // _SAMPLE | 1] if is_lone else operands[0]
+
+            def add_up(x: Any) -> Any:
+                return x.mean() * step.terms if is_lone else function(x)[0] * weight
+
+            # A term adds four roundings to the tolerance, or one inside a composite.
+            share = ALIGNED_UNITS / (1 if step.inside else 4)
+            terms = aligned_terms(library, x, add_up, rounding) * share + UNCANCELLED
             terms = terms if count is None else library.minimum(terms, count)
     if terms is None:
         return [step.terms]

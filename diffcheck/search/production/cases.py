@@ -26,12 +26,11 @@ from .bisection import Bisection, is_alike
 from .examination import Examination, calls_for
 from .outline import Outline
 from .room import Room
-from .thinning import FEW_RESULTS, LONG_SUM, Thinning, thinnings
+from .thinning import FEW_RESULTS, LONG_SUM, USELESS, Thinning, thinnings
 
 _LARGE_COST, _LARGE_ELEMENTS = 32, 8  # times the budget of an ordinary case
 _REDUCIBLE = 4  # times that budget: the usual investigation makes hundreds of calls
-_USELESS = 0.1  # a tolerance, as a share of the value, beyond a few times that of a small case
-THINNED = "the case has most terms of a long sum set to 0, so that the tolerance is sharp"
+THINNED = "a large case failed with most terms of a long sum set to 0, for a sharp tolerance"
 
 
 class Production:
@@ -140,8 +139,6 @@ class Production:
         assert best.fault is not None
         finding = Finding(failing, best, best.fault.kind, minimal=bisection.finished)
         finding.depends = bisection.depends()
-        if original in self._thinned:
-            finding.hints.append(THINNED)
         if best.case.elements > MOST_ELEMENTS:
             option = f"at=[{dict(best.case.sizes)}] with this seed"
             source = option if original in self._repeated else "the example"
@@ -202,6 +199,7 @@ class Production:
         for case in self.thinned(dense):
             attempt = self._attempt(case, dense.expectation.contract, dense.case)[0]
             if attempt.fault is not None:
+                self._trial.notes.append(THINNED)
                 return attempt
             if attempt.passed:
                 for place, expected in enumerate(attempt.expectation.outputs):
@@ -232,9 +230,9 @@ class Production:
             if not sharpness_of(expected).telling:
                 return "the spec is NaN there, or its tolerance would pass anything"
             is_owed = case in self._repeated or math.prod(expected.shape) < FEW_RESULTS
-            if is_owed and (share := relative_tolerance(expected)) > _USELESS:
+            if is_owed and (share := relative_tolerance(expected)) > USELESS:
                 small = self._outline(case.sizes, self._like(case)).expectation
-                if not small or share > _USELESS + 4 * relative_tolerance(small.outputs[place]):
+                if not small or share > USELESS + 4 * relative_tolerance(small.outputs[place]):
                     return (
                         f"rounding alone may change {expected.name} by {min(share, 1):.0%} there, "
                         "so a mistake of that size would pass. Check a smaller size"

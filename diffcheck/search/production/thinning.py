@@ -18,7 +18,7 @@ from .outline import Outline
 
 LONG_SUM = 2**12  # terms
 FEW_RESULTS = 64  # of more, some element shows a lost term even under a wide tolerance
-_WIDE = 0.02  # a tolerance, as a share of the value
+_WIDE, USELESS = 0.02, 0.1  # tolerances as shares of the value, beyond those of a small case
 # Terms that are kept. In 16 bits each has to be a larger share of the sum to show.
 _SPREAD, _SPREAD_IN_16_BITS, _IN_THE_TAIL = 2048, 128, 256
 
@@ -57,13 +57,15 @@ def thinnings(
     found: list[Thinning] = []
     pairs = zip(expectation.outputs, outline.expectation.outputs, strict=True)
     for place, (large, small) in enumerate(pairs):
-        is_wide = relative_tolerance(large) > _WIDE + 2 * relative_tolerance(small)
-        if is_wide or math.prod(large.shape) < FEW_RESULTS:
-            options = _options(domain, outline, case, place)
+        excess = relative_tolerance(large) - 2 * relative_tolerance(small)
+        if excess > _WIDE or math.prod(large.shape) < FEW_RESULTS:
+            options = list(_options(domain, outline, case, place))
             best = next((each for each in options if outline.vanishes(place, each.arrays)), None)
-            if best is not None and best not in found:
+            if best is not None:
                 found.append(best)
-    return found
+            elif excess > USELESS:  # a bias may be added to the sum, or a function taken of it
+                found += [*options[:1], *[each for each in options if len(each.arrays) > 1][:1]]
+    return list(dict.fromkeys(found))
 
 
 def _options(domain: Domain, outline: Outline, case: Case, place: int) -> Iterator[Thinning]:
