@@ -23,7 +23,7 @@ from .reach import Reach, root_of
 
 class CallerState:
     def __init__(self, kernel: Any, home: transport.Home | None) -> None:
-        reach = Reach(kernel, home and (home.module, home.attribute))
+        reach = Reach(kernel, (home.module, home.attribute) if home else None)
         self._values, self._unsafe = reach.values, reach.unsafe
         self.fingerprints = {place: fingerprint(value) for place, value in self._values.items()}
 

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import types
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, MappingView
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ _CODE = (types.FunctionType, types.MethodType, functools.partial)
 # Their objects' reprs run nothing of the user's.
 _TRUSTED = {"builtins", "numpy", "ml_dtypes", "torch", "jax", "jaxlib", "triton", "diffcheck"}
 _TRUSTED |= {"pathlib", "fractions", "decimal", "datetime", "re"}
-_VIEWS = (types.MappingProxyType, type({}.values()), type({}.items()), type({}.keys()), slice)
+_VIEWS = (types.MappingProxyType, MappingView, slice)
 
 
 def fingerprint(value: Any) -> str:

@@ -37,8 +37,8 @@ from .modules import Place, copied_modules, has_a_source, loaded_libraries, runn
 Reduced = tuple[Any, ...]
 
 _NEWER_TYPES = re.compile(r"torch\.(float[48]_|uint(16|32|64))")
-_FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__")
-_FUNCTION_ATTRIBUTES += ("__kwdefaults__", "__annotations__")
+_FUNCTION_ATTRIBUTES = ["__name__", "__qualname__", "__module__", "__doc__", "__defaults__"]
+_FUNCTION_ATTRIBUTES += ["__kwdefaults__", "__annotations__"]
 _CACHED_FUNCTION = type(functools.cache(print))
 _LOCKS: dict[type, str] = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
 
@@ -74,7 +74,8 @@ def _load(content: bytes, sources: Mapping[str, list[str]]) -> Any:
 
 class _Unpickler(pickle.Unpickler):
     def persistent_load(self, place: Place) -> Any:
-        return _imported(*place)
+        # One that an import does not give is sent next, and then the kernel is loaded again.
+        return getattr(importlib.import_module(place[0]), place[1], None)
 
 
 class _Pickler(cloudpickle.Pickler):

@@ -20,7 +20,7 @@ from ..reading.static import (
     namespace_of,
 )
 from . import torch_ops, triton_objects
-from .fingerprints import MOST_ITEMS, dispatches
+from .fingerprints import MOST_ITEMS, OPAQUE, dispatches, fingerprint
 from .modules import (
     Place,
     has_a_source,
@@ -94,6 +94,15 @@ class Reach:
         self.unsafe = {place for place in own if self._has_a_setter(root_of(place))}
         rebuilt = own - self.unsafe
         self.values = {place: value for place, value in fresh.items() if place not in rebuilt}
+
+    def shared(self) -> dict[int, Place]:
+        """The modules' objects that can go by name, as a worker gets any change to them."""
+        roots = {root_of(place) for place in self.values} - {root_of(p) for p in self.unsafe}
+        return {
+            key: place
+            for key, place in self._shared.items()
+            if place in roots and key in self._seen and OPAQUE not in fingerprint(self._seen[key])
+        }
 
     def _walk(self) -> None:
         while self._waiting and len(self._seen) < _MOST_OBJECTS:

@@ -17,7 +17,7 @@ from typing import Any
 from ..errors import UsageError, describe, is_users, users_line
 from ..reading.static import module_of, namespace_of
 from . import torch_ops, triton_objects
-from .modules import running_modules, shared_objects
+from .modules import running_modules
 from .pickling import Later, by_value
 from .reach import Reach
 
@@ -171,8 +171,8 @@ def pack(kernel: Any, home: Home | None) -> Packed:
     if home and (members.get(home.attribute) is not kernel or home.module in running_modules()):
         home = None
     try:
-        shared, operators, steps = shared_objects(), [], []
-        for name, registrations in Reach(kernel).operators.items():
+        reach, operators, steps = Reach(kernel), [], []
+        for name, registrations in reach.operators.items():
             operators.append(torch_ops.described(name, [each.function for each in registrations]))
             steps += [
                 Later(each.apply, name, _if_picklable(each.function), *each.options)
@@ -184,7 +184,7 @@ def pack(kernel: Any, home: Home | None) -> Packed:
             return Packed(home, operators=operators)
         # In one pickle, so that they share a script's globals.
         whole = Later(operator.itemgetter(-1), [*steps, None if home else kernel])
-        return Packed(home, by_value(whole, shared), operators)
+        return Packed(home, by_value(whole, reach.shared()), operators)
     except Exception as error:
         raise Unsendable(describe(error)) from error
 

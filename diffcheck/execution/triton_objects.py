@@ -20,8 +20,8 @@ from .modules import Place
 _DROPPED = {"device_caches", "CompiledKernel", "compile", "ASTSource", "__globals__", "nargs"}
 _DROPPED |= {"configs_timings", "best_config", "bench_time"}
 _EMPTIED = {"used_global_vals", "restore_copies"}
-_SETTINGS = ("fn", "configs", "keys", "values", "reset_to_zero", "restore_value", "pre_hook")
-_SETTINGS += ("post_hook", "early_config_prune", "perf_model", "pre_run_hooks")
+_SETTINGS = ["fn", "configs", "keys", "values", "reset_to_zero", "restore_value", "pre_hook"]
+_SETTINGS += ["post_hook", "early_config_prune", "perf_model", "pre_run_hooks"]
 
 
 def is_kernel(value: Any) -> bool:

@@ -56,7 +56,7 @@ def _imports(tree: ast.Module, package: list[str]) -> Iterable[str]:
 
 def import_folders(modules: Mapping[str, str]) -> list[str]:
     """Where the path must lead for each of these modules to be found."""
-    folders = []
+    folders: list[str] = []
     for name, file in modules.items():
         depth = name.count(".") + file.endswith("__init__.py")
         folders += map(str, Path(file).absolute().parents[depth : depth + 1])

@@ -93,6 +93,18 @@ def test_a_script_shares_what_it_imports_with_the_module(module):
     assert in_a_worker(script["kernel"]) == {"before": 1, "during": 2}
 
 
+def test_what_a_module_has_made_since_its_import_is_the_callers(module):
+    source = (
+        "table = None\ndef load():\n    global table\n    table = table or {}\n    return table"
+    )
+    later = module("with_later_state", source)
+    table = later.load()
+    table["size"] = 1
+    added = later.added = [2]
+    load = later.load
+    assert in_a_worker(lambda: (load() is not None, table, added)) == (True, {"size": 1}, [2])
+
+
 def test_caches_locks_counters_and_submodules_of_a_script():
     script = cell(
         """
