@@ -18,6 +18,8 @@ from diffcheck.execution.memory import Memory, host_memory
 from diffcheck.execution.runner import WorkerRunner
 from diffcheck.execution.worker import Request
 
+from .kernels import check, softmax
+
 SITE = "/env/lib/python3.12/site-packages"
 TUNER = f"{SITE}/triton/runtime/autotuner.py:_bench"
 
@@ -172,3 +174,18 @@ def test_a_worker_is_stopped_before_the_container_runs_out(monkeypatch):
     assert limits.takes_too_much(900 * MIB, 0) and not limits.takes_too_much(500 * MIB, 0)
     monkeypatch.setattr(limits, "host_memory", lambda: Memory(1000 * MIB, 10 * MIB))
     assert limits.takes_too_much(500 * MIB, 0) and not limits.takes_too_much(100 * MIB, 0)
+
+
+def test_shrinking_hurries_only_a_kernel_that_has_hung():
+    pace = limits.Pace(None)
+    pace.record(100, 0.001, cold=False)
+    assert pace.limit(100, cold=False, hurried=True) == limits.WARM_SECONDS
+    pace.has_hung = True
+    assert pace.limit(100, cold=False, hurried=True) == limits.SHRINKING_SECONDS
+
+
+def test_a_check_leaves_its_callers_malloc_settings_alone(monkeypatch):
+    calls = []
+    monkeypatch.setattr(ctypes.CDLL, "mallopt", lambda *args: calls.append(args), raising=False)
+    assert check("softmax", softmax, examples=5).passed
+    assert calls == []
