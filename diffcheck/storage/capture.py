@@ -184,11 +184,10 @@ def _sizes(operator: Operator, arrays: Mapping[str, np.ndarray]) -> dict[str, in
         if isinstance(form, (Offsets, Indices)):
             axis = form.total if isinstance(form, Offsets) else form.into
             size = int(arrays[name].max(initial=0)) + isinstance(form, Indices)
+            if isinstance(form, Offsets) and form.given_as == "lengths":
+                size = int(arrays[name].sum())
             implied[axis] = max(size, implied.get(axis, 0))
-    fixed = {
-        name: rule for name, rule in operator.dims.items() if name in implied and type(rule) is int
-    }
-    sizes = implied | (fixed if operator.example else {}) | sizes
+    sizes = implied | operator.unshaped_sizes(arrays, sizes) | sizes
     return {a: sizes[a] for name in operator.dimensions for a in sizes if dimension_of(a) == name}
 
 
@@ -210,9 +209,10 @@ def _read_sizes(
             f'{name} has shape {list(array.shape)}, which does not fit "{shape}"'
             + (f": the rest give it {len(axes)} axes" if _starred(form) and not new else "")
         )
+    has_ends = isinstance(form, Offsets) and form.given_as == "bounds"
     for axis, size in zip(axes, array.shape, strict=True):
         if not axis.isdigit():
-            sizes.setdefault(axis, max(size - isinstance(form, Offsets), 0))
+            sizes.setdefault(axis, max(size - has_ends, 0))
 
 
 def _is_valid(operator: Operator, form: Array, array: np.ndarray, sizes: dict[str, int]) -> bool:

@@ -1,5 +1,6 @@
 """The cases that a run tries first: those pinned in the project, and a kernel's past failures."""
 
+import copy
 import dataclasses
 import hashlib
 from pathlib import Path
@@ -92,6 +93,9 @@ class Outside(UsageError):
 def fitted(saved: Saved, implementation: Implementation, dtype: str) -> Saved:
     """`saved` in this dtype, with only the layouts and config that this implementation takes."""
     own = saved.origin.get("name") == implementation.name
+    if saved.pin:  # whoever pinned it has said that it counts, whatever the example's habits
+        implementation = copy.copy(implementation)
+        implementation.domain = implementation.domain.widest()
     *primers, case = (
         _fit(call, implementation, dtype if call.dtype == saved.case.dtype else call.dtype, own)
         for call in (*saved.primers, saved.case)
@@ -114,13 +118,14 @@ def in_every_config(saved: Saved, implementation: Implementation, dtype: str) ->
 
 
 def _fit(case: Case, implementation: Implementation, dtype: str, own: bool) -> Case:
-    domain, operator = implementation.domain, implementation.operator
+    domain, operator = implementation.domain, implementation.domain.operator
     scalars = {
         name: _restored(value, domain.scalars[name])
         for name, value in case.scalars.items()
         if name in domain.scalars
     }
-    checked = converted(operator, case_of(operator, {**case.arguments, **scalars}), dtype)
+    arguments = operator.upgraded({**case.arguments, **scalars})
+    checked = converted(operator, case_of(operator, arguments), dtype)
     if domain.space_of(checked.sizes) is None:  # a model's tensor has more axes than the kernel
         others = (regrouped(domain, checked, space.axes) for space in domain.spaces)
         checked = next(filter(None, others), checked)
