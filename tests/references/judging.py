@@ -23,7 +23,7 @@ def holds(reference, kernel, arguments, sharp=False, grad=None):
     if sharp:
         expectation.settle(None, False)
         for want, output in zip(expectation.outputs, got, strict=True):
-            caught = disagreeing(want, output * 1.01)[np.abs(output) > 1e-4]
+            caught = disagreeing(want, np.asarray(output * 1.01))[np.abs(output) > 1e-4]
             assert caught.mean() > 0.7, want.name
     return not any(disagreeing(want, output).any() for want, output in pairs)
 

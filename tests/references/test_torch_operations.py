@@ -214,6 +214,11 @@ PAIRS = {
     "grid_sample": (sampled, bilinear, (grad(2, 3, 5, 7), grad(2, 6, 4, 2))),
     "floored indices": (bilinear, sampled, (grad(2, 3, 5, 7), grad(2, 6, 4, 2))),
     "ctc_loss": (ctc, ctc_by_logarithms, LABELS),
+    "ctc_loss of lists": (
+        lambda x: functional.ctc_loss(x.log_softmax(-1), LABELS[1], (20, 11), (3, 2)),
+        lambda x: (ctc_by_logarithms(x, *LABELS[1:]) / LABELS[3]).mean(),
+        LABELS[:1],
+    ),
     "bag sums": (bags("sum"), bags_by_loop(torch.sum), BAGS),
     "bag means": (bags("mean"), bags_by_loop(torch.mean), BAGS),
     "bag maxima": (bags("max"), bags_by_loop(torch.amax), BAGS),
@@ -266,6 +271,18 @@ def test_an_index_that_rounding_could_push_out_of_range():
 
     given = normal(4), torch.tensor([0.3, 1 - 2.0**-24])
     assert not rejects(lookup, given, lookup(*given))
+
+
+def test_a_blank_among_the_labels_blames_nobody():
+    labels = torch.tensor([[1, 1, 0], [4, 2, -1]])
+    assert holds(ctc, ctc_by_logarithms, (LABELS[0], labels, *LABELS[2:]))
+
+
+def test_a_numpy_solve():
+    a, b = definite(normal(12, 12)).numpy(), normal(12, 3).numpy()
+    by_inverse = gauss_jordan(torch.tensor(a), torch.eye(12)).numpy() @ b
+    assert not rejects(lambda a, b: np.linalg.solve(a, b), (a, b), by_inverse)
+    assert rejects(lambda a, b: np.linalg.solve(a, b), (a, b), by_inverse * 1.01)
 
 
 def test_a_singular_system_blames_nobody():

@@ -75,8 +75,20 @@ def _grouped_mm(a: Any, b: Any, offs: Any = None, bias: Any = None, out_dtype: A
     return result
 
 
+def _ctc_loss_backward(upstream: Any, log_probs: Any, targets: Any, *others: Any) -> Any:
+    """A blank among the labels is not allowed, and makes torch's gradient wrong."""
+    gradient = torch.ops.aten._ctc_loss_backward(upstream, log_probs, targets, *others)
+    lengths, blank = torch.as_tensor(others[1]).tolist(), others[4]
+    rows = targets if targets.ndim == 2 else targets[: sum(lengths)].split(lengths)
+    for number, (labels, length) in enumerate(zip(rows, lengths, strict=True)):
+        if (labels[:length] == blank).any():
+            gradient[:, number] = math.nan
+    return gradient
+
+
 IN_FLOAT64: dict[str, Callable[..., Any]] = {
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
+    "ctc_loss_backward": _ctc_loss_backward,
     "grouped_mm": _grouped_mm,
 }

@@ -11,6 +11,7 @@ import torch
 from ...dtypes import LOW_BIT_FLOATS, limits
 from ..points import Point
 from . import aten_steps
+from .aten_binding import as_recorded, bound, or_else, template_of, tensors_in
 from .aten_float64 import IN_FLOAT64
 from .aten_higher_order import PlainForms
 from .aten_indices import (
@@ -21,7 +22,7 @@ from .aten_indices import (
     segmentings,
     segments_of,
 )
-from .aten_tape import FLOAT_NAMES, WIDE, Entry, Tape, widened
+from .aten_tape import FLOAT_NAMES, Entry, Tape, widened
 from .recording import Indexing, Unreplayable, chosen_from
 from .rules import CAST, EXACT, EXP, JUMP, MULTIPLY, OPAQUE, TO_CODE, UNKNOWN, Step, Way
 from .torch_internals import (
@@ -35,11 +36,6 @@ from .torch_internals import (
 
 _MARK = "_diffcheck_slot"
 _NAMES = FLOAT_NAMES | {torch.complex64: "float32", torch.complex128: "float64"}
-_NARROW = (torch.float32, torch.float16, torch.bfloat16)
-
-
-class _Operand(int):
-    """Stands among an operation's arguments for its tensor of that position."""
 
 
 class Recorder(DispatchMode):
@@ -52,11 +48,12 @@ class Recorder(DispatchMode):
         super().__init__()
         self.tape, self._nudge, self._given, self._opaque = tape, nudge, tensors, opaque
         self.in_backward = False
-        self._in_narrow_composite = False
+        self._in_narrow_composite = self._in_custom = False
         self._depth = 0
         self._token = object()
         self._point: Point | None = None
         self._recast: list[tuple[tuple[int, Any], tuple[int, Any]]] = []  # slots and their types
+        self._just_allocated: tuple[Any, Any] | None = None  # with its call site
         self._sites: Counter[Any] = Counter()
         self._origins: dict[int, frozenset[str]] = {}  # the arguments behind each integer slot
         for name, tensor in tensors.items():
@@ -86,6 +83,8 @@ class Recorder(DispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = aten_steps.name_of(func)
+        if self._just_allocated:
+            self._notice_filling(func, args)
         if name == "local_scalar_dense":
             return self._read(func, args[0])
         if name == "detach":  # autograd does this to all that it saves
@@ -123,22 +122,33 @@ class Recorder(DispatchMode):
         if rule is OPAQUE:
             args = self._within(False, lambda: aten_steps.prepared(name, args))
         if (rule is MULTIPLY or rule is EXP) and not (self._depth or self.in_backward):
-            frame = getattr(inspect.currentframe(), "f_back", None)
-            while frame and frame.f_code is PlainForms.__torch_function__.__code__:
-                frame = frame.f_back
-            site = frame and (frame.f_code, frame.f_lasti)
+            site = _call_site()
             self._sites[site] += 1
             self.tape.looped |= self._sites[site] > 1
-        return self._record(func, name, rule or UNKNOWN, args, kwargs)
+        returned = self._record(func, name, rule or UNKNOWN, args, kwargs)
+        if name == "empty" and not self._in_custom:
+            self._just_allocated = (returned, _call_site())
+        return returned
+
+    def _notice_filling(self, func: Any, args: Any) -> None:
+        """Inside one call, torch makes a tensor of a list by writing straight into an empty one."""
+        assert self._just_allocated is not None
+        (tensor, site), self._just_allocated = self._just_allocated, None
+        is_read = not aliasing_of(func)[0] and any(x is tensor for x in tensors_in(args))
+        if is_read and site == _call_site():
+            self.tape.entries.pop()
+            delattr(tensor, _MARK)  # so it counts as a constant
 
     def _custom(self, func: Any, args: Any, kwargs: Any) -> Any:
-        tape, tensors = self.tape, _tensors([*args, *kwargs.values()])
+        tape, tensors = self.tape, tensors_in([*args, *kwargs.values()])
         given, first = [self.slot_of(tensor) for tensor in tensors], len(tape.entries)
         stored, tape.stored_into = tape.stored_into, set()
+        was_in_custom, self._in_custom = self._in_custom, True
         with self:
             returned = device_kernel(func, any(x.is_cuda for x in tensors))(*args, **kwargs)
+        self._in_custom = was_in_custom
         targets = {tape.memory[self.slot_of(x)] for x in _written(func, args, kwargs)}
-        results = [self.slot_of(result) for result in _tensors(returned)]
+        results = [self.slot_of(result) for result in tensors_in(returned)]
         if not (tape.shows(first, given, results) and (not targets or targets & tape.stored_into)):
             self._opaque.add(func)
         tape.stored_into |= stored
@@ -150,7 +160,7 @@ class Recorder(DispatchMode):
         def copied(*args: Any, **kwargs: Any) -> list[Any]:
             args, kwargs = map_leaves(_copy, (args, kwargs))
             returned = func(*args, **kwargs)
-            return [*_written(func, args, kwargs), *_tensors(returned)]
+            return [*_written(func, args, kwargs), *tensors_in(returned)]
 
         targets, returned = (
             _written(func, args, kwargs),
@@ -245,10 +255,10 @@ class Recorder(DispatchMode):
         """`pure` stands for the operation, if that must not store."""
         tape = self.tape
         tensors: list[Any] = []
-        positional = _template(args, tensors)
+        positional = template_of(args, tensors)
         wide = func if aten_steps.is_custom(func) else IN_FLOAT64.get(name, func)
-        function = _bound(
-            pure or wide, name, positional, {k: _template(v, tensors) for k, v in kwargs.items()}
+        function = bound(
+            pure or wide, name, positional, {k: template_of(v, tensors) for k, v in kwargs.items()}
         )
         operands = [self.slot_of(tensor) for tensor in tensors]
         indices = [] if aten_steps.is_custom(func) else indexings(name, args)
@@ -259,7 +269,7 @@ class Recorder(DispatchMode):
             returned = tuple(
                 x if wanted else None for x, wanted in zip(returned, args[-1], strict=True)
             )
-        results = _tensors(returned)
+        results = tensors_in(returned)
         written, is_view = [] if pure else _written(func, args, kwargs), aliasing_of(func)[1]
         stored = {tape.memory[self.slot_of(target)] for target in written}
         tape.stored_into |= stored
@@ -276,7 +286,7 @@ class Recorder(DispatchMode):
         elif rule is CAST and inexact and _NAMES[inexact[0].dtype] in LOW_BIT_FLOATS:
             rule, function = TO_CODE, functools.partial(_to_code, function, inexact[0].dtype)
         elif rule is OPAQUE:
-            function = _or_else(function, _as_recorded(pure or func, args, kwargs))
+            function = or_else(function, as_recorded(pure or func, args, kwargs))
         terms = 0 if is_view or not inexact else aten_steps.terms_of(name, rule, args, results)
         tf32 = rule.way is Way.MATRIX and aten_steps.uses_tf32(name, tensors[0])
         inside = self.in_backward or self._in_narrow_composite
@@ -321,55 +331,24 @@ class Recorder(DispatchMode):
                 )
 
 
-def _template(arg: Any, tensors: list[Any], widens: bool = True) -> Any:
-    """`arg` with its types widened, and its tensors moved to `tensors`."""
-    if isinstance(arg, torch.Tensor):
-        tensors.append(arg)
-        return _Operand(len(tensors) - 1)
-    if isinstance(arg, (list, tuple)):
-        return [_template(part, tensors, widens) for part in arg]
-    return WIDE.get(arg, arg) if widens and isinstance(arg, torch.dtype) else arg
+def _call_site() -> tuple[Any, int] | None:
+    """The instruction that called the operation in hand."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "__torch_dispatch__":
+        frame = frame.f_back
+    frame = frame and frame.f_back
+    while frame and frame.f_code is PlainForms.__torch_function__.__code__:
+        frame = frame.f_back
+    return (frame.f_code, frame.f_lasti) if frame else None
 
 
 def _written(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     places = aliasing_of(func)[0]
-    return _tensors([args[at] if at < len(args) else kwargs.get(key) for at, key in places])
+    return tensors_in([args[at] if at < len(args) else kwargs.get(key) for at, key in places])
 
 
 def _copy(arg: Any) -> Any:
     return arg.clone() if isinstance(arg, torch.Tensor) else arg
-
-
-def _as_recorded(func: Any, args: Any, kwargs: Any) -> Callable[..., Any]:
-    """The operation on float64 tensors, computed in the types that it was given."""
-    recorded: list[Any] = []
-    template = _template([args, list(kwargs.values())], recorded, widens=False)
-    dtypes, keys = [tensor.dtype for tensor in recorded], list(kwargs)
-
-    def function(*tensors: Any) -> list[Any]:
-        given, named = _fill(template, [x.to(t) for x, t in zip(tensors, dtypes, strict=True)])
-        return [widened(x) for x in _tensors(func(*given, **dict(zip(keys, named, strict=True))))]
-
-    return function
-
-
-def _or_else(wide: Callable[..., Any], narrow: Callable[..., Any]) -> Callable[..., Any]:
-    """Compiled code often takes only the types that it is used on."""
-
-    def function(*tensors: Any) -> Any:
-        try:
-            return wide(*tensors)
-        except (RuntimeError, TypeError, ValueError, AssertionError):
-            return narrow(*tensors)
-
-    return function
-
-
-def _fill(arg: Any, tensors: Sequence[Any]) -> Any:
-    kind = type(arg)
-    if kind is _Operand:
-        return tensors[arg]
-    return [_fill(part, tensors) for part in arg] if kind is list else arg
 
 
 def _draws(name: str, args: Sequence[Any]) -> bool:
@@ -402,33 +381,3 @@ def _to_code(function: Callable[..., Any], dtype: Any, *tensors: Any) -> list[An
 
 def _holds(wide: Any, narrow: Any) -> bool:
     return narrow.is_floating_point and (wide == narrow or wide.itemsize > narrow.itemsize)
-
-
-def _tensors(returned: Any) -> list[Any]:
-    if isinstance(returned, (tuple, list)):
-        return [tensor for part in returned for tensor in _tensors(part)]
-    return [returned] if isinstance(returned, torch.Tensor) else []
-
-
-def _bound(func: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Callable[..., Any]:
-    """The operation as a function of its tensors alone."""
-    if name in ("view", "unsafe_view") and isinstance(args[1], list):
-        func = torch.reshape  # in float64 an operand may have other strides
-    elif name in ("empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"):
-        return lambda *tensors: [func(*_fill(args, tensors), **kwargs).zero_()]
-    leading = next((n for n, arg in enumerate(args) if type(arg) is not _Operand), len(args))
-    rest = args[leading:]
-
-    def function(*tensors: Any) -> list[Any]:
-        if len(tensors) == leading:
-            returned = func(*tensors, *rest, **kwargs)
-        else:
-            returned = func(
-                *_fill(args, tensors), **{k: _fill(v, tensors) for k, v in kwargs.items()}
-            )
-        results = [returned] if type(returned) is torch.Tensor else _tensors(returned)
-        if results and results[0].dtype in _NARROW:
-            raise TypeError(f"it returns {results[0].dtype}")
-        return results
-
-    return function

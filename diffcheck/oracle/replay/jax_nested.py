@@ -67,13 +67,14 @@ def _wide(param: Any) -> Any:
 
 def _retraced(jaxpr: Any, consts: Any) -> Any:
     def run(*operands: Any) -> list[Any]:
-        values = dict(zip(jaxpr.invars, operands, strict=True))
+        values: dict[Any, Any] = dict(zip(jaxpr.invars, operands, strict=True))
         for var, constant in zip(jaxpr.constvars, consts, strict=True):
             values[var] = np.asarray(constant, wide_type(var.aval.dtype))
 
         def read(var: Any) -> Any:
+            dtype = wide_type(var.aval.dtype)
             if isinstance(var, Literal):
-                return np.asarray(var.val, wide_type(var.aval.dtype))
+                return np.asarray(var.val, dtype)
             return values[var]
 
         for equation in jaxpr.eqns:

@@ -218,7 +218,8 @@ def _compiled(equation: Any) -> Function:
         params = wide_params(equation.params)
         if primitive.name == "scatter-sub":  # its updates have been negated
             numbers, mode = params["dimension_numbers"], params["mode"]
-            return [jax.lax.scatter_add(*operands, numbers, mode=mode)]
+            x, indices, updates = operands
+            return [jax.lax.scatter_add(x, indices, updates, numbers, mode=mode)]
         results = primitive.bind(*operands, **params)
         return results if primitive.multiple_results else [results]
 

@@ -23,6 +23,7 @@ from .rules import (
     CAST,
     EXACT,
     EXP,
+    FACTORISATION,
     MATRIX,
     MULTIPLY,
     RULES,
@@ -38,6 +39,7 @@ from .rules import (
 _TABLE_UNITS = 8
 # numpy writes these in C, or sheds a subclass in them, so their steps would not show.
 _WHOLE = {"dot", "vdot", "inner", "einsum", "tensordot", "convolve", "correlate", "trace"}
+_SOLVES = {"solve", "inv", "cholesky", "det"}
 _SELECTIONS: dict[Callable[..., Any], tuple[str, ...]] = {  # with their parameters after the first
     np.argsort: ("axis", "kind"),
     np.argpartition: ("kth", "axis"),
@@ -169,6 +171,9 @@ class Jittered(_Keys):
         if func.__name__ in _WHOLE:
             rule = SUM if func.__name__ == "trace" else MATRIX
             return _step(Step(rule, nominal), functools.partial(func, **kwargs), args, nominal)
+        if func.__module__ == "numpy.linalg" and func.__name__ in _SOLVES:
+            step = Step(FACTORISATION, nominal, np.shape(args[0])[-1])
+            return _step(step, functools.partial(func, **kwargs), args, nominal)
         result = super().__array_function__(func, types, args, kwargs)
         if isinstance(result, (tuple, list)):
             return rebuilt(result, lambda _, leaf: _jittered(leaf, nominal))

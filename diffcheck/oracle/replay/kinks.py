@@ -71,7 +71,8 @@ class _Nudged(Noise):
         if pattern == "random":
             nudge = nudge * self.arrays.beside(self._rng.uniform(-1, 1, array.shape), x)
         elif pattern != "even":
-            ramp = np.linspace(*((0.5, 1) if pattern == "rising" else (1, 0.5)), array.size)
+            first, last = (0.5, 1.0) if pattern == "rising" else (1.0, 0.5)
+            ramp = np.linspace(first, last, array.size)
             nudge = nudge * self.arrays.beside(ramp.reshape(array.shape), x)
         nudged = x + nudge / (1 + place)  # unequally, which parts a tie of two inputs
         return Value([x, self.arrays.library.where(abs(x) < np.inf, nudged, x)])
@@ -105,8 +106,10 @@ class Kinks:
         self._places, self._masks = list(inputs), masks
         self._explored = False
         # The rest is over the elements of all gradients, end to end.
-        self._low = self._high = self._slack = self._admitted = np.zeros(0)
-        self._groups = self._totals = self._refuted = np.zeros(0)
+        nothing: np.ndarray = np.zeros(0)
+        self._low = self._high = self._slack = self._admitted = self._refuted = nothing
+        self._groups = nothing  # numbers the elements by their input's value
+        self._totals = nothing  # for each group, how far the sum of its gradients may be off
 
     def _parts(self, expected: Sequence[Expected]) -> Iterator[tuple[int, slice]]:
         ends = itertools.accumulate((expected[p].value.size for p in self._places), initial=0)

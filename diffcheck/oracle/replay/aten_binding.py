@@ -1,0 +1,86 @@
+"""Turns a recorded ATen call into a function of its tensors alone, in float64."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from .aten_tape import WIDE, widened
+
+_NARROW = (torch.float32, torch.float16, torch.bfloat16)
+
+
+class _Operand(int):
+    """Stands among an operation's arguments for its tensor of that position."""
+
+
+def template_of(arg: Any, tensors: list[Any], widens: bool = True) -> Any:
+    """`arg` with its types widened, and its tensors moved to `tensors`."""
+    if isinstance(arg, torch.Tensor):
+        tensors.append(arg)
+        return _Operand(len(tensors) - 1)
+    if isinstance(arg, (list, tuple)):
+        return [template_of(part, tensors, widens) for part in arg]
+    return WIDE.get(arg, arg) if widens and isinstance(arg, torch.dtype) else arg
+
+
+def _fill(arg: Any, tensors: Sequence[Any]) -> Any:
+    kind = type(arg)
+    if kind is _Operand:
+        return tensors[arg]
+    return [_fill(part, tensors) for part in arg] if kind is list else arg
+
+
+def tensors_in(returned: Any) -> list[Any]:
+    if isinstance(returned, (tuple, list)):
+        return [tensor for part in returned for tensor in tensors_in(part)]
+    return [returned] if isinstance(returned, torch.Tensor) else []
+
+
+def bound(func: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Callable[..., Any]:
+    """The operation as a function of its tensors alone."""
+    if name in ("view", "unsafe_view") and isinstance(args[1], list):
+        func = torch.reshape  # in float64 an operand may have other strides
+    elif name in ("empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"):
+        return lambda *tensors: [func(*_fill(args, tensors), **kwargs).zero_()]
+    leading = next((n for n, arg in enumerate(args) if type(arg) is not _Operand), len(args))
+    rest = args[leading:]
+
+    def function(*tensors: Any) -> list[Any]:
+        if len(tensors) == leading:
+            returned = func(*tensors, *rest, **kwargs)
+        else:
+            returned = func(
+                *_fill(args, tensors), **{k: _fill(v, tensors) for k, v in kwargs.items()}
+            )
+        results = [returned] if type(returned) is torch.Tensor else tensors_in(returned)
+        if results and results[0].dtype in _NARROW:
+            raise TypeError(f"it returns {results[0].dtype}")
+        return results
+
+    return function
+
+
+def as_recorded(func: Any, args: Any, kwargs: Any) -> Callable[..., Any]:
+    """The operation on float64 tensors, computed in the types that it was given."""
+    recorded: list[Any] = []
+    template = template_of([args, list(kwargs.values())], recorded, widens=False)
+    dtypes, keys = [tensor.dtype for tensor in recorded], list(kwargs)
+
+    def function(*tensors: Any) -> list[Any]:
+        given, named = _fill(template, [x.to(t) for x, t in zip(tensors, dtypes, strict=True)])
+        return [widened(x) for x in tensors_in(func(*given, **dict(zip(keys, named, strict=True))))]
+
+    return function
+
+
+def or_else(wide: Callable[..., Any], narrow: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiled code often takes only the types that it is used on."""
+
+    def function(*tensors: Any) -> Any:
+        try:
+            return wide(*tensors)
+        except (RuntimeError, TypeError, ValueError, AssertionError):
+            return narrow(*tensors)
+
+    return function
