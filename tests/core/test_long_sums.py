@@ -49,6 +49,7 @@ def test_adding_one_by_one_stays_right(oracle, terms):
         assert_matches(total, (torch.from_numpy(x),), torch.tensor(np.cumsum(x)[-1]))
 
 
+@pytest.mark.full
 def test_the_roundings_of_unrelated_terms_cancel():
     logits, labels = torch.from_numpy(normal(2**19, 4)), torch.arange(2**19) % 4
     loss = F.cross_entropy(logits, labels)
@@ -75,7 +76,7 @@ def pair(*shape):
     return torch.from_numpy(normal(*shape)), torch.from_numpy(normal(*shape, seed=1))
 
 
-@pytest.mark.parametrize("way", ["at", "example", "spec"])
+@pytest.mark.parametrize("way", ["at", pytest.param("example", marks=pytest.mark.full), "spec"])
 def test_a_loss_is_judged_on_few_terms_too(way):
     reference, options = squared_error, {"inputs": {"x": "m n", "y": "m n"}}
     if way == "spec":
@@ -89,6 +90,7 @@ def test_a_loss_is_judged_on_few_terms_too(way):
     assert check(reference, losing(terms=31), **options).status == "failed"
 
 
+@pytest.mark.full
 def test_a_thinned_failure_says_so_and_is_reproduced(tmp_path):
     options = {"example": pair(4, 8), "at": {"x_0": 2049, "x_1": 1024}, "state_dir": tmp_path}
     result = check(squared_error, losing(divisor=1.02), **options)
@@ -100,6 +102,7 @@ def test_a_thinned_failure_says_so_and_is_reproduced(tmp_path):
     assert script["reproduce"](losing()) is None
 
 
+@pytest.mark.full
 def test_a_gradient_that_loses_its_last_rows_fails():
     def scaled(x, weight):
         return x * weight
@@ -113,6 +116,16 @@ def test_a_gradient_that_loses_its_last_rows_fails():
     assert check(scaled, scaled, **options).status == "passed"
     (failure,) = check(scaled, kernel, **options).failures
     assert failure.message.startswith("grad_weight")
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [lambda x, y: (x * y).sum(), lambda x, y: (x - y).var(correction=0)],
+    ids=["dot", "variance"],
+)
+def test_sums_that_cancel_or_are_centred_keep_a_tolerance(reference):
+    at = {"x_0": 2048, "x_1": 2048}
+    assert check(reference, reference, example=pair(4, 8), at=at).status == "passed"
 
 
 def test_a_listed_size_without_a_useful_tolerance_is_no_pass():

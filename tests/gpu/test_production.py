@@ -42,6 +42,45 @@ def test_a_changed_input_is_seen_on_the_device(torch):
     assert "first at a[4000, 77]" in failure.message
 
 
+class WrongOnItsSecondCall:
+    calls = 0
+
+    def __call__(self, a, b):
+        out = a @ b
+        self.calls += a.shape == (4096, 4096)
+        if self.calls == 2:
+            out[100:101, 7:8] += 1000
+        return out
+
+
+def test_a_large_case_is_called_more_than_once(reference):
+    (failure,) = diffcheck.check(product, WrongOnItsSecondCall(), at=PRODUCT, **reference).failures
+    assert "out[100, 7]" in failure.message
+
+
+def squared_error(x, y):
+    return ((x - y) ** 2).mean()
+
+
+def loses_its_tail(x, y):
+    squares = ((x - y) ** 2).reshape(-1)
+    return squares[:-100].sum() / x.numel() if x.numel() == 4096**2 else squares.mean()
+
+
+def test_a_long_sum_is_thinned(torch):
+    example = torch.randn(8, 16, device="cuda"), torch.randn(8, 16, device="cuda")
+    options = {"example": example, "at": {"x_0": 4096, "x_1": 4096}, **QUICK}
+    assert diffcheck.check(squared_error, squared_error, **options).passed
+    assert diffcheck.check(squared_error, loses_its_tail, **options).failures
+
+
+def test_a_bias_in_bfloat16_is_found(torch):
+    a, b = (torch.randn(64, 64, device="cuda").bfloat16() for _ in range(2))
+    diffcheck.assert_matches(product, (a, b), a @ b)
+    with pytest.raises(AssertionError, match="too large"):
+        diffcheck.assert_matches(product, (a, b), (a.float() @ b.float() * 1.01).bfloat16())
+
+
 def test_what_cannot_fit_is_refused(reference):
     with pytest.raises(diffcheck.DiffcheckError, match="would fit"):
         diffcheck.check(product, product, at={"m": 2**20, "k": 64, "n": 2**20}, **reference)

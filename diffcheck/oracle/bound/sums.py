@@ -8,7 +8,7 @@ import numpy as np
 
 from ...dtypes import limits
 from ..contract import BF16_PRODUCTS, FP8_FAST_SUMS, FP8_SUMS, TF32, TF32X3, Arithmetic
-from ..long_sums import ALIGNED_UNITS, LONG, UNCANCELLED, aligned_terms
+from ..long_sums import LONG, UNCANCELLED, aligned_roundings
 from .elementwise import FUNCTION_UNITS
 from .interval import Interval, bounded, highest, least, measure, plus, settle
 
@@ -40,8 +40,9 @@ def total(
         step = arithmetic.sum_unit * keeping_dims(mass)
         rounding = add_up(np.minimum(x.magnitude, step))
         if x.value.size > LONG * mass.size and 0 < (most := highest(step)) < np.inf:
-            aligned = aligned_terms(np, x.value, add_up, most) * ALIGNED_UNITS / ROUNDINGS_PER_TERM
-            rounding = np.fmin(rounding, mass * arithmetic.sum_unit * (aligned + UNCANCELLED))
+            aligned = aligned_roundings(np, x.value, add_up, x.value.size / mass.size, most)
+            counted = aligned / ROUNDINGS_PER_TERM + UNCANCELLED
+            rounding = np.fmin(rounding, mass * arithmetic.sum_unit * counted)
     radius = ROUNDINGS_PER_TERM * rounding
     if x.radius is not None:
         radius = radius + add_up(x.radius) * (1 + min(1, x.value.size * arithmetic.sum_unit))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..long_sums import ALIGNED_UNITS, LONG, SHORT, UNCANCELLED, aligned_terms
+from ..long_sums import LONG, SHORT, UNCANCELLED, aligned_roundings
 from .arrays import Arrays
 from .rules import Step, Way
 
@@ -39,9 +39,11 @@ def counted_terms(
             def add_up(x: Any) -> Any:
                 return x.mean() * step.terms if is_lone else function(x)[0] * weight
 
+            aligned = aligned_roundings(library, x, add_up, step.terms, rounding)
+            if is_lone:  # an addition loses no more than its term
+                aligned = library.minimum(aligned, 2 * add_up((abs(x) / rounding).clip(None, 1)))
             # A term adds four roundings to the tolerance, or one inside a composite.
-            share = ALIGNED_UNITS / (1 if step.inside else 4)
-            terms = aligned_terms(library, x, add_up, rounding) * share + UNCANCELLED
+            terms = aligned / (1 if step.inside else 4) + UNCANCELLED
             terms = terms if count is None else library.minimum(terms, count)
     if terms is None:
         return [step.terms]

@@ -190,7 +190,9 @@ class Production:
         self._thinned[thin] = thinning
         if case in self._repeated:
             own = self._repeated[case]
-            self._repeated[thin] = {n: own[n] for n in own if n not in thinning.arrays}
+            self._repeated[thin] = {
+                n: own[n] for n in own if thin.arguments[n] is case.arguments[n]
+            }
         return thin
 
     def _sharpened(self, dense: Attempt) -> Attempt:

@@ -26,11 +26,13 @@ _SPREAD, _SPREAD_IN_16_BITS, _IN_THE_TAIL = 2048, 128, 256
 class Thinning(NamedTuple):
     arrays: tuple[str, ...]
     axes: frozenset[str]  # that are summed over
+    unsigned: tuple[str, ...] = ()  # arrays that lose their signs, so that the sum cannot cancel
 
     def applied(self, domain: Domain, case: Case) -> Case:
-        values = {}
+        values = {name: np.abs(case.arguments[name]) for name in self.unsigned}
         for name in self.arrays:
-            dense, axes = case.arguments[name], domain.operator.arrays[name].axes(case.sizes)
+            dense = values.get(name, case.arguments[name])
+            axes = domain.operator.arrays[name].axes(case.sizes)
             shape = [
                 n if axis in self.axes else 1 for axis, n in zip(axes, dense.shape, strict=True)
             ]
@@ -58,14 +60,24 @@ def thinnings(
     pairs = zip(expectation.outputs, outline.expectation.outputs, strict=True)
     for place, (large, small) in enumerate(pairs):
         excess = relative_tolerance(large) - 2 * relative_tolerance(small)
-        if excess > _WIDE or math.prod(large.shape) < FEW_RESULTS:
+        is_few = math.prod(large.shape) < FEW_RESULTS
+        if excess > _WIDE or is_few:
             options = list(_options(domain, outline, case, place))
             best = next((each for each in options if outline.vanishes(place, each.arrays)), None)
-            if best is not None:
+            if best is not None and is_few and excess > USELESS:
+                alike = (name for each in options if each.axes == best.axes for name in each.arrays)
+                signed = (name for name in dict.fromkeys(alike) if _is_signed(domain, name))
+                found.append(best._replace(unsigned=tuple(signed)))
+            elif best is not None:
                 found.append(best)
             elif excess > USELESS:  # a bias may be added to the sum, or a function taken of it
                 found += [*options[:1], *[each for each in options if len(each.arrays) > 1][:1]]
     return list(dict.fromkeys(found))
+
+
+def _is_signed(domain: Domain, name: str) -> bool:
+    form = domain.operator.arrays[name]
+    return form.low is None and form.high is None
 
 
 def _options(domain: Domain, outline: Outline, case: Case, place: int) -> Iterator[Thinning]:
