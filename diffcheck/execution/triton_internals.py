@@ -1,4 +1,4 @@
-"""All use of Triton's private API. Reproducers carry a copy of this file.
+"""Steers launches through Triton's private API. Reproducers carry a copy of this file.
 
 Triton has no public way to choose an autotuner's config, to list those that pruning allows, or to
 see a launch's arguments. tests/core/test_autotuner_control.py holds what is assumed here.

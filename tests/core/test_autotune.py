@@ -125,6 +125,14 @@ def test_a_listed_size_gets_every_config():
     assert failure.case.tuning["_wrong_when_large"][0].startswith("BLOCK=32,")
 
 
+def test_a_saved_case_is_replayed_in_its_config(tmp_path):
+    check(kernels.wrong_at_an_edge, state_dir=str(tmp_path), examples=5)
+    again = check(kernels.wrong_at_an_edge, state_dir=str(tmp_path), examples=5)
+    assert again.results[0].coverage["sources"]["saved"] == 1
+    assert "configs" not in again.results[0].coverage["sources"]
+    assert again.failures
+
+
 @pytest.mark.parametrize(
     "kernel",
     [kernels.wrong_at_an_edge, pytest.param(kernels.adds_to_a_copy, marks=pytest.mark.full)],
