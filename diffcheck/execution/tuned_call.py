@@ -47,19 +47,28 @@ def perform_tuned(
     call: Call,
     last: LastResult | None = None,
 ) -> Outcome:
-    with contextlib.ExitStack() as undo:
-        launcher = _Launcher(call, adapter, undo)
-        undo.enter_context(intercepting(launcher))
+    with choosing_configs(call, adapter) as launcher:
         outcome = perform(kernel, adapter, device, call, last)
     return outcome._replace(launches=tuple(launcher.launches), launched=frozenset(launcher.names))
 
 
+@contextlib.contextmanager
+def choosing_configs(call: Call | None = None, adapter: Any = None) -> Iterator["_Launcher"]:
+    """Within it nothing is timed, and after it each tuner is as it was."""
+    with contextlib.ExitStack() as undo:
+        launcher = _Launcher(call, adapter, undo)
+        undo.enter_context(intercepting(launcher))
+        yield launcher
+
+
 class _Launcher:
-    def __init__(self, call: Call, adapter: Any, undo: contextlib.ExitStack) -> None:
-        self._call, self._adapter, self._undo = call, adapter, undo
-        self._tuning = dict(call.tuning)
+    def __init__(self, call: Call | None, adapter: Any, undo: contextlib.ExitStack) -> None:
+        self._adapter, self._undo = adapter, undo
+        self._tuning = dict(call.tuning) if call else {}
+        self._watches = bool(call and call.watches_launches)
+        self._skips = bool(call and call.skips_launches)
         self._kept: set[int] = set()
-        self._room = _MOST_WATCHED_ELEMENTS if call.watches_launches else 0
+        self._room = _MOST_WATCHED_ELEMENTS if self._watches else 0
         self.launches: list[Launch] = []
         self.names: set[str] = set()
 
@@ -70,9 +79,9 @@ class _Launcher:
 
     def plain(self, kernel: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         self.names.add(kernel_name(kernel))
-        if self._call.skips_launches:
+        if self._skips:
             return None
-        if not self._call.watches_launches:
+        if not self._watches:
             return run(*args, **kwargs)
         with self._watching(named_arguments(kernel, args, kwargs)) as arrays:
             self.launches.append(Launch(kernel_name(kernel), arrays=arrays))
@@ -93,7 +102,7 @@ class _Launcher:
             try:
                 for position, label in enumerate(order):
                     launch = launch._replace(config=label, discarded=tuple(order[:position]))
-                    if self._call.skips_launches:
+                    if self._skips:
                         return None
                     try:
                         if len(wanted) < 2:
@@ -110,7 +119,7 @@ class _Launcher:
             finally:
                 self._tuning.setdefault(name, (launch.config,))  # for its later launches
                 launch = launch._replace(arrays=arrays)
-                if self._call.watches_launches or launch not in self.launches:
+                if self._watches or launch not in self.launches:
                     self.launches.append(launch)
 
     @contextlib.contextmanager
