@@ -47,6 +47,8 @@ def is_for_want_of_a_gpu(error: BaseException) -> bool:
     if "Error building extension" in said:  # it quotes the source, comments and all
         return lacks_cuda_toolkit(said)
     frames = traceback.extract_tb(error.__traceback__)
+    if frames and frames[-1].name == "_get_cuda_arch_flags":  # an IndexError, where nvcc is there
+        return True
     if isinstance(error, AssertionError) and frames:
         said += " " + (frames[-1].line or "").partition("#")[0].replace(".", " ")
     return bool(_NO_GPU.search(said))

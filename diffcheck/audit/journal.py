@@ -53,7 +53,10 @@ class Journal:
         if result.interrupted or result.status == Status.SKIPPED:
             return result
         own = [file for file in (pair.solution, pair.problem, pair.workloads) if file]
-        files, variables = dependencies(uses, own, self._outputs)
+        try:
+            files, variables = dependencies(uses, own, self._outputs)
+        except OSError:  # what it loaded is not known, so it is judged again next time
+            return result
         stamps = {file: stamp(file) for file in sorted(files)}
         # Of a file that has changed meanwhile, it is not known which version was judged.
         if any(each and each[-1] > self._started for each in stamps.values()):

@@ -9,6 +9,7 @@ import numpy as np
 from ..declare.pending import Pending
 from ..declare.precision import Precision
 from ..errors import UsageError
+from ..execution.runner import Unavailable
 from ..faults import Kind
 from ..inputs.case import Case
 from ..inputs.inferred import Shown, Trait, fitted_to
@@ -46,6 +47,8 @@ class Subject:
         self._admitted = admitted
         self.setup, self._pair, self._settings, self._progress = setup, pair, settings, progress
         solution = setup.solution(pair.solution.absolute(), device)
+        if device == "cpu" and any(f.endswith(".cu") for f in getattr(solution, "compiled", ())):
+            raise Unavailable("needs a GPU, as it has CUDA sources")
         progress("building")
         self.seen = inspected(solution, setup, settings.spec_seconds)
         self._solution = dataclasses.replace(solution, **self.seen.changes)

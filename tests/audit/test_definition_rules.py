@@ -130,6 +130,13 @@ def test_sol_execbench_builds_the_outer_sources_of_a_header_entry_point(loaded):
     assert (built.binding, built.compiled) == ("torch", ["k.cu"])
 
 
+def test_sol_execbench_pairs_by_the_folder(audited):
+    mine = solution("", languages=["cuda_cpp"], entry_point="k.cu::run")
+    mine |= {"definition": "renamed", "sources": [{"path": "k.cu", "content": "//"}]}
+    assert "needs a GPU" in audited(mine, task()).reason
+    assert "the problem is 'ragged_sum'" in audited(mine, task(), folders=("s/", "p/")).reason
+
+
 def test_a_source_that_was_removed_is_not_imported_from_an_earlier_build(audited):
     mine = solution("import gain\ndef run(x, y):\n    y.copy_(x * gain.GAIN)")
     helper = {"path": "gain.py", "content": "GAIN = 1"}

@@ -26,7 +26,7 @@ from .reference import Reference
 from .solution_file import build_options
 from .workloads import Workload, made_up_workload, offsets_of, read_workloads
 
-_MODEST = 2**30  # bytes that checking takes, up to which a reference is tried on the CPU
+_MODEST = 2**26  # bytes that checking takes, up to which a reference is tried on the CPU
 _SMALLER = 4  # times, after a size could not be judged
 
 

@@ -26,7 +26,10 @@ def build_options(file: Path, definition: Definition) -> dict[str, Any]:
     """As fields of a FunctionSolution."""
     fields = Fields.read(file)
     spec = fields.part("spec")
-    if (solved := fields.get("definition", str)) != definition.name:
+    is_sol = benchmark_of_spec(spec) is Benchmark.SOL
+    # SOL-ExecBench goes by the folder, whatever name the solution gives.
+    is_beside_it = is_sol and file.parent.samefile(definition.file.parent)
+    if (solved := fields.get("definition", str)) != definition.name and not is_beside_it:
         raise fields.error("definition", f"is {solved!r}, but the problem is {definition.name!r}")
     paths = [_source_path(source, file) for _, source in fields.parts("sources", list)]
     if len(set(paths)) < len(paths):
@@ -37,7 +40,6 @@ def build_options(file: Path, definition: Definition) -> dict[str, Any]:
         raise spec.error(
             "entry_point", f"is {entry_point!r}, and not FILE::FUNCTION for one of its sources"
         )
-    is_sol = benchmark_of_spec(spec) is Benchmark.SOL
     key = "languages" if is_sol else "language"
     for language in spec.strings(key) if is_sol else [spec.get(key, str)]:
         spec.known(key, language, (*_INTERPRETED, *_COMPILED))

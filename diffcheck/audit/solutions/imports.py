@@ -35,7 +35,7 @@ def import_from(folder: Path) -> None:
     for name in {name for name in sys.modules if "." not in name} - sys.stdlib_module_names:
         loaded = getattr(sys.modules[name], "__dict__", {}).get("__file__")
         spec = loaded and "-packages/" not in loaded and finder.find_spec(name)
-        if spec and Path(spec.origin).resolve() != Path(loaded).resolve():
+        if spec and loaded and Path(spec.origin).resolve() != Path(loaded).resolve():
             for other in [each for each in sys.modules if each.partition(".")[0] == name]:
                 del sys.modules[other]
 
