@@ -25,6 +25,7 @@ from ..inputs.watchdog import watched
 from ..references.host import NoOracle
 from ..results import Failure, Grade, Result, Status
 from ..search.convincing import CONVINCING
+from ..search.production.cases import THINNED
 from ..search.trial import release
 from ..search.verdict import decide
 from ..settings import BUDGETS, Settings
@@ -269,11 +270,18 @@ class _Audit:
                 break
         if _says_nothing(part) and part.status == Status.PASSED:
             self._notes.append(f"{_BLUNT} ({show_sizes(case.sizes) or 'its one size'})")
-        # Past an imprecision, other cases are run to look for a mistake behind it.
-        if part.examples > 1:
-            self._take(part, functools.partial(self._grade, subject, case))
-        else:
-            self._take(part, lambda _: grade if is_own else Grade.OTHER_SHAPES)
+        if THINNED in part.notes:
+            grade = Grade.OTHER_VALUES
+
+        def graded(failure: Failure) -> Grade:
+            # Other cases run too: in each autotune config, thinned, or past an imprecision.
+            if part.examples > 1:
+                tuning = failure.case.tuning if failure.case else {}
+                if not (tuning and self._fails(subject, dataclasses.replace(case, tuning=tuning))):
+                    return self._grade(subject, case, failure)
+            return grade if is_own else Grade.OTHER_SHAPES
+
+        self._take(part, graded)
 
     def _other_inputs(self, subject: Subject, own: Case) -> None:
         suspect = next((c for c in subject.with_other_values(own) if self._fails(subject, c)), None)

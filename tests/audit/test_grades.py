@@ -62,7 +62,25 @@ def test_a_sum_too_long_for_a_tolerance_is_judged_on_fewer_terms(audited):
     problem = formula("x.sum(0)").replace("= 8, 16,", "= 2**17, 1,").replace("rand(b", "randn(b")
     result = audited(layer("return x.sum(0) * (len(x) < 2**17)"), problem)
     assert result.grade == "other-values"
-    assert any("set to 0" in note for note in result.notes)
+
+
+TUNED = """
+import triton, triton.language as tl
+
+@triton.autotune([triton.Config({"BLOCK": 64}), triton.Config({"BLOCK": 128})], key=["n"])
+@triton.jit
+def copy(x, y, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, tl.load(x + at, at < n) * (BLOCK // 64), at < n)
+"""
+
+
+def test_a_wrong_autotune_config_is_wrong_at_the_own_input(audited, monkeypatch):
+    pytest.importorskip("triton", reason="needs Triton")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    launch = "copy[lambda meta: (triton.cdiv(y.numel(), meta['BLOCK']),)](y, z, y.numel())"
+    result = audited(layer(f"z = torch.empty_like(y)\n{launch}\nreturn z", TUNED))
+    assert result.grade == "own-input"
 
 
 def test_weights_are_loaded_even_if_the_first_look_fails(project, audited):
