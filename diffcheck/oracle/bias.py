@@ -71,8 +71,12 @@ def may_be_biased(
     return False
 
 
+def still_leans(fault: Fault, passed: Sequence[Expected]) -> bool:
+    """Whether a case that passed looked biased as that fault is, if not beyond doubt."""
+    return fault.cause == BIAS and any(e.name == fault.output and e.bias for e in passed)
+
+
 def could_hide(fault: Fault, passed: Sequence[Expected]) -> bool:
-    """Whether a case may have passed only for having too few elements to show that fault."""
-    return fault.cause == BIAS and any(
-        e.name == fault.output and e.value.size < _ENOUGH_TO_CLEAR for e in passed
-    )
+    """Whether a case may have passed only because it cannot show that fault."""
+    is_small = any(e.name == fault.output and e.value.size < _ENOUGH_TO_CLEAR for e in passed)
+    return (fault.cause == BIAS and is_small) or still_leans(fault, passed)

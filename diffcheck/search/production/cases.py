@@ -30,7 +30,7 @@ from .thinning import FEW_RESULTS, LONG_SUM, USELESS, Thinning, thinnings
 
 _LARGE_COST, _LARGE_ELEMENTS = 32, 8  # times the budget of an ordinary case
 _REDUCIBLE = 4  # times that budget: the usual investigation makes hundreds of calls
-THINNED = "a large case failed with most terms of a long sum set to 0, for a sharp tolerance"
+THINNED = "long sums were also judged with most of their terms set to 0, for a sharp tolerance"
 
 
 class Production:
@@ -104,13 +104,18 @@ class Production:
     def thinned(self, passed: Attempt) -> Iterator[Case]:
         """Copies of its case with few terms left in each long sum."""
         case, expectation = passed.case, passed.expectation
-        lengths = [case.elements // max(math.prod(e.shape), 1) for e in expectation.outputs]
-        # Learning where the sums are takes a dozen small cases.
-        if not self._may_be_large(case.sizes) and max(lengths, default=0) < 8 * LONG_SUM:
+        # Learning where the sums are takes a dozen small cases, so it needs a reason.
+        if case.elements < LONG_SUM or not any(
+            self._may_be_large(case.sizes)
+            or case.elements >= 8 * LONG_SUM * math.prod(e.shape)
+            or relative_tolerance(e) > USELESS / 2
+            for e in expectation.outputs
+        ):
             return
         outline = self._outline(case.sizes, self._like(case))
         for thinning in thinnings(self._domain, outline, case, expectation):
             if self._trial.operator.accepts(thin := self._thin(case, thinning)):
+                self._trial.notes.append(THINNED)
                 yield thin
 
     def narrowed(self, failing: Attempt, within: Callable[[Case], bool]) -> Attempt | Finding:
@@ -201,7 +206,6 @@ class Production:
         for case in self.thinned(dense):
             attempt = self._attempt(case, dense.expectation.contract, dense.case)[0]
             if attempt.fault is not None:
-                self._trial.notes.append(THINNED)
                 return attempt
             if attempt.passed:
                 for place, expected in enumerate(attempt.expectation.outputs):
