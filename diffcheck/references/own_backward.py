@@ -17,6 +17,7 @@ from ..execution import transport
 from ..execution.caller_state import CallerState
 from ..execution.limits import COLD_SECONDS
 from ..execution.runner import Runner, WorkerRunner
+from ..execution.tuned_call import choosing_configs
 from ..execution.worker import Request
 from .example import Example
 from .host import preloaded
@@ -80,7 +81,8 @@ def _ask(
     }
     scalars = {name: value for name, value in arguments.items() if name not in arrays}
     try:
-        return _ASKERS[framework](kernel, call, arrays, scalars, config)
+        with choosing_configs():
+            return _ASKERS[framework](kernel, call, arrays, scalars, config)
     except (
         Exception,
         SystemExit,
