@@ -12,7 +12,7 @@ from ...inputs.domain import Domain
 from ...inputs.frames import inner_axes
 from ...inputs.layouts import HUGE, takes_effect
 from ...inputs.sizes import granted
-from ...oracle.bias import could_hide
+from ...oracle.bias import could_hide, still_leans
 from ...reading.tracing import Line
 from ..probes import redrawn
 from ..trial import Attempt, Trial
@@ -205,7 +205,7 @@ class Survey:
         attempt = self._trial.attempt(case, self._contract, repeats=self._repeats, hurried=True)
         lines = attempt.trace.lines if attempt.trace else set()
         if attempt.passed and could_hide(self._fault, attempt.expectation.outputs):
-            return None
+            return still_leans(self._fault, attempt.expectation.outputs) or None
         if attempt.passed:
             self._passing_lines |= lines
             return False
