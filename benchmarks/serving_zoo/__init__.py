@@ -1,0 +1,1 @@
+"""Kernels in the style of an inference library, each checked from one example."""
