@@ -128,8 +128,10 @@ class Array:
         named = in_pairs and not in_pairs.isdigit()
         return [(self.tokens[-1], (), lambda: range(0, UNBOUNDED, 2))] if named else []
 
-    def adapted(self, values: np.ndarray, seed: int, sizes: Sizes) -> np.ndarray:
-        """Freshly drawn floats, as this argument should have them."""
+    def adapted(
+        self, values: np.ndarray, seed: int, sizes: Sizes, largest: float = math.inf
+    ) -> np.ndarray:
+        """Drawn floats as this argument should have them. None is scaled past `largest`."""
         return values
 
     def take(self, array: np.ndarray, sizes: Sizes, axis: str, keep: np.ndarray) -> np.ndarray:

@@ -116,9 +116,22 @@ def with_values(domain: Domain, case: Case, values: Mapping[str, np.ndarray]) ->
     arguments = dict(case.arguments)
     for name, contents in values.items():
         form = domain.operator.arrays[name]
+        if form.is_float:
+            contents = _no_larger(domain, form, contents, arguments[name])
         array = stored(form, contents, case.dtype, domain.max_abs)
         arguments[name] = form.repair_like(array, arguments[name], case.sizes)
     return dataclasses.replace(case, arguments=arguments)
+
+
+def _no_larger(domain: Domain, form: Array, values: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """Within the magnitudes that are drawn, or else those that the array had, as a mask may."""
+    if domain.max_abs < math.inf:
+        return values
+    usual = min(domain.operator.largest, LOGIT_LIMIT if form.role == "logits" else VALUE_LIMIT)
+    held = np.abs(widen(before))
+    limit = held.max(where=np.isfinite(held), initial=usual)
+    values = widen(np.asarray(values))
+    return np.where(np.isinf(values), values, np.clip(values, -limit, limit))
 
 
 def build_case(domain: Domain, dtype: str, recipe: Recipe) -> Case:
@@ -131,7 +144,8 @@ def build_case(domain: Domain, dtype: str, recipe: Recipe) -> Case:
                 drawn = floats(
                     form, values, sizes, dtype, domain.max_abs, usual_limit=operator.largest
                 )
-                arguments[name] = form.adapted(drawn, values.seed, sizes)
+                largest = operator.largest if domain.max_abs == math.inf else domain.max_abs
+                arguments[name] = form.adapted(drawn, values.seed, sizes, largest)
             else:
                 rng = np.random.default_rng(values.seed)
                 arguments[name] = expand_structure(

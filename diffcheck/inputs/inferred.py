@@ -1,6 +1,7 @@
 """The forms of arguments that only an example gives rise to."""
 
 import enum
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -51,7 +52,9 @@ class Shown(Array):
         bounded = self.role == "probabilities" or (self.high or 0) > 0
         self._scale = 1.0 if bounded or 0.5 < size < 2 else 2.0 ** round(np.log2(size))
 
-    def adapted(self, values: np.ndarray, seed: int, sizes: Sizes) -> np.ndarray:
+    def adapted(
+        self, values: np.ndarray, seed: int, sizes: Sizes, largest: float = math.inf
+    ) -> np.ndarray:
         rng = np.random.default_rng(seed)
         turn = rng.random()
         if self.trait is Trait.LEVELS:
@@ -64,6 +67,8 @@ class Shown(Array):
             values = rng.choice(self._sample, values.shape) if self._varies else noise
         else:
             values = values * self._scale
+            if self._scale > 1:
+                values = np.where(np.isinf(values), values, values.clip(-largest, largest))
         return self.repair(np.asarray(values), sizes)
 
     def repair(self, array: np.ndarray, sizes: Sizes) -> np.ndarray:
@@ -136,7 +141,9 @@ class Frozen(Array):
         super().__init__(" ".join(map(str, values.shape)), dtype=dtype)
         self._values = values
 
-    def adapted(self, values: np.ndarray, seed: int, sizes: Sizes) -> np.ndarray:
+    def adapted(
+        self, values: np.ndarray, seed: int, sizes: Sizes, largest: float = math.inf
+    ) -> np.ndarray:
         return widen(self._values)
 
     def repair(self, array: np.ndarray, sizes: Sizes) -> np.ndarray:

@@ -404,5 +404,10 @@ class _Search:
         result.notes += [*self._implementation.notes, *trial.notes, *trial.runner.notes]
         result.notes += [*trial.operator.remarks(), *self.coverage.unexplained_refusals()]
         if trial.contract.tolerance is not None:
-            result.notes.append(f"judged by {result.contract}, not by the derived bound")
+            against = "the spec in float64"
+            if trial.operator.example is not None:
+                against = "the reference's own result and its float64 one"
+            result.notes.append(
+                f"judged by {result.contract}, not by the derived bound, against {against}"
+            )
         result.notes = list(dict.fromkeys(result.notes))
