@@ -7,6 +7,7 @@ from ..inputs.inferred import Frozen
 from .derivations import Derivation
 from .dimensions import Axis
 from .integers import dimensions_behind
+from .segmentation import looks_like_offsets
 from .survey import Survey
 
 
@@ -66,9 +67,9 @@ def _follow(survey: Survey, token: str, factors: Iterable[str]) -> None:
 def hold_unexplained(
     survey: Survey, forms: dict[str, Array], derived: Mapping[str, Derivation]
 ) -> bool:
-    """Freezes all integers if the kernel gets some that the reference ignores and no rule gives.
+    """Freezes all integers if some must follow from the others, and no rule says how.
 
-    They must follow from the others somehow, so none can change without them.
+    That is so for those that the reference ignores, and for offsets of no known axis.
     """
     probe = survey.probe
     explained = {*derived, *survey.settled}
@@ -76,7 +77,13 @@ def hold_unexplained(
         d.source for d in derived.values() if d.counts == "bins" or d.source in probe.offsets
     }
     explained |= set(probe.offsets) if len(probe.integers) == 1 else set()
-    if not any(name not in explained and probe.is_unused(name) for name in probe.integers):
+    unexplained = [name for name in probe.integers if name not in explained]
+    is_tangled = not survey.varies and len(unexplained) > 1
+    is_tangled |= any(
+        name not in probe.offsets and looks_like_offsets(name, survey.given[name])
+        for name in unexplained
+    )
+    if not (is_tangled or any(map(probe.is_unused, unexplained))):
         return False
     for name in set(probe.integers) - survey.settled:
         extent = survey.extents.get(name)

@@ -105,9 +105,10 @@ class Probe:
         found = {}
         for name, value in scalars.items():
             unused = functools.partial(self.is_unused, name)
-            if summary := summary_of(name, value, vectors, self.offsets, unused):
+            is_an_axis = any(value in shape for shape in self.shapes)
+            if summary := summary_of(name, value, vectors, self.offsets, unused, is_an_axis):
                 # The width of a padded array may be given too, and then has to match it.
-                is_width = value in self.sizes.values() and not self.totals_with({name: value + 1})
+                is_width = is_an_axis and not self.totals_with({name: value + 1})
                 if not is_width:
                     found[name] = summary
         return found

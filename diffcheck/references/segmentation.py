@@ -15,7 +15,8 @@ OFFSETS = re.compile(r"(^|_)cu_|cum|ptr|offs|start_loc|starts|ends|bound", re.IG
 
 _LONGEST = re.compile("max|longest", re.IGNORECASE)
 _OF_LENGTHS = re.compile("len|seq|token|query|context|_[mqk]$", re.IGNORECASE)
-_TOTAL = re.compile("total|sum", re.IGNORECASE)
+_TOTAL = re.compile("total|sum|tokens", re.IGNORECASE)
+_FAR = 4096
 _GIVEN_AS = {"starts": "starts", "offsets": "bounds", "ends": "ends", "sizes": "lengths"}
 
 Totals = Callable[[Mapping[str, Any]], list[float] | None]  # of the results, with those changes
@@ -52,7 +53,7 @@ def segmentation_of(
         if last in sizes:
             return Segmentation("bounds", last)
         if is_named:
-            return _ending_early(name, array, sizes, totals)
+            return _ending_early(name, array, sizes, totals) or _unending(name, array, totals)
     if rises and is_named and last in sizes:
         return Segmentation("ends", last)
     total = int(values.sum())
@@ -106,6 +107,20 @@ def _ending_early(
     return None
 
 
+def _unending(name: str, array: np.ndarray, totals: Totals) -> Segmentation | None:
+    """Bounds of an axis that only the result has."""
+    last = int(array[-1])
+    ends = (last, 2 * last + 1, _FAR + 2 * last, _FAR + 2 * last + 1)
+    results = [totals({name: np.append(array[:-1], end).astype(array.dtype)}) for end in ends]
+    is_free = None not in results and len(set(map(str, results))) == len(ends)
+    return Segmentation("bounds", last) if is_free else None
+
+
+def looks_like_offsets(name: str, array: np.ndarray) -> bool:
+    is_rising = array.ndim == 1 and array.size > 1 and bool((np.diff(array) >= 0).all())
+    return is_rising and array[0] == 0 < array[-1] and bool(OFFSETS.search(name))
+
+
 class Summary(NamedTuple):
     """A scalar that follows from the lengths in an array."""
 
@@ -127,6 +142,7 @@ def summary_of(
     vectors: Mapping[str, np.ndarray],
     found: Mapping[str, Segmentation],
     is_unused: Callable[[], bool],
+    is_an_axis: bool,
 ) -> Summary | None:
     """`vectors` are the integer arrays of one axis, and `found` those that are segmentations."""
     options = []
@@ -140,7 +156,7 @@ def summary_of(
             options.append(Summary(source, own.given_as, "the longest"))
         elif value > longest and _LONGEST.search(name) and _OF_LENGTHS.search(name):
             options.append(Summary(source, own.given_as, "at least the longest"))
-        elif value == lengths.sum() and (own.padded or (not own.total and _TOTAL.search(name))):
+        elif value == lengths.sum() and not is_an_axis and (own.total or _TOTAL.search(name)):
             options.append(Summary(source, own.given_as, "the sum"))
 
     def fit(option: Summary) -> tuple[bool, float]:

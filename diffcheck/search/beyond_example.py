@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..errors import OutsideDomain
-from ..faults import WRONG_NUMBERS, Fault, Kind
+from ..faults import WRONG_NUMBERS, Kind
 from ..inputs.arguments import Sizes
 from ..inputs.assumptions import Guess
 from ..inputs.case import Case
@@ -27,7 +27,7 @@ def beyond_habits(further: Further) -> Iterator[Mismatch]:
         wider = domain.beyond(guess)
         trial, held = further.on(wider), False
         for attempt in _attempts(further, trial, guess):
-            if attempt.fault and not _is_declined(guess, attempt.fault):
+            if attempt.fault and not _is_declined(guess, attempt):
                 found += 1
                 yield _mismatch(further, trial, guess, attempt)
                 break
@@ -62,11 +62,15 @@ def _moved(wider: Domain, guess: Guess, sizes: Sizes, turn: int) -> Sizes | None
     return space.solve(lambda axis, allowed: at_least(allowed, wishes[axis]))
 
 
-def _is_declined(guess: Guess, fault: Fault) -> bool:
-    """Whether the kernel makes plain that it is not meant for such input."""
-    if fault.kind == Kind.EXCEPTION:
-        return guess.shown_by_shape or not fault.mistake
-    return guess.shown_by_shape and fault.kind == Kind.SHAPE
+def _is_declined(guess: Guess, attempt: Attempt) -> bool:
+    """Whether the kernel makes plain that it is not meant for such input, or need not be."""
+    assert attempt.fault is not None
+    kind, outputs = attempt.fault.kind, attempt.expectation.outputs
+    if kind not in WRONG_NUMBERS and any(np.isnan(each.value).any() for each in outputs):
+        return True  # the reference has no answer either
+    if kind == Kind.EXCEPTION:
+        return guess.shown_by_shape or not attempt.fault.mistake
+    return guess.shown_by_shape and kind == Kind.SHAPE
 
 
 def _mismatch(further: Further, trial: Trial, guess: Guess, attempt: Attempt) -> Mismatch:

@@ -19,6 +19,12 @@ from .serving import ints
 SMALL = {"examples": 12}
 
 
+@pytest.fixture(autouse=True)
+def small_cases(monkeypatch):
+    """These references loop in Python."""
+    monkeypatch.setattr("diffcheck.inputs.domain.CASE_BUDGET", 2**12)
+
+
 def options(text):
     return eval(f"dict({text})", {"diffcheck": diffcheck})
 
@@ -51,7 +57,7 @@ def test_a_relation_is_printed_and_can_be_dropped():
     assert words in report.results[0].coverage["assumed"]
     assert options(report.results[0].declaration)["assume"] == {words: True}
     assert failure(*serving.of_kind("prefix_sums"), assume={words: False})
-    with pytest.raises(diffcheck.UsageError, match="unknown relation 'anything' in assume"):
+    with pytest.raises(diffcheck.DiffcheckError, match="unknown relation 'anything' in assume"):
         check(*serving.of_kind("prefix_sums"), assume={"anything": True})
 
 
@@ -201,7 +207,7 @@ def test_a_case_that_was_saved_before_defaults_were_varied_is_replayed(tmp_path)
     case = diffcheck.Case("scaled", "float32", {"x_0": 1, "x_1": 1}, {"x": np.full((1, 1), 123, "f")})
     (tmp_path / "scaled").mkdir()
     saved = dataclasses.replace(case_file.Saved(case), kind="value")
-    (tmp_path / "scaled/old.npz").write_bytes(case_file.encode(saved))
+    (tmp_path / "scaled/old.npz").write_bytes(case_file.encode(saved, {}))
     assert failure(scaled, kernel, normal(4, 5), cases=tmp_path, **SMALL)
 
 
