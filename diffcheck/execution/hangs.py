@@ -48,11 +48,11 @@ def signs_of(pid: int) -> Signs:
             return Signs(has_ended=True)
         memory, seconds = worker.memory_info().rss, sum(worker.cpu_times()[:4])
         is_ready, children = _is_ready(worker), worker.children(recursive=True)
-    except psutil.Error:
+    except (psutil.Error, FileNotFoundError, ProcessLookupError):
         return Signs(has_ended=True)
     busy = []
     for child in children:
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):  # a compiler may end as it is looked at
             seconds += sum(child.cpu_times()[:4])
             if _is_ready(child):
                 busy.append(child.name())
