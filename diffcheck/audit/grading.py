@@ -25,7 +25,7 @@ from ..inputs.watchdog import watched
 from ..references.host import NoOracle
 from ..results import Failure, Grade, Result, Status
 from ..search.convincing import CONVINCING
-from ..search.production.cases import THINNED
+from ..search.production import THINNED
 from ..search.trial import release
 from ..search.verdict import decide
 from ..settings import BUDGETS, Settings
@@ -48,10 +48,6 @@ _CASES_A_WORKLOAD = 12
 _MOST_VARIANTS = 8
 _READS_THE_STACK = re.compile(rb"inspect\.(stack|currentframe)|sys\._getframe|traceback\.\w+_stack")
 _BLUNT = "0 would have passed for a typical result on the problem's own input"
-_THINNED = (
-    "its largest case left no tolerance, as very long sums do, and was judged with most of one "
-    "input set to 0"
-)
 _WRONG = (Grade.OWN_INPUT, Grade.OTHER_VALUES, Grade.OTHER_SHAPES)
 
 
@@ -261,17 +257,11 @@ class _Audit:
 
     def _own_case(self, subject: Subject, case: Case) -> None:
         is_own = subject.setup.is_own
-        part, grade = subject.examine(case, is_owed=is_own), Grade.OWN_INPUT
-        for thinned in subject.thinned(case) if _says_nothing(part) else ():
-            again = subject.examine(thinned, is_owed=is_own)
-            if not _says_nothing(again) and (again.status != Status.ERROR or again.interrupted):
-                part, grade = again, Grade.OTHER_VALUES
-                self._notes.append(_THINNED)
-                break
-        if _says_nothing(part) and part.status == Status.PASSED:
+        part = subject.examine(case, is_owed=is_own)
+        # A case is thinned only once it has passed as it is.
+        grade = Grade.OTHER_VALUES if THINNED in part.notes else Grade.OWN_INPUT
+        if part.status == Status.PASSED and _is_blunt(part):
             self._notes.append(f"{_BLUNT} ({show_sizes(case.sizes) or 'its one size'})")
-        if THINNED in part.notes:
-            grade = Grade.OTHER_VALUES
 
         def graded(failure: Failure) -> Grade:
             # Other cases run too: in each autotune config, thinned, or past an imprecision.
@@ -377,10 +367,8 @@ class _Audit:
             self._doubt = self._doubt or part
 
 
-def _says_nothing(part: Result) -> bool:
-    if part.status == Status.PASSED:
-        return not any(each["zeros_caught"] for each in part.coverage["outputs"].values())
-    return part.status == Status.INCONCLUSIVE and not part.interrupted
+def _is_blunt(part: Result) -> bool:
+    return not any(each["zeros_caught"] for each in part.coverage["outputs"].values())
 
 
 def _is_outdated(case: Case | None, subject: Subject) -> bool:

@@ -27,8 +27,6 @@ from .pairing import Pair
 from .problem import Setup
 
 _SIGNED, _LARGE = 4, 100  # factors on a problem's own values
-_KEPT_ONE_IN = (257, 16411)  # primes, so that every column keeps some
-_FEW_TERMS = 4
 _SCALABLE = (None, Trait.SORTED, Trait.LOWER, Trait.UPPER, Trait.SYMMETRIC)
 _STALE = "it gave the same result after other values were put into the same tensors"
 
@@ -117,16 +115,6 @@ class Subject:
         }
         if large:
             yield dataclasses.replace(own, arguments={**own.arguments, **large})
-
-    def thinned(self, own: Case) -> Iterator[Case]:
-        """With ever fewer elements of its largest input left, so that a sum has few terms."""
-        for name in sorted(self._free_floats(), key=lambda name: own.arguments[name].size)[-1:]:
-            dense, form = own.arguments[name], self.declared.operator.arrays[name]
-            for step in (step for step in _KEPT_ONE_IN if dense.size > _FEW_TERMS * step):
-                sparse = np.zeros(dense.shape, dense.dtype)
-                sparse.flat[::step] = dense.flat[::step]
-                arguments = {**own.arguments, name: form.repair(sparse, own.sizes)}
-                yield dataclasses.replace(own, arguments=arguments)
 
     def at_size_of(self, own: Case, small: Case) -> Case:
         """With the floats of `small` repeated to fill it, and its scalars."""
