@@ -31,5 +31,6 @@ class Guess:
     params: Mapping[str, list[Any]] = field(default_factory=dict)
     config: Mapping[str, list[Any]] = field(default_factory=dict)
     dropped: Relation | None = None
+    of_set_aside: bool = False  # it is about the cases that the operator has set aside
     # A kernel that gives a result of the right shape there has shown that it means to take it.
     shown_by_shape: bool = False

@@ -44,6 +44,7 @@ class Operator:
         frozenset()
     )  # arguments that follow from others, or are fitted to them
     guesses: Sequence[Guess] = ()
+    set_aside: list[tuple[Case, str]] | None = None  # by `sets_aside`, each with what it needs
 
     def __init__(
         self,
@@ -177,6 +178,10 @@ class Operator:
     def beyond(self, guess: Guess) -> "Operator":
         """Itself, without the habit of its example that one of `guesses` is about."""
         return self
+
+    def sets_aside(self, case: Case) -> str | None:
+        """Why a mismatch on that case may be the case's own fault, if there is a reason."""
+        return None
 
     def upgraded(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """A saved case's arguments, with those that were not yet checked when it was saved."""

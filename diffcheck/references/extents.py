@@ -72,11 +72,15 @@ class _Raiser:
         self._survey, self._name = survey, name
         self._array = np.asarray(survey.given[name])
         self.place, self.most = int(self._array.argmax()), int(self._array.max())
+        self._start = 0
+        if name in survey.probe.offsets:  # it is the last segment that is made longer
+            self.place, self._start = self._array.size - 1, int(self._array[-2])
+            self.most -= self._start
         self.totals = functools.cache(self._totals)
 
     def _totals(self, value: int, grown: str | None = None) -> list[float] | None:
         found, array = self._survey.found, self._array.copy()
-        array.flat[self.place] = min(value, np.iinfo(array.dtype).max)
+        array.flat[self.place] = min(self._start + value, np.iinfo(array.dtype).max)
         sizes: dict[Axis, int] = {}
         if grown in found.sizes:
             sizes = found.by_axis(found.changed(found.sizes, grown, 2 * found.sizes[grown]))
@@ -119,12 +123,16 @@ def extent_of(survey: Survey, name: str) -> Extent | None:
         return at is None if is_refused else before != at == raiser.totals(end + 1, grown)
 
     cut = {found.names.get(Axis(offsets, 0)) for offsets in probe.offsets}
+    cut.add(found.names.get(Axis(name, None)))
     sizes = {d: found.sizes[d] for d in survey.grown if d.isidentifier() and d not in cut}
     sizes |= {scalar: n for scalar, n in survey.free_scalars().items() if scalar != name}
     # Doubling a factor adds the whole product.
     moved = (d for d in sizes if not ends_there(d))
     slopes = {d: (raiser.end(end + (end > 2), d) or first)[0] - end for d in moved}
-    slopes = {d: slope for d, slope in slopes.items() if slope >= end - 1 and not slope % sizes[d]}
+    slopes = {d: n for d, n in slopes.items() if n >= max(raiser.most, 1) and not n % sizes[d]}
+    # A window lets a length run on past its table, so a scalar counts only if no axis does.
+    of_axes = {d: n for d, n in slopes.items() if d in found.sizes}
+    slopes = of_axes if of_axes and end > max(of_axes.values()) + 1 else slopes
     product = statistics.mode(slopes.values()) if slopes else end
     factors = [d for d in slopes if slopes[d] == product]
     # It also doubles its multiples, and then the axis is one of those.
@@ -138,7 +146,8 @@ def extent_of(survey: Survey, name: str) -> Extent | None:
     beside = (
         other
         for other, own in lengths.items()
-        if own.shape == np.shape(survey.given[name]) and 0 < short == own.flat[raiser.place]
+        if other != name and own.shape == np.shape(survey.given[name])
+        if 0 < short == own.flat[raiser.place]
         if short > 1 or other in probe.offsets
     )
     less = (
@@ -147,8 +156,9 @@ def extent_of(survey: Survey, name: str) -> Extent | None:
         if d in sizes and 1 < size == short and raiser.totals(0, d) is not None
         if raiser.totals(end - 1, d) in (None, raiser.totals(end, d))
     )
+    taken_off = next(less, None)
     named = {d if d in found.sizes else survey.dimension_of_scalar(d): sizes[d] for d in factors}
-    return Extent(end, is_refused, product, named, next(less, None), next(beside, None))
+    return Extent(end, is_refused, product, named, taken_off, next(beside, None))
 
 
 def _largest_fitting(factors: list[str], sizes: Mapping[str, int], product: int) -> list[str]:

@@ -13,6 +13,7 @@ from ..inputs.inferred import Frozen, Upstream
 from . import values
 from .defaults import variants
 from .dimensions import Axis
+from .extents import extent_of
 from .integers import indexed_dimension, integer_form
 from .origins import Origin
 from .survey import INFERRED, Survey
@@ -28,6 +29,9 @@ def array_form(
     if isinstance(given, (Indices, Lengths)) and not is_float(array.dtype):
         # For where its values end, and for the dimensions that a pasted declaration names.
         integer_form(survey, reference, name, " ".join(given.tokens))
+    is_of_no_axis = survey.probe.totals.get(name) == Axis(name, None)
+    if is_of_no_axis and (extent := extent_of(survey, name)):  # as the lengths in a paged cache
+        survey.extents[name] = extent
     if isinstance(given, Array):
         return _as_given(survey, name, given)
     dtype = survey.own_dtype(array)

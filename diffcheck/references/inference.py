@@ -119,7 +119,8 @@ class Inference:
             summaries={name: survey.probe.blanks.summaries[name] for name in found.summaries}
         )
         operator.keep(found.relations)
-        operator.guesses = found.guesses
+        operator.guesses, operator.takes_blanks = found.guesses, survey.varies
+        operator.set_aside = [] if found.sets_aside else None
         self._describe_example(operator)
         shaping = {name for name, values in scalars.items() if type(values[0]) is not float}
         operator.irregular = survey.irregular or bool(shaping & wishes.params.keys())

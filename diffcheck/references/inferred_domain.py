@@ -20,6 +20,7 @@ from .metadata import hold_unexplained, size_derived_arrays
 from .relations import relations
 from .survey import Survey
 
+_IN_RANGE = "the reference indexes within range"
 _ANY = "range(1, 2**31)"
 
 
@@ -76,6 +77,7 @@ class InferredDomain:
         if not self._is_frozen:
             self._go_beyond_habits(derived)
             self._relate(derived)
+        self.sets_aside = self._may_set_aside()
         self._bring_in_dimensions()
         self._hold_lists()
         self.computed = self._computed()
@@ -105,7 +107,7 @@ class InferredDomain:
     def _relate(self, derived: Mapping[str, Derivation]) -> None:
         survey, assume = self._survey, self._wishes.assume
         found = relations(survey, self.arrays, derived)
-        for words in assume.keys() - {relation.words for relation in found}:
+        for words in assume.keys() - {_IN_RANGE, *(relation.words for relation in found)}:
             if not survey.given.keys() & set(re.findall(r"\w+", str(words))):
                 raise unknown("relation", words, [each.words for each in found], "in assume")
             self.notes.append(f'the example does not show that "{words}", so assume ignores it')
@@ -126,6 +128,16 @@ class InferredDomain:
                 beyond = f"{relation.target} other than {own.words}"
                 self.guesses.append(Guess(beyond, kept, dropped, dropped=relation))
                 self.guessed.add(relation.words)
+
+    def _may_set_aside(self) -> bool:
+        """Metadata may have a relation that no rule knows, and that the search then breaks."""
+        survey, holds = self._survey, self._wishes.assume.get(_IN_RANGE)
+        metadata = [name for name in survey.probe.integers if survey.given[name].itemsize > 1]
+        if holds is not None or self._wishes.terms or not metadata:
+            return bool(holds)
+        kept, dropped = (option_text("assume", {_IN_RANGE: repr(each)}) for each in (True, False))
+        self.guesses.insert(0, Guess("indices out of range", kept, dropped, of_set_aside=True))
+        return True
 
     def _bring_in_dimensions(self) -> None:
         """Those that are only a scalar, and that a limit or a rule refers to."""

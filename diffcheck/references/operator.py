@@ -25,6 +25,8 @@ from .blanks import Blanks
 from .host import Host
 from .work import Work
 
+_MOST_SET_ASIDE = 8
+
 
 class _Begun(NamedTuple):
     given: Case
@@ -39,6 +41,7 @@ class ReferenceOperator(Operator):
     irregular = False  # a result's shape cannot be told without the reference
     constrained = False  # the reference refuses some of what the rules for sizes allow
     blanks: Blanks
+    takes_blanks = True
     own_work: list[Work]  # estimates
     footprint: Callable[[Sizes], int]  # the elements of the largest array that it makes
 
@@ -53,6 +56,7 @@ class ReferenceOperator(Operator):
         super().__init__(lambda: None, forms, name=host.name, dtypes=[dtype], dims=dims)
         self._host, self._own, self.preload = host, own, host.preload
         self._relations: list[Relation] = []
+        self._usual: list[set[tuple[str, str]]] = []
         self._admitted: dict[str, bool] = {}
         self._begun: deque[_Begun] = deque(maxlen=2)  # the case in hand, and the next
         self._masks = [name for name, form in self.arrays.items() if _is_mask(form)]
@@ -70,6 +74,7 @@ class ReferenceOperator(Operator):
             name: listing([self.example.arguments[name], *others])
             for name, others in guess.params.items()
         }
+        wider.set_aside = None if guess.of_set_aside else self.set_aside
         wider._begun = deque(maxlen=2)
         wider.keep([relation for relation in self._relations if relation is not guess.dropped])
         return wider
@@ -89,6 +94,22 @@ class ReferenceOperator(Operator):
                     arguments[name] = value
         is_same = all(arguments[name] is value for name, value in case.arguments.items())
         return case if is_same else dataclasses.replace(case, arguments=arguments)
+
+    def sets_aside(self, case: Case) -> str | None:
+        if self.set_aside is None:
+            return None
+        try:
+            self._usual = self._usual or [self._forgiven(self.example)]
+            events = sorted(self._forgiven(case) - self._usual[0])
+        except OutsideDomain:
+            return None
+        if events and len(self.set_aside) < _MOST_SET_ASIDE:
+            self.set_aside.append((case, "input on which the reference {} ({})".format(*events[0])))
+        return "the reference {} ({})".format(*events[0]) if events else None
+
+    def _forgiven(self, case: Case) -> set[tuple[str, str]]:
+        self._use(case.dtype)
+        return self._host.ask("forgiven", self._own, _asked(case), size=self.cost(case.sizes))
 
     def upgraded(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         given = dict(arguments)
@@ -140,8 +161,11 @@ class ReferenceOperator(Operator):
         return self.admits(case.sizes, case.scalars)
 
     def admits(self, sizes: Sizes, scalars: Mapping[str, Any]) -> bool:
-        if not self.constrained:
+        example = self.example
+        if not self.constrained or (sizes == example.sizes and scalars == example.scalars):
             return True
+        if not self.takes_blanks:
+            return True  # so it can only be asked with the case itself
         key = repr(
             (
                 sizes,

@@ -44,7 +44,7 @@ def _cut(survey: Survey, forms: Forms, derived: Mapping[str, Derivation]) -> dic
     }
 
 
-def _at_most(lengths: np.ndarray, most: int) -> np.ndarray:
+def _at_most(lengths: np.ndarray, most: int | np.ndarray) -> np.ndarray:
     """With what each has too much given to those that have room."""
     kept = np.minimum(lengths, most)
     room = most - kept
@@ -117,8 +117,56 @@ def _within_capacity(
 ) -> Iterator[Relation]:
     """A context, and the new tokens after it, share one table."""
     for name, extent in survey.extents.items():
-        if extent.beside and isinstance(forms[name], Lengths):
+        form = forms[name]
+        if extent.beside and isinstance(form, Lengths):
             yield _sharing(survey, forms, name, extent)
+        elif isinstance(form, Offsets):
+            yield _each_within(name, form, extent)
+
+
+def _each_within(name: str, form: Offsets, extent: Extent) -> Relation:
+    def enforce(arguments: Arguments, sizes: Sizes) -> dict[str, np.ndarray]:
+        lengths = _at_most(form.lengths(arguments[name], sizes), extent.at(dimensions(sizes)))
+        return {name: form.of_lengths(lengths)}
+
+    words = f"no length in {name} is above {' * '.join(extent.factors) or extent.product}"
+    return Relation(words, name, enforce, _room_for(form, extent))
+
+
+def _within_their_pages(
+    survey: Survey, forms: Forms, derived: Mapping[str, Derivation]
+) -> Iterator[Relation]:
+    """New tokens are among those of their sequence, whose pages are listed in segments."""
+    probe, tokens = survey.probe, _cut(survey, forms, derived)
+    listed = [name for name in probe.offsets if name not in (*tokens, *derived)]
+    for source, pages, last in itertools.product(tokens, listed, survey.extents):
+        form, counts = forms[last], probe.offsets[pages].lengths(survey.given[pages])
+        if isinstance(form, Lengths) and counts.shape == survey.given[last].shape:
+            held = (counts - 1) * form.longest(survey.found.sizes) + survey.given[last]
+            if held.shape == tokens[source].shape and (held >= tokens[source]).all():
+                yield _paged(survey, forms, source, pages, last)
+
+
+def _paged(survey: Survey, forms: Forms, source: str, pages: str, last: str) -> Relation:
+    new, listed, filled = forms[source], forms[pages], forms[last]
+    assert isinstance(new, Offsets) and isinstance(listed, Offsets) and isinstance(filled, Lengths)
+
+    def enforce(arguments: Arguments, sizes: Sizes) -> dict[str, np.ndarray]:
+        counts, page = listed.lengths(arguments[pages], sizes), filled.longest(sizes)
+        lengths = _at_most(new.lengths(arguments[source], sizes), counts * page)
+        longer = np.maximum(arguments[last], lengths - (counts - 1) * page)
+        return {source: new.of_lengths(lengths), last: longer.astype(filled.dtype)}
+
+    extent = survey.extents[last]
+
+    def allowed(total: int, *factors: int) -> range:
+        return range(
+            -(-total // extent.at(dict(zip(extent.factors, factors, strict=True)))), UNBOUNDED
+        )
+
+    rule = SizeRule(listed.total, (new.total, *extent.factors), allowed)
+    words = f"the lengths in {source} fit the pages of {pages} and {last}"
+    return Relation(words, last, enforce, (rule,) if listed.total not in rule.needs else ())
 
 
 def _sharing(survey: Survey, forms: Forms, name: str, extent: Extent) -> Relation:
@@ -191,7 +239,7 @@ def _capped(name: str, limit: str) -> Callable[[Arguments, Sizes], dict[str, Any
     return lambda arguments, sizes: {name: min(arguments[name], sizes[limit])}
 
 
-_CONSTRAINTS = (_no_shorter, _within_capacity, _disjoint, _valid_counts)
+_CONSTRAINTS = (_no_shorter, _within_capacity, _within_their_pages, _disjoint, _valid_counts)
 
 
 def _derived(forms: Forms, target: str, derivation: Derivation) -> Relation:
@@ -232,11 +280,14 @@ def _padded_tables(survey: Survey, forms: Forms) -> Iterator[Relation]:
 def _pages(survey: Survey, forms: Forms, name: str) -> Callable[..., np.ndarray]:
     """How many entries of a table of some width each of the lengths in `name` takes."""
     extent, form = survey.extents[name], forms[name]
-    assert isinstance(form, Lengths)
+    read = lengths_reader(survey, name)
 
     def pages(arguments: Arguments, sizes: Sizes, width: int) -> np.ndarray:
         capacity = extent.at(dimensions(sizes))
-        tokens = arguments[name] + (capacity - form.longest(sizes))
+        if isinstance(form, Lengths):
+            tokens = arguments[name] + (capacity - form.longest(sizes))
+        else:
+            tokens = read(arguments, _totals(forms, sizes))
         if extent.beside:
             tokens = tokens + lengths_reader(survey, extent.beside)(
                 arguments, _totals(forms, sizes)
@@ -248,11 +299,13 @@ def _pages(survey: Survey, forms: Forms, name: str) -> Callable[..., np.ndarray]
 
 def _has_pages_for(survey: Survey, forms: Forms, table: str, name: str) -> bool:
     entries, form = survey.given[table], forms[table]
-    if not isinstance(forms[name], Lengths) or entries.shape[:-1] != survey.given[name].shape:
+    if not isinstance(forms[name], (Lengths, Offsets)) or not entries.ndim:
         return False
     assert isinstance(form, Indices)
     pages = _pages(survey, forms, name)(survey.given, survey.found.sizes, entries.shape[-1])
-    return np.array_equal(entries != form.pad, np.arange(entries.shape[-1]) < pages[..., None])
+    return pages.shape == entries.shape[:-1] and np.array_equal(
+        entries != form.pad, np.arange(entries.shape[-1]) < pages[..., None]
+    )
 
 
 def _padded(survey: Survey, forms: Forms, name: str, reader: str | None) -> Relation:

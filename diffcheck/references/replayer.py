@@ -135,6 +135,13 @@ class Replayer:
     def plain(self, convention: Convention, arguments: Arguments) -> Outcome:
         return Outcome(self._front.own(convention, self._expanded(convention, _filled(arguments))))
 
+    def forgiven(self, convention: Convention, arguments: Arguments) -> set[tuple[str, str]]:
+        if self._framework != "torch":
+            return set()
+        from .forgiven import forgiven
+
+        return forgiven(self.reference, self._device, convention, arguments)
+
     def free_memory(self) -> int | None:
         """Forgets every case, as a large one holds memory that its kernel may need."""
         self._kept.clear()

@@ -16,7 +16,6 @@ OFFSETS = re.compile(r"(^|_)cu_|cum|ptr|offs|start_loc|starts|ends|bound", re.IG
 _LONGEST = re.compile("max|longest", re.IGNORECASE)
 _OF_LENGTHS = re.compile("len|seq|token|query|context|_[mqk]$", re.IGNORECASE)
 _TOTAL = re.compile("total|sum|tokens", re.IGNORECASE)
-_FAR = 4096
 _GIVEN_AS = {"starts": "starts", "offsets": "bounds", "ends": "ends", "sizes": "lengths"}
 
 Totals = Callable[[Mapping[str, Any]], list[float] | None]  # of the results, with those changes
@@ -53,7 +52,7 @@ def segmentation_of(
         if last in sizes:
             return Segmentation("bounds", last)
         if is_named:
-            return _ending_early(name, array, sizes, totals) or _unending(name, array, totals)
+            return _ending_early(name, array, sizes, totals) or _of_no_axis(name, array, totals)
     if rises and is_named and last in sizes:
         return Segmentation("ends", last)
     total = int(values.sum())
@@ -107,13 +106,12 @@ def _ending_early(
     return None
 
 
-def _unending(name: str, array: np.ndarray, totals: Totals) -> Segmentation | None:
+def _of_no_axis(name: str, array: np.ndarray, totals: Totals) -> Segmentation | None:
     """Bounds of an axis that only the result has."""
-    last = int(array[-1])
-    ends = (last, 2 * last + 1, _FAR + 2 * last, _FAR + 2 * last + 1)
-    results = [totals({name: np.append(array[:-1], end).astype(array.dtype)}) for end in ends]
-    is_free = None not in results and len(set(map(str, results))) == len(ends)
-    return Segmentation("bounds", last) if is_free else None
+    usual = totals({})
+    others = (np.append(array[:-1], array[-1] + more).astype(array.dtype) for more in (1, -1))
+    is_read = any(totals({name: other}) not in (None, usual) for other in others)
+    return Segmentation("bounds", int(array[-1])) if is_read else None
 
 
 def looks_like_offsets(name: str, array: np.ndarray) -> bool:

@@ -69,6 +69,8 @@ class Survey:
     def _groups(self) -> tuple[list[list[Axis]], list[Axis]]:
         probe = self.probe
         groups = tied_axes(probe.sizes, probe.accepts, probe.ignores, probe.ranks)
+        free = (axis for axis in probe.totals.values() if axis.position is None)
+        groups += [[axis] for axis in free if not any(axis in group for group in groups)]
         single = one_sequence(probe)
         groups = [rest for group in groups if (rest := [a for a in group if a not in single])]
         return with_slack_tied(probe, [*groups, single] if single else groups), single

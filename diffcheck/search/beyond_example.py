@@ -1,6 +1,7 @@
 """Tries what lies beyond an example's habits. A mismatch that needs it is inconclusive."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -23,6 +24,10 @@ def beyond_habits(further: Further) -> Iterator[Mismatch]:
     for guess in domain.operator.guesses:
         if found == _MOST_UNSETTLED:
             return
+        if guess.of_set_aside:
+            if not domain.operator.set_aside:
+                continue
+            guess = dataclasses.replace(guess, beyond=domain.operator.set_aside[0][1])
         further.progress(f"trying {guess.beyond}")
         wider = domain.beyond(guess)
         trial, held = further.on(wider), False
@@ -43,11 +48,18 @@ def _attempts(further: Further, trial: Trial, guess: Guess) -> Iterator[Attempt]
     shapes = [
         moved for n, sizes in enumerate(shapes * 4) if (moved := _moved(wider, guess, sizes, n))
     ]
-    for turn, case in enumerate(further.cases(wider, shapes, guess.beyond)):
+    cases: Iterable[Case] = further.cases(wider, shapes, guess.beyond)
+    if guess.of_set_aside:
+        cases = sorted((case for case, _ in domain.operator.set_aside or ()), key=_elements)
+    for turn, case in enumerate(cases):
         case = with_arguments(case, {n: v[turn % len(v)] for n, v in guess.params.items()})
         attempt = further.attempt(trial, case)
         if attempt and (attempt.fault or not _is_within(domain, attempt.case)):
             yield attempt
+
+
+def _elements(case: Case) -> int:
+    return case.elements
 
 
 def _moved(wider: Domain, guess: Guess, sizes: Sizes, turn: int) -> Sizes | None:
@@ -76,6 +88,7 @@ def _is_declined(guess: Guess, attempt: Attempt) -> bool:
 def _mismatch(further: Further, trial: Trial, guess: Guess, attempt: Attempt) -> Mismatch:
     finding = further.shrunk(trial, attempt)
     is_certain = _is_within(further.coverage.domain, finding.shrunk.case)
+    is_certain = is_certain and not further.trial.operator.sets_aside(finding.shrunk.case)
     is_certain |= guess.shown_by_shape and finding.kind in WRONG_NUMBERS
     return Mismatch(trial, finding, None if is_certain else guess)
 

@@ -200,6 +200,8 @@ class Trial:
         try:
             case = self.operator.completed(case)
             attempt = self._attempt(case, expecting, repeats, hurried)
+            if attempt.fault and (reason := self.operator.sets_aside(case)):
+                raise OutsideDomain(reason)
         except OutsideDomain as error:
             nothing = Expectation([], False, Arithmetic(contract), list)
             return Attempt(case, nothing, [], refusal=str(error), outside=True)

@@ -204,7 +204,9 @@ def test_a_case_that_was_saved_before_defaults_were_varied_is_replayed(tmp_path)
     def kernel(x, causal=False, scale=None, reduction="mean"):
         return scaled(x, causal, scale, reduction) + (x[0, 0] == 123)
 
-    case = diffcheck.Case("scaled", "float32", {"x_0": 1, "x_1": 1}, {"x": np.full((1, 1), 123, "f")})
+    case = diffcheck.Case(
+        "scaled", "float32", {"x_0": 1, "x_1": 1}, {"x": np.full((1, 1), 123, "f")}
+    )
     (tmp_path / "scaled").mkdir()
     saved = dataclasses.replace(case_file.Saved(case), kind="value")
     (tmp_path / "scaled/old.npz").write_bytes(case_file.encode(saved, {}))
