@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-full lint test-gpu benchmark
+.PHONY: run test test-slow test-full lint test-gpu benchmark
 
 run: $(VENV)/installed
 	$(BIN)/diffcheck run -n auto --budget quick
 
 test: $(VENV)/installed
 	$(BIN)/pytest -n auto --dist worksteal
+
+test-slow: $(VENV)/installed
+	$(BIN)/pytest -n auto --dist worksteal -m full --diffcheck-budget quick
 
 # Also the tests that are marked full, and each bundled kernel in every type.
 test-full: $(VENV)/installed

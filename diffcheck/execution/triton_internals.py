@@ -83,7 +83,9 @@ def _intercept(undo: contextlib.ExitStack, interceptor: Interceptor) -> None:
                 return interceptor.plain(kernel, run, args, kwargs)
             # FlagGems' libentry goes round the autotuner with whatever it launched last time.
             caches = vars(kernel).get("kernel_cache")
-            empty = {"kernel_cache": tuple({} for _ in caches)} if type(caches) is tuple else {}
+            empty: dict[str, Any] = {}
+            if type(caches) is tuple:
+                empty["kernel_cache"] = tuple({} for _ in caches)
             with _replacing(kernel, **empty):
                 return run(*args, **kwargs)
 

@@ -95,7 +95,7 @@ class Domain:
 
     def beyond(self, guess: Guess) -> "Domain":
         config = {**(self._options["config"] or {}), **guess.config}
-        options = self._options | {"config": config}
+        options: dict[str, Any] = {**self._options, "config": config}
         return Domain(self.operator.beyond(guess), **options, in_place=self.in_place)
 
     def widest(self) -> "Domain":

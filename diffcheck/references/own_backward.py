@@ -83,10 +83,7 @@ def _ask(
     try:
         with choosing_configs():
             return _ASKERS[framework](kernel, call, arrays, scalars, config)
-    except (
-        Exception,
-        SystemExit,
-    ):  # it writes in place, or is wrong in a way that the search finds
+    except (Exception, SystemExit):  # it writes in place, or has a fault that the search finds
         return []
 
 
@@ -96,11 +93,11 @@ def _of_torch(
     import torch
 
     values = with_parameters(kernel, call, arrays | scalars)
-    results = torch_forward(kernel, call, values, config).values()
-    results = [x for x in results if isinstance(x, torch.Tensor) and x.requires_grad]
+    outputs = torch_forward(kernel, call, values, config).values()
+    results = [x for x in outputs if isinstance(x, torch.Tensor) and x.requires_grad]
     is_own = any(
         isinstance(node, torch.autograd.function.BackwardCFunction)
-        and not node.name().startswith("CompiledFunction")
+        and not type(node).__name__.startswith("CompiledFunction")
         for node in _nodes([result.grad_fn for result in results])
     )
     parameters = [name for name in call.wanted if name in call.state]

@@ -310,7 +310,8 @@ def _has_pages_for(survey: Survey, forms: Forms, table: str, name: str) -> bool:
 
 def _padded(survey: Survey, forms: Forms, name: str, reader: str | None) -> Relation:
     form = forms[name]
-    assert isinstance(form, Indices)
+    assert isinstance(form, Indices) and form.pad is not None
+    pad = form.pad
 
     def enforce(arguments: Arguments, sizes: Sizes) -> dict[str, np.ndarray]:
         table = arguments[name]
@@ -318,8 +319,8 @@ def _padded(survey: Survey, forms: Forms, name: str, reader: str | None) -> Rela
         if reader is not None:
             pages = _pages(survey, forms, reader)(arguments, sizes, table.shape[-1])
             is_read = np.arange(table.shape[-1]) < pages[..., None]
-        table = np.where(is_read, table, form.pad).astype(table.dtype)
-        missing = is_read & (table == form.pad)
+        table = np.where(is_read, table, pad).astype(table.dtype)
+        missing = is_read & (table == pad)
         if form.unique:
             return {name: _replaced(table, missing, table[:0], sizes[form.into])}
         others = np.arange(table.size).reshape(table.shape) % sizes[form.into]

@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import functools
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -163,10 +164,13 @@ def _unused(shape: tuple[int, ...], ignores: Test) -> np.ndarray:
         mask[line, part] = True
         return calls <= _MOST_CALLS and ignores(mask.reshape(shape))
 
+    def ends_unused(line: int, start: int) -> bool:
+        return is_unused(line, slice(start, None))
+
     for line in range(len(found)):
-        if is_unused(line, slice(-1, None)):
+        if ends_unused(line, length - 1):
             start = bisect.bisect(
-                range(length - 1), False, key=lambda n, line=line: is_unused(line, slice(n, None))
+                range(length - 1), False, key=functools.partial(ends_unused, line)
             )
             found[line, start:] = True
         # Slots are scattered, and a window leaves the start of a line behind.

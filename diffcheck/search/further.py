@@ -33,7 +33,7 @@ class Mismatch(NamedTuple):
     def written_up(self, settings: Settings, notes: list[str]) -> Failure:
         # As a past failure it would outlast the option that settles it.
         folder = settings.reproducers
-        apart = dataclasses.replace(settings, state_dir=None, out=folder and str(folder))
+        apart = dataclasses.replace(settings, state_dir=None, out=str(folder) if folder else None)
         failure = write_up(self.trial, self.finding, apart, notes)
         if guess := self.guess:
             failure.guess = {"needs": guess.beyond, "exclude": guess.exclude}

@@ -33,7 +33,8 @@ def signalled(x):
     os.kill(os.getpid(), signal.SIGRTMIN + 3)
 
 def unsendable(pending=(n for n in range(3))):
-    diffcheck.implementation("cumsum", name="locked", dtypes="f32")(lambda x: pending and os._exit(0))
+    declare = diffcheck.implementation("cumsum", name="locked", dtypes="f32")
+    declare(lambda x: pending and os._exit(0))
 
 unsendable()
 """

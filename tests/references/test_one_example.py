@@ -1,4 +1,4 @@
-"""What one example can tell: its relations are kept, its habits are gone beyond, the rest varies."""
+"""What one example can tell: relations are kept, habits are gone beyond, and the rest varies."""
 
 import dataclasses
 import json

@@ -1,4 +1,4 @@
-"""Gradients are checked wherever the kernel has some of its own, though the example asks for none."""
+"""A kernel's own gradients are checked, though its example asks for none."""
 
 import jax
 import pytest

@@ -1,12 +1,13 @@
 """Mixture-of-experts routing and expert GEMMs."""
 
+import itertools
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .common import INF, cdiv, indptr, wide
+from .common import INF, cdiv, wide
 from .entry import Entry
 
 
@@ -151,7 +152,7 @@ def fused_experts_kernel(
     sorted_ids, expert_ids = align_block_size_correct(topk_ids, 32, len(w1))
     weights = topk_weights.flatten()
     cache = wide(hidden_states.new_zeros(len(weights), w2.shape[1]))
-    for block, expert in zip(sorted_ids.view(-1, 32), expert_ids.tolist()):
+    for block, expert in zip(sorted_ids.view(-1, 32), expert_ids.tolist(), strict=False):
         rows = block[block < len(weights)]
         h = tiled_linear(hidden_states[rows // top_k], w1[expert], hidden % 32 == 0)
         h = F.silu(h[:, :inner]) * h[:, inner:]
@@ -191,14 +192,14 @@ def fused_experts_witness() -> tuple[Any, ...]:
 
 def grouped_gemm_reference(a: Tensor, b: Tensor, offs: Tensor) -> Tensor:
     ends = offs.tolist()
-    return torch.cat([a[lo:hi] @ w for lo, hi, w in zip([0, *ends], ends, b)])
+    return torch.cat([a[lo:hi] @ w for lo, hi, w in zip([0, *ends], ends, b, strict=False)])
 
 
 def grouped_gemm_kernel(a: Tensor, b: Tensor, offs: Tensor, bug: bool) -> Tensor:
     assert offs.dtype == torch.int32 and len(offs) == len(b) and a.shape[1] == b.shape[1]
     block = 16
     bounds = [0, *offs.tolist()]
-    tiles = [cdiv(hi - lo, block) for lo, hi in zip(bounds, bounds[1:])]
+    tiles = [cdiv(hi - lo, block) for lo, hi in itertools.pairwise(bounds)]
     out = a.new_zeros(len(a), b.shape[2])
     group = first_tile = 0
     for tile in range(sum(tiles)):

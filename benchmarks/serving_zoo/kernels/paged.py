@@ -355,7 +355,7 @@ def append_paged_kv_witness() -> tuple[Any, ...]:
 
 def gather_cache_reference(src_cache: Tensor, block_table: Tensor, cu_seq_lens: Tensor) -> Tensor:
     rows = []
-    for table, length in zip(block_table, cu_seq_lens.diff().tolist()):
+    for table, length in zip(block_table, cu_seq_lens.diff().tolist(), strict=False):
         blocks = table[: cdiv(length, src_cache.shape[1])]
         rows.append(src_cache[blocks].flatten(0, 1)[:length])
     return torch.cat(rows)

@@ -47,13 +47,13 @@ def conv_update_kernel(
 
 
 def conv_update_correct(
-    x: Tensor, conv_state: Tensor, weight: Tensor, state_indices: Tensor, activation: str = 'silu'
+    x: Tensor, conv_state: Tensor, weight: Tensor, state_indices: Tensor, activation: str = "silu"
 ) -> Tensor:
     return conv_update_kernel(x, conv_state, weight, state_indices, activation, bug=False)
 
 
 def conv_update_faulty(
-    x: Tensor, conv_state: Tensor, weight: Tensor, state_indices: Tensor, activation: str = 'silu'
+    x: Tensor, conv_state: Tensor, weight: Tensor, state_indices: Tensor, activation: str = "silu"
 ) -> Tensor:
     return conv_update_kernel(x, conv_state, weight, state_indices, activation, bug=True)
 
@@ -256,7 +256,7 @@ def add_lora_kernel(
     assert lora_a.shape[1] == lora_b.shape[2] and len(lora_indices) == len(x)
     ids, order = lora_indices.sort(stable=True)
     active, counts = ids.unique_consecutive(return_counts=True)
-    segments = list(zip(active.tolist(), order.split(counts.tolist())))
+    segments = list(zip(active.tolist(), order.split(counts.tolist()), strict=False))
     # The grid has one program for each adapter and one for the tokens with none.
     for lora, tokens in segments[: len(lora_a) + (0 if bug else 1)]:
         if lora < 0:
@@ -360,9 +360,7 @@ def penalties_witness() -> tuple[Any, ...]:
 # accepted tokens and the target's next one, padded with -1, and how many were accepted.
 
 
-def verify_draft_reference(
-    draft_token_ids: Tensor, target_logits: Tensor
-) -> tuple[Tensor, Tensor]:
+def verify_draft_reference(draft_token_ids: Tensor, target_logits: Tensor) -> tuple[Tensor, Tensor]:
     target = target_logits.argmax(-1)
     accepted = (draft_token_ids == target[:, :-1]).long().cumprod(1).sum(1)
     return target.masked_fill(torch.arange(target.shape[1]) > accepted[:, None], -1), accepted

@@ -1,5 +1,6 @@
 """Operators on packed sequences of different lengths."""
 
+import itertools
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ def flash_varlen_reference(
 ) -> Tensor:
     out = torch.zeros_like(q)
     bounds = cu_seqlens.tolist()
-    for a, b in zip(bounds, bounds[1:]):
+    for a, b in itertools.pairwise(bounds):
         scores = torch.einsum("qhd,khd->hqk", q[a:b], k[a:b]) * q.shape[-1] ** -0.5
         if causal:
             scores = scores.masked_fill(torch.ones(b - a, b - a).triu(1).bool(), -INF)
@@ -193,7 +194,7 @@ def mean_pool_kernel(hidden_states: Tensor, prompt_lens: list[int], bug: bool) -
         # One partial mean for each split, then a second pass merges them.
         tiles = wide(hidden_states[start : start + length]).split(split)
         weights = [1 / len(tiles) if bug else len(tile) / length for tile in tiles]
-        out[i] = sum(tile.mean(0) * weight for tile, weight in zip(tiles, weights))
+        out[i] = sum(tile.mean(0) * weight for tile, weight in zip(tiles, weights, strict=False))
         start += length
     return out
 
@@ -315,7 +316,9 @@ def compute_positions_reference(
     query_start_loc: Tensor, num_computed: Tensor, num_tokens: int
 ) -> Tensor:
     lengths = query_start_loc.diff().tolist()
-    return torch.cat([torch.arange(p, p + n) for p, n in zip(num_computed.tolist(), lengths)])
+    return torch.cat(
+        [torch.arange(p, p + n) for p, n in zip(num_computed.tolist(), lengths, strict=False)]
+    )
 
 
 def compute_positions_kernel(
