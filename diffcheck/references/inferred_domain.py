@@ -210,6 +210,37 @@ class InferredDomain:
                 beyond = f"{other} other than {own}"
                 self._narrow(other, f"lambda {own}: {own}", beyond, shown_by_shape=True)
 
+        self._guess_at_multiples()
+        self._guess_at_longer_states()
+
+    def _guess_at_multiples(self) -> None:
+        """Such as more filters than channels, where the result is then shaped like no input."""
+        probe, found = self._survey.probe, self._survey.found
+
+        def is_like_an_input(sizes: Mapping[str, int]) -> bool:
+            changed = found.by_axis(sizes)
+            shapes = [getattr(array, "shape", None) for array in probe.arguments(changed).values()]
+            return any(shape in shapes for shape, _ in (probe.describe(changed) or {}).values())
+
+        for name, leader in found.follows.items():
+            size = found.sizes[name]
+            is_plain = size == found.sizes[leader] and is_like_an_input(found.sizes)
+            if is_plain and not is_like_an_input(found.sizes | {name: 2 * size}):
+                rule, beyond = f"lambda {leader}: {leader}", f"{name} other than {leader}"
+                self._narrow(name, rule, beyond, shown_by_shape=True)
+
+    def _guess_at_longer_states(self) -> None:
+        """A state of one less than its filter is the least that will do, and may be longer."""
+        probe, found = self._survey.probe, self._survey.found
+        for name, short in found.ahead.items():
+            longer = found.by_axis(found.sizes | {short: found.sizes[short] + 2})
+            if probe.describe(longer) == probe.describe({}) and name not in self._wishes.dims:
+                rule, found.rules[name] = (
+                    found.rules[name],
+                    f"lambda {short}: range(2, {short} + 2)",
+                )
+                self._narrow(name, rule, f"{name} below {short} + 1")
+
     def _narrow(self, name: str, rule: str, beyond: str, shown_by_shape: bool = False) -> None:
         rules = self._survey.found.rules
         if not name.isidentifier() or name in self._wishes.dims or rules.get(name) == rule:

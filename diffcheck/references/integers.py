@@ -175,10 +175,15 @@ def _indexed_dimension(survey: Survey, name: str, size: int) -> str:
     for scalar, value in () if moved else survey.free_scalars().items():
         if value == size and length({**small, scalar: 2 * size}) == 2 * size:  # as of segments
             return survey.dimension_of_scalar(scalar)
-    into = survey.dimension_for(Axis(name, None), size)
     factors = [d for d in moved if d not in found.follows.values() and d.isidentifier()]
     multiple, odd = divmod(size, math.prod(found.sizes[d] for d in factors))
-    if factors and not odd:  # as in a flattened cache
+    is_one_more = len(factors) == 1 and size == found.sizes[factors[0]] + 1
+    if is_one_more and survey.given[name].max() < size - 1:
+        return factors[0]  # the last is a bin of the reference's own, for what it discards
+    into = survey.dimension_for(Axis(name, None), size)
+    if is_one_more:
+        found.rules[into] = f"lambda {factors[0]}: {factors[0]} + 1"
+    elif factors and not odd:  # as in a flattened cache
         terms = [str(multiple)] * (multiple > 1) + factors
         found.rules[into] = f"lambda {', '.join(factors)}: {' * '.join(terms)}"
     return into

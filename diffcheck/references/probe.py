@@ -157,6 +157,14 @@ class Probe:
         # Rounded, as the order of a sum hangs on its length.
         return study and [float(f"{total:.11g}") for total in study.totals]
 
+    def takes_index(self, name: str, value: int, sizes: Mapping[Axis, int]) -> bool:
+        """Whether the largest of that array's integers may be raised to `value`, at those sizes."""
+        raised = self._given[name].copy()
+        if not raised.max() < value <= np.iinfo(raised.dtype).max:
+            return True
+        raised.flat[raised.argmax()] = value
+        return self.totals_with({name: raised}, sizes) is not None
+
     def is_unused(self, name: str) -> bool:
         """Whether the reference takes it only because its kernel does."""
         if name not in self._unused:

@@ -80,6 +80,35 @@ def _per_sequence(probe: Probe, groups: Groups) -> Iterable[list[Axis]]:
             yield metadata
 
 
+def _same_rows(probe: Probe, groups: Groups) -> Iterable[list[Axis]]:
+    """A scatter or a loop may cover only the first rows of an array, and a kernel covers all."""
+    for axes in _equal_axes(probe):
+        for first in _metadata(probe, axes)[:1]:
+            own = _group_of(groups, first)
+            rows = (_group_of(groups, a) for a in axes if a.position == 0 and a not in own)
+            for other in () if probe.accepts(_doubled(probe, own)) else rows:
+                if probe.accepts(_doubled(probe, [*own, *other])):
+                    yield [*own, *other]
+                    break
+
+
+def _indexed_alike(probe: Probe, groups: Groups) -> Iterable[list[Axis]]:
+    """Arrays that one index points into, as into an adapter's two matrices."""
+    for axes in _equal_axes(probe) if probe.is_modest else ():
+        size, metadata = probe.sizes[axes[0]], _metadata(probe, axes)
+        parts = [g for g in groups if any(a.position == 0 and a in axes for a in g)]
+        parts = [part for part in parts if not any(axis in metadata for axis in part)]
+        for name in probe.integers if len(parts) > 1 else ():
+
+            def takes(grown: Groups, name: str = name, size: int = size) -> bool:
+                return probe.takes_index(name, size, _doubled(probe, itertools.chain(*grown)))
+
+            if not takes([]) and takes(parts):
+                needed = [p for p in parts if not takes([other for other in parts if other != p])]
+                if len(needed) > 1:
+                    yield list(itertools.chain(*needed))
+
+
 def _held_back(probe: Probe, groups: Groups) -> Iterable[list[Axis]]:
     """Axes that seemed fixed as their partner can double alone, as a depthwise filter's can."""
     for axes in _equal_axes(probe):
@@ -130,6 +159,8 @@ def _unused_arrays(probe: Probe, groups: Groups) -> Iterable[list[Axis]]:
 _RULES: tuple[Callable[[Probe, Groups], Iterable[list[Axis]]], ...] = (
     _read_together,
     _per_sequence,
+    _same_rows,
+    _indexed_alike,
     _held_back,
     _twins,
     _unused_sizes,
