@@ -54,7 +54,7 @@ def test_a_report_of_schema_1_opens_whole():
     report = diffcheck.Report([diffcheck.Result.from_json(result) for result in stored])
     for before, after in zip(stored, report.to_json()["results"], strict=True):
         for failure in (*before["failures"], *before["known"]):
-            failure |= {"trigger": [], "grade": None}  # which that release did not look for
+            failure |= {"trigger": [], "grade": None, "guess": None}  # not looked for then
         assert before.items() <= after.items()
     assert (report.exit_status, report.failures[0].kind) == (1, "value")
     assert "1 failed, 1 passed" in str(report)

@@ -47,7 +47,7 @@ def fingerprint(value: Any) -> str:
 
 
 def _fingerprint(value: Any, depth: int, room: int) -> str:
-    kind = type(value).__name__
+    kind = triton_objects.kind_of(value)
     try:
         parts = _parts(value)
         if parts is None:

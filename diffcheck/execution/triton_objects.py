@@ -32,10 +32,17 @@ def is_kernel(value: Any) -> bool:
 def settings_of(value: Any) -> list[Any] | None:
     """What decides how a kernel, a config or a constexpr acts. None for anything else."""
     if is_kernel(value):
-        return [namespace_of(value).get(name) for name in _SETTINGS]
+        parts = map(namespace_of(value).get, _SETTINGS)
+        return [None if type(part) is list and not part else part for part in parts]
     if derives_from(value, "triton", "Config") or derives_from(value, "triton", "constexpr"):
         return list(attributes_of(value).values())
     return None
+
+
+def kind_of(value: Any) -> str:
+    """Its type's name. A worker may interpret what its caller would compile."""
+    kind = type(value).__name__
+    return "JITFunction" if kind == "InterpretedFunction" else kind
 
 
 def _layers(kernel: Any) -> list[Any]:

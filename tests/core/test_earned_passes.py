@@ -274,12 +274,12 @@ def test_assert_matches_warns_where_zero_would_pass():
         diffcheck.assert_matches(summed, [x], np.float32(0), accumulate="bfloat16")
 
 
-def test_a_result_that_is_returned_beside_out_is_noted():
+def test_a_result_that_is_returned_beside_out_is_judged():
     def kernel(x, out):
         out[...] = cumsum(x)
         return out + 1
 
-    assert "only out was judged" in check("cumsum", kernel).results[0].notes[0]
+    assert "in what it returns" in check("cumsum", kernel, stop_at_first=True).failures[0].message
     returning_out = check("cumsum", lambda x, out: np.cumsum(x, -1, out=out)[...])
     assert returning_out.results[0].notes == []
 
