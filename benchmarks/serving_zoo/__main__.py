@@ -1,6 +1,6 @@
 """Checks a correct and a faulty kernel for each serving operator, from one example and no hint.
 
-python -m benchmarks.serving_zoo [NAME ...] [--only faulty|correct] [--seed N] [-n PROCESSES]
+python -m benchmarks.serving_zoo [NAME ...] [--set first|second] [--only faulty|correct] [--seed N]
 """
 
 import argparse
@@ -11,8 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from diffcheck.execution.cores import SHARING
 
-from .kernels import ENTRIES
-from .scoring import score
+from .scoring import SETS, score
 
 _WRONG = {"correct": ("failed", "error"), "faulty": ("passed", "error")}
 
@@ -20,6 +19,7 @@ _WRONG = {"correct": ("failed", "error"), "faulty": ("passed", "error")}
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="parts of operators' names")
+    parser.add_argument("--set", choices=list(SETS))
     parser.add_argument("--only", choices=list(_WRONG))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("-n", type=int, default=os.cpu_count())
@@ -27,7 +27,9 @@ def main() -> None:
     arguments = parser.parse_args()
     checks = [
         (entry.name, side, arguments.seed)
-        for entry in ENTRIES
+        for key, entries in SETS.items()
+        if arguments.set in (None, key)
+        for entry in entries
         if any(part in entry.name for part in arguments.names or [""])
         for side in _WRONG
         if arguments.only in (None, side)

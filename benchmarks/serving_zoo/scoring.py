@@ -6,11 +6,14 @@ import torch
 
 import diffcheck
 
-from .kernels import ENTRIES
+from . import kernels, second
+
+SETS = {"first": kernels.ENTRIES, "second": second.ENTRIES}
 
 
 def score(name: str, side: str, seed: int) -> tuple[str, float, str]:
-    entry, started = next(entry for entry in ENTRIES if entry.name == name), time.monotonic()
+    entry = next(entry for entries in SETS.values() for entry in entries if entry.name == name)
+    started = time.monotonic()
     torch.manual_seed(seed)
     try:
         report = diffcheck.check(

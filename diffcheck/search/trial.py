@@ -34,6 +34,7 @@ from ..oracle.judge import element, judge
 from ..reading.constants import Constants
 from ..reading.tracing import Trace
 from .refusals import Refusals
+from .slow_sizes import SlowSizes
 from .tally import Tally
 
 _REMEMBERED = 1000  # earlier calls that a stateful failure may be traced to
@@ -72,6 +73,7 @@ class Trial:
         self.implementation, self.operator = implementation, implementation.operator
         self.contract = implementation.precision.contract(dtype)
         self.notes: list[str] = []
+        self._slow = SlowSizes(implementation.domain)
         self.traces = True  # until that has been seen to tell nothing new
         self.tuning: Tuning = {}  # for kernels whose config a case leaves open
         self.has_autotuner = False  # as far as calls have shown
@@ -197,16 +199,40 @@ class Trial:
                 self.operator.prepare(upcoming, contract)
             return expectation
 
+        nothing = Expectation([], False, Arithmetic(contract), list)
         try:
             case = self.operator.completed(case)
+            if reason := self._slow.rules_out(case):
+                return Attempt(case, nothing, [], refusal=reason)
             attempt = self._attempt(case, expecting, repeats, hurried)
             if attempt.fault and (reason := self.operator.sets_aside(case)):
                 raise OutsideDomain(reason)
+            if not hurried and (reason := self._too_slow(attempt)):
+                return Attempt(case, nothing, [], refusal=reason)
         except OutsideDomain as error:
-            nothing = Expectation([], False, Arithmetic(contract), list)
             return Attempt(case, nothing, [], refusal=str(error), outside=True)
         self._last_expected = (case, attempt.expectation) if attempt.launches else None
         return attempt
+
+    def _too_slow(self, attempt: Attempt) -> str | None:
+        if attempt.fault is None or attempt.fault.kind != Kind.TIMEOUT:
+            return None
+
+        def share_of_limit(case: Case) -> float | None:
+            case = self.operator.completed(case)
+            call = self.describe_call(case, expect(self.operator, case, self.contract_for(case)))
+            limit = self.pace.limit(self.implementation.domain.cost(case.sizes), False, False)
+            for _ in range(2):  # a fresh worker's first call says little
+                started = time.monotonic()
+                if self._run(case, call, hurried=False).fault:
+                    return None
+            return (time.monotonic() - started) / limit
+
+        reason = self._slow.explains(attempt.case, share_of_limit)
+        if reason:
+            self.pace.has_hung = False
+            self.notes.append(f"{reason}, so the search left that out")
+        return reason
 
     def confirmed(self, attempt: Attempt) -> Attempt:
         """A hurried failure, judged in full. Its outputs are kept, as the kernel may be flaky."""

@@ -294,14 +294,16 @@ def test_operators_of_a_module_that_the_kernel_does_not_import(module):
 
 def test_a_triton_op_of_a_script(monkeypatch):
     pytest.importorskip("triton")
-    monkeypatch.setenv("TRITON_INTERPRET", "1")
-    source = """
+    # In torch 2.11, wrap_triton refuses an interpreted kernel.
+    device = "cuda" if pytest.importorskip("torch").cuda.is_available() else "cpu"
+    monkeypatch.setenv("TRITON_INTERPRET", str(int(device == "cpu")))
+    source = f"""
 @torch.library.triton_op("of_triton::scaled", mutates_args=())
 def op(x: torch.Tensor) -> torch.Tensor:
     y = torch.empty_like(x)
     torch.library.wrap_triton(inner.fn)[(1,)](x, y, len(x), 4, False)
     return y
-run = lambda: op(torch.arange(3.0)).tolist()
+run = lambda: op(torch.arange(3.0, device="{device}")).tolist()
 """
     assert in_a_worker(cell(TRITON + source)["run"], "torch") == [3, 6, 9]
 

@@ -35,13 +35,17 @@ def test_indices_never_leave_their_table(torch):
     assert report.passed, str(report)
 
 
-def test_an_assertion_on_the_device_costs_the_reference_one_question(torch):
+def test_a_label_out_of_range_is_refused_before_it_reaches_the_device(torch):
     def picked(x, labels):
         return torch.nn.functional.nll_loss(x, labels, reduction="none")
 
+    def kernel(x, labels):
+        return torch.where(labels < 0, 0, -x.gather(1, labels.clamp(min=0)[:, None])[:, 0])
+
     example = torch.randn(6, 50, device="cuda"), torch.arange(44, 50, device="cuda")
-    report = check(picked, lambda x, labels: -x.gather(1, labels[:, None])[:, 0], example)
+    report = check(picked, kernel, example)
     assert report.passed, str(report)
+    assert "labels holding -100" in report.results[0].coverage["also_held"]
 
 
 def test_tf32_is_admitted_only_where_the_reference_would_use_it(torch):

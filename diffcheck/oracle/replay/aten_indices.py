@@ -79,6 +79,10 @@ def require_in_range(name: str, args: Sequence[Any]) -> None:
         is_read = (index.is_cuda or name in UNCHECKED) and index.numel()
         if is_read and not lowest_index(name, size) <= int(index.min()) <= int(index.max()) < size:
             raise IndexError(f"an index is out of range for an axis of {size}")
+    if name in ("nll_loss_forward", "nll_loss2d_forward") and args[1].is_cuda and args[0].ndim:
+        labels, classes = args[1][args[1] != args[4]], args[0].shape[min(args[0].ndim - 1, 1)]
+        if ((labels < 0) | (labels >= classes)).any():
+            raise IndexError(f"a label is out of range for {classes} classes")
     for tensor, how in segmentings(name, args):
         edges = [0, *tensor.flatten().tolist(), how.total]
         if how.kind in ("starts", "offsets", "ends") and edges != sorted(edges):
