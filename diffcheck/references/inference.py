@@ -1,6 +1,8 @@
 """From a reference and its example to an operator."""
 
 import contextlib
+import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -122,6 +124,8 @@ class Inference:
         operator.guesses, operator.takes_blanks = found.guesses, survey.varies
         operator.set_aside = [] if found.sets_aside else None
         self._describe_example(operator)
+        # A kernel may keep a state of keys by values, which its reference never makes.
+        operator.own_work += [functools.partial(_product, pair) for pair in found.state_sizes]
         shaping = {name for name, values in scalars.items() if type(values[0]) is not float}
         operator.irregular = survey.irregular or bool(shaping & wishes.params.keys())
         operator.irregular |= bool(found.summaries or (found.guesses and survey.probe.offsets))
@@ -201,7 +205,7 @@ class Inference:
         operator.small_sizes = {axis: survey.small.get(axis, size) for axis, size in sizes.items()}
         operator.own_work, operator.footprint = self._work(operator), Footprint(survey)
 
-    def _work(self, operator: ReferenceOperator) -> list[Work]:
+    def _work(self, operator: ReferenceOperator) -> list[Callable[[Mapping[str, int]], int]]:
         """By its steps, and by their results: at small sizes an input can hide an outer product."""
         survey, small = self._survey, self._survey.small
         passes = _BACKWARD if self._example.convention.upstream else 1
@@ -229,6 +233,10 @@ class Inference:
             return Work(dimensions(small), steps(base), changed)
 
         return [by(lambda study: study.work * passes), by(lambda study: study.held)]
+
+
+def _product(names: tuple[str, ...], sizes: Mapping[str, int]) -> int:
+    return math.prod(sizes[name] for name in names)
 
 
 def _peak(array: np.ndarray) -> float:

@@ -59,6 +59,7 @@ class InferredDomain:
         self.guessed: set[str] = set()  # arguments and dimensions that were only guessed at
         self.held: list[str] = []  # scalars that keep the example's value
         self.notes: list[str] = []
+        self.state_sizes: list[tuple[str, str]] = []  # widths of keys and values
         self._dropped: set[str] = set()  # the targets of relations that the user has turned off
         example, derived = survey.example, derivations(survey)
         self.derived = derived.keys()
@@ -208,6 +209,7 @@ class InferredDomain:
             is_values = last > 1 and re.match("v(_|al|$)", second, re.IGNORECASE)
             if is_values and own != other and own.isidentifier() and other not in found.rules:
                 beyond = f"{other} other than {own}"
+                self.state_sizes.append((own, other))
                 self._narrow(other, f"lambda {own}: {own}", beyond, shown_by_shape=True)
 
         self._guess_at_multiples()

@@ -23,7 +23,6 @@ from ..oracle.contract import Contract
 from ..oracle.expectation import Expectation
 from .blanks import Blanks
 from .host import Host
-from .work import Work
 
 _MOST_SET_ASIDE = 8
 
@@ -42,7 +41,7 @@ class ReferenceOperator(Operator):
     constrained = False  # the reference refuses some of what the rules for sizes allow
     blanks: Blanks
     takes_blanks = True
-    own_work: list[Work]  # estimates
+    own_work: list[Callable[[Sizes], int]]  # estimates
     footprint: Callable[[Sizes], int]  # the elements of the largest array that it makes
 
     def __init__(
