@@ -14,7 +14,7 @@ from ..inputs.assumptions import Guess
 from ..inputs.inferred import Shown, Trait
 from . import values
 from .declaration import source_of_form
-from .integers import honours, totals_at
+from .integers import honours, refuses_the_end
 from .origins import Origin
 from .survey import Survey
 
@@ -164,9 +164,8 @@ def _no_sentinel(survey: Survey, name: str, form: Array) -> Iterator[Habit]:
         return
     if survey.given[name].dtype.kind == "u" or name not in survey.probe.ranks:
         return
-    size = survey.found.sizes[form.into]
-    for pad in (-1, -100) if totals_at(survey, name, size) is None else ():
-        if honours(survey, name, form, pad):
+    for pad in (-1, -100) if refuses_the_end(survey, name, form.into) else ():
+        if honours(survey, name, form.into, pad):
             yield Habit(f"{name} holding {pad}", {"pad": pad})
             return
 

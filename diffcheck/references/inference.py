@@ -29,6 +29,7 @@ from .operator import ReferenceOperator
 from .pairing import kernel_call
 from .replayer import Study, is_large
 from .results import ask_on_example, learn_results
+from .size_habits import key_and_value_widths
 from .survey import Survey
 from .values import leading_rows
 from .work import Steps, Work
@@ -124,8 +125,9 @@ class Inference:
         operator.guesses, operator.takes_blanks = found.guesses, survey.varies
         operator.set_aside = [] if found.sets_aside else None
         self._describe_example(operator)
+        widths = () if wishes.terms else key_and_value_widths(survey)
         # A kernel may keep a state of keys by values, which its reference never makes.
-        operator.own_work += [functools.partial(_product, pair) for pair in found.state_sizes]
+        operator.own_work += [functools.partial(_product, pair) for pair in widths]
         shaping = {name for name, values in scalars.items() if type(values[0]) is not float}
         operator.irregular = survey.irregular or bool(shaping & wishes.params.keys())
         operator.irregular |= bool(found.summaries or (found.guesses and survey.probe.offsets))

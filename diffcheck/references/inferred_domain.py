@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import unknown
@@ -10,14 +10,14 @@ from ..inputs.arguments import UNBOUNDED, Offsets
 from ..inputs.assumptions import Guess, Relation
 from ..inputs.by_name import parameter_names
 from .declaration import option_text
-from .defaults import other_tile_sizes
+from .defaults import other_tile_sizes, variants
 from .derivations import Derivation, derivations
-from .dimensions import Axis
 from .forms import array_form, scalar_values
 from .habits import with_habits
 from .integers import dimensions_behind
 from .metadata import hold_unexplained, size_derived_arrays
 from .relations import relations
+from .size_habits import SizeHabit, size_habits
 from .survey import Survey
 
 _IN_RANGE = "the reference indexes within range"
@@ -53,13 +53,12 @@ class InferredDomain:
         self, survey: Survey, reference: Any, wishes: Wishes, frozen: Collection[str]
     ) -> None:
         self._survey, self._wishes = survey, wishes
-        self._guesses = wishes.terms is None and survey.varies  # an audit has its own grades
+        self._guesses = wishes.terms is None  # an audit has its own grades
         self.guesses: list[Guess] = []
         self.relations: list[Relation] = []
         self.guessed: set[str] = set()  # arguments and dimensions that were only guessed at
         self.held: list[str] = []  # scalars that keep the example's value
         self.notes: list[str] = []
-        self.state_sizes: list[tuple[str, str]] = []  # widths of keys and values
         self._dropped: set[str] = set()  # the targets of relations that the user has turned off
         example, derived = survey.example, derivations(survey)
         self.derived = derived.keys()
@@ -75,8 +74,8 @@ class InferredDomain:
             self.arrays[name].store_as(dtype)
         size_derived_arrays(survey, self.arrays, derived)
         self._is_frozen = hold_unexplained(survey, self.arrays, derived)
+        self._go_beyond_habits(derived)
         if not self._is_frozen:
-            self._go_beyond_habits(derived)
             self._relate(derived)
         self.sets_aside = self._may_set_aside()
         self._bring_in_dimensions()
@@ -84,8 +83,10 @@ class InferredDomain:
         self.computed = self._computed()
         self.scalars = {n: self._values(n) for n in survey.given if n not in self.arrays}
         if self._guesses:
-            self._guess_at_sizes()
-            self._guess_at_tiles()
+            for habit in size_habits(survey):
+                self._guess_at_size(habit)
+            for name, value in wishes.tile_sizes.items():
+                self._guess_at("config", name, value)
 
     @property
     def dimensions(self) -> set[str]:
@@ -180,8 +181,7 @@ class InferredDomain:
         if type(value) is int and self._is_frozen:
             self.held.append(name)
             return [value]
-        is_own = type(value) is int and name not in self._dropped and self._guesses
-        if is_own and survey.probe.is_unused(name):  # a setting that only the kernel reads
+        if type(value) is int and self._guesses and self._only_the_kernel_reads(name):
             if value > 1:
                 self._guess_at("params", name, value)
             else:
@@ -189,68 +189,30 @@ class InferredDomain:
             return [value]
         return scalar_values(survey, name)
 
+    def _only_the_kernel_reads(self, name: str) -> bool:
+        probe = self._survey.probe
+        if name in self._dropped or not probe.is_unused(name):
+            return False
+        # A mode that is only compared takes any object too.
+        others = variants(name, self._survey.given[name])
+        return all(probe.totals_with({name: other}) == probe.totals_with({}) for other in others)
+
     def _guess_at(self, option: str, name: str, value: int) -> None:
         others = other_tile_sizes(value)
         kept, varied = (option_text(option, {name: repr(v)}) for v in ([value], [value, *others]))
         tables: dict[str, Any] = {option: {name: others}}
         self.guesses.append(Guess(f"{name} other than {value}", kept, varied, **tables))
 
-    def _guess_at_tiles(self) -> None:
-        for name, value in self._wishes.tile_sizes.items():
-            self._guess_at("config", name, value)
-
-    def _guess_at_sizes(self) -> None:
-        survey, found = self._survey, self._survey.found
-        if survey.single in self.dimensions and not self._is_frozen:
-            self._narrow(str(survey.single), "1", "more than one sequence")
-        for first, second in survey.probe.twins():
-            last = survey.probe.ranks[first] - 1
-            own, other = (found.names.get(Axis(name, last), "") for name in (first, second))
-            is_values = last > 1 and re.match("v(_|al|$)", second, re.IGNORECASE)
-            if is_values and own != other and own.isidentifier() and other not in found.rules:
-                beyond = f"{other} other than {own}"
-                self.state_sizes.append((own, other))
-                self._narrow(other, f"lambda {own}: {own}", beyond, shown_by_shape=True)
-
-        self._guess_at_multiples()
-        self._guess_at_longer_states()
-
-    def _guess_at_multiples(self) -> None:
-        """Such as more filters than channels, where the result is then shaped like no input."""
-        probe, found = self._survey.probe, self._survey.found
-
-        def is_like_an_input(sizes: Mapping[str, int]) -> bool:
-            changed = found.by_axis(sizes)
-            shapes = [getattr(array, "shape", None) for array in probe.arguments(changed).values()]
-            return any(shape in shapes for shape, _ in (probe.describe(changed) or {}).values())
-
-        for name, leader in found.follows.items():
-            size = found.sizes[name]
-            is_plain = size == found.sizes[leader] and is_like_an_input(found.sizes)
-            if is_plain and not is_like_an_input(found.sizes | {name: 2 * size}):
-                rule, beyond = f"lambda {leader}: {leader}", f"{name} other than {leader}"
-                self._narrow(name, rule, beyond, shown_by_shape=True)
-
-    def _guess_at_longer_states(self) -> None:
-        """A state of one less than its filter is the least that will do, and may be longer."""
-        probe, found = self._survey.probe, self._survey.found
-        for name, short in found.ahead.items():
-            longer = found.by_axis(found.sizes | {short: found.sizes[short] + 2})
-            if probe.describe(longer) == probe.describe({}) and name not in self._wishes.dims:
-                rule, found.rules[name] = (
-                    found.rules[name],
-                    f"lambda {short}: range(2, {short} + 2)",
-                )
-                self._narrow(name, rule, f"{name} below {short} + 1")
-
-    def _narrow(self, name: str, rule: str, beyond: str, shown_by_shape: bool = False) -> None:
-        rules = self._survey.found.rules
-        if not name.isidentifier() or name in self._wishes.dims or rules.get(name) == rule:
+    def _guess_at_size(self, habit: SizeHabit) -> None:
+        name, rules = habit.dimension, self._survey.found.rules
+        wide = habit.wide or rules.get(name, _ANY)
+        is_open = name in self.dimensions and name not in (*self._wishes.dims, *self.guessed)
+        if not is_open or not name.isidentifier() or wide == habit.rule or wide.isdigit():
             return
-        wide, rules[name] = rules.get(name, _ANY), rule
-        kept, freed = (option_text("dims", {name: source}) for source in (rule, wide))
-        dims = {name: eval(wide)}
-        self.guesses.append(Guess(beyond, kept, freed, dims=dims, shown_by_shape=shown_by_shape))
+        rules[name] = habit.rule
+        kept, freed = (option_text("dims", {name: source}) for source in (habit.rule, wide))
+        guess = Guess(habit.beyond, kept, freed, dims={name: eval(wide)})
+        self.guesses.append(replace(guess, shown_by_shape=habit.shown_by_shape))
         self.guessed.add(name)
 
     def size_rules(self) -> tuple[dict[str, Any], dict[str, str]]:

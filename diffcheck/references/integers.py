@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs.arguments import Array, Indices, Lengths
+from ..inputs.arguments import Array, Lengths
 from ..inputs.by_name import parameter_names
 from . import values
 from .dimensions import Axis
 from .example import is_module
 from .extents import Extent, extent_of
+from .replayer import Blank
 from .segmentation import COUNTS
 from .survey import Survey
 
@@ -59,18 +60,12 @@ def integer_form(survey: Survey, reference: Any, name: str, shape: str) -> Array
 
 def _ends_at(survey: Survey, name: str, size: int) -> bool:
     """Whether it indexes that axis as it is, and not after arithmetic such as slot // page_size."""
-    array, probe = survey.given[name], survey.probe
-    if survey.example.framework == "jax" or name not in probe.ranks or size > 2**31:
+    probe = survey.probe
+    if survey.example.framework == "jax" or name not in probe.ranks or not probe.is_modest:
         return not COUNTS.search(name)  # JAX clamps a stray index
-    if size > np.iinfo(array.dtype).max:
+    if size > np.iinfo(survey.given[name].dtype).max:
         return True
-
-    def takes(value: int) -> bool:
-        raised = array.copy()
-        raised.flat[array.argmax()] = value
-        return probe.describe_call({**survey.given, name: raised}) is not None
-
-    return takes(size - 1) and not takes(size)
+    return probe.takes_index(name, size - 1, {}) and not probe.takes_index(name, size, {})
 
 
 def _dimension_of(survey: Survey, name: str, extent: Extent) -> str:
@@ -123,19 +118,31 @@ def _later_one_wins(survey: Survey, name: str, pad: int | None) -> bool:
     return dropped is not None and dropped == totals({**changed, name: repeated})
 
 
-def honours(survey: Survey, name: str, form: Array, pad: int) -> bool:
+def honours(survey: Survey, name: str, into: str, pad: int) -> bool:
     """Whether the reference treats `pad` as a sentinel, and does not count it from the end."""
-    assert isinstance(form, Indices)
-    wrapped = survey.found.sizes[form.into] + pad
-    padded = totals_at(survey, name, pad)
-    return padded is not None and (wrapped < 0 or padded != totals_at(survey, name, wrapped))
+    wrapped, padded = _asked_at(survey)[1][into] + pad, _totals_at(survey, name, pad)
+    return padded is not None and (wrapped < 0 or padded != _totals_at(survey, name, wrapped))
 
 
-def totals_at(survey: Survey, name: str, value: int) -> list[float] | None:
+def refuses_the_end(survey: Survey, name: str, into: str) -> bool:
+    return _totals_at(survey, name, _asked_at(survey)[1][into]) is None
+
+
+def _asked_at(survey: Survey) -> tuple[dict[str, Any], dict[str, int]]:
+    """The example and its sizes, or a small stand-in for a large one."""
+    sizes = survey.found.sizes
+    if survey.probe.is_modest or survey.extents:
+        return survey.given, sizes
+    return survey.at(survey.small), sizes | survey.small
+
+
+def _totals_at(survey: Survey, name: str, value: int) -> list[float] | None:
     """With `value` in place of the array's first element that is not negative."""
-    changed = survey.given[name].copy()
+    arguments = _asked_at(survey)[0]
+    given = arguments[name]
+    changed = np.resize(given.values, given.shape) if isinstance(given, Blank) else given.copy()
     changed.flat[np.argmax(changed >= 0)] = min(value, np.iinfo(changed.dtype).max)
-    return survey.probe.totals_with({name: changed})
+    return survey.probe.totals_of({**arguments, name: changed})
 
 
 def dimensions_behind(form: Array) -> list[str]:

@@ -102,9 +102,12 @@ class ReferenceOperator(Operator):
             events = sorted(self._forgiven(case) - self._usual[0])
         except OutsideDomain:
             return None
-        if events and len(self.set_aside) < _MOST_SET_ASIDE:
-            self.set_aside.append((case, "input on which the reference {} ({})".format(*events[0])))
-        return "the reference {} ({})".format(*events[0]) if events else None
+        if not events:
+            return None
+        reason = "the reference {} ({})".format(*events[0])
+        if sum(other.dtype == case.dtype for other, _ in self.set_aside) < _MOST_SET_ASIDE:
+            self.set_aside.append((case, f"input on which {reason}"))
+        return reason
 
     def _forgiven(self, case: Case) -> set[tuple[str, str]]:
         self._use(case.dtype)
@@ -164,7 +167,7 @@ class ReferenceOperator(Operator):
         if not self.constrained or (sizes == example.sizes and scalars == example.scalars):
             return True
         if not self.takes_blanks:
-            return True  # so it can only be asked with the case itself
+            return True  # it can only be asked with the case itself
         key = repr(
             (
                 sizes,

@@ -135,7 +135,7 @@ class Probe:
         None if the reference refuses that.
         """
         if not values and not sizes:
-            self._usual = self._usual or [self._totals_of(self._given)]
+            self._usual = self._usual or [self.totals_of(self._given)]
             return self._usual[0]
         arguments = dict(self._given)
         for name, blank in self.arguments(sizes).items() if sizes else ():
@@ -150,9 +150,9 @@ class Probe:
             is_resized = sizes and name in self.ranks
             arguments[name] = fitted_to(value, arguments[name].shape) if is_resized else value
         totals = {n: (self.sizes | dict(sizes or {}))[axis] for n, axis in self.totals.items()}
-        return self._totals_of(self.blanks.summed_up(arguments, totals))
+        return self.totals_of(self.blanks.summed_up(arguments, totals))
 
-    def _totals_of(self, arguments: Mapping[str, Any]) -> list[float] | None:
+    def totals_of(self, arguments: Mapping[str, Any]) -> list[float] | None:
         study = self.study(arguments)
         # Rounded, as the order of a sum hangs on its length.
         return study and [float(f"{total:.11g}") for total in study.totals]
@@ -168,7 +168,9 @@ class Probe:
     def is_unused(self, name: str) -> bool:
         """Whether the reference takes it only because its kernel does."""
         if name not in self._unused:
-            without = self._totals_of({**self._given, name: NotImplemented})
+            arguments = {**self._given, name: NotImplemented}
+            runs = self.describe_call(arguments) is not None  # which is far cheaper to ask
+            without = self.totals_of(arguments) if runs else None
             self._unused[name] = without is not None and without == self.totals_with({})
         return self._unused[name]
 

@@ -272,7 +272,7 @@ def _padded_tables(survey: Survey, forms: Forms) -> Iterator[Relation]:
         if not isinstance(form, Indices) or form.pad is None or name not in survey.probe.ranks:
             continue
         table = survey.given[name]
-        if (table == form.pad).any() and not honours(survey, name, form, form.pad):
+        if (table == form.pad).any() and not honours(survey, name, form.into, form.pad):
             readers = (n for n in survey.extents if _has_pages_for(survey, forms, name, n))
             yield _padded(survey, forms, name, next(readers, None))
 

@@ -25,9 +25,9 @@ def beyond_habits(further: Further) -> Iterator[Mismatch]:
         if found == _MOST_UNSETTLED:
             return
         if guess.of_set_aside:
-            if not domain.operator.set_aside:
+            if not (set_aside := _set_aside(further)):
                 continue
-            guess = dataclasses.replace(guess, beyond=domain.operator.set_aside[0][1])
+            guess = dataclasses.replace(guess, beyond=set_aside[0][1])
         further.progress(f"trying {guess.beyond}")
         wider = domain.beyond(guess)
         trial, held = further.on(wider), False
@@ -50,7 +50,7 @@ def _attempts(further: Further, trial: Trial, guess: Guess) -> Iterator[Attempt]
     ]
     cases: Iterable[Case] = further.cases(wider, shapes, guess.beyond)
     if guess.of_set_aside:
-        cases = sorted((case for case, _ in domain.operator.set_aside or ()), key=_elements)
+        cases = [case for case, _ in _set_aside(further)]
     for turn, case in enumerate(cases):
         case = with_arguments(case, {n: v[turn % len(v)] for n, v in guess.params.items()})
         attempt = further.attempt(trial, case)
@@ -58,8 +58,11 @@ def _attempts(further: Further, trial: Trial, guess: Guess) -> Iterator[Attempt]
             yield attempt
 
 
-def _elements(case: Case) -> int:
-    return case.elements
+def _set_aside(further: Further) -> list[tuple[Case, str]]:
+    """The smallest first."""
+    trial = further.trial
+    own = [each for each in trial.operator.set_aside or () if each[0].dtype == trial.contract.dtype]
+    return sorted(own, key=lambda each: each[0].elements)
 
 
 def _moved(wider: Domain, guess: Guess, sizes: Sizes, turn: int) -> Sizes | None:

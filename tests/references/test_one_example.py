@@ -244,3 +244,24 @@ def test_a_group_size_is_a_dimension_that_rules_may_name():
         return x @ (codes.reshape(len(codes), -1, group) * scales[..., None]).flatten(1).T
 
     passed(product, product, (normal(3, 32), normal(8, 32), normal(8, 4), 8), **SMALL)
+
+
+def test_a_mismatch_on_which_the_reference_indexes_out_of_range_is_inconclusive():
+    def windows(x, starts, widths):
+        pairs = zip(starts.tolist(), widths.tolist(), strict=True)
+        return torch.stack([x[start : start + width].sum(0) for start, width in pairs])
+
+    def kernel(x, starts, widths):
+        is_inside = (starts + widths <= len(x))[:, None]
+        return torch.where(is_inside, windows(x, starts, widths), 1)
+
+    forms = {name: diffcheck.Array("n", low=1, high=9) for name in ("starts", "widths")}
+    arguments = windows, kernel, (normal(20, 3), ints([2, 9, 4]), ints([5, 1, 8]))
+    (mismatch,) = check(*arguments, inputs=forms).results[0].unsettled
+    assert "slices past the end of an axis" in mismatch.guess["needs"]
+    assert failure(*arguments, inputs=forms, **options(mismatch.guess["include"]))
+    assert (
+        not check(*arguments, inputs=forms, **options(mismatch.guess["exclude"]))
+        .results[0]
+        .unsettled
+    )
