@@ -138,8 +138,10 @@ def extent_of(survey: Survey, name: str) -> Extent | None:
     # It also doubles its multiples, and then the axis is one of those.
     factors = [d for d in factors if d not in {found.follows.get(other) for other in factors}]
     factors = _largest_fitting(factors, sizes, product)
-    if not factors and not is_refused and (end > 2 * raiser.most + 2 or end in sizes.values()):
-        return None  # it fades, as a decay does, or the totals hide what it goes with
+    # It may fade as a decay does, be a label that is only compared, or hide what it goes with.
+    is_doubtful = end > 2 * raiser.most + 2 or end == raiser.most + 1 or end in sizes.values()
+    if is_doubtful and not factors and not is_refused:
+        return None
     short = product - end + is_refused
     lengths = {n: own.lengths(survey.given[n]) for n, own in probe.offsets.items()}
     lengths |= {n: survey.given[n] for n in probe.integers if n not in (*lengths, name)}

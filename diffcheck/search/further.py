@@ -52,9 +52,8 @@ class Further:
     ) -> None:
         self.trial, self.coverage, self.progress = trial, coverage, progress
         self._settings, self._known = settings, known
-        self.count = int(
-            min(max((settings.examples or BUDGETS["default"]) * _SHARE, _FEWEST), _MOST)
-        )
+        share = int((settings.examples or BUDGETS["default"]) * _SHARE)
+        self.count = min(max(share, _FEWEST), _MOST)
 
     def shapes(self, most: int) -> list[Sizes]:
         """Of cases that held and cost at most `most`: the example's first, then the fullest.
@@ -111,10 +110,9 @@ class Further:
             return not self._known.around(case) and within(case)
 
         contract, seconds = attempt.expectation.contract, self._settings.shrink_seconds
+        inquiry = Investigation(trial, attempt, contract, is_inside, seconds, self.progress)
         with trial.forcing(attempt.case.tuning):
-            return Investigation(trial, attempt, contract, is_inside, seconds, self.progress).run(
-                []
-            )
+            return inquiry.run([])
 
 
 def with_arguments(case: Case, changes: Mapping[str, object]) -> Case:
