@@ -29,7 +29,8 @@ def integer_form(survey: Survey, reference: Any, name: str, shape: str) -> Array
         return values.plain_integer_form(shape, array)
 
     def indices(into: str) -> Array:
-        is_written = writes_at(survey, name, into) or _later_one_wins(survey, name, pad)
+        drops, commutes = _on_a_repeat(survey, name, pad)
+        is_written = drops or (writes_at(survey, name, into) and not commutes)
         return values.index_form(shape, array, into, sizes[into], pad, is_written)
 
     most = int(valid.max())
@@ -97,25 +98,32 @@ def writes_at(survey: Survey, name: str, into: str) -> bool:
     )
 
 
-def _later_one_wins(survey: Survey, name: str, pad: int | None) -> bool:
-    """Whether a repeated index drops the earlier item, as a Python loop of stores does unseen."""
+def _on_a_repeat(survey: Survey, name: str, pad: int | None) -> tuple[bool, bool]:
+    """Whether a repeated index drops the earlier item, and whether their order does not matter.
+
+    A Python loop of stores or of additions shows no other sign.
+    """
     given, indices, totals = survey.given, survey.given[name], survey.probe.totals_with
     places = np.flatnonzero(indices != pad)
     if name in survey.study.indexed or not 1 < len(places) == len(np.unique(indices.flat[places])):
-        return False
+        return False, False
     first, last = (np.unravel_index(place, indices.shape) for place in places[[0, -1]])
-    repeated, changed = indices.copy(), {}
+    repeated, changed, swapped = indices.copy(), {}, {}
     repeated[first] = indices[last]
     for other, items in survey.example.arrays.items():
         goes_with_them = items.shape[: indices.ndim] == indices.shape and other != name
         if goes_with_them and other in given and other not in survey.study.written:
-            changed[other] = items.copy()
-            changed[other][first] = items[last]
+            changed[other], swapped[other] = items.copy(), items.copy()
+            changed[other][first] = swapped[other][first] = items[last]
+            swapped[other][last] = items[first]
 
     if not changed or totals(changed) in (None, totals({})):
-        return False
-    dropped = totals({name: repeated})
-    return dropped is not None and dropped == totals({**changed, name: repeated})
+        return False, False
+    if (both := totals({name: repeated})) is None:
+        return False, False
+    if both == totals({**changed, name: repeated}):
+        return True, False
+    return False, both == totals({**swapped, name: repeated})
 
 
 def honours(survey: Survey, name: str, into: str, pad: int) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..dtypes import FLOATS, is_float, widen
 from ..errors import OutsideDomain
-from ..inputs.arguments import Sizes, dimension_of
+from ..inputs.arguments import Array, Indices, Lengths, Offsets, Sizes, dimension_of
 from ..inputs.by_name import parameter_names
 from ..inputs.case import Case
 from ..inputs.inferred import Frozen, Upstream
@@ -21,6 +21,7 @@ from .operator import ReferenceOperator
 
 _MOST_LINES = 48  # of one array; each takes a few calls of the reference
 _MOST_CALLS = 160
+_CACHE = re.compile("cache|kv|^[kv]($|_)|pool|state|buf|page|block|slot", re.IGNORECASE)
 _VALID_COUNT = re.compile("^(n|num)_|valid|actual|len|count|start", re.IGNORECASE)
 
 Test = Callable[[np.ndarray], bool]  # whether NaN at those cells changes nothing
@@ -46,12 +47,27 @@ class UnusedMemory:
         scalars = operator.example.scalars.items()
         self._by_scalar = any(type(v) is int and _VALID_COUNT.search(n) for n, v in scalars)
         self._is_addressed = bool(pointers) or self._by_scalar
+        # A weight or a table that this call does not use still holds numbers.
+        looked_up = {form.into for form in pointers if isinstance(form, Indices)}
+        looked_up |= {form.count for form in pointers if isinstance(form, Offsets)}
+        cut = {
+            name
+            for form in pointers
+            if isinstance(form, Lengths)
+            for name in dimensions_behind(form)
+        }
+
+        def is_a_table(name: str, form: Array) -> bool:
+            is_state = name in operator.convention.written or _CACHE.search(name)
+            return form.tokens[0] in looked_up and not (is_state or cut & set(form.tokens[1:]))
+
         self._names = [
             name
             for name, form in forms.items()
             if form.dtype in (None, *FLOATS) and not isinstance(form, (Frozen, Upstream))
             if name not in operator.always_contiguous and len(form.tokens) > 1
             if form.role != "probabilities" and getattr(form, "trait", None) is None
+            if not is_a_table(name, form)
         ]
 
     def _cells(self, name: str, sizes: Sizes) -> tuple[int, ...]:

@@ -265,3 +265,25 @@ def test_a_mismatch_on_which_the_reference_indexes_out_of_range_is_inconclusive(
         .results[0]
         .unsettled
     )
+
+
+def test_a_table_holds_numbers_in_the_rows_that_a_call_leaves_alone():
+    def bag(table, ids):
+        return torch.where(ids[..., None] >= 0, table[ids], 0).sum(1)
+
+    def kernel(table, ids):
+        return (table[ids.clamp(min=0)] * (ids[..., None] >= 0)).sum(1)
+
+    passed(bag, kernel, (normal(12, 4), torch.tensor([[4, 9, -1], [2, 2, 11]])), **SMALL)
+
+
+def test_indices_may_repeat_where_a_loop_adds_at_them():
+    def reference(table, rows, updates):
+        for row, update in zip(rows, updates, strict=True):
+            table[row] += update
+
+    def kernel(table, rows, updates):
+        table[rows] += updates
+
+    example = normal(9, 4).numpy(), np.array([3, 8, 0]), normal(3, 4).numpy()
+    assert failure(reference, kernel, example, shrink_seconds=0.05)
