@@ -22,11 +22,12 @@ def main() -> None:
     parser.add_argument("--set", choices=list(SETS))
     parser.add_argument("--only", choices=list(_WRONG))
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--budget", default="default")
     parser.add_argument("-n", type=int, default=os.cpu_count())
     parser.add_argument("--reports", action="store_true", help="print those of right verdicts too")
     arguments = parser.parse_args()
     checks = [
-        (entry.name, side, arguments.seed)
+        (entry.name, side, arguments.seed, arguments.budget)
         for key, entries in SETS.items()
         if arguments.set in (None, key)
         for entry in entries
@@ -38,7 +39,7 @@ def main() -> None:
     counts: dict[str, Counter[str]] = {side: Counter() for side in _WRONG}
     with ProcessPoolExecutor(arguments.n, multiprocessing.get_context("spawn")) as pool:
         scores = [pool.submit(score, *check) for check in checks]
-        for (name, side, _), future in zip(checks, scores, strict=True):
+        for (name, side, *_), future in zip(checks, scores, strict=True):
             status, seconds, text = future.result()
             counts[side][status] += 1
             label = "WRONG" if status in _WRONG[side] else "right"

@@ -11,7 +11,7 @@ from . import kernels, second
 SETS = {"first": kernels.ENTRIES, "second": second.ENTRIES}
 
 
-def score(name: str, side: str, seed: int) -> tuple[str, float, str]:
+def score(name: str, side: str, seed: int, budget: str) -> tuple[str, float, str]:
     entry = next(entry for entries in SETS.values() for entry in entries if entry.name == name)
     started = time.monotonic()
     torch.manual_seed(seed)
@@ -21,6 +21,7 @@ def score(name: str, side: str, seed: int) -> tuple[str, float, str]:
             getattr(entry, side),
             example=entry.example,
             seed=seed,
+            budget=budget,
             state_dir=None,
             stop_at_first=True,
             shrink_seconds=2,  # the verdict is all that is scored
