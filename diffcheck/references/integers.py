@@ -36,7 +36,7 @@ def integer_form(survey: Survey, reference: Any, name: str, shape: str) -> Array
     most = int(valid.max())
     if indexed is not None and most < indexed.size and _ends_at(survey, name, indexed.size):
         return indices(_indexed_dimension(survey, name, indexed.size))
-    may_point = array.itemsize > 1 or indexed is not None
+    may_point = array.itemsize > 1  # bytes are codes
     if may_point and name in survey.probe.ranks and (extent := extent_of(survey, name)):
         survey.extents[name] = extent
         if pad is None and extent.is_of_lengths(name, most):
