@@ -43,6 +43,7 @@ class Operator:
     derived: frozenset[str] = (
         frozenset()
     )  # arguments that follow from others, or are fitted to them
+    doubt = ""  # why too little was inferred for a pass
     guesses: Sequence[Guess] = ()
     set_aside: list[tuple[Case, str]] | None = None  # by `sets_aside`, each with what it needs
 

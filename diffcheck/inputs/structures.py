@@ -16,6 +16,7 @@ _INDICES = Table(
 _LENGTHS = Table({"longest": 2, "random": 4, "boundaries": 6, "some empty": 3})
 _PLAIN = Table({"random": 4, "low": 1, "high": 1, "runs": 2})
 _SMALL_INTEGER = 127
+_WORDS = 2**20
 INTEGER_LIMIT = math.isqrt(2**31)  # past int16, yet a spec's product of two stays within int32
 
 
@@ -130,5 +131,9 @@ def _plain(low: int, high: int, pattern: str, rng: Rng, count: int) -> np.ndarra
         return rng.integers(low, high, size=count, endpoint=True)
     if pattern == "runs":
         run = rng.integers(1, count + 2)
-        return np.repeat(rng.integers(low, high, count // run + 1, endpoint=True), run)[:count]
+        values = rng.integers(low, high, count // run + 1, endpoint=True)
+        if high - low > _WORDS:  # of packed bits, whose fast paths are for all or none
+            plain = np.clip(rng.choice([0, -1], len(values)), low, high)
+            values = np.where(rng.random(len(values)) < 0.7, plain, values)
+        return np.repeat(values, run)[:count]
     return np.full(count, low if pattern == "low" else high)

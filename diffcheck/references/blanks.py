@@ -16,6 +16,7 @@ class Blanks(NamedTuple):
     example: Mapping[str, Any]
     given_as: Mapping[str, str]  # for each array that cuts an axis into segments
     summaries: Mapping[str, Summary]
+    keep_positive: bool = False
 
     def array(self, name: str, shape: tuple[int, ...], total: int | None = None) -> Blank:
         """Valid contents for any shape. Segments need their `total`."""
@@ -25,7 +26,9 @@ class Blanks(NamedTuple):
             lengths = np.diff(np.arange(count + 1) * total // max(count, 1))
             return Blank(shape, segments.encoded(lengths, self.given_as[name]).astype(like.dtype))
         if like.dtype.kind in "iu":
-            counts = like.size == 1 or COUNTS.search(name)
+            counts = (
+                like.size == 1 or COUNTS.search(name) or (self.keep_positive and like.min() > 0)
+            )
             return Blank(shape, np.full(1, bool(counts and like.max() > 0), like.dtype))
         return Blank(shape, like.reshape(-1)[:_HEAD].copy())
 

@@ -18,9 +18,8 @@ from ..errors import UsageError, describe, unknown, users_line
 from ..inputs.by_name import listed
 from .origins import Origin, Origins
 
-_PER_SEGMENT = re.compile(
-    r"lens|lengths|counts|sizes|splits|sections|offs|(^|_)cu_|ptr|bounds|ids|ind[ie]|slots|per_"
-)
+_POINTS = re.compile("ids|idx|ind[ie]|slots|rows|pages")
+_PER_SEGMENT = re.compile("lens|lengths|counts|sizes|splits|sections|offs|(^|_)cu_|ptr|bounds|per_")
 
 
 @dataclass
@@ -213,6 +212,8 @@ def _is_per_segment(name: str, value: Any, sizes: Collection[int]) -> bool:
     if type(value) not in (list, tuple) or not value or any(type(n) is not int for n in value):
         return False
     cuts_an_axis = sum(value) in sizes or (value[0] == 0 and value[-1] in sizes)
+    if type(value) is list and _POINTS.search(name) and max(value) < max(sizes, default=0):
+        return True
     if _PER_SEGMENT.search(name):
         return cuts_an_axis or (type(value) is list and len(value) in sizes)
     return cuts_an_axis and type(value) is list and len(value) > 2 and min(value) >= 0

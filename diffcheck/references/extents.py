@@ -138,10 +138,9 @@ def extent_of(survey: Survey, name: str) -> Extent | None:
     # It also doubles its multiples, and then the axis is one of those.
     factors = [d for d in factors if d not in {found.follows.get(other) for other in factors}]
     factors = _largest_fitting(factors, sizes, product)
-    # It may fade as a decay does, be a label that is only compared, or hide what it goes with.
-    is_doubtful = end > 2 * raiser.most + 2 or end == raiser.most + 1 or end in sizes.values()
-    if is_doubtful and not factors and not is_refused:
-        return None
+    is_a_fixed_size = any(n == end and axis not in found.names for axis, n in probe.sizes.items())
+    if not (factors or is_refused or is_a_fixed_size):
+        return None  # it fades as a decay does, is only compared, or hides what it goes with
     short = product - end + is_refused
     lengths = {n: own.lengths(survey.given[n]) for n, own in probe.offsets.items()}
     lengths |= {n: survey.given[n] for n in probe.integers if n not in (*lengths, name)}

@@ -36,6 +36,7 @@ from .work import Steps, Work
 
 _LARGEST = 1e5  # of the values that are drawn; past it, a fair rewriting may overflow
 _VETTED = 16  # long enough that no result is 0 for want of elements
+_NOT_VARIED = "the reference refuses plain values, so sizes were not varied"
 _BACKWARD = 3  # times the forward's work
 
 
@@ -69,7 +70,7 @@ class Inference:
         )
         self._survey = Survey(host, example, study, wishes.inputs, wishes.params)
         if not self._survey.varies:
-            self.notes.append("the reference refuses plain values, so sizes were not varied")
+            self.notes.append(_NOT_VARIED)
 
     def _hold_unpaired_parameters(self, kernel: Any) -> None:
         example = self._example
@@ -123,6 +124,8 @@ class Inference:
         )
         operator.keep(found.relations)
         operator.guesses, operator.takes_blanks = found.guesses, survey.varies
+        if not (survey.varies or wishes.terms or wishes.inputs):
+            operator.doubt = f"{_NOT_VARIED}. Say what its arrays hold with inputs"
         operator.set_aside = [] if found.sets_aside else None
         self._describe_example(operator)
         widths = () if wishes.terms else key_and_value_widths(survey)

@@ -76,7 +76,17 @@ def _dimension_of(survey: Survey, name: str, extent: Extent) -> str:
     into = survey.dimension_for(Axis(name, None), size)
     if extent.factors:
         survey.found.rules[into] = extent.source(size)
+    else:
+        _keep_room(survey, name, size)
     return into
+
+
+def _keep_room(survey: Survey, name: str, size: int) -> None:
+    """The indices go with no dimension that was seen, so any of their range's size may be it."""
+    found = survey.found
+    for axis, dimension in found.names.items():
+        if found.sizes[dimension] == size and axis.argument != name and dimension.isidentifier():
+            survey.fix(dimension, size)
 
 
 def writes_at(survey: Survey, name: str, into: str) -> bool:
@@ -201,6 +211,8 @@ def _indexed_dimension(survey: Survey, name: str, size: int) -> str:
     elif factors and not odd:  # as in a flattened cache
         terms = [str(multiple)] * (multiple > 1) + factors
         found.rules[into] = f"lambda {', '.join(factors)}: {' * '.join(terms)}"
+    else:
+        _keep_room(survey, name, size)
     return into
 
 

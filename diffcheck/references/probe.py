@@ -39,7 +39,7 @@ class Probe:
         The user has declared the `settled` ones, so they follow from no other.
         """
         self._host, self._example, self._given = host, example, given
-        self._structure = _structure(study)
+        self._structure, self.written = _structure(study), study.written
         self._contract = default_contract(example.dtype)
         self._usual: list[list[float] | None] = []
         self._unused: dict[str, bool] = {}
@@ -79,6 +79,13 @@ class Probe:
             is_size = type(value) is int and value > 1 and value in lengths
             if is_size and name not in self.blanks.summaries:
                 self.sizes[Axis(name, None)] = value
+
+    def takes_blanks(self) -> bool:
+        """Their integers are 0, or failing that 1 where the example has no 0, as in a divisor."""
+        if not self.accepts({}):
+            self._described.clear()
+            self.blanks = self.blanks._replace(keep_positive=True)
+        return self.accepts({})
 
     def _segmentations(
         self, declared: Mapping[str, Offsets], settled: Collection[str], study: Study

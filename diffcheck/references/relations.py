@@ -72,13 +72,12 @@ def _no_shorter(
     survey: Survey, forms: Forms, derived: Mapping[str, Derivation]
 ) -> Iterator[Relation]:
     """Keys that are as many as their queries, or more."""
-    for (source, lengths), (target, form) in itertools.product(
-        _cut(survey, forms, derived).items(), forms.items()
-    ):
+    cut = _cut(survey, forms, derived)
+    for (source, lengths), (target, form) in itertools.product(cut.items(), forms.items()):
         extent = survey.extents.get(target)
         if target == source or not isinstance(form, (Lengths, Offsets)) or form.tokens == ():
             continue
-        if isinstance(form, Offsets) and target not in _cut(survey, forms, derived):
+        if "last" in target or (isinstance(form, Offsets) and target not in cut):
             continue
         own = survey.given[target]
         own = form.lengths(own, survey.found.sizes) if isinstance(form, Offsets) else own
@@ -225,6 +224,29 @@ def _replaced(array: np.ndarray, where: np.ndarray, taken: np.ndarray, size: int
     return changed
 
 
+def _pointing_back(
+    survey: Survey, forms: Forms, derived: Mapping[str, Derivation]
+) -> Iterator[Relation]:
+    """The parents in a tree, which come before their children."""
+    for name, form in forms.items():
+        if isinstance(form, Indices) and form.tokens[-1:] == (form.into,) and name not in derived:
+            parents = survey.given[name]
+            places = np.arange(parents.shape[-1])
+            if len(places) > 3 and (parents[..., 1:] < places[1:]).all():
+                yield _backward(name, int(parents[..., 0].max()))
+
+
+def _backward(name: str, root: int) -> Relation:
+    def enforce(arguments: Arguments, sizes: Sizes) -> dict[str, np.ndarray]:
+        parents = arguments[name]
+        earlier = parents % np.maximum(np.arange(parents.shape[-1]), 1)
+        earlier = np.where(parents < 0, parents, earlier).astype(parents.dtype)
+        earlier[..., 0] = root
+        return {name: earlier}
+
+    return Relation(f"each of {name} points to an earlier place", name, enforce)
+
+
 def _valid_counts(
     survey: Survey, forms: Forms, derived: Mapping[str, Derivation]
 ) -> Iterator[Relation]:
@@ -239,7 +261,14 @@ def _capped(name: str, limit: str) -> Callable[[Arguments, Sizes], dict[str, Any
     return lambda arguments, sizes: {name: min(arguments[name], sizes[limit])}
 
 
-_CONSTRAINTS = (_no_shorter, _within_capacity, _within_their_pages, _disjoint, _valid_counts)
+_CONSTRAINTS = (
+    _no_shorter,
+    _within_capacity,
+    _within_their_pages,
+    _disjoint,
+    _pointing_back,
+    _valid_counts,
+)
 
 
 def _derived(forms: Forms, target: str, derivation: Derivation) -> Relation:

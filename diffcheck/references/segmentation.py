@@ -10,7 +10,7 @@ import numpy as np
 from ..inputs import segments
 from ..oracle.replay.recording import Segments
 
-COUNTS = re.compile("len|count|size|num|per_", re.IGNORECASE)
+COUNTS = re.compile("len|count|cnt|size|num|per_", re.IGNORECASE)
 OFFSETS = re.compile(r"(^|_)cu_|cum|ptr|offs|start_loc|starts|ends|bound", re.IGNORECASE)
 
 _LONGEST = re.compile("max|longest", re.IGNORECASE)

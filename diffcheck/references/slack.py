@@ -95,10 +95,10 @@ def _same_rows(probe: Probe, groups: Groups) -> Iterable[list[Axis]]:
 def _indexed_alike(probe: Probe, groups: Groups) -> Iterable[list[Axis]]:
     """Arrays that one index points into, as into an adapter's two matrices."""
     for axes in _equal_axes(probe) if probe.is_modest else ():
-        size, metadata = probe.sizes[axes[0]], _metadata(probe, axes)
-        parts = [g for g in groups if any(a.position == 0 and a in axes for a in g)]
-        parts = [part for part in parts if not any(axis in metadata for axis in part)]
-        for name in probe.integers if len(parts) > 1 else ():
+        size = probe.sizes[axes[0]]
+        leading = [g for g in groups if any(a.position == 0 and a in axes for a in g)]
+        for name in probe.integers if len(leading) > 1 else ():
+            parts = [part for part in leading if Axis(name, 0) not in part]
 
             def takes(grown: Groups, name: str = name, size: int = size) -> bool:
                 return probe.takes_index(name, size, _doubled(probe, itertools.chain(*grown)))
@@ -129,10 +129,11 @@ def _twins(probe: Probe, groups: Groups) -> Iterable[list[Axis]]:
         return probe.describe(_doubled(probe, _group_of(groups, axis))) in (None, usual)
 
     for first, second in probe.twins():
+        are_written = {first, second} <= set(probe.written)
         for position in range(probe.ranks[first]):
             pair = [Axis(first, position), Axis(second, position)]
             is_apart = pair[1] not in _group_of(groups, pair[0])
-            if is_apart and probe.sizes[pair[0]] > 1 and all(map(is_hidden, pair)):
+            if is_apart and probe.sizes[pair[0]] > 1 and (are_written or all(map(is_hidden, pair))):
                 yield pair
 
 

@@ -45,7 +45,7 @@ class Survey:
         self.irregular = False  # a result's shape does not follow from the dimensions alone
         own_names = dict(self._own_names())
         self.fresh = Names([*example.arguments, *own_names.values()])
-        self.varies = probe.accepts({})
+        self.varies = probe.takes_blanks()
         groups, single = self._groups() if self.varies else ([], [])
         pairs = one_apart(probe, groups) if self.varies else []
         groups += [part for pair in pairs for part in pair if part not in groups]

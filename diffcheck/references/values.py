@@ -180,11 +180,19 @@ def index_form(
         is_meant = (is_permutation or by_design(1, used.size)) and not counts_up(array)
         if is_written or (is_meant and (is_permutation or array.ndim > 1)):
             unique = "all" if array.ndim > 1 else array.ndim == 1
+    elif is_written and _has_a_column_apart(array):
+        unique = "all"
     elif count > 1 and distinct_rows(array, pad):
         is_meant = count == size > 4 or by_design(array.size // count, count)
         unique = is_written or (is_meant and not counts_up(array))
     ascending = pad is None and _is_sorted(array)
     return Indices(shape, into=into, dtype=array.dtype, unique=unique, pad=pad, ascending=ascending)
+
+
+def _has_a_column_apart(array: np.ndarray) -> bool:
+    """As in pairs of a source and a target, where only the sources repeat."""
+    values, counts = np.unique(array, return_counts=True)
+    return array.ndim == 2 and bool(np.isin(array, values[counts == 1]).all(0).any())
 
 
 def _ends_in(array: np.ndarray, filler: int) -> bool:

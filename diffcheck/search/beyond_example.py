@@ -5,18 +5,22 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from ..dtypes import widen
 from ..errors import OutsideDomain
 from ..faults import WRONG_NUMBERS, Kind
 from ..inputs.arguments import Sizes
 from ..inputs.assumptions import Guess
 from ..inputs.case import Case
 from ..inputs.domain import Domain
+from ..inputs.expansion import with_values
 from ..inputs.space import at_least
 from ..oracle.sharpness import sharpness_of
 from .further import Further, Mismatch, with_arguments
 from .trial import Attempt, Trial
 
 _MOST_UNSETTLED = 3  # each is shrunk
+# By turn. Normal values leave some in the example's range, which may be enough for a kernel.
+_FAR_OUT = {1: lambda x: -1 - np.abs(x), 3: lambda x: 1 + 4 * np.abs(x)}
 
 
 def beyond_habits(further: Further) -> Iterator[Mismatch]:
@@ -53,6 +57,10 @@ def _attempts(further: Further, trial: Trial, guess: Guess) -> Iterator[Attempt]
         cases = [case for case, _ in _set_aside(further)]
     for turn, case in enumerate(cases):
         case = with_arguments(case, {n: v[turn % len(v)] for n, v in guess.params.items()})
+        if turn % 4 in _FAR_OUT:
+            floats = {name: form for name, form in guess.forms.items() if form.is_float}
+            moved = {name: _FAR_OUT[turn % 4](widen(case.arguments[name])) for name in floats}
+            case = with_values(wider, case, moved)
         attempt = further.attempt(trial, case)
         if attempt and (attempt.fault or not _is_within(domain, attempt.case)):
             yield attempt

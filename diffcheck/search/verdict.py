@@ -27,7 +27,7 @@ def decide(
     rules = (
         [_unfinished, _blunt]
         if result.known
-        else [_empty, _unfinished, _blunt, *[_idle, _configs] * searched]
+        else [_empty, _unfinished, _blunt, *[_idle, _configs, _inferred] * searched]
     )
     doubts = (doubt for rule in (*rules, _missing) for each in coverages for doubt in rule(each))
     doubt = next(itertools.chain(map(_unsettled, result.unsettled), doubts), None)
@@ -108,6 +108,11 @@ def _idle(coverage: Coverage) -> Iterator[str]:
 
 def _configs(coverage: Coverage) -> Iterator[str]:
     return coverage.configs.gaps()
+
+
+def _inferred(coverage: Coverage) -> Iterator[str]:
+    if doubt := coverage.domain.operator.doubt:
+        yield doubt
 
 
 def _missing(coverage: Coverage) -> Iterator[str]:

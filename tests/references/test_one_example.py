@@ -287,3 +287,33 @@ def test_indices_may_repeat_where_a_loop_adds_at_them():
 
     example = normal(9, 4).numpy(), np.array([3, 8, 0]), normal(3, 4).numpy()
     assert failure(reference, kernel, example, shrink_seconds=0.05)
+
+
+def test_parents_stay_before_their_children():
+    def kernel(x, parents):
+        return x.gather(1, parents.clamp(min=0)) * (parents < torch.arange(x.shape[1])).all()
+
+    parents = torch.tensor([[-1, 0, 0, 2, 1, 4], [-1, 0, 1, 1, 3, 2]])
+    passed(lambda x, parents: x.gather(1, parents.clamp(min=0)), kernel, (normal(2, 6), parents))
+
+
+def test_two_caches_that_are_written_keep_one_shape():
+    def reference(keys, values, pairs):
+        for source, target in pairs.tolist():
+            keys[target], values[target] = keys[source], values[source]
+
+    def kernel(keys, values, pairs):
+        for cache in (keys, values):
+            cache[pairs[:, 1], : keys.shape[1]] = cache[pairs[:, 0], : keys.shape[1]]
+
+    pairs = torch.tensor([[2, 5], [2, 0], [7, 1]])
+    passed(reference, kernel, (normal(9, 4, 3), -normal(9, 4, 3), pairs), **SMALL)
+
+
+def test_a_check_that_could_vary_no_size_is_no_pass():
+    def reference(x, order):
+        assert sorted(order.tolist()) == list(range(len(x)))
+        return x[order]
+
+    result = check(reference, reference, (normal(6, 2), torch.tensor([4, 1, 0, 5, 2, 3])))
+    assert "sizes were not varied" in result.results[0].reason
