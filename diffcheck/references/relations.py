@@ -229,11 +229,12 @@ def _pointing_back(
 ) -> Iterator[Relation]:
     """The parents in a tree, which come before their children."""
     for name, form in forms.items():
-        if isinstance(form, Indices) and form.tokens[-1:] == (form.into,) and name not in derived:
-            parents = survey.given[name]
-            places = np.arange(parents.shape[-1])
-            if len(places) > 3 and (parents[..., 1:] < places[1:]).all():
-                yield _backward(name, int(parents[..., 0].max()))
+        if not isinstance(form, Indices) or form.ascending or name in derived:
+            continue
+        parents, places = survey.given[name], np.arange(survey.found.sizes[form.into])
+        is_own_axis = parents.shape[-1:] == places.shape and len(places) > 3
+        if is_own_axis and (parents < np.maximum(places, 1)).all() and parents.max() > 0:
+            yield _backward(name, int(parents[..., 0].max()))
 
 
 def _backward(name: str, root: int) -> Relation:
