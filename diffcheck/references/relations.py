@@ -234,10 +234,10 @@ def _pointing_back(
         parents, places = survey.given[name], np.arange(survey.found.sizes[form.into])
         is_own_axis = parents.shape[-1:] == places.shape and len(places) > 3
         if is_own_axis and (parents < np.maximum(places, 1)).all() and parents.max() > 0:
-            yield _backward(name, int(parents[..., 0].max()))
+            yield _backward(name, form, int(parents[..., 0].max()))
 
 
-def _backward(name: str, root: int) -> Relation:
+def _backward(name: str, form: Indices, root: int) -> Relation:
     def enforce(arguments: Arguments, sizes: Sizes) -> dict[str, np.ndarray]:
         parents = arguments[name]
         earlier = parents % np.maximum(np.arange(parents.shape[-1]), 1)
@@ -245,7 +245,10 @@ def _backward(name: str, root: int) -> Relation:
         earlier[..., 0] = root
         return {name: earlier}
 
-    return Relation(f"each of {name} points to an earlier place", name, enforce)
+    nodes = form.tokens[-1]
+    is_apart = nodes.isidentifier() and nodes != form.into
+    rules = (SizeRule(nodes, (form.into,), lambda size: size),) if is_apart else ()
+    return Relation(f"each of {name} points to an earlier place", name, enforce, rules)
 
 
 def _valid_counts(
