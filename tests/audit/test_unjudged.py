@@ -52,7 +52,7 @@ def test_code_that_only_a_gpu_runs_is_found(project, code, ran_own_kernel, is_un
         (ModuleNotFoundError("No module named 'cuda_helpers'", name="cuda_helpers"), False),
         (RuntimeError("Error building extension 'k': error: expected ';'  // as in CUDA"), False),
         (NameError("name 'cuda' is not defined"), False),
-        (FileNotFoundError("No such file or directory: '/work/cuda/k.py'"), False),
+        (FileNotFoundError("No such file or directory: '/src/cuda/k.py'"), False),
     ],
 )
 def test_only_a_missing_gpu_is_a_reason_to_skip(error, is_it):
