@@ -6,8 +6,6 @@ Names load on first use, so that importing the package (as pytest does for its p
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import released
-
 if TYPE_CHECKING:
     from . import cuda, strategies
     from .api import assert_matches, check
@@ -27,8 +25,6 @@ if TYPE_CHECKING:
     from .results import Failure, Result
 
 __version__ = "0.1.0"
-
-released.install()
 
 __all__ = [
     "ANY_SIZE",

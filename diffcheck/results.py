@@ -6,16 +6,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, final
 
-from . import released
 from .faults import Kind, Trigger, Word
 from .options import Options
 
 if TYPE_CHECKING:
     from .inputs.case import Case
-
-
-if not TYPE_CHECKING:
-    __getattr__ = released.forwarding(__name__)
 
 
 class Status(Word):

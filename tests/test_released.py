@@ -1,6 +1,5 @@
-"""What release 0.1.0 offered keeps working: its modules, names, signatures, flags and reports."""
+"""What the released docs show keeps working: names, signatures, flags and reports."""
 
-import importlib
 import inspect
 import json
 import pkgutil
@@ -13,12 +12,6 @@ from diffcheck.cli import main
 
 HERE = Path(__file__).with_name("released")
 RELEASED = json.loads((HERE / "interface.json").read_text())
-
-
-@pytest.mark.parametrize("module", RELEASED["modules"])
-def test_a_module_keeps_its_path_and_its_classes_and_functions(module):
-    found = importlib.import_module(module)
-    assert [name for name in RELEASED["modules"][module].split() if not hasattr(found, name)] == []
 
 
 @pytest.mark.parametrize("name", RELEASED["signatures"])

@@ -9,7 +9,6 @@ import numpy as np
 
 from ..entry_points import entry_points, load
 from ..errors import UsageError, describe, unknown
-from .adapter import Adapter
 
 BackendClass = TypeVar("BackendClass", bound=type)
 
@@ -72,14 +71,6 @@ def get_backend(name: str) -> Backend:
     if missing := [method for method in _REQUIRED if not hasattr(adapter, method)]:
         raise UsageError(f"the backend {name!r} is broken: it lacks {', '.join(missing)}")
     return adapter
-
-
-def layouts_of(adapter: Backend) -> tuple[str, ...]:
-    return Adapter(adapter).layouts
-
-
-def environment_of(adapter: Backend, device: str, dtype: str) -> dict[str, str]:
-    return Adapter(adapter).environment(device, dtype)
 
 
 def to_numpy(value: Any) -> np.ndarray:

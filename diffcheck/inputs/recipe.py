@@ -3,9 +3,8 @@
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .. import released
 from .arguments import Array, Lengths
 from .choices import Chooser, chance, one_of, pool
 from .domain import Domain
@@ -196,7 +195,3 @@ def draw_layouts(
         if len(last) == 2 and last[0] == last[1] > 4 and chance(chooser, 25):
             layouts[name] = "transposed"
     return {name: layout for name, layout in layouts.items() if _may_have(domain, name, layout)}
-
-
-if not TYPE_CHECKING:
-    __getattr__ = released.forwarding(__name__)

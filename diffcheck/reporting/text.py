@@ -6,9 +6,8 @@ import shlex
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .. import released
 from ..results import Failure, Result, Status, show_ratio
 from . import grades
 from .distinct import by_kernel, distinct_faults
@@ -319,7 +318,3 @@ def results_text(results: list[Result], details: bool = True, unchecked: Sequenc
     holds = holds_lines(results) if details and not is_audit(results) else ()
     sections += ["\n".join(holds), totals(results)]
     return "\n\n".join(filter(None, sections))
-
-
-if not TYPE_CHECKING:
-    __getattr__ = released.forwarding(__name__)

@@ -1,1 +1,0 @@
-"""Today's diffcheck beside an earlier release, in one run."""
