@@ -23,8 +23,12 @@ from diffcheck.execution.worker import keep_freed_memory
 from diffcheck.inputs.domain import CASE_BUDGET
 from diffcheck.inputs.expansion import build_case
 from diffcheck.inputs.sources import Plan
-from diffcheck.search.loop import search
 from diffcheck.settings import Settings
+
+
+def search(*arguments: Any) -> diffcheck.Result:
+    with diffcheck.Session() as session:
+        return session.search(*arguments)
 
 
 def softmax(x: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -17,7 +17,8 @@ import numpy as np
 import psutil
 
 import diffcheck
-from diffcheck.search.production import Production
+from diffcheck.engine.search import Phase, Search
+from diffcheck.phases import required_sizes
 
 PRODUCT = {"m": 4096, "k": 4096, "n": 4096}
 ATTENTION = {"batch": 1, "q_heads": 32, "kv_heads": 8, "q_len": 8192, "kv_len": 8192}
@@ -102,20 +103,22 @@ def _jobs(device: str) -> Iterator[tuple[str, Any, Any, Any, dict[str, Any]]]:
 
 @contextlib.contextmanager
 def _timed(seconds: list[float]) -> Iterator[None]:
-    def timing(method: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(method)
-        def timed(*arguments: Any) -> Any:
+    """Counts the time of the phases that see to `at`."""
+    real = Search.run_phases
+
+    def timed(search: Search, phases: Iterable[Phase]) -> bool:
+        def timing(phase: Phase, search: Search) -> None:
             started = time.monotonic()
             try:
-                return method(*arguments)
+                phase.run(search)
             finally:
                 seconds.append(time.monotonic() - started)
 
-        return timed
+        own = (required_sizes.require_memory, required_sizes.at_sizes)
+        rows = (p._replace(run=functools.partial(timing, p)) if p.run in own else p for p in phases)
+        return real(search, rows)
 
-    names = ("require_room", "_ordinary", "attempt")
-    timed: dict[str, Any] = {name: timing(getattr(Production, name)) for name in names}
-    with mock.patch.multiple(Production, **timed):
+    with mock.patch.object(Search, "run_phases", timed):
         yield
 
 

@@ -12,14 +12,13 @@ from collections.abc import Iterator
 import numpy as np
 
 import diffcheck
+from diffcheck.engine.coverage import BANDS
 from diffcheck.inputs.domain import Domain
 from diffcheck.inputs.expansion import build_case
 from diffcheck.inputs.sources import Plan
 from diffcheck.oracle.contract import Contract
-from diffcheck.oracle.expectation import expect
-from diffcheck.oracle.judge import judge
 from diffcheck.oracle.sharpness import has_answer
-from diffcheck.search.coverage import BANDS
+from diffcheck.oracle.spec_oracle import SpecOracle
 from diffcheck.settings import BUDGETS
 
 MAIN = "softmax cumsum online_softmax_step attention paged_attention pasa_step csr_attention"
@@ -31,7 +30,8 @@ def spoilt(
     operator: diffcheck.Operator, case: diffcheck.Case, rng: np.random.Generator
 ) -> Iterator[tuple[str, list[bool]]]:
     """For each element that is tried: its output, and whether 1% more, and 0, are caught."""
-    expectation = expect(operator, case, Contract("float32", "float32"))
+    oracle = SpecOracle(operator)
+    expectation = oracle.expect(case, Contract("float32", "float32"))
     right = [np.array(expected.value, np.float32, order="C") for expected in expectation.outputs]
     for expected, part in zip(expectation.outputs, right, strict=True):
         answers = np.flatnonzero(has_answer(expected, np.abs(expected.value)))
@@ -41,7 +41,7 @@ def spoilt(
             kept, caught = part.flat[place], []
             for factor in (1.01, 0):
                 part.flat[place] = kept * np.float32(factor)
-                caught.append(judge(operator, case, expectation, right) is not None)
+                caught.append(oracle.judge(expectation, right).fault is not None)
             part.flat[place] = kept
             yield expected.name, caught
 

@@ -1,11 +1,10 @@
 """Counts false alarms on the zoo's correct kernels: python -m benchmarks.soak [--seeds N ...]
 
 Each seed is one default search of each kernel and dtype. To make a million cases affordable,
-kernels run in this process, and those with the same domain share each case and its expectation.
+kernels run in this process, and those with the same domain share each case.
 """
 
 import argparse
-import functools
 import itertools
 import sys
 from collections import Counter
@@ -13,13 +12,12 @@ from collections import Counter
 import numpy as np
 import threadpoolctl
 
+import diffcheck
 from diffcheck.declare.implementation import Implementation, declare
 from diffcheck.execution.worker import keep_freed_memory
 from diffcheck.inputs.expansion import build_case
 from diffcheck.inputs.sources import Plan
-from diffcheck.oracle.expectation import expect
-from diffcheck.search.trial import Trial
-from diffcheck.settings import BUDGETS
+from diffcheck.settings import BUDGETS, Settings
 
 from .zoo.catalogue import CORRECT
 
@@ -37,18 +35,21 @@ def groups() -> list[list[Implementation]]:
 
 def soak(group: list[Implementation], dtype: str, seed: int, counts: Counter[str]) -> None:
     domain = group[0].domain
-    trials = [Trial(each, dtype, True, None) for each in group if dtype in each.dtypes]
-    examples = BUDGETS["default"] if trials else 0
+    executors = [
+        diffcheck.Session().executor(each, dtype, Settings(in_process=True)).using(traces=False)
+        for each in group
+        if dtype in each.dtypes
+    ]
+    examples = BUDGETS["default"] if executors else 0
     for _, recipe in itertools.islice(Plan(domain, dtype, seed)(examples), examples):
         case = build_case(domain, dtype, recipe)
-        expectation = functools.cache(functools.partial(expect, domain.operator, case))
-        for trial in trials:
-            attempt = trial.call(case, expectation(trial.contract), hurried=False)
-            counts["cases" if attempt.refusal is None else "refused"] += 1
-            if attempt.fault is not None:
+        for executor in executors:
+            verdict = executor.run(case)
+            counts["cases" if verdict.refusal is None else "refused"] += 1
+            if verdict.fault is not None:
                 counts["false alarms"] += 1
-                place = f"{trial.implementation.name}, {dtype}, seed {seed}, {dict(case.sizes)}"
-                print(f"ALARM {place}: {attempt.fault.message}", flush=True)
+                place = f"{executor.kernel.name}, {dtype}, seed {seed}, {dict(case.sizes)}"
+                print(f"ALARM {place}: {verdict.fault.message}", flush=True)
 
 
 def main() -> int:

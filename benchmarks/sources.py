@@ -13,8 +13,9 @@ from functools import partial
 from unittest.mock import patch
 
 import diffcheck
+from diffcheck.engine.coverage import Coverage
 from diffcheck.inputs.sources import SHARES
-from diffcheck.search.coverage import Coverage
+from diffcheck.model.events import Ran
 
 from .dispatch_zoo.scoring import checked, selected
 from .zoo.catalogue import FAULTY
@@ -43,7 +44,8 @@ def finder(check: Callable[[], diffcheck.Report]) -> str | None:
     """The source of the first case that fails."""
     with patch.object(Coverage, "add", autospec=True, side_effect=Coverage.add) as add:
         report = check()
-    failing = (call.args[1] for call in add.call_args_list if call.args[3].fault)
+    events = (call.args[1] for call in add.call_args_list)
+    failing = (e.step.source for e in events if isinstance(e, Ran) and e.verdict.fault)
     return next(failing, None) if report.failures else None
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .oracle.bound.marks import erf, rounded, shift, unjudged
     from .reporting.report import Report
     from .results import Failure, Result
+    from .session.session import Session
 
 __version__ = "0.1.0"
 
@@ -41,6 +42,7 @@ __all__ = [
     "Operator",
     "Report",
     "Result",
+    "Session",
     "SpecError",
     "Unsupported",
     "UsageError",
@@ -75,6 +77,7 @@ _HOMES = {
     "oracle.bound.marks": "erf rounded shift unjudged",
     "reporting.report": "Report",
     "results": "Failure Result",
+    "session.session": "Session",
 }
 
 

@@ -3,45 +3,26 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from os import PathLike
 from typing import Any
 
 import numpy as np
 
 from .backends import to_numpy
 from .backends.convention import Misfit
-from .declare import ledger
-from .declare.decorator import declare_all
 from .declare.precision import Precision
 from .declare.registry import get_operator
-from .errors import DiffcheckError
 from .faults import Kind
 from .inputs.case import Case
 from .inputs.operator import Operator
+from .model.problem import oracle_for
 from .oracle.agreement import as_held
-from .oracle.expectation import expect
-from .oracle.judge import judge, laws_apply
+from .oracle.judge import laws_apply
 from .oracle.sharpness import sharpness_of
 from .references.single_call import single_call
 from .reporting.report import Report
 from .reporting.wording import input_lines
-from .results import Status, listeners
-from .search.loop import search
-from .search.trial import release
-from .settings import project_settings
+from .session.session import Session
 from .storage.capture import case_of
-
-_SETTINGS = (
-    "budget",
-    "examples",
-    "seconds",
-    "shrink_seconds",
-    "spec_seconds",
-    "out",
-    "state_dir",
-    "cases",
-    "in_process",
-)
 
 
 def check(
@@ -60,30 +41,9 @@ def check(
     `stop_at_first`, the first fault ends the check, and the remaining dtypes are not run.
     """
     __tracebackhide__ = True
-    given = {key: options.pop(key) for key in _SETTINGS if key in options}
-    given |= {key: str(value) for key, value in given.items() if isinstance(value, PathLike)}
-    origin = get_operator(operator) if isinstance(operator, str) else operator
-    options = ledger.options_of(kernel, origin) | options
-    each = declare_all(operator, kernel, sys._getframe(1).f_globals, options)
-    settings = project_settings(
-        each[0].file, seed=seed, stop_at_first=bool(stop_at_first) or None, **given
-    )
-    report = Report([])
-    try:
-        for declared, dtype in [(one, dtype) for one in each for dtype in one.dtypes]:
-            report.results.append(result := search(declared, dtype, settings))
-            for listener in listeners:
-                listener(result)
-            if result.status == Status.ERROR and not report.failures:
-                raise DiffcheckError(result.reason)
-            if result.interrupted:
-                print(report, file=sys.stderr)
-                raise KeyboardInterrupt
-            if settings.stop_at_first and result.failures:
-                break
-    finally:
-        release()
-    return report
+    options |= {"seed": seed, "stop_at_first": bool(stop_at_first) or None}
+    with Session() as session:
+        return session.check_from(sys._getframe(1).f_globals, operator, kernel, options)
 
 
 def assert_matches(
@@ -114,7 +74,8 @@ def assert_matches(
     contract = Precision.parse(spec, accumulate, allow, nonfinite, tolerance, outputs).contract(
         args.dtype
     )
-    expectation = expect(spec, args, contract)
+    oracle = oracle_for(spec)
+    expectation = oracle.expect(args, contract)
     parts = result if isinstance(result, tuple) or expectation.several else [result]
     unseen = spec.convention.written if spec.convention else ()
     try:
@@ -129,7 +90,7 @@ def assert_matches(
     with np.errstate(all="ignore"):
         # What the reference writes into is not at hand, so its own values stand in.
         arrays += [e.value.astype(e.dtype) for e in expectation.outputs if e.name in unseen]
-        fault = judge(spec, args, expectation, arrays)
+        fault, expectation, _ = oracle.judge(expectation, arrays)
     remarks = [f"{name}, which it writes into, was not judged" for name in unseen]
     for remark in (*remarks, *spec.remarks()):
         warnings.warn(f"{spec.name}: {remark}", stacklevel=2)

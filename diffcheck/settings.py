@@ -17,6 +17,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("budget", "out", "state_dir", "cases"), (str,)),
     **dict.fromkeys(("in_process", "stop_at_first"), (bool,)),
 }
+SETTINGS = tuple(_TYPES)
 _PATHS = ("out", "state_dir", "cases")
 _HYPOTHESIS_DEFAULT_EXAMPLES = 100
 

@@ -20,6 +20,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
+import diffcheck
 from diffcheck.declare.decorator import declare_all
 from diffcheck.declare.implementation import Implementation
 from diffcheck.execution.worker import keep_freed_memory
@@ -29,9 +30,8 @@ from diffcheck.inputs.domain import CASE_BUDGET, Domain
 from diffcheck.inputs.expansion import build_case
 from diffcheck.inputs.frames import draw_frame
 from diffcheck.inputs.recipe import Recipe, draw_recipe
+from diffcheck.phases.stated_limits import StatedLimits
 from diffcheck.reporting.wording import input_lines
-from diffcheck.search.stated_limits import StatedLimits
-from diffcheck.search.trial import Trial, release
 from diffcheck.settings import Settings
 
 from .kernels import entries
@@ -56,36 +56,35 @@ def soak(name: str, count: int, seed: int) -> Counter[str]:
     options = {"example": entry.example, "grad": entry.grad, "name": name}
     (pending,) = declare_all(entry.reference, entry.kernel, {}, options)
     counts = Counter({"cases": 0, "false alarms": 0})
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), diffcheck.Session() as session:
         declared = pending.resolved(Settings(in_process=True))
-        trial = Trial(declared, declared.dtypes[0], True, None)
+        executor = session.executor(declared, declared.dtypes[0], Settings(in_process=True))
 
         def refusal(recipe: Recipe) -> str | None:
-            attempt = trial.attempt(build_case(declared.domain, declared.dtypes[0], recipe))
-            return None if attempt.outside else attempt.refusal
+            verdict = executor.run(build_case(declared.domain, declared.dtypes[0], recipe))
+            return None if verdict.invalid else verdict.refusal
 
         first = itertools.islice(cases(declared, declared.domain, seed), 12)
         has_limits = (
             declared.backend != "jax"
-            and sum(trial.attempt(case).refusal is not None for case in first) > 2
+            and sum(executor.run(case).refusal is not None for case in first) > 2
         )
         domain = (
             StatedLimits(declared.domain, refusal).narrowed() if has_limits else declared.domain
         )
         for case in cases(declared, domain, seed):
-            attempt = trial.attempt(case) if declared.operator.accepts(case) else None
-            if attempt is None or attempt.refusal is not None:
+            verdict = executor.run(case) if declared.operator.accepts(case) else None
+            if verdict is None or verdict.refusal is not None:
                 counts["refused"] += 1
                 continue
             counts["cases"] += 1
-            tolerances = (expected.tolerance for expected in attempt.expectation.outputs)
+            tolerances = (expected.tolerance for expected in verdict.expectation.outputs)
             counts["with an output unjudged"] += any(np.isinf(each).all() for each in tolerances)
-            if attempt.fault is not None:
+            if verdict.fault is not None:
                 counts["false alarms"] += 1
-                print(f"ALARM {name}: {attempt.fault.message}", *input_lines(case), sep="\n  ")
+                print(f"ALARM {name}: {verdict.fault.message}", *input_lines(case), sep="\n  ")
             if counts["cases"] == count:
                 break
-    release()
     print(
         f"{name}: {dict(counts)} in {time.monotonic() - started:.0f} s",
         *declared.operator.remarks(),

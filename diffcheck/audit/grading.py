@@ -16,19 +16,20 @@ import torch
 
 from ..backends import get_backend
 from ..backends.adapter import Adapter
+from ..engine.status import decide
 from ..errors import DiffcheckError, UsageError, describe, unforeseen, users_line
 from ..execution.runner import Unavailable
 from ..faults import Kind, Trigger
 from ..inputs.case import Case
-from ..inputs.domain import CASE_BUDGET, show_sizes
+from ..inputs.domain import show_sizes
 from ..inputs.watchdog import watched
+from ..limits import CASE_BUDGET
+from ..phases.required_sizes import THINNED
 from ..references.host import NoOracle
 from ..results import Failure, Grade, Result, Status
-from ..search.convincing import CONVINCING
-from ..search.production import THINNED
-from ..search.trial import release
-from ..search.verdict import decide
+from ..session.session import Session
 from ..settings import BUDGETS, Settings
+from ..triage.amplify import CONVINCING
 from .definitions.problem import DefinitionProblem
 from .gpu_code import code_left_unrun, gpu_branches, has_gpu_kernel
 from .inspection import NotLoaded, Seen
@@ -77,7 +78,7 @@ def audit(
         said = f"the problem raised {describe(error)}{line}" if is_theirs else unforeseen(error)
         stopped_by = DiffcheckError(said)
     finally:
-        release()
+        run.session.close()
         adapter.set_switches(switches)  # a problem's file may have changed them
         stop_importing()
         problems = pair.problem and str(pair.problem.absolute().parent)
@@ -101,7 +102,7 @@ class _Audit:
         lacks_a_gpu: bool,
     ) -> None:
         self._pair, self._result, self._settings, self._progress = pair, result, settings, progress
-        self._lacks_a_gpu = lacks_a_gpu
+        self._lacks_a_gpu, self.session = lacks_a_gpu, Session()
         self._has_run = False
         self._unjudged: str | None = None  # why nothing that it passes can make it hold
         self._examples = settings.examples or BUDGETS["default"]
@@ -181,7 +182,13 @@ class _Audit:
     def _subject(self, setup: Setup, settings: Settings) -> Subject:
         try:
             subject = Subject(
-                self._pair, setup, self._result.device, settings, self._progress, self._admitted
+                self.session,
+                self._pair,
+                setup,
+                self._result.device,
+                settings,
+                self._progress,
+                self._admitted,
             )
         except NotLoaded as error:
             if error.wants_a_gpu:
@@ -264,8 +271,8 @@ class _Audit:
             self._notes.append(f"{_BLUNT} ({show_sizes(case.sizes) or 'its one size'})")
 
         def graded(failure: Failure) -> Grade:
-            # Other cases run too: in each autotune config, thinned, or past an imprecision.
-            if part.examples > 1:
+            # Other cases run too: in each autotune config, or past an imprecision.
+            if part.examples > 1 and THINNED not in part.notes:
                 tuning = failure.case.tuning if failure.case else {}
                 if not (tuning and self._fails(subject, dataclasses.replace(case, tuning=tuning))):
                     return self._grade(subject, case, failure)

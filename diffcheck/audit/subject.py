@@ -13,12 +13,11 @@ from ..execution.runner import Unavailable
 from ..faults import Kind
 from ..inputs.case import Case
 from ..inputs.inferred import Shown, Trait, fitted_to
+from ..model.verdict import Verdict
 from ..references.example import read_example
 from ..references.inference import Terms
 from ..results import Result
-from ..search.loop import search
-from ..search.production import Production
-from ..search.trial import Attempt, Trial
+from ..session.session import Session
 from ..settings import Settings
 from ..storage.capture import case_of
 from ..storage.case_file import Saved
@@ -34,6 +33,7 @@ _STALE = "it gave the same result after other values were put into the same tens
 class Subject:
     def __init__(
         self,
+        session: Session,
         pair: Pair,
         setup: Setup,
         device: str,
@@ -42,7 +42,7 @@ class Subject:
         admitted: dict[str, Any],
     ) -> None:
         """`admitted` is the audit's own, and gains the options for each imprecision found."""
-        self._admitted = admitted
+        self._session, self._admitted = session, admitted
         self.setup, self._pair, self._settings, self._progress = setup, pair, settings, progress
         solution = setup.solution(pair.solution.absolute(), device)
         if device == "cpu" and any(f.endswith(".cu") for f in getattr(solution, "compiled", ())):
@@ -90,12 +90,10 @@ class Subject:
         self.declared.owes_an_answer = False
         return self._searched(dataclasses.replace(self._settings, examples=examples, **changes))
 
-    def attempt(self, case: Case) -> Attempt:
+    def attempt(self, case: Case) -> Verdict:
         """One call, judged, and nothing more."""
         self.declared.owes_an_answer = False
-        trial = Trial(self.declared, case.dtype, self._settings.in_process, None)
-        production = Production(trial, self._settings, self._progress, searching=False)
-        return production.attempt(case) if production.is_large(case) else trial.attempt(case)
+        return self._session.executor(self.declared, case.dtype, self._settings).run(case)
 
     def with_other_values(self, own: Case) -> Iterator[Case]:
         """Of both signs where the problem has only one, and then large."""
@@ -140,7 +138,9 @@ class Subject:
 
     def _searched(self, settings: Settings, only: list[Saved] | None = None) -> Result:
         with np.errstate(all="ignore"):
-            result = search(self.declared, self.example.dtype, settings, self._progress, only)
+            result = self._session.search(
+                self.declared, self.example.dtype, settings, self._progress, only
+            )
         for failure in result.failures if self.seen.is_stale else ():
             failure.kind, failure.hints = Kind.STATEFUL, [_STALE]
         self._admit({**result.holds} if result.holds else {})

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..declare.implementation import Implementation
+from ..engine.status import unstarted
 from ..execution.sanitizer import find_sanitizer
-from ..search.loop import search, unstarted
+from ..session.session import Session
 from ..settings import project_settings
 from ..storage.case_file import Saved
 from .launch import given_settings
@@ -31,9 +32,9 @@ def checks_for(jobs: Sequence[Job], arguments: argparse.Namespace) -> list[Check
     if arguments.sanitizer:
         find_sanitizer()
     settings_for: Any = functools.cache(lambda f: project_settings(f, **given_settings(arguments)))
-    checks = []
+    checks, session = [], Session()  # it is closed when its process exits
     for implementation, dtype, only in jobs:
         settings = settings_for(implementation.file)
-        run = functools.partial(search, implementation, dtype, settings, only=only)
+        run = functools.partial(session.search, implementation, dtype, settings, given=only)
         checks.append(Check(unstarted(implementation, dtype, settings.seed), run))
     return checks

@@ -6,9 +6,9 @@ import inspect
 
 from ..backends import backend_names, get_backend
 from ..declare import registry
+from ..declare.requirements import missing_module
 from ..errors import DiffcheckError, describe
 from ..reporting.text import columns
-from ..search.trial import missing_requirement
 from .targets import Selection, bundled, select
 
 
@@ -18,7 +18,7 @@ def execute(arguments: argparse.Namespace) -> int:
     operators = [["operator", "computes"], *map(_operator_row, registry.operator_names())]
     kernels = [["operator", "implementation", "backend", "dtypes", "status"]]
     for each in sorted(implementations, key=lambda each: (each.operator.name, each.name)):
-        status = missing_requirement(each) or _status(each.backend, each.device)
+        status = missing_module(each.requires) or _status(each.backend, each.device)
         backend = f"{each.backend} {each.device}"
         kernels.append([each.operator.name, each.name, backend, " ".join(each.dtypes), status])
     kernels += [[r.operator, r.implementation, "", "", r.reason or ""] for r in broken]

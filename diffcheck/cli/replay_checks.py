@@ -12,12 +12,11 @@ from ..declare.implementation import Implementation, declare, parse_device
 from ..declare.pending import Pending
 from ..declare.registry import get_operator
 from ..dtypes import float_name
+from ..engine.status import decide, unstarted
 from ..errors import UsageError
 from ..execution.runner import Unavailable
 from ..inputs.arguments import dimension_of
 from ..results import Result
-from ..search.loop import unstarted
-from ..search.verdict import decide
 from ..settings import project_settings
 from ..storage import case_file
 from ..storage.case_file import Saved

@@ -198,7 +198,7 @@ class Supervisor:
         if self._session.interrupted:
             return
         if child.check is not None:
-            from ..search.verdict import decide
+            from ..engine.status import decide
 
             self._session.add(
                 decide(dataclasses.replace(self._unstarted(child)), (), death), child.check

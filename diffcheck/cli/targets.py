@@ -13,11 +13,11 @@ from ..declare import ledger, registry
 from ..declare.implementation import DECLARED, Implementation, declare, parse_device
 from ..declare.pending import Pending
 from ..dtypes import float_name
+from ..engine.status import decide
 from ..entry_points import entry_points, load
 from ..errors import DiffcheckError, UsageError, describe, unknown, users_line
 from ..execution.transport import SourceLoader, import_fresh_sources
 from ..results import Result
-from ..search.verdict import decide
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ _WRAPPER_DEPTH = 8  # references; a closure takes three to reach what it wraps
 _MOST_REFERENCES = 20_000
 
 
-@functools.lru_cache(maxsize=1)  # so that the next dtype finds the same object, and its worker
 def as_called(declared: Implementation) -> Implementation:
     """`declared`, with the wrapper that a decorator above it, or a later line, has put round it."""
     if not declared.decorated:

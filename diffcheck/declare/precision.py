@@ -15,7 +15,7 @@ from ..inputs.expansion import build_case
 from ..inputs.operator import Operator
 from ..inputs.recipe import draw_recipe, frame_for
 from ..oracle.contract import ALLOWANCES, FP8_SUMS, OWN_TIES, Contract, default_accumulator
-from ..oracle.expectation import expect
+from ..oracle.spec_oracle import SpecOracle
 
 
 @dataclass(frozen=True)
@@ -106,9 +106,11 @@ def _points(operator: Operator) -> tuple[str, ...]:
         frame = frame_for(chooser, domain, space, dict.fromkeys(space.axes, -2), [])
         case = build_case(domain, "float32", draw_recipe(chooser, domain, frame, sweep=True))
         try:
-            found |= expect(
-                operator, case, Contract("float32", "float32")
-            ).arithmetic.rounding_points
+            found |= (
+                SpecOracle(operator)
+                .expect(case, Contract("float32", "float32"))
+                .arithmetic.rounding_points
+            )
         except SpecError:
             continue  # the search reports it, with the case
     return tuple(found)

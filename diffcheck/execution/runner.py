@@ -82,19 +82,6 @@ class Runner:
         return None
 
 
-class TwinRunner(Runner):
-    isolated = True
-
-    def __init__(self, twin: Twin) -> None:
-        self._twin, self.calls, self.notes = twin, 1, []
-
-    def start(self) -> None:
-        pass
-
-    def run(self, call: Call, seconds: Callable[[], float], meanwhile: Meanwhile = None) -> Outcome:
-        return self._twin.run(call, meanwhile)
-
-
 class WorkerRunner(Runner):
     isolated = True
 

@@ -1,15 +1,15 @@
-"""Further workers for one kernel, each driven by a helper of the search."""
+"""Further workers for one kernel. They only fill its compiler's cache, and are never judged."""
 
 import contextlib
 import os
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ..faults import Kind
 from . import channel
-from .guarded_call import Call, Outcome, failed
+from .guarded_call import Call, Outcome
 from .server import Server
 
 
@@ -23,17 +23,15 @@ class Twin:
             for message in set_up:
                 channel.send(self._connection, message)
 
-    def run(self, call: Call, meanwhile: Callable[[], object] | None = None) -> Outcome:
-        """It has no limits of its own: whoever waits for it gives it up."""
+    def compile_for(self, call: Call) -> bool:
+        """Returns whether it is still sound. It has no time limit: whoever waits gives it up."""
         try:
             channel.send(self._connection, call)
-            with contextlib.suppress(Exception):  # it is raised again, once the answer is read
-                (meanwhile or list)()
             while not isinstance(reply := channel.receive(self._connection), (Outcome, str)):
                 pass  # the answers to its set-up
         except (EOFError, ConnectionError):
-            return failed(Kind.CRASH, "ended its process", "death")
-        return Outcome([], refusal=reply) if isinstance(reply, str) else reply
+            return False
+        return isinstance(reply, str) or reply.fault is None or reply.fault.kind != Kind.CRASH
 
     def stop(self) -> None:
         self._connection.close()

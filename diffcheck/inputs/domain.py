@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from ..dtypes import widen
 from ..errors import UsageError, unknown
+from ..limits import CASE_BUDGET, LARGE_COST, LARGE_ELEMENTS, MOST_ELEMENTS, MOST_WORK
 from .arguments import UNBOUNDED, Sizes, axes_of, dimension_of, dimensions
 from .assumptions import Guess
 from .by_name import call_by_name, listed, parameter_names, require_known
@@ -21,10 +22,7 @@ from .choices import can_draw, listing
 from .layouts import HUGE, LAYOUTS
 from .operator import Operator
 from .sizes import SMALLEST, granted
-from .space import SizeRule, SizeSpace
-
-CASE_BUDGET = 2**19  # elements of input, or the operator's measure of work
-SIZE_LIMIT = 2**27  # a domain whose smallest case is larger is refused
+from .space import Allowed, SizeRule, SizeSpace, intersection
 
 _LAYOUT_SPELLINGS = {"strided": "stepped", "pitched": "padded", "misaligned": "offset"}
 
@@ -135,7 +133,7 @@ class Domain:
             if dimension_of(name) not in (operator.starred if "." in name else operator.dimensions):
                 raise unknown("dimension", name, operator.dimensions, f"of {operator.name}")
             rules.append(SizeRule.parse(name, rule, operator.dimensions))
-            if not callable(rule) and (least := rules[-1].given({})[0]) > SIZE_LIMIT:
+            if not callable(rule) and (least := rules[-1].given({})[0]) > MOST_ELEMENTS:
                 raise _too_large({name: least})
         spaces = []
         for counts in itertools.product(*(ranks.get(name, [1]) for name in operator.dimensions)):
@@ -165,7 +163,13 @@ class Domain:
                 raise _too_large(case)
 
     def can_run(self, sizes: Sizes) -> bool:
-        return self.elements(sizes) <= SIZE_LIMIT and self.cost(sizes) <= 64 * SIZE_LIMIT
+        return self.elements(sizes) <= MOST_ELEMENTS and self.cost(sizes) <= MOST_WORK
+
+    def is_large(self, sizes: Sizes) -> bool:
+        return self.cost(sizes) > self.budget and (
+            self.cost(sizes) > LARGE_COST * self.budget
+            or self.elements(sizes) > LARGE_ELEMENTS * self.budget
+        )
 
     def smallest(self, space: SizeSpace) -> dict[str, int]:
         """The smallest sizes that leave no array empty, where the domain has such."""
@@ -190,6 +194,21 @@ class Domain:
     def computed(self, sizes: Sizes) -> dict[str, Any]:
         named = dict.fromkeys(self.operator.starred, 1) | dimensions(sizes)
         return {name: call_by_name(f, named) for name, f in self.computed_scalars.items()}
+
+    def allowed_sizes(self, name: str) -> Allowed | None:
+        """None if that depends on other dimensions, by a rule that an option would replace."""
+        rules = [self.declared_dims.get(name)]
+        if self.operator.example is not None or not callable(self.operator.dims.get(name)):
+            rules.append(self.operator.dims.get(name))
+        if any(map(callable, rules)):
+            return None
+        space = self.spaces[-1]
+        sizes = self.smallest(space)
+        may_be_empty = name in sizes and space.near(sizes, name, 0, round_up=True) == 0
+        allowed: Allowed = range(0 if may_be_empty else 1, UNBOUNDED)
+        for rule in (rule for rule in rules if rule is not None):
+            allowed = intersection(allowed, SizeRule.parse(name, rule, ()).given({}))
+        return allowed
 
     def excludes(self, case: Case) -> str | None:
         """Why a case from elsewhere (saved, or captured) lies outside this domain, if it does."""
@@ -223,7 +242,7 @@ class Domain:
 def _too_large(sizes: Sizes) -> UsageError:
     return UsageError(
         f"the domain is too large: a case at {show_sizes(sizes)} is past the limit of "
-        f"{SIZE_LIMIT:,} input elements and {64 * SIZE_LIMIT:,} units of work. "
+        f"{MOST_ELEMENTS:,} input elements and {MOST_WORK:,} units of work. "
         f"Lower dims, and ask for that one case with at=[{dict(sizes)}]; "
         'for offsets past 2^31, add "huge" to layouts instead'
     )

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Sequence
 
+from ..limits import FAR
 from . import sizes as size_tables
-from .arguments import dimension_of
+from .arguments import Sizes, dimension_of
 from .choices import Chooser, Table, chance, one_of, pool
 from .domain import Domain
 from .recipe import Frame, frame_for
 from .space import SizeSpace
-
-FAR = 16  # budgets, for a case that the kernel's own code asks for
 
 # How many axes grow, and from which table; the rest stay tiny. Small cases are the sharpest.
 _SHAPES: Table[tuple[Table[int], ...]] = Table(
@@ -68,6 +67,18 @@ def _whole_tiles(chooser: Chooser, axes: list[str]) -> dict[str, int]:
 
 def inner_axes(domain: Domain, space: SizeSpace) -> list[str]:
     return [axis for axis in space.axes if dimension_of(axis) in domain.operator.inner]
+
+
+def ordinary_wishes(domain: Domain, like: Sizes) -> list[Sizes]:
+    """Sizes at which a fault is taken to need no special shape."""
+    operator = domain.operator
+    if operator.example is not None:
+        is_modest = domain.cost(operator.example.sizes) <= 4 * domain.budget
+        return [operator.example.sizes if is_modest else operator.small_sizes]
+    if (space := domain.space_of(like)) is None:
+        return []
+    inner = inner_axes(domain, space)
+    return [{axis: size if axis in inner else 2 for axis in space.axes} for size in (8, 32, 128)]
 
 
 def _few(chooser: Chooser, space: SizeSpace) -> dict[str, int]:

@@ -192,11 +192,14 @@ class Operator:
         """Sizes that no shape shows, but a scalar or a rule does."""
         return {}
 
-    def expectation(self, case: Case, contract: Any) -> Any:
-        """None, unless it has an oracle of its own."""
+    def unused_memory(self) -> Any:
+        """What finds the memory that its result does not depend on, unless that is declared."""
 
-    def prepare(self, case: Case, contract: Any) -> None:
-        """Says which expectation will be asked for next."""
+    def too_many_invalid(self, cases: str) -> str:
+        return (
+            f"{cases} broke what the operator requires. Give it a related hook that draws valid "
+            "arguments"
+        )
 
     def remarks(self) -> list[str]:
         return []

@@ -2,8 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -24,39 +23,36 @@ _TRIES = 4
 _SAMPLE = 4096
 
 
-class Built(NamedTuple):
-    case: Case
-    repeated: Mapping[str, Repeated] = {}  # those of its arrays that need not be sent whole
-
-
 def ordinary_case(
     domain: Domain, dtype: str, sizes: Sizes, seed: int, example: Case | None
-) -> Built | None:
+) -> Case | None:
     """With the example's scalars, or else the simplest. None if the operator accepts none."""
-    operator, repeated = domain.operator, {}
-    scalars = {name: _scalar(domain, name, example) for name in domain.scalars}
+    operator = domain.operator
     config = {name: pool(strategy)[0] for name, strategy in domain.config.items()}
-    frame = Frame(dict(sizes), scalars | domain.computed(sizes), config)
+    frame = Frame(dict(sizes), ordinary_scalars(domain, sizes, example), config)
     arguments = dict(frame.scalars)
     for name, form in operator.arrays.items():
         like = example.arguments[name] if example else None
         made = _contents(domain, form, dtype, sizes, derive_seed(seed, name), like)
-        if isinstance(made, Repeated):
-            repeated[name], made = made, made.array()
-        arguments[name] = made
+        arguments[name] = made.array() if isinstance(made, Repeated) else made
     ordered = {name: arguments[name] for name in operator.parameters}
     usual = next((layout for layout in domain.layouts if layout != HUGE), "contiguous")
     laid_out = operator.arrays.keys() - operator.always_contiguous if usual != "contiguous" else ()
     layouts = dict.fromkeys(sorted(laid_out), usual)
     case = Case(operator.name, dtype, frame.sizes, ordered, layouts, config)
     if not operator.requirements or operator.accepts(case):  # a reference will speak for itself
-        return Built(case, repeated)
+        return case
     for turn in range(_TRIES):  # the operator's own hooks know what it requires
         recipe = draw_recipe(SeededChooser(derive_seed(seed, turn)), domain, frame, sweep=True)
         plain = dataclasses.replace(with_pattern(domain, recipe, "normal"), layouts=layouts)
         if operator.accepts(case := build_case(domain, dtype, plain)):
-            return Built(case)
+            return case
     return None
+
+
+def ordinary_scalars(domain: Domain, sizes: Sizes, example: Case | None) -> dict[str, Any]:
+    scalars = {name: _scalar(domain, name, example) for name in domain.scalars}
+    return scalars | domain.computed(sizes)
 
 
 def _scalar(domain: Domain, name: str, example: Case | None) -> Any:
@@ -94,10 +90,20 @@ def _integers(form: Array, rng: np.random.Generator, sizes: Sizes, max_abs: floa
     return min(draws, key=lambda indices: np.count_nonzero(indices == form.pad))
 
 
+def sample_of(case: Case) -> Case:
+    """As much of it as `ordinary_case` takes from an example."""
+    samples = {name: _sample(array).copy() for name, array in case.arrays.items()}
+    return dataclasses.replace(case, arguments={**case.arguments, **samples})
+
+
+def _sample(array: np.ndarray) -> np.ndarray:
+    return array.reshape(-1)[:: array.size // _SAMPLE | 1]
+
+
 def _scale(like: np.ndarray | None) -> float:
     if like is None:
         return 1.0
-    sample = widen(like.reshape(-1)[:: like.size // _SAMPLE | 1])
+    sample = widen(_sample(like))
     finite = sample[np.isfinite(sample)]
     return float(np.sqrt(np.mean(finite**2))) if finite.any() else 1.0
 

@@ -1,6 +1,7 @@
 """A large array in a few bytes, so that a worker can make it on its own device."""
 
 import math
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,7 +33,18 @@ class Repeated:
     def array(self) -> np.ndarray:
         flat, kind = np.empty(self.size, self.dtype), f"i{self.block.itemsize}"
         fill(flat.view(kind), self.block.view(kind))
-        return flat.reshape(self.shape)
+        array = flat.reshape(self.shape)
+        _sources[id(array)] = self
+        weakref.finalize(array, _sources.pop, id(array))
+        return array
+
+
+_sources: dict[int, Repeated] = {}
+
+
+def compact(argument: Any) -> Any:
+    """The few bytes that an array was made from, or else the argument itself."""
+    return _sources.get(id(argument), argument)
 
 
 def fill(flat: Any, block: Any) -> None:

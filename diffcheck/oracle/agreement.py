@@ -1,5 +1,6 @@
 """Whether results agree with what is expected. Reproducers carry a copy of this file."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -209,7 +210,7 @@ def stored_form(expected: Expected) -> tuple[tuple[int, ...], str]:
     return ((*shape[:-1], shape[-1] // 2), "uint8") if storage.endswith("x2") else (shape, storage)
 
 
-def as_held(expected: list[Expected], outputs: list[np.ndarray]) -> list[np.ndarray]:
+def as_held(expected: Sequence[Expected], outputs: list[np.ndarray]) -> list[np.ndarray]:
     """A kernel's outputs, with four bits unpacked. Raises ValueError if they are not stored so."""
     held = list(outputs)
     for place, (want, got) in enumerate(zip(expected, outputs, strict=False)):

@@ -1,8 +1,5 @@
 """Compares a kernel's outputs with the expectation and the operator's laws."""
 
-import functools
-import inspect
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,10 +10,10 @@ from ..dtypes import ALL_FLOATS, limits, widen
 from ..errors import SpecError, describe
 from ..faults import Fault, Kind
 from ..inputs.by_name import call_by_name
-from ..inputs.case import Case
 from ..inputs.layouts import bits, poison_bits
 from ..inputs.operator import Operator
 from ..inputs.watchdog import running_spec
+from ..limits import SLOW_LAWS
 from ..results import show_ratio
 from .agreement import Expected, bias_of, disagreeing, for_laws, same_type
 from .bias import BIAS, may_be_biased
@@ -24,17 +21,10 @@ from .expectation import Expectation
 
 # Laws are for where the radius says nothing, so they forgive what a 16-bit result can be off by.
 LAW_ALLOWANCE = 2.0**-6
-_LARGE = 2**17  # elements
+Tightened = Callable[[], Sequence[Expected]]  # with a finite result demanded where it is owed
 
 
-def judge(
-    operator: Operator,
-    case: Case,
-    expectation: Expectation,
-    outputs: Sequence[np.ndarray],
-    hurried: bool = False,
-) -> Fault | None:
-    """A `hurried` verdict may rest on fewer samples, so it has to be confirmed."""
+def malformed(expectation: Expectation, outputs: Sequence[np.ndarray]) -> Fault | None:
     if len(outputs) != len(expectation.outputs):
         names = ", ".join(expected.name for expected in expectation.outputs)
         return Fault(Kind.SHAPE, f"expected the outputs ({names}), but got {len(outputs)} arrays")
@@ -46,16 +36,17 @@ def judge(
         if not same_type(expected.dtype, got):
             message = f"{expected.name} has dtype {got.dtype.name}, expected {expected.dtype}"
             return Fault(Kind.DTYPE, message, output=expected.name)
-    if _first_mismatch(expectation, outputs) or may_be_biased(
+    return None
+
+
+def looks_wrong(expectation: Expectation, outputs: Sequence[np.ndarray]) -> bool:
+    pairs = zip(expectation.outputs, outputs, strict=True)
+    return any(disagreeing(*pair).any() for pair in pairs) or may_be_biased(
         expectation.outputs, outputs, expectation.arithmetic
-    ):
-        expectation.settle(outputs, hurried)
-        if fault := _first_mismatch(expectation, outputs):
-            return fault
-    return broken_law(operator, case, expectation, outputs) or _garbage(expectation, outputs)
+    )
 
 
-def _first_mismatch(expectation: Expectation, outputs: Sequence[np.ndarray]) -> Fault | None:
+def mismatch(expectation: Expectation, outputs: Sequence[np.ndarray]) -> Fault | None:
     for expected, got in zip(expectation.outputs, outputs, strict=True):
         if (wrong := disagreeing(expected, got)).any():
             fault = _mismatch(expected, got, wrong, expectation.arithmetic.selects)
@@ -65,7 +56,9 @@ def _first_mismatch(expectation: Expectation, outputs: Sequence[np.ndarray]) -> 
     return None
 
 
-def _garbage(expectation: Expectation, outputs: Sequence[np.ndarray]) -> Fault | None:
+def garbage(
+    expectation: Expectation, outputs: Sequence[np.ndarray], tightened: Tightened
+) -> Fault | None:
     """NaN or an infinity where the tolerance is lost, but nothing comes near an overflow."""
     pairs = zip(expectation.outputs, outputs, strict=True)
     for position, (expected, got) in enumerate(
@@ -73,7 +66,7 @@ def _garbage(expectation: Expectation, outputs: Sequence[np.ndarray]) -> Fault |
     ):
         lost = np.isinf(expected.tolerance)
         if lost.any() and (lost & np.isfinite(expected.value) & ~np.isfinite(got)).any():
-            expected = expectation.tightened()[position]
+            expected = tightened()[position]
             if (wrong := disagreeing(expected, got)).any():
                 return _mismatch(expected, got, wrong)
     return None
@@ -141,11 +134,12 @@ def laws_apply(operator: Operator, expectation: Expectation) -> bool:
 
 
 def slack_terms(
-    case: Case, expectation: Expectation, expected: Expected, got: np.ndarray
+    expectation: Expectation, expected: Expected, got: np.ndarray
 ) -> tuple[float, float, float]:
     """The terms that `for_laws` takes for one output."""
     if expected.dtype not in ALL_FLOATS:
         return 0.0, 0.0, np.inf
+    case = expectation.case
     arithmetic, longest = expectation.arithmetic, max(case.sizes.values(), default=1)
     relative = (
         max(LAW_ALLOWANCE, 2 * limits(expected.dtype).unit)
@@ -161,15 +155,18 @@ def slack_terms(
 
 
 def broken_law(
-    operator: Operator, case: Case, expectation: Expectation, outputs: Sequence[np.ndarray]
+    operator: Operator,
+    expectation: Expectation,
+    outputs: Sequence[np.ndarray],
+    tightened: Tightened,
 ) -> Fault | None:
-    first = expectation.outputs[0]
+    case, first = expectation.case, expectation.outputs[0]
     if not operator.laws or expectation.contract.tolerance is not None or not first.value.size:
         return None
-    if first.value.size > _LARGE and all(_is_sharp(e) for e in expectation.outputs):
+    if first.value.size > SLOW_LAWS and all(_is_sharp(e) for e in expectation.outputs):
         return None  # the radius has said more than a law can, and these passes are not free
     seen = [
-        for_laws(got, *slack_terms(case, expectation, expected, got))
+        for_laws(got, *slack_terms(expectation, expected, got))
         for got, expected in zip(outputs, expectation.outputs, strict=True)
     ]
     results, slack = zip(*seen, strict=True)
@@ -182,13 +179,13 @@ def broken_law(
         with running_spec(f"the law {law.__name__} of {operator.name}", case.sizes):
             holds = _apply(operator, law, offered)
         if not holds.all() and expectation.arithmetic.overflowed:
-            holds = holds | _touched(holds.shape, expectation.tightened())
+            holds = holds | _touched(holds.shape, tightened())
         if not holds.all():
             return _violation(law, holds, first.name, results[0])
     return None
 
 
-def _touched(shape: tuple[int, ...], outputs: list[Expected]) -> np.ndarray:
+def _touched(shape: tuple[int, ...], outputs: Sequence[Expected]) -> np.ndarray:
     """Of the places at which a law is stated, those that an overflow may have reached."""
     touched = np.zeros(shape, bool)
     for expected in outputs:
@@ -212,24 +209,7 @@ def _apply(operator: Operator, law: Callable[..., Any], offered: dict[str, Any])
         raise SpecError(
             f"the law {law.__name__} of {operator.name} raised {describe(error)}"
         ) from error
-    if holds is None and _cannot_fail(law):
-        raise SpecError(
-            f"the law {law.__name__} of {operator.name} neither returns nor asserts anything. "
-            "Return where it holds"
-        )
     return np.asarray(True if holds is None else holds, bool)
-
-
-@functools.cache
-def _cannot_fail(law: Callable[..., Any]) -> bool:
-    """Whether it states no verdict, and calls nothing but numpy, which could state one for it."""
-    try:
-        source, named = inspect.getsource(law), inspect.getclosurevars(law)
-    except (OSError, TypeError):
-        return False
-    used = [*named.globals.values(), *named.nonlocals.values()]
-    only_numpy = all(x is np or isinstance(x, (int, float, np.ndarray)) for x in used)
-    return only_numpy and not re.search(r"\b(return|assert|raise|lambda|import)", source)
 
 
 def _violation(law: Callable[..., Any], holds: np.ndarray, name: str, got: np.ndarray) -> Fault:

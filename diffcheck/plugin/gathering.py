@@ -114,7 +114,7 @@ class Gatherer:
                 self.take(json.loads(file.read_text()))
             shutil.rmtree(self._spool)
         if self._begun:
-            from ..search.verdict import decide
+            from ..engine.status import decide
 
             interrupted = exitstatus == pytest.ExitCode.INTERRUPTED
             cause = KeyboardInterrupt() if interrupted else DiffcheckError(_NO_ANSWER)

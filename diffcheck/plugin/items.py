@@ -9,14 +9,22 @@ import pytest
 from ..declare import ledger
 from ..declare.binding import refuse_dropped_marks
 from ..declare.implementation import Implementation
+from ..engine.status import decide, unstarted
 from ..errors import DiffcheckError, UsageError
 from ..execution.runner import Unavailable
 from ..reporting.text import failure_text, result_text
 from ..results import Result, Status
-from ..search.loop import search, unstarted
-from ..search.trial import release
-from ..search.verdict import decide
+from ..session.session import Session
 from .options import settings_of
+
+_SESSION = pytest.StashKey[Session]()
+
+
+def _session_of(config: pytest.Config) -> Session:
+    if _SESSION not in config.stash:
+        config.stash[_SESSION] = Session()
+        config.add_cleanup(config.stash[_SESSION].close)
+    return config.stash[_SESSION]
 
 
 def items_for(collector: pytest.Collector, declared: list[Implementation]) -> list[pytest.Item]:
@@ -88,9 +96,10 @@ class Check(pytest.Function):
             settings = settings_of(self.config, marked, str(self.path))
         except UsageError as error:
             return decide(unstarted(self.implementation, self.dtype), (), error)
+        session = _session_of(self.config)
         if self.fixturenames:
-            release()  # the last check's worker has the state that its own fixtures set
-        return search(self.implementation, self.dtype, settings)
+            session.close()  # the last check's worker has the state that its own fixtures set
+        return session.search(self.implementation, self.dtype, settings)
 
     def runtest(self) -> None:
         result = self._searched()

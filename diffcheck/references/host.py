@@ -21,7 +21,7 @@ from ..execution.worker import Request
 from ..inputs.repeated import Repeated
 from ..oracle.agreement import Expected
 from ..oracle.contract import Contract
-from ..oracle.expectation import Expectation
+from ..oracle.estimating import Estimate
 from ..results import show_ratio
 from .example import name_of
 from .expense import Expenses, TooExpensive
@@ -191,15 +191,15 @@ class Host:
         masks: Collection[str] = (),
         positions: Sequence[np.ndarray | None] | None = None,
         work: int = 0,
-    ) -> Callable[[], Expectation]:
-        """Sets the reference going, and returns what waits for its expectation."""
+    ) -> Callable[[], Estimate]:
+        """Sets the reference going, and returns what waits for its estimate."""
         arrays = (a for a in arguments.values() if isinstance(a, (np.ndarray, Repeated)))
         token, size = next(self._tokens), max(sum(array.size for array in arrays), work)
         question = ("expect", token, convention, dict(arguments), contract, masks, positions)
         first = self._submit(*question, size=size)
-        return functools.cache(lambda: self._expectation(first(), question, size))
+        return lambda: self._estimate(first(), question, size)
 
-    def _expectation(self, first: Verdict, question: tuple[Any, ...], size: int) -> Expectation:
+    def _estimate(self, first: Verdict, question: tuple[Any, ...], size: int) -> Estimate:
         token = question[1]
         outputs, arithmetic = first.outputs, first.arithmetic
         arithmetic.replayed = arithmetic.sampled_only = True
@@ -236,7 +236,7 @@ class Host:
             # With selections, `outputs` may be for a kernel's choices, which this would lose.
             return outputs if arithmetic.selects else settle(None)
 
-        return Expectation(outputs, len(outputs) > 1, arithmetic, tightened, settle, any_choice)
+        return Estimate(outputs, len(outputs) > 1, arithmetic, tightened, settle, any_choice)
 
 
 class NoOracle(SpecError):

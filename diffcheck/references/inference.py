@@ -27,7 +27,7 @@ from .host import Host
 from .inferred_domain import InferredDomain, Terms, Wishes
 from .operator import ReferenceOperator
 from .pairing import kernel_call
-from .replayer import Study, is_large
+from .replayer import Study, is_slow
 from .results import ask_on_example, learn_results
 from .size_habits import key_and_value_widths
 from .survey import Survey
@@ -65,7 +65,7 @@ class Inference:
         # A large example is vetted in small, which takes its dimensions.
         self._vanishing = (
             None
-            if is_large(study.held, example.arguments)
+            if is_slow(study.held, example.arguments)
             else ask_on_example(host, example, "vet", contract)
         )
         self._survey = Survey(host, example, study, wishes.inputs, wishes.params)
@@ -152,7 +152,7 @@ class Inference:
             space = domain.space_of(whole.sizes)
             sizes = space and space.nearest(wishes)
             if sizes and (built := ordinary_case(domain, example.dtype, sizes, 0, whole)):
-                case = operator.completed(built.case)
+                case = operator.completed(built)
                 arguments = {name: case.arguments[name] for name in example.arguments}
                 size = max(case.elements, operator.cost(sizes))
                 return self._host.ask("vet", example.convention, arguments, contract, size=size)

@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,19 +19,23 @@ from ..inputs.case import Case
 from ..inputs.choices import listing
 from ..inputs.inferred import Frozen, Shown, Trait, fitted_to
 from ..inputs.operator import Operator
+from ..inputs.repeated import compact
 from ..oracle.contract import Contract
-from ..oracle.expectation import Expectation
+from ..oracle.estimating import Estimate
+from ..oracle.expectation import Positions
 from .blanks import Blanks
 from .host import Host
+from .unused_memory import UnusedMemory
 
 _MOST_SET_ASIDE = 8
 
 
-class _Begun(NamedTuple):
+@dataclasses.dataclass
+class _Begun:
     given: Case
     case: Case  # completed
-    contract: Contract
-    result: Callable[[], Expectation]
+    contract: Contract | None
+    result: Callable[[], Estimate]
 
 
 class ReferenceOperator(Operator):
@@ -150,6 +154,11 @@ class ReferenceOperator(Operator):
         self._host.close()
         self._begun.clear()
 
+    def too_many_invalid(self, cases: str) -> str:
+        return (
+            f"the reference refused {cases}. Correct what was inferred with inputs, dims or params"
+        )
+
     def remarks(self) -> list[str]:
         return self._host.notes
 
@@ -223,13 +232,23 @@ class ReferenceOperator(Operator):
             if self.accepts(case):
                 self._begin(case, self.completed(case), contract)
 
-    def expectation(self, case: Case, contract: Contract) -> Expectation:
+    def estimate(self, case: Case, contract: Contract, positions: Positions | None) -> Estimate:
+        """With `positions`, only those elements leave the device."""
+        if positions is not None:
+            self._use(case.dtype)
+            asked = self._own, _compact(case), contract, self._masks, positions, self._size(case)
+            return self._host.expect(*asked)()
         begun = next((b for b in self._begun if b.case is case and b.contract == contract), None)
         try:
-            return (begun or self._begin(case, case, contract)).result()
+            begun = begun or self._begin(case, case, contract)
+            begun.contract = None  # an estimate is used once
+            return begun.result()
         except OutsideDomain:
             self.constrained = self.irregular = True  # from now on it is asked first
             raise
+
+    def unused_memory(self) -> UnusedMemory:
+        return UnusedMemory(self, self.forward_outputs)
 
     @property
     def replays_on_host(self) -> bool:
@@ -241,9 +260,8 @@ class ReferenceOperator(Operator):
         return self._host.ask("free_memory")
 
     def plain_outputs(self, case: Case) -> list[np.ndarray]:
-        """Here and in `excerpt`, an array may be given as `Repeated`."""
         self._use(case.dtype)
-        return self._host.ask("plain", self._own, _asked(case), size=self._size(case)).outputs
+        return self._host.ask("plain", self._own, _compact(case), size=self._size(case)).outputs
 
     def forward_outputs(self, case: Case) -> dict[str, np.ndarray]:
         """Of a plain call, by name, with the arguments that it writes into."""
@@ -251,14 +269,6 @@ class ReferenceOperator(Operator):
         forward = self._own._replace(wanted=(), upstream=())
         outputs = self._host.ask("plain", forward, _asked(case), size=self.cost(case.sizes)).outputs
         return dict(zip(forward.outputs, outputs, strict=True))
-
-    def excerpt(
-        self, case: Case, contract: Contract, positions: Sequence[np.ndarray | None] | None
-    ) -> Expectation:
-        """Of some flat positions in each output, which is all that leaves the device."""
-        self._use(case.dtype)
-        question = (self._own, _asked(case), contract, self._masks, positions, self._size(case))
-        return self._host.expect(*question)()
 
     def _size(self, case: Case) -> int:
         return max(self.cost(case.sizes), self.footprint(case.dims))
@@ -276,6 +286,10 @@ class ReferenceOperator(Operator):
 
 def _asked(case: Case) -> dict[str, Any]:
     return {name: a for name, a in case.arguments.items() if name != SECOND_FORWARD}
+
+
+def _compact(case: Case) -> dict[str, Any]:
+    return {name: compact(argument) for name, argument in _asked(case).items()}
 
 
 def _is_mask(form: Array) -> bool:

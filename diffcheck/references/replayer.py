@@ -15,12 +15,14 @@ from ..dtypes import is_float, widen
 from ..errors import describe, users_line
 from ..execution.guarded_call import Outcome
 from ..inputs.repeated import Repeated
+from ..limits import SLOW_REPLAY
 from ..oracle.agreement import Expected
 from ..oracle.choices import Choices
 from ..oracle.contract import REFORMULATED, Arithmetic, Contract
+from ..oracle.expectation import Positions
 from ..oracle.explicit import admitting_own
 from ..oracle.replay.bias_limits import BiasLimits
-from ..oracle.replay.excerpted import Excerpted, Positions
+from ..oracle.replay.excerpted import Excerpted
 from ..oracle.replay.gradients import GradientAllowance
 from ..oracle.replay.noise import Noise
 from ..oracle.replay.recording import (
@@ -46,7 +48,6 @@ _FRONT_ENDS = {
 _KEPT = 2  # samplers, which a kernel's result may yet ask more of
 _ASTRAY = 100  # tolerances: the reference's own result is then not what was recorded
 _READ_UNITS = 8
-_LARGE = 2**22  # elements of one array
 _VANISHING = 1e-6  # of the tolerance: what float64 leaves of a sum that cancels
 
 
@@ -113,10 +114,10 @@ class _Kept(NamedTuple):
         return Verdict(outputs, sampler.arithmetic, self.unknown, sampler.own_ratio)
 
 
-def is_large(held: Sequence[tuple[str, float]], arguments: Arguments) -> bool:
+def is_slow(held: Sequence[tuple[str, float]], arguments: Arguments) -> bool:
     """Whether a replay of these steps would take seconds."""
     given = (array.size for array in arguments.values() if isinstance(array, np.ndarray))
-    return max([0, *given, *(elements for _, elements in held)]) > _LARGE
+    return max([0, *given, *(elements for _, elements in held)]) > SLOW_REPLAY
 
 
 def front_end_module(framework: str) -> str:
@@ -171,7 +172,7 @@ class Replayer:
         """If `thrifty`, a large call may go without its totals."""
         recording = self._front.record(convention, _filled(arguments))
         arrays, arithmetic = self._front.arrays, Arithmetic(contract)
-        skips = thrifty and not recording.needs_replay and is_large(recording.held, arguments)
+        skips = thrifty and not recording.needs_replay and is_slow(recording.held, arguments)
         values = [] if skips else recording.replay(Noise(arrays, arithmetic, (), 0), ())
         outputs = [arrays.to_numpy(value.lanes[0]).astype(np.float64) for value in values]
         return Study(

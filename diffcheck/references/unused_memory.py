@@ -17,7 +17,6 @@ from ..inputs.case import Case
 from ..inputs.inferred import Frozen, Upstream
 from ..inputs.operator import Operator
 from .integers import dimensions_behind
-from .operator import ReferenceOperator
 
 _MOST_LINES = 48  # of one array; each takes a few calls of the reference
 _MOST_CALLS = 160
@@ -27,14 +26,18 @@ _VALID_COUNT = re.compile("^(n|num)_|valid|actual|len|count|start", re.IGNORECAS
 Test = Callable[[np.ndarray], bool]  # whether NaN at those cells changes nothing
 
 
+Forward = Callable[[Case], dict[str, np.ndarray]]  # the reference's plain results, by name
+
+
 class UnusedMemory:
     """An array is cut into cells along the axes that integers point into or go with.
 
     Single masked values do not count, as a kernel may fairly add a mask of -inf to them.
     """
 
-    def __init__(self, operator: Operator) -> None:
-        assert isinstance(operator, ReferenceOperator)
+    def __init__(self, operator: Operator, forward: Forward) -> None:
+        assert operator.example is not None
+        self._forward = forward
         self._operator = operator
         forms = operator.arrays
         integers = [form for form in forms.values() if not form.is_float and form.dtype]
@@ -136,7 +139,7 @@ class UnusedMemory:
 
     def _results(self, case: Case) -> dict[str, np.ndarray] | None:
         try:
-            return {n: widen(a) for n, a in self._operator.forward_outputs(case).items()}
+            return {n: widen(a) for n, a in self._forward(case).items()}
         except OutsideDomain:
             return None
 

@@ -29,9 +29,8 @@ from ..execution.reach import Reach
 from ..execution.transport import Home
 from ..faults import Fault, Kind
 from ..inputs import layouts, packing
-from ..inputs.case import Case
 from ..oracle import agreement
-from ..oracle.expectation import Expectation
+from ..oracle.expectation import Expectation, Standalone
 from ..oracle.judge import laws_apply, slack_terms
 from ..reading.constants import Constants
 from ..reading.static import file_of, module_of
@@ -114,8 +113,8 @@ class Evidence:
     """What the search saw."""
 
     calls: list[Call]  # the last one failed
-    case: Case
     expectation: Expectation
+    standalone: Standalone
     outputs: list[np.ndarray]
     fault: Fault
     variables: Mapping[str, str]  # that the worker was given
@@ -151,21 +150,16 @@ class Reproducer:
             found = found or (_loader(home, folder) if home else self._without_a_home(kernel))
         self._kernel, self.needs_kernel = found or _loader(None, folder), found is None
         self._calls = [self._call(number, call) for number, call in enumerate(evidence.calls)]
-        self._expected = [
-            self._expectation(e, "expected") for e in evidence.expectation.tightened()
-        ]
-        shapes = [expected.value.shape for expected in evidence.expectation.outputs]
-        fitting = [output.shape for output in evidence.outputs] == shapes
-        ways = evidence.expectation.any_choice(evidence.outputs if fitting else None)
+        self._expected = [self._expectation(e, "expected") for e in evidence.standalone.outputs]
         self._any_choice = "".join(
             "\n[" + "".join(f"\n{self._expectation(e, f'any{number}')}" for e in way) + "],"
-            for number, way in enumerate(ways)
+            for number, way in enumerate(evidence.standalone.any_choice)
         )
 
     def source(self) -> str:
         folder = self._folder
         declared, evidence, failure = self._declared, self._evidence, self._failure
-        case, adapter = evidence.case, type(declared.adapter.backend)
+        case, adapter = evidence.expectation.case, type(declared.adapter.backend)
         modules = [layouts, packing, faults, convention, defaults, agreement, guarded_call]
         modules += [triton_internals, tuned_call, loading, harness]
         if adapter.__module__.startswith("diffcheck.backends."):
@@ -252,7 +246,8 @@ class Reproducer:
         types += [expected.dtype for expected in self._evidence.expectation.outputs]
         types += [expected.storage for expected in self._evidence.expectation.outputs]
         if re.search(
-            r"bfloat16|float[48]_|int4", str([self._evidence.case.dtype, call.outs, *types])
+            r"bfloat16|float[48]_|int4",
+            str([self._evidence.expectation.case.dtype, call.outs, *types]),
         ):
             self._packages = "import ml_dtypes  # gives numpy its narrow types"
         sources = {
@@ -346,7 +341,7 @@ class Reproducer:
         # As if the kernel gave an infinity: a fixed one may, where the faulty one did not.
         infinity = np.array(np.inf)
         expectation = attempt.expectation
-        terms = [slack_terms(attempt.case, expectation, e, infinity) for e in expectation.outputs]
+        terms = [slack_terms(expectation, e, infinity) for e in expectation.outputs]
         checks = []
         for law in operator.laws:
             try:

@@ -19,7 +19,6 @@ from ..inputs.layouts import HUGE, LAYOUTS, bits, strides_for
 
 FORMAT, VERSION = "diffcheck-case", 1
 HEADER = "header.json"
-MOST_ELEMENTS = 2**27  # of a case that is saved
 _WORTH_COMPRESSING = 2**25  # bytes; more takes seconds, and noise hardly shrinks
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import diffcheck
+from diffcheck.engine.config_coverage import ConfigCoverage
 from diffcheck.execution.tuned_call import Launch
 from diffcheck.inputs.case import Case
-from diffcheck.search.autotune.coverage import ConfigCoverage
-from diffcheck.search.trial import Attempt
+from diffcheck.model.verdict import Verdict
 from diffcheck.storage import case_file
 
 from . import tuned_kernels as kernels
@@ -98,14 +98,14 @@ def test_a_config_that_was_never_judged_is_a_gap():
     configs = ("BLOCK=16", "BLOCK=32", "BLOCK=64")
     for config, is_judged in (("BLOCK=16", True), ("BLOCK=32", False)):
         launch = Launch("kernel", config, configs, configs, discarded=("BLOCK=64",))
-        coverage.add("example", Attempt(case, None, [], launches=(launch,)), is_judged)
+        coverage.add("example", Verdict(case, None, [], launches=(launch,)), is_judged)
     (gap,) = coverage.gaps()
     assert "(BLOCK=32)" in gap
 
 
 def test_configs_that_torch_compile_keeps_to_itself_are_a_gap():
     coverage, launch = ConfigCoverage(), Launch("kernel", listed=("BLOCK=16", "BLOCK=32"))
-    attempt = Attempt(Case("double", "float32", {}, {}), None, [], launches=(launch,))
+    attempt = Verdict(Case("double", "float32", {}, {}), None, [], launches=(launch,))
     coverage.add("example", attempt, is_judged=True)
     (gap,) = coverage.gaps()
     assert "Check the uncompiled function" in gap

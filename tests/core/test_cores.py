@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import diffcheck
-from diffcheck.search import lookahead
+from diffcheck.executor import prefetch
 
 from .kernels import check, softmax
 
@@ -23,10 +23,10 @@ def wide_rows_wrong(x):
 
 
 def on_cores(count, monkeypatch, operator, kernel, **options):
-    helpers, real = [], lookahead.Helper
+    helpers, real = [], prefetch.Helper
     with monkeypatch.context() as patch:
-        patch.setattr(lookahead, "own_cores", lambda: count)
-        patch.setattr(lookahead, "Helper", lambda *given: helpers.append(1) or real(*given))
+        patch.setattr(prefetch, "own_cores", lambda: count)
+        patch.setattr(prefetch, "Helper", lambda *given: helpers.append(1) or real(*given))
         data = check(operator, kernel, **options).results[0].to_json()
     assert bool(helpers) == (count > 1)
     return {key: value for key, value in data.items() if "seconds" not in key}

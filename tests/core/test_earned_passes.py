@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import diffcheck
 from diffcheck import Known
+from diffcheck.engine.status import decide
 from diffcheck.execution.runner import Unavailable
-from diffcheck.search.verdict import decide
 
 from .kernels import check, cumsum, failure, rejects, softmax, wrong_when
 

@@ -5,14 +5,15 @@ import pytest
 
 import diffcheck
 from diffcheck.inputs import domain
-from diffcheck.search.production import examination, room
+from diffcheck.model.executor import Executor
+from diffcheck.oracle.screened import memory_budget
 
 QUICK = {"examples": 5, "state_dir": None, "shrink_seconds": 0.001, "in_process": True}
 
 
 @pytest.fixture(autouse=True)
 def in_small(monkeypatch):
-    monkeypatch.setattr(domain, "CASE_BUDGET", 2**12)
+    monkeypatch.setattr(domain, "CASE_BUDGET", 2**10)
 
 
 def double(x):
@@ -40,7 +41,7 @@ def test_raising_at_a_listed_size(width, error, status):
 
 
 def test_an_error_in_one_of_the_repeated_calls_is_found(monkeypatch):
-    monkeypatch.setattr(examination, "calls_for", lambda declared: 3)
+    monkeypatch.setattr(Executor, "least_repeats", 3)
     calls = []
 
     def kernel(x):
@@ -56,7 +57,7 @@ def test_an_error_in_one_of_the_repeated_calls_is_found(monkeypatch):
 
 def test_memory_that_others_take_during_a_check_is_noticed(monkeypatch):
     free = [2**34]
-    monkeypatch.setattr(room, "free_host_memory", lambda: free[0])
+    monkeypatch.setattr(memory_budget, "free_host_memory", lambda: free[0])
 
     def kernel(x):
         free[0] = 2**12

@@ -12,7 +12,7 @@ from diffcheck.execution.guarded_call import Call, perform
 from diffcheck.execution.repeated_input import RepeatedInput
 from diffcheck.inputs import domain, ordinary
 from diffcheck.inputs.repeated import Repeated
-from diffcheck.search.production import examination, judged_part
+from diffcheck.oracle.screened import examination, judged_part
 
 PRODUCT = {"m": 384, "k": 16, "n": 384}
 QUICK = {"examples": 5, "state_dir": None, "dtypes": "float32", "shrink_seconds": 0.001}

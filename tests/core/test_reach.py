@@ -114,7 +114,11 @@ def test_constants_come_from_callees_objects_defaults_and_partials():
 
 def test_triton_kernels_give_their_configs_and_their_names():
     triton = pytest.importorskip("triton")
-    from benchmarks.release.triton_kernels import _softmax
+    import triton.language as tl
+
+    @triton.jit
+    def _softmax(x):
+        tl.store(x + tl.program_id(0), 1.0)
 
     config = triton.Config({"BLOCK": 1536})
     constants = Constants(lambda: (_softmax, config))

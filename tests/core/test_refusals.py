@@ -140,11 +140,13 @@ def unpacks_two_axes(x):
 def test_a_rank_that_nobody_claimed_may_be_refused_by_unpacking():
     from diffcheck.declare.implementation import Implementation
     from diffcheck.execution.guarded_call import Outcome
+    from diffcheck.executor.refusals import Refusals
     from diffcheck.faults import Fault, Kind
     from diffcheck.inputs.case import Case
-    from diffcheck.search.refusals import Refusals
+    from diffcheck.model.problem import Problem
 
-    refusals = Refusals(Implementation("softmax", unpacks_two_axes, {}), lambda: None)
+    declared = Implementation("softmax", unpacks_two_axes, {})
+    refusals = Refusals(Problem.of(declared), declared, lambda: None)
 
     def is_limit(cause, sizes):
         fault = Fault(Kind.EXCEPTION, f"raised {cause}", cause, mistake=True)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import diffcheck
+from diffcheck.executor.slow_sizes import SlowSizes
 from diffcheck.inputs.domain import Domain
-from diffcheck.search.slow_sizes import SlowSizes
 
 
 def case_at(n):

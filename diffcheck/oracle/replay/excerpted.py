@@ -1,15 +1,12 @@
 """A recording of which only some elements of each output leave the device."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
-import numpy as np
-
+from ..expectation import Positions
 from .arrays import Arrays
 from .lanes import Value
 from .noise import Noise
 from .recording import Recording
-
-Positions = Sequence[np.ndarray | None]  # for each output: flat positions, or None for all
 
 
 class Excerpted(Recording):

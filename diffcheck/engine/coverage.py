@@ -1,0 +1,255 @@
+"""What a search reached and judged. It counts; status.py concludes."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..inputs.arguments import Array, Sizes
+from ..inputs.domain import Domain, show_rule, show_sizes
+from ..inputs.inferred import Frozen
+from ..inputs.layouts import LAYOUTS, takes_effect
+from ..inputs.listed import Aspect, Listed
+from ..inputs.structures import integer_range
+from ..model import events
+from ..model.step import Step
+from ..model.verdict import Verdict
+from ..oracle.expectation import Expectation
+from ..oracle.judge import laws_apply
+from ..oracle.sharpness import Sharpness, sharpness_of
+from ..steer.paths import Paths
+from .config_coverage import ConfigCoverage
+
+BANDS = {"up to 16": 16, "17 to 256": 256, "257 to 4,096": 4096, "over 4,096": math.inf}
+_SHARPNESS = ("cases", "zeros_caught", "one_percent_caught")
+_MOST_REASONS = 20
+_MOST_SHAPES = 1000
+
+
+class Coverage:
+    def __init__(self, domain: Domain, listed: Sequence[Listed]) -> None:
+        self.domain, self._listed = domain, listed
+        self.examples = self.judged = self.unjudged = self.in_known_region = self.invalid = 0
+        self.ties = 0  # of the unjudged cases, those with an order or a branch in doubt
+        self.refusals: Counter[str] = Counter()
+        self.explained_refusals = 0  # those that went into learning the kernel's limits
+        self._oracles: set[str] = set()
+        self.unmet = list(listed)
+        self.refused: dict[Listed, str] = {}  # with the kernel's reason
+        self.tried: set[Listed] = set()  # not refused, but not judged either
+        # Met only where it could not be judged: in a known region, or as a layout of no effect.
+        self.moot: set[Listed] = set()
+        self.refused_pins: dict[str, str] = {}
+        self.out_of_time = False
+        self._also_held: list[str] = []  # beyond the example, in words
+        self._not_judged: list[str] = []  # refused there, or only screened
+        self.paths = Paths()
+        self.configs = ConfigCoverage()
+        self.shapes: list[Sizes] = []  # of the cases that passed, and were judged
+        self.unjudged_sizes: list[str] = []  # why some production size was not judged
+        self.held_at: list[Sizes] = []  # entries of `at`
+        # For each output, its sharpness, and as "unjudged" the cases in which nothing of it was.
+        self.outputs: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._left_open: set[str] = set()
+        self._near_ties = 0
+        self._refused_layouts: set[str] = set()
+        self._blunt_at: defaultdict[str, int] = defaultdict(int)  # the largest size, by axis
+        self._counts: dict[str, Counter[str]] = {
+            key: Counter() for key in ("sources", "layouts", "values")
+        }
+        self._sizes: defaultdict[str, set[int]] = defaultdict(set)
+        self._shapes: set[tuple[tuple[str, int], ...]] = set()
+        self._bands: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def add(self, event: events.Event) -> None:
+        match event:
+            case events.Ran(_, verdict) if verdict.invalid:
+                self.invalid += 1
+            case events.Ran(step, verdict):
+                self._add_case(step, verdict)
+            case events.PassedOver(case):
+                self.in_known_region += 1
+                self.moot.update(item for item in self.unmet if item.is_in(case))
+            case events.OutOfTime():
+                self.out_of_time = True
+            case events.LearnedLimits():
+                self.explained_refusals = self.refusals.total()
+            case events.Unjudged(sizes, reason):
+                self.unjudged_sizes.append(f"nothing was judged at {show_sizes(sizes)}: {reason}")
+            case events.HeldAt(entry):
+                self.held_at.append(entry)
+            case events.Beyond(text, held):
+                (self._also_held if held else self._not_judged).append(text)
+
+    def _add_case(self, step: Step, verdict: Verdict) -> None:
+        case, source, recipe, expectation = (
+            verdict.case,
+            step.source,
+            step.recipe,
+            verdict.expectation,
+        )
+        self.examples += 1
+        self._counts["sources"][source] += 1
+        if verdict.trace is not None:
+            usable = recipe if verdict.refusal is None else None
+            self.paths.add(verdict.trace, usable, self.domain.cost(case.sizes))
+        if verdict.passed and expectation.screened:
+            self._not_judged.append(expectation.screened)
+        given = {name: case.layouts.get(name, "contiguous") for name in case.arrays}
+        layouts = {own for name, own in given.items() if takes_effect(case.arguments[name], own)}
+        present = [item for item in self.unmet if item.is_in(case)]
+        idle = [i for i in present if i.aspect is Aspect.LAYOUT and i.value not in layouts]
+        present = [item for item in present if item not in idle]
+        self.moot.update(idle)
+        if verdict.refusal is not None:
+            known = verdict.refusal in self.refusals or len(self.refusals) < _MOST_REASONS
+            self.refusals[verdict.refusal if known else "other reasons"] += 1
+            self.refused |= dict.fromkeys(present, verdict.refusal)
+            self._refused_layouts |= layouts
+            if step.pin:
+                self.refused_pins[step.pin] = verdict.refusal
+            return
+        sizes = dict(case.sizes)
+        if not any(expected.value.size for expected in expectation.outputs):
+            # An empty result vouches for the size that empties it, and for nothing else.
+            present = [i for i in present if i.aspect is Aspect.SIZE and i.value == 0]
+            sizes, layouts = {axis: 0 for axis, size in sizes.items() if not size}, set()
+        self.tried.update(present)
+        measured = self._add_outputs(expectation)
+        telling = measured is not None and all(sharpness.telling for sharpness in measured)
+        # Where 0 would pass for most of the answer, the size is not one that the kernel held at.
+        blunt = any(sharpness.blunt for sharpness in measured or ())
+        for axis, size in sizes.items():
+            if blunt:
+                self._blunt_at[axis] = max(self._blunt_at[axis], size)
+            elif telling:
+                self._sizes[axis].add(size)
+        self.configs.add(source, verdict, any(each.telling for each in measured or ()))
+        if not telling:
+            return
+        self.judged += 1
+        self._counts["layouts"].update(sorted(layouts))
+        self.unmet = [item for item in self.unmet if item not in present]
+        if self._listed:
+            self._shapes.add(tuple(sizes.items()))
+        if verdict.passed and len(self.shapes) < _MOST_SHAPES:
+            self.shapes.append(case.sizes)
+        drawn = set()
+        for name, values in recipe.values.items() if recipe else ():
+            form = self.domain.operator.arrays[name]
+            is_finite = not form.unused and (form.finite or self.domain.max_abs < math.inf)
+            unplanted = {"none", *("inf", "-inf", "nan") * is_finite}
+            drawn |= {values.lane.pattern, values.lane.special} - unplanted
+        self._counts["values"].update(drawn)
+
+    def _add_outputs(self, expectation: Expectation) -> list[Sharpness] | None:
+        """Returns how much the case says of each output, or None if the spec leaves all open."""
+        arithmetic, left_open = expectation.arithmetic, expectation.arithmetic.left_open
+        if arithmetic.replayed:
+            self._oracles.add("replay")
+        if not arithmetic.sampled_only:
+            self._oracles.add("bound")
+        filled = [expected for expected in expectation.outputs if expected.value.size]
+        measured = {e.name: sharpness_of(e) for e in filled if e.name not in left_open}
+        # They are judged, but that 0 passes for them says nothing of how sharply.
+        vanishing = {
+            n
+            for n in self.domain.operator.vanishing
+            if n in measured and not measured[n].zeros_caught
+        }
+        if vanishing != measured.keys():
+            measured = {name: each for name, each in measured.items() if name not in vanishing}
+        self._left_open |= left_open
+        by_law = laws_apply(self.domain.operator, expectation)
+        blind = [n for n, s in measured.items() if not (s.judged or (by_law and s.has_answer))]
+        for name, sharpness in measured.items():
+            self.outputs[name].update(_counts_of([sharpness]), unjudged=name in blind)
+        if blind or (filled and not measured):
+            self.unjudged += 1
+            self.ties += expectation.arithmetic.met_a_tie
+        self._near_ties += expectation.arithmetic.met_a_tie
+        longest = max(expectation.case.sizes.values(), default=1)
+        band = next(band for band, limit in BANDS.items() if longest <= limit)
+        self._bands[band].update(_counts_of(list(measured.values())))
+        return list(measured.values()) if measured or not filled else None
+
+    @property
+    def oracle(self) -> str:
+        return " and ".join(sorted(self._oracles))
+
+    def summary(self) -> dict[str, Any]:
+        def sharpness(counts: Counter[str]) -> dict[str, int]:
+            return {key: int(counts[key]) for key in _SHARPNESS}
+
+        return {
+            **{key: dict(counts.most_common()) for key, counts in self._counts.items()},
+            "sizes": {
+                axis: {"min": min(sizes), "max": max(sizes), "distinct": len(sizes)}
+                for axis, sizes in sorted(
+                    self._sizes.items(), key=lambda pair: self._place(pair[0])
+                )
+            },
+            "refused": self.refusals.total(),
+            "unjudged": self.unjudged,
+            "in_known_region": self.in_known_region,
+            "sharpness": {b: sharpness(self._bands[b]) for b in BANDS if self._bands[b]["cases"]},
+            "outputs": {name: sharpness(counts) for name, counts in self.outputs.items()},
+            "left_out": self._left_out(),
+            "assumed": list(self.domain.operator.assumed),
+            "also_held": self._also_held,
+            **({"autotune": self.configs.summary()} if self.configs.kernels else {}),
+        }
+
+    def _place(self, axis: str) -> tuple[int, str]:
+        return self.domain.operator.dimensions.index(axis.partition(".")[0]), axis
+
+    def _left_out(self) -> list[str]:
+        domain = self.domain
+        sizes = domain.smallest(domain.spaces[-1])
+        has_images = any(len(form.axes(sizes)) > 3 for form in domain.operator.arrays.values())
+        possible = (layout for layout in LAYOUTS if has_images or layout != "channels_last")
+        layouts = [layout for layout in possible if layout not in domain.layouts]
+        left_out = [f"the layouts {', '.join(layouts)}"] if layouts else []
+        refused = self._refused_layouts - self._counts["layouts"].keys()
+        refused -= {item.value for item in self.unmet if item.aspect is Aspect.LAYOUT}
+        left_out += [f"the layout {layout} (refused)" for layout in sorted(refused)]
+        left_out += [f"{n} outside {show_rule(rule)}" for n, rule in domain.declared_dims.items()]
+        left_out += [f"{item}{' (refused)' * (item in self.refused)}" for item in self.unmet]
+        longest: dict[str, int] = {}
+        for item in self._listed:
+            if item.aspect is Aspect.SIZE:
+                longest[item.name] = max(longest.get(item.name, 0), item.value)
+        together = any(longest.items() <= set(shape) for shape in self._shapes)
+        if len(longest) > 1 and not together:
+            left_out.append(f"{show_sizes(longest)} all at once")
+        for axis, size in self._blunt_at.items():
+            if size > 2 * (held := max(self._sizes.get(axis, [size]))):
+                left_out.append(f"{axis} above {held:,}, where 0 would have passed")
+        for name, form in domain.operator.arrays.items():
+            if type(form) is Array and not form.is_float and form.dtype != "bool":
+                (low, high), info = integer_range(form, domain.max_abs), np.iinfo(str(form.dtype))
+                if (form.low is None and low > info.min) or (form.high is None and high < info.max):
+                    left_out.append(f"{name} outside {low:,} to {high:,} (give it low and high)")
+        if self._near_ties:
+            left_out.append(f"what hangs on a near tie, in {self._near_ties} cases")
+        if domain.max_abs < math.inf:
+            left_out.append(f"magnitudes above {domain.max_abs:g}, infinities and NaN")
+        elif domain.operator.largest < math.inf:
+            floats = (form for form in domain.operator.arrays.values() if form.is_float)
+            finite = all(form.finite or isinstance(form, Frozen) for form in floats)
+            left_out.append(
+                f"magnitudes above {domain.operator.largest:g}{', infinities and NaN' * finite}"
+            )
+        left_out += [*domain.operator.kept, *dict.fromkeys(self._not_judged)]
+        left_out += domain.operator.left_out()
+        unjudged = sorted(self._left_open - self.outputs.keys())
+        return left_out + [f"{name}, which the spec leaves open" for name in unjudged]
+
+
+def _counts_of(outputs: list[Sharpness]) -> dict[str, int]:
+    """One case's counts. It catches an error only if each of its outputs does."""
+    answered = [sharpness for sharpness in outputs if sharpness.has_answer]
+    caught = all(s.zeros_caught for s in answered), all(s.one_percent_caught for s in answered)
+    return dict(zip(_SHARPNESS, map(int, (True, *caught)), strict=True)) if answered else {}

@@ -1,0 +1,143 @@
+"""One search. Every case that counts goes through `Search.run`."""
+
+import copy
+import enum
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from ..errors import SpecError
+from ..inputs.case import Case
+from ..inputs.domain import Domain
+from ..model.events import Event, PassedOver, Progress, Ran
+from ..model.executor import Executor
+from ..model.step import Step
+from ..model.verdict import Verdict
+from ..settings import Settings
+from ..storage.case_file import Saved
+from ..triage.findings import Triage
+from .coverage import Coverage
+
+
+class When(enum.Enum):
+    ALWAYS = enum.auto()
+    SEARCHING = enum.auto()  # not in a replay of given cases
+    AFTER_A_PASS = enum.auto()  # in a search with no sanitizer, while nothing has failed
+
+
+class Phase(NamedTuple):
+    run: Callable[["Search"], None]
+    when: When = When.SEARCHING
+
+
+class FollowUp:
+    """Sees each verdict, and may run further cases. One is made for each search."""
+
+    follows_any = False  # or only a pass on a case that is not large
+
+    def __init__(self, executor: Executor, settings: Settings) -> None:
+        pass
+
+    def after(self, search: "Search", step: Step, verdict: Verdict) -> None:
+        raise NotImplementedError
+
+
+class _Over(Exception):
+    """No further case could tell anything, so whichever phase is running ends."""
+
+
+class Search:
+    def __init__(
+        self,
+        executor: Executor,
+        settings: Settings,
+        triage: Triage,
+        follow_ups: Iterable[type[FollowUp]] = (),
+        given: Sequence[Saved] | None = None,
+    ) -> None:
+        """With `given` it is a replay of those cases."""
+        self.executor, self.settings, self.triage, self.given = executor, settings, triage, given
+        self.domain = executor.domain  # that cases are drawn from, which a phase may narrow
+        self.coverage = Coverage(self.domain, executor.problem.listed if given is None else ())
+        self.is_recheck = False
+        self._follow_ups = [each(executor, settings) for each in follow_ups]
+        self._failures_before = 0
+
+    def recheck(self, domain: Domain, settings: Settings) -> "Search":
+        """A second search, of a part of the domain, which any failure ends."""
+        second = copy.copy(self)
+        second.domain, second.settings, second.coverage = domain, settings, Coverage(domain, ())
+        second.is_recheck, second._failures_before = True, self.triage.count
+        return second
+
+    @property
+    def has_failed(self) -> bool:
+        return self.triage.count > self._failures_before
+
+    def emit(self, event: Event) -> None:
+        self.coverage.add(event)
+        self.executor.emit(event)
+
+    def run_phases(self, phases: Iterable[Phase]) -> bool:
+        """Returns whether it ran to its end."""
+        try:
+            for phase in phases:
+                if self._is_due(phase.when):
+                    phase.run(self)
+        except _Over:
+            return False
+        return True
+
+    def run(self, step: Step, case: Case | None = None) -> Verdict | None:
+        """`case` is the step's, if that has been built. Returns None if it is passed over."""
+        case = case or step.build()
+        if (verdict := self._verdict(step, case)) is None:
+            return None
+        self.emit(Ran(step, verdict))
+        if verdict.fault is not None:
+            self.executor = self.executor.using(traces=True)  # its lines tell faults apart
+            self.triage.take(verdict, step.at_sizes, self.is_recheck)
+        elif verdict.passed:
+            self.triage.note_pass(verdict)
+        is_large = self.domain.is_large(case.sizes)
+        if not (verdict.invalid or is_large):
+            self.executor.earlier.append(step.build)
+        for follow_up in self._follow_ups:
+            self._stop_if_over()
+            if follow_up.follows_any or (verdict.passed and not is_large):
+                follow_up.after(self, step, verdict)
+        self._stop_if_over()
+        self.emit(Progress(self._progress()))
+        return verdict
+
+    def _verdict(self, step: Step, case: Case) -> Verdict | None:
+        executor, triage = self.executor, self.triage
+        if not executor.operator.accepts(case):
+            reason = f"{executor.operator.name} allows no such case"
+            return Verdict.refused(case, executor.contract, reason, invalid=True)
+        if triage.passes_over(case, self.is_recheck):
+            self.emit(PassedOver(case))
+            return None
+        provisional = triage.may_be_on_record(case)
+        try:
+            verdict = executor.run(
+                case, triage.contract, repeats=step.repeats, provisional=provisional
+            )
+        except SpecError as error:
+            if 0 in case.sizes.values() and step.recipe and error.__cause__ is not None:
+                return None  # the spec has no answer for empty input, so nor need the kernel
+            raise
+        return triage.settled(verdict)
+
+    def _stop_if_over(self) -> None:
+        if self.triage.is_final or (self.is_recheck and self.has_failed):
+            raise _Over
+
+    def _is_due(self, when: When) -> bool:
+        is_clean = not (self.settings.sanitize or self.triage.count or self.triage.failed_apart)
+        return when is When.ALWAYS or (self.given is None and (when is When.SEARCHING or is_clean))
+
+    def _progress(self) -> str:
+        count, bound = self.coverage.examples, self.settings.examples
+        if self.is_recheck:
+            return f"{count} cases beside the faults"
+        return f"{count} of {bound} cases" if bound else f"{count} cases"

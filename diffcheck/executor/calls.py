@@ -1,0 +1,58 @@
+"""Turns a case into the call that a worker makes."""
+
+from ..execution.guarded_call import Call
+from ..inputs.case import Case
+from ..inputs.packing import packed
+from ..model.executor import Executor
+from ..oracle.agreement import stored_form
+from ..oracle.expectation import Expectation
+
+
+def describe_call(executor: Executor, case: Case, expectation: Expectation | None) -> Call:
+    """Only a kernel that takes `out`, or writes into inputs, needs the expectation."""
+    declared, operator = executor.kernel, executor.operator
+    convention, mutated = operator.convention, operator.mutates
+    shaped = expectation.outputs if expectation else ()
+    if convention:
+        shaped = shaped[: len(convention.results or ())] if declared.takes_out else ()
+    outs = [stored_form(expected) for expected in shaped if expected.name not in mutated]
+    arguments = dict(case.arguments)
+    for name, form in operator.arrays.items():
+        arguments[name] = packed(arguments[name], form.storage)
+    aliases = {
+        position: name
+        for position, name in declared.inplace.items()
+        if case.in_place
+        and not convention
+        and position < len(outs)
+        and outs[position] == (arguments[name].shape, arguments[name].dtype)
+    }
+    takes_out = declared.takes_out and bool(outs or not mutated)
+    may_store = declared.inplace and declared.adapter.has_views and not takes_out
+    stores = [declared.inplace.get(position) for position in range(len(outs)) if may_store]
+    writable = tuple(
+        (aliases if declared.takes_out and not convention else declared.inplace).values()
+    )
+    writable += convention.written if convention else mutated
+    # `out` is always contiguous, and what may be written must not overlap itself.
+    layouts = {
+        name: layout
+        for name, layout in case.layouts.items()
+        if name not in aliases.values() and not (name in writable and layout == "broadcast")
+    }
+    return Call(
+        arguments,
+        layouts,
+        dict(case.config),
+        case.poison,
+        outs if takes_out else None,
+        len(outs) > 1 if convention else bool(expectation and expectation.several),
+        aliases,
+        writable,
+        convention=convention,
+        mutated=mutated,
+        results=len(outs),
+        stores=tuple(stores),
+        must_store=declared.must_store,
+        tuning={**executor.tuning, **case.tuning},
+    )

@@ -1,0 +1,98 @@
+"""Decides whether a kernel that raised has failed, or has stated a limit."""
+
+import functools
+import re
+from collections.abc import Callable
+
+from ..declare.implementation import Implementation
+from ..execution.guarded_call import Outcome
+from ..faults import Fault, Kind
+from ..inputs.arguments import Sizes, dimension_of
+from ..inputs.at_sizes import completed_sizes
+from ..inputs.case import Case
+from ..model.problem import Problem
+from ..storage.capture import converted
+
+_MAY_FILL_MEMORY = 2**13  # input elements
+_MOST_RESTARTS = 6  # a fresh worker takes seconds on a GPU
+_RANK_ERRORS = ("ValueError", "IndexError", "TypeError")  # as at `rows, n = x.shape`
+_OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|RESOURCE_EXHAUSTED|can't allocate memory")
+
+
+class Refusals:
+    """A limit is a refusal that is meant and that repeats, on a case that nobody promised."""
+
+    def __init__(
+        self, problem: Problem, declared: Implementation, restart: Callable[[], None]
+    ) -> None:
+        self._problem, self._declared, self._restart = problem, declared, restart
+        self._seen: set[str] = set()
+        self._intermittent: set[str] = set()
+
+    def is_limit(self, fault: Fault, case: Case, again: Callable[[], Outcome]) -> bool:
+        """`again` repeats the call."""
+        has_no_memory = (fault.kind, fault.cause) == (Kind.CRASH, "memory")
+        if self._problem.domain.is_large(case.sizes) and (
+            has_no_memory or _OUT_OF_MEMORY.search(fault.message)
+        ):
+            return True
+        if has_no_memory:
+            # A kernel that is meant for 64 experts may take memory by the square of their number.
+            return case.elements > _MAY_FILL_MEMORY and not self._is_owed(case)
+        if fault.kind != Kind.EXCEPTION or self._is_owed(case):
+            return False
+        if _OUT_OF_MEMORY.search(fault.message):
+            return True  # other processes decide whether that repeats
+        if fault.mistake and not (fault.cause in _RANK_ERRORS and self._has_unclaimed_rank(case)):
+            return False
+        return self._repeats(fault, again)
+
+    def _repeats(self, fault: Fault, again: Callable[[], Outcome]) -> bool:
+        reason = re.sub(r"\d+", "", fault.message)
+        if reason in self._intermittent:
+            return False
+        if reason not in self._seen and len(self._seen) < _MOST_RESTARTS:
+            self._seen.add(reason)
+            self._restart()  # what earlier calls left behind may be the cause
+        second = again().fault
+        if second is None or second.cause != fault.cause:
+            self._intermittent.add(reason)
+        return reason not in self._intermittent
+
+    def _has_unclaimed_rank(self, case: Case) -> bool:
+        example = self._declared.operator.example
+        if self._declared.domain.declared_ranks:
+            return False
+        if example is None:
+            return any("." in axis for axis in case.sizes)
+        return case.sizes.keys() != example.sizes.keys()
+
+    @functools.cached_property
+    def _listed_sizes(self) -> list[Sizes]:
+        problem = self._problem
+        usual = problem.example.sizes if problem.example else {}
+        return [completed_sizes(problem.domain, entry, usual) for entry in problem.at]
+
+    def _is_owed(self, case: Case) -> bool:
+        """Whether any exception is a fault. Nobody has declared what lies away from an example."""
+        declared, example = self._declared, self._declared.operator.example
+        if declared.owes_an_answer is not None:
+            return declared.owes_an_answer
+        is_at = case.sizes in self._listed_sizes
+        if example is None:
+            return is_at or not self._has_unclaimed_rank(case)
+        domain = declared.domain
+        sizes = [dimension_of(a) for a, n in case.sizes.items() if example.sizes.get(a) != n]
+        scalars = [
+            n
+            for n, v in case.scalars.items()
+            if v != example.arguments[n] and n not in domain.computed_scalars
+        ]
+        listed = [is_at or name in domain.declared_dims for name in sizes]
+        listed += [name in domain.declared_params for name in scalars]
+        if case.layouts:
+            listed.append(declared.declares_layouts)
+        if listed or case.config:
+            return all(listed)
+        own = converted(declared.operator, example, case.dtype).arrays
+        return all(array.tobytes() == own[name].tobytes() for name, array in case.arrays.items())

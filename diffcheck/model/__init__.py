@@ -1,0 +1,1 @@
+"""What the parts of a search say to each other: problems, steps, verdicts and events."""

@@ -1,0 +1,109 @@
+"""The one way to run a case."""
+
+import abc
+import copy
+import enum
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Self
+
+from ..declare.implementation import Implementation
+from ..inputs.case import Case, Tuning
+from ..inputs.domain import Domain
+from ..oracle.contract import Contract
+from ..oracle.screened.oracle import Screened
+from ..reading.constants import Constants
+from .events import Listener
+from .problem import Problem
+from .step import Step
+from .verdict import Verdict
+
+REMEMBERED = 1000  # earlier calls that a stateful failure may be traced to
+
+
+class Watch(enum.Enum):
+    """What to learn of a call's Triton launches, in place of judging it."""
+
+    ARRAYS = enum.auto()  # what each does to its arguments
+    CONFIGS = enum.auto()  # with none of them run, as for a call that would not come back
+
+
+class Prefetch:
+    """Gets coming cases ready ahead of their turn. This one does nothing ahead."""
+
+    def over(self, steps: Iterable[Step]) -> Iterator[tuple[Step, Case]]:
+        return ((step, step.build()) for step in steps)
+
+    def close(self) -> None:
+        """Later cases are made in their turn."""
+
+
+class Executor(abc.ABC):
+    """One kernel at one dtype. A fake one needs only `run`."""
+
+    isolated = True  # `restart` gives a kernel with no state
+    has_autotuner = False  # as far as calls have shown
+
+    def __init__(
+        self, problem: Problem, kernel: Implementation, dtype: str, emit: Listener
+    ) -> None:
+        self.kernel, self.emit = kernel, emit
+        self.contract = kernel.precision.contract(dtype)
+        self.constants = Constants(kernel.kernel)
+        self.tuning: Tuning = {}  # for the kernels whose config a case leaves open
+        self.traces = True
+        self.earlier: deque[Callable[[], Case]] = deque(maxlen=REMEMBERED)
+        self._take(problem)
+
+    def _take(self, problem: Problem) -> None:
+        self.problem, self.domain, self.operator = problem, problem.domain, problem.domain.operator
+        self.oracle = Screened(problem.oracle, self.domain, self.kernel.device, self.free_on_device)
+
+    @abc.abstractmethod
+    def run(
+        self,
+        case: Case,
+        contract: Contract | None = None,
+        *,
+        repeats: int = 1,
+        provisional: bool = False,
+        watch: Watch | None = None,
+    ) -> Verdict:
+        """Calls the kernel `repeats` times, and judges the first call that goes wrong, if any."""
+
+    def using(
+        self,
+        *,
+        domain: Domain | None = None,
+        tuning: Tuning | None = None,
+        traces: bool | None = None,
+    ) -> Self:
+        """Another view of the same worker."""
+        view = copy.copy(self)
+        view.tuning = self.tuning if tuning is None else tuning
+        view.traces = self.traces if traces is None else traces
+        if domain is not None:
+            view._take(self.problem.on(domain))
+        return view
+
+    def contract_for(self, case: Case) -> Contract:
+        """The declared contract. A priming call, or a probe, may be of another dtype."""
+        return self.kernel.precision.contract(case.dtype)
+
+    @property
+    def least_repeats(self) -> int:
+        """For a case that is expensive. On a GPU a race may show in only some calls."""
+        return 3 if self.kernel.device != "cpu" else 2 if self.kernel.deterministic else 1
+
+    def restart(self) -> None:  # noqa: B027
+        """The next call finds a fresh worker."""
+
+    def free_on_device(self) -> float:
+        return math.inf
+
+    def prefetch(self, domain: Domain) -> Prefetch:
+        return Prefetch()
+
+    def compile_ahead(self, batches: Sequence[tuple[Case, list[Tuning]]]) -> None:  # noqa: B027
+        """Only saves time."""

@@ -1,0 +1,44 @@
+"""What a kernel is checked against. It is the same from a spec, a reference or an audit."""
+
+from dataclasses import dataclass, replace
+
+from ..declare.implementation import Implementation
+from ..inputs.arguments import Sizes
+from ..inputs.case import Case
+from ..inputs.domain import Domain
+from ..inputs.listed import Listed, listed_in
+from ..inputs.operator import Operator
+from ..oracle.oracle import Oracle
+from ..oracle.spec_oracle import SpecOracle
+from ..references.reference_oracle import ReferenceOracle
+from ..storage.capture import case_of
+
+# An operator gets the first that suits it.
+ORACLES: tuple[type[Oracle], ...] = (
+    ReferenceOracle,
+    SpecOracle,
+)
+
+
+def oracle_for(operator: Operator) -> Oracle:
+    return next(oracle(operator) for oracle in ORACLES if oracle.suits(operator))
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    domain: Domain
+    oracle: Oracle
+    example: Case | None = None  # it runs first
+    listed: tuple[Listed, ...] = ()  # values at which a pass needs a judged case
+    at: tuple[Sizes, ...] = ()  # sizes at which it needs one, however large
+
+    @classmethod
+    def of(cls, declared: Implementation) -> "Problem":
+        domain, example = declared.domain, declared.example
+        if example is not None and not isinstance(example, Case):
+            example = case_of(declared.operator, example)
+        listed = tuple(listed_in(domain, declared.declares_layouts))
+        return cls(domain, oracle_for(declared.operator), example, listed, tuple(declared.at))
+
+    def on(self, domain: Domain) -> "Problem":
+        return replace(self, domain=domain, oracle=oracle_for(domain.operator))

@@ -1,0 +1,66 @@
+"""What every oracle does: it says what to expect on a case, and judges a result by that."""
+
+import abc
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..inputs.arguments import Sizes
+from ..inputs.case import Case
+from ..inputs.operator import Operator
+from .contract import Contract
+from .expectation import Expectation, Judgement, Positions, Standalone
+
+_TRACKED_BYTES = 56  # for each element of a spec's arguments and results, with its temporaries
+
+
+class Oracle(abc.ABC):
+    is_remote = False  # it has a worker of its own, which takes one question at a time
+    is_on_device = False  # and there it computes on the kernel's device
+    takes_positions = False
+
+    def __init__(self, operator: Operator) -> None:
+        self.operator = operator
+
+    @staticmethod
+    def suits(operator: Operator) -> bool:
+        return True
+
+    @abc.abstractmethod
+    def expect(
+        self, case: Case, contract: Contract, positions: Positions | None = None
+    ) -> Expectation:
+        """Raises OutsideDomain for a case that has no answer."""
+
+    @abc.abstractmethod
+    def judge(
+        self, expectation: Expectation, outputs: Sequence[np.ndarray], provisional: bool = False
+    ) -> Judgement:
+        """A `provisional` fault may rest on fewer samples, so it has to be judged again."""
+
+    def standalone(self, expectation: Expectation, outputs: Sequence[np.ndarray]) -> Standalone:
+        """Narrow enough to refuse `outputs`, if those were found wrong."""
+        return Standalone(expectation.outputs)
+
+    def vouch(self, expectation: Expectation) -> None:  # noqa: B027
+        """Called before a kernel is blamed. Raises SpecError if the oracle itself is in doubt."""
+
+    def prepare(self, case: Case, contract: Contract) -> None:  # noqa: B027
+        """Says which case will be asked for next."""
+
+    # What it takes to screen a large case:
+
+    def plain(self, case: Case) -> list[np.ndarray]:
+        """A quick result with no tolerance."""
+        raise NotImplementedError
+
+    def plain_bytes(self, sizes: Sizes) -> int | None:
+        """The memory that `plain` takes, if that is known without a run."""
+        return None
+
+    def bytes_to_judge(self, sizes: Sizes, inputs: int, outputs: int) -> int:
+        """`inputs` and `outputs` count elements."""
+        return _TRACKED_BYTES * (inputs + outputs)
+
+    def free_memory(self) -> None:  # noqa: B027
+        """Drops whatever it keeps only to save time."""

@@ -1,0 +1,140 @@
+"""Runs the drawn cases, within the count or the time that the settings give."""
+
+import contextlib
+import functools
+import itertools
+import math
+import time
+
+from ..engine.search import Search
+from ..inputs.case import Case
+from ..inputs.choices import derive_seed
+from ..inputs.expansion import build_case
+from ..inputs.recipe import Recipe
+from ..inputs.sources import LISTED_TURNS, Plan
+from ..model.events import LearnedLimits, OutOfTime
+from ..model.executor import Prefetch
+from ..model.step import Step
+from ..model.verdict import Verdict
+from ..settings import BUDGETS
+from .autotune import ConfigSweep
+from .sources import SOURCES, UNDER_A_SANITIZER, Drawing
+from .stated_limits import StatedLimits, refuses_often
+
+_REPEAT_EVERY = 8  # on a CPU; on a GPU, where races live and calls are cheap, every case repeats
+_FEWEST_SHAPES = 12
+_FEWEST_CASES = 5  # the first is the smallest of all, on which nearly anything is right
+_TRACED = 19  # cases, after which code that has shown no choice is no longer traced
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class _RefusesOften(Exception):
+    pass
+
+
+def drawn(search: Search) -> None:
+    _Drawn(search).run()
+
+
+class _Drawn:
+    def __init__(self, search: Search) -> None:
+        self._search, self._settings = search, search.settings
+        self._kernel, self._dtype = search.executor.kernel, search.executor.contract.dtype
+        self._examples = max(self._settings.examples or BUDGETS["default"], _FEWEST_CASES)
+        self._configs = ConfigSweep(search, self._run)
+        self._prefetch = Prefetch()
+        self._count, self._deadline = 0, math.inf
+        self._may_learn_limits = not search.is_recheck
+
+    def run(self) -> None:
+        try:
+            try:
+                self._run_all()
+            except _RefusesOften:
+                self._learn_limits()
+                self._run_all()
+        except _OutOfTime:
+            self._search.emit(OutOfTime(self._settings.seconds or 0))
+
+    def _run_all(self) -> None:
+        settings, search = self._settings, self._search
+        # They come last, as the sources meet most of them anyway. A time limit may never get there.
+        if settings.seconds:
+            self._run_listed()
+        self._prefetch = search.executor.prefetch(search.domain)
+        with contextlib.closing(self._prefetch):
+            self._run_sources(settings.seed)
+            for turn in itertools.count(1):
+                if settings.examples is not None or settings.sanitize:
+                    break
+                self._run_sources(derive_seed(settings.seed, turn))
+        if not settings.seconds:
+            self._run_listed()
+
+    def _plan(self, seed: int) -> Plan:
+        per_shape = min(self._kernel.adapter.cases_per_shape, self._examples // _FEWEST_SHAPES)
+        return Plan(self._search.domain, self._dtype, seed, max(per_shape, 1))
+
+    def _run_sources(self, seed: int) -> None:
+        drawing, left = Drawing(self._search, self._plan(seed), self._examples), self._examples
+        sources = UNDER_A_SANITIZER if self._settings.sanitize else SOURCES
+        for batch in (batch for source in sources for batch in source(drawing)):
+            steps = itertools.starmap(self._step, itertools.islice(batch, left))
+            for step, case in self._prefetch.over(steps):
+                if step.source != "feedback":  # how much that needs depends on the kernel's code
+                    left -= 1
+                self._configs.retune(self._run(step, case))
+            # Between batches, when the helpers have no use for the workers that compile.
+            self._configs.run_new(with_edges=True)
+            if not left:
+                return
+
+    def _run_listed(self) -> None:
+        """Cases for whatever the declaration lists and no case has been judged at."""
+        coverage, plan = self._search.coverage, self._plan(self._settings.seed)
+        for turn in range(LISTED_TURNS):
+            for item in list(coverage.unmet):
+                # After the first turn each goes alone, as another may be why it was not judged.
+                wanted = [item, *(coverage.unmet if turn == 0 else ())]
+                if item in coverage.unmet and (recipe := plan.having(wanted, turn)):
+                    self._run(self._step("listed", recipe))
+
+    def _step(self, source: str, recipe: Recipe) -> Step:
+        self._count += 1
+        is_often = self._kernel.deterministic or self._kernel.device != "cpu"
+        repeats = 3 if is_often else 2 if self._count % _REPEAT_EVERY == 2 else 1
+        build = functools.partial(build_case, self._search.domain, self._dtype, recipe)
+        return Step(source, build, recipe, repeats)
+
+    def _run(self, step: Step, case: Case | None = None) -> Verdict | None:
+        search, coverage = self._search, self._search.coverage
+        if time.monotonic() > self._deadline:
+            raise _OutOfTime
+        verdict = search.run(step, case)
+        # The clock starts after the first call, which may have compiled the kernel.
+        self._deadline = min(
+            self._deadline, time.monotonic() + (self._settings.seconds or math.inf)
+        )
+        if search.has_failed or search.triage.contract:  # what runs next depends on the finding
+            self._prefetch.close()
+        if self._may_learn_limits and refuses_often(coverage):
+            raise _RefusesOften
+        may_stop_tracing = not (search.is_recheck or search.executor.constants.gpu_kernels)
+        if coverage.examples == _TRACED and may_stop_tracing:
+            search.executor = search.executor.using(traces=not coverage.paths.is_straight)
+        return verdict
+
+    def _learn_limits(self) -> None:
+        search, self._may_learn_limits = self._search, False
+
+        def refusal(recipe: Recipe) -> str | None:
+            verdict = search.run(self._step("limits", recipe))
+            return verdict.refusal if verdict and not verdict.invalid else None
+
+        limits = StatedLimits(search.domain, refusal)
+        search.domain = limits.narrowed()
+        if limits.found:
+            search.emit(LearnedLimits(limits.found))

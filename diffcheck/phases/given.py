@@ -1,0 +1,45 @@
+"""The cases that come from the user: the example, past failures, pins and replays."""
+
+import dataclasses
+
+from ..engine.search import Search
+from ..faults import Kind
+from ..inputs.case import Case
+from ..inputs.choices import pool
+from ..inputs.expansion import build_case
+from ..inputs.sources import Plan
+from ..model.events import Note
+from ..model.step import Step
+from ..storage.capture import converted
+from ..storage.past_cases import past_cases
+from .required_sizes import require_memory_for
+
+
+def example(search: Search) -> None:
+    executor = search.executor
+    if (case := executor.problem.example) is not None:
+        config = {name: pool(strategy)[0] for name, strategy in executor.domain.config.items()}
+        case = converted(executor.operator, case, executor.contract.dtype)
+        _run(search, "example", dataclasses.replace(case, config=config))
+
+
+def saved(search: Search) -> None:
+    executor, entries, notes = search.executor, search.given, list[str]()
+    dtype = executor.contract.dtype
+    if entries is None:
+        entries = past_cases(executor.kernel, dtype, search.settings, notes)
+    for note in notes:
+        search.emit(Note(note))
+    for entry in entries:
+        if entry.kind == Kind.TIMEOUT:  # so that a warm call hangs, under the short limit
+            _, smallest = next(Plan(search.domain, dtype, search.settings.seed)(1))
+            executor.run(build_case(search.domain, dtype, smallest))
+        if entry.primers:
+            executor.restart()
+        for case in (*entry.primers, entry.case):
+            _run(search, "saved", case, entry.pin)
+
+
+def _run(search: Search, source: str, case: Case, pin: str = "") -> None:
+    require_memory_for(search, case.sizes, case, "the example or case")
+    search.run(Step(source, lambda: case, pin=pin))

@@ -1,0 +1,39 @@
+"""Finds the options under which a kernel holds, by a second search on a narrower domain."""
+
+import dataclasses
+
+from ..engine.search import Phase, Search, When
+from ..engine.status import is_earned
+from ..inputs.choices import derive_seed
+from ..model.events import HeldUnder
+from ..options import Options
+from ..settings import BUDGETS
+from .drawn import drawn
+from .restrictions import fence_around
+
+_TURNS = 8
+
+
+def find_what_holds(search: Search) -> None:
+    triage, settings, domain = search.triage, search.settings, search.executor.domain
+    examples = (settings.examples or BUDGETS["default"]) // 2
+    for turn in range(0 if triage.apart else _TURNS):
+        found = fence_around(triage.register.entries, domain, search.coverage.shapes, turn)
+        if found is None or triage.is_final:
+            return
+        fence, narrower = found
+        if triage.register.entries:
+            seed = derive_seed(settings.seed, "holds", turn)
+            own = dataclasses.replace(settings, seed=seed, examples=examples)
+            second = search.recheck(narrower, own)
+            second.run_phases([Phase(drawn, When.ALWAYS)])
+            if second.has_failed:
+                continue
+            if not is_earned(second.coverage):
+                return
+        changes = fence.options(domain)
+        others = dict(triage.loosening.options) if triage.loosening else {}
+        at = [dict(sizes) for sizes in search.coverage.held_at if fence.admits_sizes(sizes)]
+        if triage.faults and len(at) < len(search.executor.problem.at):
+            others["at"] = at
+        return search.emit(HeldUnder(Options.of(changes | others, domain.merged(changes) | others)))

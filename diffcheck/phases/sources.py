@@ -1,0 +1,73 @@
+"""The sources of drawn cases. Each gives batches of recipes, and sees how the last batch went."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+
+from ..engine.search import Search
+from ..inputs.recipe import Recipe
+from ..inputs.sources import Plan
+from ..steer.proposals import Proposals
+
+Batch = Iterable[tuple[str, Recipe]]  # each recipe with the name under which it is counted
+
+_SANITIZED_CASES = 24
+_PAST_A_FAULT = 3  # times less feedback: the verdict is in, and its user is waiting
+
+
+class Drawing:
+    """What the sources share in one run through them. `examples` is the count that they fill."""
+
+    def __init__(self, search: Search, plan: Plan, examples: int) -> None:
+        self.search, self.plan, self.examples = search, plan, examples
+
+    @functools.cached_property
+    def constants(self) -> list[int]:
+        """The kernel's integers, also from the files that its calls have run through so far."""
+        read, paths = self.search.executor.constants, self.search.coverage.paths
+        for file in sorted({file for file, _ in paths.lines}):
+            read.read_file(file)
+        return sorted(read.integers | paths.constants())
+
+
+Source = Callable[[Drawing], Iterator[Batch]]
+
+
+def opening(drawing: Drawing) -> Iterator[Batch]:
+    yield drawing.plan.opening(drawing.examples)
+
+
+def near_constants(drawing: Drawing) -> Iterator[Batch]:
+    yield drawing.plan.at_constants(drawing.constants, drawing.examples)
+
+
+def feedback(drawing: Drawing) -> Iterator[Batch]:
+    search, plan = drawing.search, drawing.plan
+    executor, paths = search.executor, search.coverage.paths
+    proposals = Proposals(plan, paths, drawing.constants, executor.constants.globals)
+    left = plan.share("feedback", drawing.examples) * plan.per_frame if executor.traces else 0
+    while left > 0 and (recipes := proposals.next_round()[:left]):
+        is_past_a_fault = search.is_recheck or search.triage.faults
+        left -= len(recipes) * (_PAST_A_FAULT if is_past_a_fault else 1)
+        yield recipes
+
+
+def closing(drawing: Drawing) -> Iterator[Batch]:
+    yield drawing.plan.closing(drawing.examples)
+
+
+def random_cases(drawing: Drawing) -> Iterator[Batch]:
+    yield drawing.plan.wide(1)
+
+
+def short_sweep(drawing: Drawing) -> Iterator[Batch]:
+    yield drawing.plan.sweep_only(min(drawing.examples, _SANITIZED_CASES))
+
+
+SOURCES: tuple[Source, ...] = (
+    opening,
+    near_constants,
+    feedback,
+    closing,
+    random_cases,  # it fills the count, so it stays last
+)
+UNDER_A_SANITIZER: tuple[Source, ...] = (short_sweep,)

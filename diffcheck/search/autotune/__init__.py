@@ -1,1 +1,0 @@
-"""Triton's autotuner: a case for each config, what was judged, and which config is to blame."""

@@ -1,0 +1,221 @@
+"""A session: it owns the worker, and runs one search after another."""
+
+import atexit
+import functools
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import threadpoolctl
+
+from ..declare import ledger
+from ..declare.binding import as_called
+from ..declare.decorator import declare_all
+from ..declare.implementation import Implementation
+from ..declare.pending import UNKNOWN_DTYPE
+from ..declare.ranks import with_named_ranks
+from ..declare.registry import get_operator
+from ..engine.coverage import Coverage
+from ..engine.search import Search
+from ..engine.status import decide, unstarted
+from ..errors import DiffcheckError, unforeseen, unknown
+from ..execution.runner import Unavailable
+from ..executor.kernel_executor import KernelExecutor
+from ..executor.loaded import LoadedKernel
+from ..faults import Fault
+from ..inputs.operator import Operator
+from ..inputs.watchdog import watched
+from ..model.events import Event, Listener, Progress
+from ..model.problem import Problem
+from ..phases import FOLLOW_UPS, PHASES
+from ..reporting.report import Report
+from ..results import Result, Status, listeners
+from ..settings import SETTINGS, Settings, project_settings
+from ..storage.case_file import Saved
+from ..triage.findings import Triage
+from .summary import Summary
+
+
+class Session:
+    """Runs checks, and stops their workers when it is closed.
+
+    `settings` are those of [tool.diffcheck]. They hold for each check that gives no other.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        for name in settings.keys() - set(SETTINGS):
+            raise unknown("setting", name, SETTINGS)
+        self._settings = settings
+        self.listeners: list[Listener] = []
+        self._loaded: LoadedKernel | None = None
+        self._prepared: tuple[Implementation, Implementation] | None = None
+        self._pid = os.getpid()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """A later check starts another worker."""
+        self._unload()
+        self._prepared = None
+
+    def check(
+        self,
+        operator: str | Operator | Callable[..., Any],
+        kernel: Callable[..., Any],
+        **options: Any,
+    ) -> Report:
+        """As `diffcheck.check`."""
+        __tracebackhide__ = True
+        return self.check_from(sys._getframe(1).f_globals, operator, kernel, options)
+
+    def check_from(
+        self, namespace: Mapping[str, Any], operator: Any, kernel: Any, options: Mapping[str, Any]
+    ) -> Report:
+        """`namespace` has the caller's globals, in which the kernel may have a name."""
+        __tracebackhide__ = True
+        given = self._settings | {key: options[key] for key in SETTINGS if key in options}
+        given |= {key: str(value) for key, value in given.items() if isinstance(value, os.PathLike)}
+        origin = get_operator(operator) if isinstance(operator, str) else operator
+        own = {key: value for key, value in options.items() if key not in SETTINGS}
+        each = declare_all(operator, kernel, namespace, ledger.options_of(kernel, origin) | own)
+        settings, report = project_settings(each[0].file, **given), Report([])
+        for declared, dtype in [(one, dtype) for one in each for dtype in one.dtypes]:
+            report.results.append(result := self.search(declared, dtype, settings))
+            for listener in listeners:
+                listener(result)
+            if result.status == Status.ERROR and not report.failures:
+                raise DiffcheckError(result.reason)
+            if result.interrupted:
+                print(report, file=sys.stderr)
+                raise KeyboardInterrupt
+            if settings.stop_at_first and result.failures:
+                break
+        return report
+
+    def search(
+        self,
+        declared: Implementation,
+        dtype: str,
+        settings: Settings,
+        progress: Callable[[str], None] = lambda text: None,
+        given: Sequence[Saved] | None = None,
+    ) -> Result:
+        """Checks one implementation at one dtype, on the `given` cases alone if there are any."""
+        result, started = unstarted(declared, dtype, settings.seed), time.monotonic()
+        coverages: list[Coverage] = []
+        stopped_by: BaseException | None = None
+        try:
+            with (
+                # The oracle's products are small, and idle BLAS threads spin against the kernel.
+                _thread_pools().limit(limits=1, user_api="blas"),
+                np.errstate(all="ignore"),
+                watched(math.inf if settings.in_process else settings.spec_seconds),
+            ):
+                ledger.tick(declared)
+                progress("loading")
+                declared = self._ready(declared, settings)
+                result.backend, result.device = declared.backend, declared.device
+                result.dtype = declared.dtypes[0] if dtype == UNKNOWN_DTYPE else dtype
+                result.declaration = declared.operator.declaration
+                for sanitizer in settings.sanitize or [None]:
+                    summary = Summary(result, settings)
+                    emit = functools.partial(self._emit, summary, progress)
+                    executor = self.executor(declared, result.dtype, settings, emit, sanitizer)
+                    search = _search_on(executor, settings, given, bool(result.failures))
+                    coverages.append(search.coverage)
+                    _run(search, executor, summary)
+                    if any(found.fault.cause == sanitizer for found in search.triage.faults):
+                        break  # this tool has named the fault
+        except (Unavailable, DiffcheckError, KeyboardInterrupt) as error:
+            stopped_by = error
+        except Exception as error:  # it must not pass for a wrong kernel, nor cost the other checks
+            stopped_by = DiffcheckError(unforeseen(error))
+        result.seconds = round(time.monotonic() - started, 3)
+        return decide(result, coverages, stopped_by, searched=given is None)
+
+    def executor(
+        self,
+        declared: Implementation,
+        dtype: str,
+        settings: Settings,
+        emit: Listener = lambda event: None,
+        sanitizer: str | None = None,
+    ) -> KernelExecutor:
+        """In the last search's worker, if that would be started alike."""
+        try:
+            loaded = LoadedKernel(declared, dtype, settings.in_process, sanitizer)
+            if self._loaded is None or self._loaded.key != loaded.key or self._pid != os.getpid():
+                self._unload(keeping=declared.operator)
+                self._loaded = loaded
+                atexit.register(self.close)
+            self._loaded.start()
+            return KernelExecutor(Problem.of(declared), self._loaded, dtype, emit)
+        except (Unavailable, DiffcheckError):
+            declared.operator.close()
+            raise
+
+    def _ready(self, declared: Implementation, settings: Settings) -> Implementation:
+        """The next dtype gets the same one, and so the same worker."""
+        if self._prepared is None or self._prepared[0] is not declared:
+            self._prepared = declared, with_named_ranks(as_called(declared).resolved(settings))
+        return self._prepared[1]
+
+    def _unload(self, keeping: Operator | None = None) -> None:
+        loaded, self._loaded = self._loaded, None
+        atexit.unregister(self.close)
+        if loaded is not None and self._pid == os.getpid():  # or else it is the parent's
+            loaded.stop()
+            if loaded.declared.operator is not keeping:
+                loaded.declared.operator.close()
+        self._pid = os.getpid()
+
+    def _emit(self, summary: Summary, progress: Callable[[str], None], event: Event) -> None:
+        summary.add(event)
+        if isinstance(event, Progress):
+            progress(event.text)
+        for listener in self.listeners:
+            listener(event)
+
+
+def _search_on(
+    executor: KernelExecutor, settings: Settings, given: Sequence[Saved] | None, has_failed: bool
+) -> Search:
+    sanitizer = executor.loaded.sanitizer
+
+    def is_news(fault: Fault) -> bool:
+        """An earlier tool's turn has reported what shows without a tool."""
+        return not has_failed or fault.cause == sanitizer
+
+    goes_on = not (settings.stop_at_first or sanitizer or given is not None)
+    triage = Triage(executor, settings.shrink_seconds, goes_on, is_news)
+    return Search(executor, settings, triage, FOLLOW_UPS, given)
+
+
+def _run(search: Search, executor: KernelExecutor, summary: Summary) -> None:
+    ran_to_its_end = False
+    try:
+        if search.run_phases(PHASES):
+            # A sanitizer may keep a report until its process ends, when no case can be named.
+            late = executor.loaded.runner.close()
+            if late is not None and not search.triage.known.reproduced:
+                raise DiffcheckError(f"after its last case: {late.message}\n{late.detail}")
+            ran_to_its_end = True
+    finally:
+        try:
+            summary.conclude(search, executor, ran_to_its_end)
+        except KeyboardInterrupt:  # what was found is worth the moment that it takes to save
+            summary.conclude(search, executor, ran_to_its_end)
+            raise
+
+
+@functools.cache
+def _thread_pools() -> threadpoolctl.ThreadpoolController:
+    return threadpoolctl.ThreadpoolController()

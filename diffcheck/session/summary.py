@@ -1,0 +1,83 @@
+"""Makes a result from a search's events, coverage and findings."""
+
+import dataclasses
+import time
+from collections.abc import Iterator
+
+from ..engine.coverage import Coverage
+from ..engine.search import Search
+from ..executor.kernel_executor import KernelExecutor
+from ..model import events
+from ..options import Options
+from ..reporting.wording import contract_text
+from ..results import Result, worst_first
+from ..settings import Settings
+from .write_up import write_up
+
+
+class Summary:
+    """It adds to what `result` has from the turns of other sanitizers."""
+
+    def __init__(self, result: Result, settings: Settings) -> None:
+        self._result, self._settings, self._started = result, settings, time.monotonic()
+        self._before = result.failures
+        self._notes: dict[str, None] = {}
+        self._holds: Options | None = None
+
+    def add(self, event: events.Event) -> None:
+        result = self._result
+        match event:
+            case events.Ran(_, verdict) | events.Probed(verdict) if not verdict.invalid:
+                result.examples += 1
+            case events.Failed() if result.first_failure_seconds is None:
+                result.first_failure_seconds = round(time.monotonic() - self._started, 3)
+            case events.Note(text):
+                self._notes[text] = None
+            case events.LearnedLimits(notes):
+                self._notes |= dict.fromkeys(notes)
+            case events.HeldUnder(options):
+                self._holds = options
+
+    def conclude(self, search: Search, executor: KernelExecutor, ran_to_its_end: bool) -> None:
+        result, settings, triage, coverage = (
+            self._result,
+            self._settings,
+            search.triage,
+            search.coverage,
+        )
+        written = [write_up(executor, each, settings) for each in triage.to_report(ran_to_its_end)]
+        # As a past failure, one that was set apart would outlast the option that settles it.
+        folder = settings.reproducers
+        unsaved = dataclasses.replace(settings, state_dir=None, out=str(folder) if folder else None)
+        apart = [write_up(executor.using(domain=own), each, unsaved) for own, each in triage.apart]
+        written += [failure for failure in apart if not failure.guess]
+        result.failures = worst_first(written) + self._before
+        result.unsettled = [failure for failure in apart if failure.guess]
+        result.known = [
+            write_up(executor, finding, settings, known.reason)
+            for known, finding in triage.known.reproduced.items()
+        ]
+        result.holds, result.coverage = self._holds, coverage.summary()
+        if ran_to_its_end and search.given is None and not settings.sanitize:
+            result.coverage |= coverage.paths.gaps(executor.constants.gpu_kernels)
+        result.contract = contract_text(executor.contract)
+        result.oracle = coverage.oracle if executor.contract.tolerance is None else ""
+        notes = [*result.notes, *([] if result.failures else triage.known.stale())]
+        notes += [*executor.kernel.notes, *self._notes, *executor.loaded.runner.notes]
+        notes += [*executor.operator.remarks(), *_how_it_was_judged(executor, coverage)]
+        result.notes = list(dict.fromkeys(notes))
+
+
+def _how_it_was_judged(executor: KernelExecutor, coverage: Coverage) -> Iterator[str]:
+    is_inferred = executor.operator.example is not None
+    refusals, explained = coverage.refusals, coverage.explained_refusals
+    # Away from an example, an exception counts as a refusal, so it must not go unseen.
+    if is_inferred and (count := refusals.total() - explained):
+        reason = list(refusals)[-1] if explained else refusals.most_common(1)[0][0]
+        yield f"it raised on {count} cases away from the example, which were not judged ({reason})"
+    if executor.contract.tolerance is not None:
+        against = "the spec in float64"
+        if is_inferred:
+            against = "the reference's own result and its float64 one"
+        contract = contract_text(executor.contract)
+        yield f"judged by {contract}, not by the derived bound, against {against}"

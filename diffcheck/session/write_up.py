@@ -1,0 +1,148 @@
+"""Writes a finding up as a Failure, with its saved case and reproducer."""
+
+import dataclasses
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+from ..declare.implementation import Implementation
+from ..errors import UsageError
+from ..executor.calls import describe_call
+from ..executor.kernel_executor import KernelExecutor
+from ..inputs.case import Case
+from ..limits import MOST_ELEMENTS
+from ..model.events import Note
+from ..reporting.wording import input_lines
+from ..reproducer.writer import Evidence, Reproducer
+from ..results import Failure
+from ..settings import Settings
+from ..storage import case_file
+from ..storage.atomic import file_name, write_atomically
+from ..storage.past_cases import past_failure_path
+from ..triage.inquiry import Finding
+from .locating import picture_of, where_wrong
+
+_LISTED = 2**22  # elements of a case whose values are worth going through
+
+
+def write_up(
+    executor: KernelExecutor, finding: Finding, settings: Settings, known: str | None = None
+) -> Failure:
+    case, fault, original = finding.shrunk.case, finding.fault, finding.original
+    message = fault.message
+    if finding.kind != fault.kind and finding.primers:
+        message = (
+            f"after {len(finding.primers)} earlier call(s), but not in a fresh process, {message}"
+        )
+    inputs = [f"first: {line}" for primer in finding.primers[:2] for line in input_lines(primer)]
+    inputs += input_lines(case) if case.elements <= _LISTED else _shapes(case)
+    shown = [("shrunk", finding.shrunk)]
+    if original.case.sizes != case.sizes:
+        shown.append(("as found", original))
+    failure = Failure(
+        finding.kind,
+        message,
+        case.shapes,
+        case.elements,
+        fault.ratio,
+        original_elements=original.case.elements,
+        original_ratio=original.fault.ratio if original.fault else None,
+        inputs=inputs + _tuning_lines(case),
+        where="; ".join(filter(None, (where_wrong(finding), finding.launch))) or None,
+        depends=finding.depends,
+        hints=finding.hints,
+        detail=fault.detail,
+        needs_kernel=executor.kernel.home is None,
+        flaky=finding.flaky,
+        minimal=finding.minimal,
+        known=known,
+        pictures=[picture for title, verdict in shown if (picture := picture_of(title, verdict))],
+        case=case,
+        trigger=finding.trigger,
+    )
+    if guess := finding.guess:
+        failure.guess = {"needs": guess.beyond, "exclude": guess.exclude, "include": guess.include}
+    if case.elements > MOST_ELEMENTS:
+        source = f"at=[{dict(case.sizes)}] with this seed" if finding.at_sizes else "the example"
+        failure.hints = [*failure.hints, f"it is too large to save; {source} reproduces it"]
+    try:
+        _save(executor, finding, failure, settings)
+    except UsageError as error:
+        executor.emit(Note(f"the failure could not be saved: {error}"))
+    return failure
+
+
+def _tuning_lines(case: Case) -> list[str]:
+    return [
+        f"autotune config of {name}: {configs[0]}"
+        + (", at a key that is new to its tuner" if len(configs) > 1 else "")
+        for name, configs in case.tuning.items()
+    ]
+
+
+def _shapes(case: Case) -> list[str]:
+    lines = [f"{name}: {a.dtype.name}{list(a.shape)}" for name, a in case.arrays.items()]
+    return lines + input_lines(dataclasses.replace(case, arguments=case.scalars))
+
+
+def _save(executor: KernelExecutor, finding: Finding, failure: Failure, settings: Settings) -> None:
+    declared, case, folder = executor.kernel, finding.shrunk.case, settings.reproducers
+    if folder is None or case.elements > MOST_ELEMENTS:
+        return
+    reproducer = Reproducer(declared, _evidence(executor, finding), failure, folder)
+    failure.needs_kernel = reproducer.needs_kernel
+    saved = case_file.Saved(case, finding.primers, finding.kind, _origin(declared))
+    content = case_file.encode(saved, reproducer.extra_arrays)
+    home = declared.home and (os.path.relpath(declared.home.file), declared.home.attribute)
+    identity = repr((home or declared.name, case.sizes, case.layouts, failure.message)).encode()
+    digest = hashlib.sha1(identity, usedforsecurity=False).hexdigest()[:6]
+    stem = file_name(case.operator, declared.name, case.dtype, finding.kind, digest)
+    write_atomically(folder / f"{stem}.npz", content)
+    write_atomically(folder / f"{stem}.py", reproducer.source().encode())
+    failure.saved_case, failure.reproducer = (
+        str(folder / f"{stem}.{end}") for end in ("npz", "py")
+    )
+    if settings.state_dir is not None:
+        label = "-".join([finding.kind, *finding.trigger])  # so that each fault keeps its own
+        write_atomically(
+            past_failure_path(declared, case.dtype, label, settings.state_dir), content
+        )
+        if not (ignore := Path(settings.state_dir) / ".gitignore").exists():
+            write_atomically(ignore, b"/.gitignore\n/failures/\n/reproducers/\n")
+
+
+def _evidence(executor: KernelExecutor, finding: Finding) -> Evidence:
+    shrunk, oracle, loaded = finding.shrunk, executor.oracle, executor.loaded
+    calls = [
+        describe_call(executor, case, oracle.expect(case, executor.contract_for(case)))
+        for case in map(executor.operator.completed, finding.primers)
+    ]
+    return Evidence(
+        [*calls, describe_call(executor, shrunk.case, shrunk.expectation)],
+        shrunk.expectation,
+        oracle.standalone(shrunk.expectation, shrunk.outputs),
+        shrunk.outputs,
+        finding.fault,
+        loaded.variables,
+        loaded.switches,
+        round(loaded.pace.limit(1, cold=True, hurried=False), 1),
+    )
+
+
+def _origin(declared: Implementation) -> dict[str, Any]:
+    """Enough to find the kernel again, and to judge it as before if it has no decorator."""
+    options: dict[str, Any] = {
+        "backend": declared.backend,
+        "device": declared.device,
+        "timeout": declared.timeout,
+    }
+    options |= {"deterministic": declared.deterministic, "inplace": list(declared.inplace.items())}
+    options["max_abs"] = declared.options.get("max_abs")
+    home = dataclasses.asdict(declared.home) if declared.home else None
+    return {
+        **({"inferred": True} if declared.operator.example else {}),
+        "name": declared.name,
+        "home": home and home | {"relative": os.path.relpath(home["file"])},
+        "options": options | dataclasses.asdict(declared.precision),
+    }

@@ -1,0 +1,183 @@
+"""What one search has found, and what becomes of each further failure."""
+
+from collections.abc import Callable
+
+from ..faults import WRONG_NUMBERS, Fault, Kind
+from ..inputs.case import Case
+from ..inputs.domain import Domain
+from ..model.events import Failed
+from ..model.executor import Executor
+from ..model.step import AtSizes
+from ..model.verdict import Verdict
+from ..oracle.contract import Contract
+from ..oracle.diagnosis import Loosening
+from .amplify import CONVINCING, strength
+from .autotune import with_plainest_tuning
+from .buckets import Register
+from .confirm import in_full
+from .inquiry import Finding, Inquiry
+from .known_regions import KnownRegions
+from .occurrences import Sighting
+from .passes import Stage, investigate
+from .regions import Survey
+from .rounding import advice
+
+_SHARPENING_SECONDS = 2.0
+
+
+class Triage:
+    def __init__(
+        self,
+        executor: Executor,
+        shrink_seconds: float,
+        goes_on: bool,
+        is_news: Callable[[Fault], bool] = lambda fault: True,
+    ) -> None:
+        """Unless it `goes_on`, the first fault is final."""
+        self._executor, self._seconds, self._is_news = executor, shrink_seconds, is_news
+        self.known = KnownRegions(executor, shrink_seconds)
+        self.register = Register(executor.domain, goes_on)
+        self.imprecision: Finding | None = None
+        self.overflow: Finding | None = None  # an infinity that the imprecision leads to
+        self.apart: list[tuple[Domain, Finding]] = []  # found after a pass, each in its domain
+        self.count = 0  # of failures, repeats included
+        self._narrowing: list[Finding] = []  # one that Ctrl-C may cut short
+        self._strengthened: list[Finding] = []
+
+    @property
+    def faults(self) -> list[Finding]:
+        return [*(entry.finding for entry in self.register.entries), *self._narrowing]
+
+    @property
+    def is_final(self) -> bool:
+        return self.register.is_stuck
+
+    @property
+    def failed_apart(self) -> bool:
+        return any(finding.guess is None for _, finding in self.apart)
+
+    @property
+    def loosening(self) -> Loosening | None:
+        return self.imprecision.loosening if self.imprecision else None
+
+    @property
+    def contract(self) -> Contract | None:
+        """Once an imprecision is on record, the search is for what it does not explain."""
+        return self.loosening.contract if self.loosening else None
+
+    def passes_over(self, case: Case, is_recheck: bool) -> bool:
+        """Whether it could only show a fault that is on record."""
+        is_settled = self.known.settles(self.known.around(case))
+        return is_settled or (not is_recheck and self.register.passes_over(case))
+
+    def may_be_on_record(self, case: Case) -> bool:
+        """If so, a provisional verdict may be enough."""
+        return bool(self.register.entries) and not self.known.around(case)
+
+    def settled(self, verdict: Verdict) -> Verdict:
+        """Judged in full, unless it looks like a fault on record."""
+        is_enough = not verdict.provisional or self.register.covers(verdict)
+        return verdict if is_enough else in_full(self._executor, verdict)
+
+    def note_pass(self, verdict: Verdict) -> None:
+        self.known.note_pass(self.known.around(verdict.case))
+        self.register.note_pass(verdict)
+
+    def take(self, verdict: Verdict, at_sizes: AtSizes | None, sharpen: bool) -> None:
+        """To `sharpen` a failure that is on record is to shrink it, for a tighter restriction."""
+        finding, regions = Finding.of(verdict, at_sizes), self.known.around(verdict.case)
+        if not self._is_news(finding.fault):
+            return
+        self._narrowing = [finding]
+        stays = self._inquiry(finding, lambda case: self.known.around(case) == regions)
+        investigate(stays, Stage.NARROW)
+        self._narrowing = []
+        if not self.known.claims(finding, regions):
+            self.pursue(finding, sharpen=sharpen)
+
+    def pursue(self, finding: Finding, as_overflow: bool = False, sharpen: bool = False) -> None:
+        self._executor.emit(Failed(finding.shrunk))
+        self.count += 1
+        finding.go_on_from(verdict := with_plainest_tuning(self._executor, finding.shrunk))
+        executor, register = self._executor.using(tuning=verdict.case.tuning), self.register
+        sightings = [len(entry.sightings) for entry in register.entries]
+        new = verdict if as_overflow else register.unexplained(executor, verdict)
+        if new is not None and register.is_full and not as_overflow:
+            register.put_down(new)
+        elif new is not None and (new := in_full(executor, new)).fault:
+            finding.go_on_from(new)
+            return self._investigate(finding, as_overflow)
+        for entry, before in zip(register.entries, sightings, strict=True):
+            if len(entry.sightings) > before and sharpen:
+                inquiry = self._inquiry(finding)
+                inquiry.seconds = min(self._seconds, _SHARPENING_SECONDS)
+                shrunk = investigate(inquiry, Stage.SHRINK).shrunk
+                entry.sightings.append(Sighting.of(executor.domain, shrunk.case))
+            elif len(entry.sightings) > before:
+                self._strengthen(entry.finding, verdict)
+
+    def set_apart(
+        self, executor: Executor, verdict: Verdict, within: Callable[[Case], bool]
+    ) -> Finding:
+        """Shrinks a mismatch that was found after a pass, in `executor`'s own domain."""
+
+        def is_inside(case: Case) -> bool:
+            return not self.known.around(case) and within(case)
+
+        inquiry = Inquiry(executor, Finding.of(verdict), self._seconds, is_inside)
+        return investigate(inquiry, Stage.NARROW, Stage.SHRINK)
+
+    def to_report(self, ran_to_its_end: bool) -> list[Finding]:
+        faults, imprecision = self.faults, self.imprecision
+        if imprecision and any(_is_within(f.shrunk.case, imprecision.shrunk.case) for f in faults):
+            return faults  # where a worse fault is already at work, rounding need not be
+        if imprecision and imprecision.loosening and ran_to_its_end and not faults:
+            # Only now is it known that the option would hide nothing that this search found.
+            case = imprecision.shrunk.case
+            imprecision.hints[1:] = advice(self._executor, case, imprecision.loosening)
+        return [*faults, *filter(None, (imprecision, self.overflow))]
+
+    def _inquiry(
+        self, finding: Finding, within: Callable[[Case], bool] | None = None, is_new: bool = False
+    ) -> Inquiry:
+        kind = finding.kind
+
+        def is_not_known(case: Case) -> bool:
+            return not any(known.admits(kind) for known in self.known.around(case))
+
+        given = self._executor, finding, self._seconds, within or is_not_known
+        if is_new:
+            return Inquiry(*given, self.register.covers, list(self._executor.earlier))
+        return Inquiry(*given)
+
+    def _investigate(self, finding: Finding, as_overflow: bool) -> None:
+        if finding.kind in (*WRONG_NUMBERS, Kind.SHAPE):
+            self._executor.oracle.vouch(finding.shrunk.expectation)
+        inquiry, finished = self._inquiry(finding, is_new=True), False
+        try:
+            investigate(inquiry, Stage.SHRINK, Stage.EXPLAIN)
+            finished = True
+        finally:
+            if finding.kind == Kind.PRECISION:
+                self.imprecision = finding
+            elif as_overflow:
+                self.overflow = finding
+            else:
+                self.register.enter(inquiry.executor, finding, may_map=finished)
+        if finding is self.imprecision or finding is self.overflow:
+            finding.trigger = Survey(inquiry.executor, finding.shrunk).find_trigger().trigger
+
+    def _strengthen(self, finding: Finding, verdict: Verdict) -> None:
+        """A later case may show plainly what the first showed by a hair."""
+        is_plainer = strength(finding.shrunk) < CONVINCING <= strength(verdict) < float("inf")
+        if not is_plainer or finding in self._strengthened:
+            return
+        if (verdict := in_full(self._executor, verdict)).fault:
+            self._strengthened.append(finding)
+            stronger = investigate(self._inquiry(Finding.of(verdict)), Stage.SHRINK, Stage.EXPLAIN)
+            if stronger.kind == finding.kind and strength(stronger.shrunk) >= CONVINCING:
+                vars(finding).update(vars(stronger), trigger=finding.trigger)
+
+
+def _is_within(small: Case, large: Case) -> bool:
+    return all(size <= large.sizes.get(axis, 1) for axis, size in small.sizes.items())
