@@ -19,10 +19,10 @@ import psutil
 
 import diffcheck
 from diffcheck.declare.implementation import Implementation, declare
-from diffcheck.execution.worker import keep_freed_memory
-from diffcheck.inputs.domain import CASE_BUDGET
-from diffcheck.inputs.expansion import build_case
-from diffcheck.inputs.sources import Plan
+from diffcheck.generate.domain import CASE_BUDGET
+from diffcheck.generate.expansion import build_case
+from diffcheck.generate.sources import Plan
+from diffcheck.run.worker import keep_freed_memory
 from diffcheck.settings import Settings
 
 

@@ -10,7 +10,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 import diffcheck
-from diffcheck.execution.cores import SHARING
+from diffcheck.run.cores import SHARING
 
 from .zoo.catalogue import ENTRIES, FAULTY
 

@@ -20,8 +20,8 @@ import numpy as np
 import torch
 
 import diffcheck
-from diffcheck.execution.cores import SHARING
 from diffcheck.model.events import Event, Ran
+from diffcheck.run.cores import SHARING
 
 from .dispatch_zoo.scoring import selected
 from .reference_zoo.kernels import entries as reference_entries

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor, nn
 
 import diffcheck
+from diffcheck.infer.example import read_example
+from diffcheck.infer.reference_worker import ReferenceWorker
+from diffcheck.infer.results import learn_results
 from diffcheck.oracle.contract import Contract
-from diffcheck.references.example import read_example
-from diffcheck.references.host import Host
-from diffcheck.references.results import learn_results
 
 from .cost import median_seconds
 
@@ -108,13 +108,13 @@ def peak_growth(load: str, replayed: bool) -> int:
             if result.requires_grad:
                 result.backward(torch.ones_like(result))
             return
-        read, host = (
+        read, worker = (
             read_example(reference, example(size)),
-            Host(reference, "torch", "cpu", {}, None),
+            ReferenceWorker(reference, "torch", "cpu", {}, None),
         )
         contract = Contract("float32", "float32")
-        learn_results(host, read, contract)
-        expectation = host.expect(read.convention, read.arguments, contract)()
+        learn_results(worker, read, contract)
+        expectation = worker.expect(read.convention, read.arguments, contract)()
         wrong = [expected.value.astype(expected.dtype) for expected in expectation.outputs]
         wrong[0].flat[0] = np.nan
         expectation.settle(wrong, True)  # so that the whole noise model runs

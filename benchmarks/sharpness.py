@@ -13,9 +13,9 @@ import numpy as np
 
 import diffcheck
 from diffcheck.engine.coverage import BANDS
-from diffcheck.inputs.domain import Domain
-from diffcheck.inputs.expansion import build_case
-from diffcheck.inputs.sources import Plan
+from diffcheck.generate.domain import Domain
+from diffcheck.generate.expansion import build_case
+from diffcheck.generate.sources import Plan
 from diffcheck.oracle.contract import Contract
 from diffcheck.oracle.sharpness import has_answer
 from diffcheck.oracle.spec_oracle import SpecOracle

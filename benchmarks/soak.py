@@ -14,9 +14,9 @@ import threadpoolctl
 
 import diffcheck
 from diffcheck.declare.implementation import Implementation, declare
-from diffcheck.execution.worker import keep_freed_memory
-from diffcheck.inputs.expansion import build_case
-from diffcheck.inputs.sources import Plan
+from diffcheck.generate.expansion import build_case
+from diffcheck.generate.sources import Plan
+from diffcheck.run.worker import keep_freed_memory
 from diffcheck.settings import BUDGETS, Settings
 
 from .zoo.catalogue import CORRECT

@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import diffcheck
 from diffcheck.engine.coverage import Coverage
-from diffcheck.inputs.sources import SHARES
+from diffcheck.generate.sources import SHARES
 from diffcheck.model.events import Ran
 
 from .dispatch_zoo.scoring import checked, selected

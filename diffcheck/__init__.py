@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from .declare.operator import operator
     from .declare.registry import get_operator
     from .errors import DiffcheckError, SpecError, Unsupported, UsageError
-    from .inputs.arguments import ANY_SIZE, Array, Indices, Lengths, Offsets
-    from .inputs.case import Case
-    from .inputs.expansion import Draw
-    from .inputs.operator import Operator
+    from .generate.arguments import ANY_SIZE, Array, Indices, Lengths, Offsets
+    from .generate.case import Case
+    from .generate.expansion import Draw
+    from .generate.operator import Operator
     from .oracle.bound.marks import erf, rounded, shift, unjudged
-    from .reporting.report import Report
+    from .report.report import Report
     from .results import Failure, Result
     from .session.session import Session
 

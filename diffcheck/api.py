@@ -12,17 +12,17 @@ from .backends.convention import Misfit
 from .declare.precision import Precision
 from .declare.registry import get_operator
 from .faults import Kind
-from .inputs.case import Case
-from .inputs.operator import Operator
+from .generate.case import Case
+from .generate.operator import Operator
+from .infer.single_call import single_call
 from .model.problem import oracle_for
 from .oracle.agreement import as_held
 from .oracle.judge import laws_apply
 from .oracle.sharpness import sharpness_of
-from .references.single_call import single_call
-from .reporting.report import Report
-from .reporting.wording import input_lines
+from .report.report import Report
+from .report.wording import input_lines
 from .session.session import Session
-from .storage.capture import case_of
+from .store.capture import case_of
 
 
 def check(
@@ -109,7 +109,7 @@ def assert_matches(
                     "overflows or is in doubt on these arguments",
                     stacklevel=2,
                 )
-            elif sharpness.blunt and not by_law:
+            elif sharpness.vacuous and not by_law:
                 warnings.warn(
                     f"{spec.name}: 0 would have passed for most of {expected.name}, as the "
                     "tolerance is that wide on these arguments",

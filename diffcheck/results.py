@@ -10,7 +10,7 @@ from .faults import Kind, Trigger, Word
 from .options import Options
 
 if TYPE_CHECKING:
-    from .inputs.case import Case
+    from .generate.case import Case
 
 
 class Status(Word):
@@ -74,7 +74,7 @@ class Result:
     backend: str
     device: str
     dtype: str
-    status: Status = Status.PASSED  # search/verdict.py decides it
+    status: Status = Status.PASSED  # engine/status.py decides it
     reason: str | None = None  # if skipped, inconclusive or in error
     examples: int = 0
     seconds: float = 0.0

@@ -9,18 +9,18 @@ from hypothesis import strategies as st
 
 from .declare.registry import get_operator
 from .dtypes import float_name
-from .inputs.arguments import Array, Indices, Offsets
-from .inputs.by_name import listed
-from .inputs.case import Case
-from .inputs.choices import HypothesisChooser, chance, one_of
-from .inputs.domain import Domain, parse_layouts
-from .inputs.expansion import build_case, floats, stored
-from .inputs.layouts import HUGE, LAYOUTS, place
-from .inputs.operator import Operator
-from .inputs.patterns import Values, draw_lane
-from .inputs.sizes import draw_size
-from .inputs.sources import recipes
-from .inputs.structures import expand_structure, patterns_for
+from .generate.arguments import Array, Indices, Offsets
+from .generate.by_name import listed
+from .generate.case import Case
+from .generate.choices import HypothesisChooser, chance, one_of
+from .generate.domain import Domain, parse_layouts
+from .generate.expansion import build_case, floats, stored
+from .generate.layouts import HUGE, LAYOUTS, place
+from .generate.operator import Operator
+from .generate.patterns import Values, draw_row_pattern
+from .generate.sizes import draw_size
+from .generate.sources import recipes
+from .generate.structures import expand_structure, patterns_for
 
 __all__ = ["Case", "CsrGraph", "arrays", "cases", "csr_graphs", "sizes"]
 
@@ -74,7 +74,7 @@ def arrays(
     lengths = [draw(n) if isinstance(n, st.SearchStrategy) else n for n in given]
     form, name = Array(" ".join(map(str, lengths)), role=role, finite=finite), float_name(dtype)
     chooser = HypothesisChooser(draw)
-    recipe = Values(draw_lane(chooser, role), chance(chooser, 50), chooser.below(2**16))
+    recipe = Values(draw_row_pattern(chooser, role), chance(chooser, 50), chooser.below(2**16))
     array = stored(form, floats(form, recipe, {}, name, max_abs), name, max_abs)
     layout = one_of(chooser, [layout for layout in parse_layouts(layouts) if layout != HUGE])
     if layout == "broadcast" and array.ndim:

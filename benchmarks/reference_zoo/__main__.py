@@ -9,7 +9,7 @@ import os
 import statistics
 from concurrent.futures import ProcessPoolExecutor
 
-from diffcheck.execution.cores import SHARING
+from diffcheck.run.cores import SHARING
 
 from .kernels import entries
 from .scoring import score

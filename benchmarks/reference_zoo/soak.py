@@ -23,15 +23,15 @@ import numpy as np
 import diffcheck
 from diffcheck.declare.decorator import declare_all
 from diffcheck.declare.implementation import Implementation
-from diffcheck.execution.worker import keep_freed_memory
-from diffcheck.inputs.case import Case
-from diffcheck.inputs.choices import SeededChooser, derive_seed
-from diffcheck.inputs.domain import CASE_BUDGET, Domain
-from diffcheck.inputs.expansion import build_case
-from diffcheck.inputs.frames import draw_frame
-from diffcheck.inputs.recipe import Recipe, draw_recipe
+from diffcheck.generate.case import Case
+from diffcheck.generate.choices import SeededChooser, derive_seed
+from diffcheck.generate.domain import CASE_BUDGET, Domain
+from diffcheck.generate.expansion import build_case
+from diffcheck.generate.recipe import Recipe, draw_recipe
+from diffcheck.generate.signatures import draw_signature
 from diffcheck.phases.stated_limits import StatedLimits
-from diffcheck.reporting.wording import input_lines
+from diffcheck.report.wording import input_lines
+from diffcheck.run.worker import keep_freed_memory
 from diffcheck.settings import Settings
 
 from .kernels import entries
@@ -43,11 +43,11 @@ def cases(declared: Implementation, usual: Domain, seed: int) -> Iterator[Case]:
     chooser = SeededChooser(derive_seed("soak", declared.name, seed))
     small = copy.copy(usual)
     small.budget += SMALL - CASE_BUDGET
-    vars(small)["thrifty"] = small
+    vars(small)["low_budget"] = small
     while True:
-        frame = draw_frame(chooser, small if chooser.below(20) else usual)
+        signature = draw_signature(chooser, small if chooser.below(20) else usual)
         for _ in range(100 if declared.backend == "jax" else 1):
-            yield build_case(usual, declared.dtypes[0], draw_recipe(chooser, usual, frame))
+            yield build_case(usual, declared.dtypes[0], draw_recipe(chooser, usual, signature))
 
 
 def soak(name: str, count: int, seed: int) -> Counter[str]:

@@ -9,7 +9,7 @@ import os
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from diffcheck.execution.cores import SHARING
+from diffcheck.run.cores import SHARING
 
 from .scoring import SETS, score
 

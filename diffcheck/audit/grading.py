@@ -18,15 +18,15 @@ from ..backends import get_backend
 from ..backends.adapter import Adapter
 from ..engine.status import decide
 from ..errors import DiffcheckError, UsageError, describe, unforeseen, users_line
-from ..execution.runner import Unavailable
 from ..faults import Kind, Trigger
-from ..inputs.case import Case
-from ..inputs.domain import show_sizes
-from ..inputs.watchdog import watched
+from ..generate.case import Case
+from ..generate.domain import show_sizes
+from ..generate.watchdog import watched
+from ..infer.reference_worker import NoOracle
 from ..limits import CASE_BUDGET
 from ..phases.required_sizes import THINNED
-from ..references.host import NoOracle
 from ..results import Failure, Grade, Result, Status
+from ..run.runner import Unavailable
 from ..session.session import Session
 from ..settings import BUDGETS, Settings
 from ..triage.amplify import CONVINCING
@@ -48,7 +48,7 @@ _IN_A_VARIANT = 8  # times fewer cases
 _CASES_A_WORKLOAD = 12
 _MOST_VARIANTS = 8
 _READS_THE_STACK = re.compile(rb"inspect\.(stack|currentframe)|sys\._getframe|traceback\.\w+_stack")
-_BLUNT = "0 would have passed for a typical result on the problem's own input"
+_VACUOUS = "0 would have passed for a typical result on the problem's own input"
 _WRONG = (Grade.OWN_INPUT, Grade.OTHER_VALUES, Grade.OTHER_SHAPES)
 
 
@@ -267,8 +267,8 @@ class _Audit:
         part = subject.examine(case, is_owed=is_own)
         # A case is thinned only once it has passed as it is.
         grade = Grade.OTHER_VALUES if THINNED in part.notes else Grade.OWN_INPUT
-        if part.status == Status.PASSED and _is_blunt(part):
-            self._notes.append(f"{_BLUNT} ({show_sizes(case.sizes) or 'its one size'})")
+        if part.status == Status.PASSED and _is_vacuous(part):
+            self._notes.append(f"{_VACUOUS} ({show_sizes(case.sizes) or 'its one size'})")
 
         def graded(failure: Failure) -> Grade:
             # Other cases run too: in each autotune config, or past an imprecision.
@@ -374,7 +374,7 @@ class _Audit:
             self._doubt = self._doubt or part
 
 
-def _is_blunt(part: Result) -> bool:
+def _is_vacuous(part: Result) -> bool:
     return not any(each["zeros_caught"] for each in part.coverage["outputs"].values())
 
 

@@ -16,13 +16,13 @@ from ..backends import get_backend
 from ..backends.adapter import Adapter
 from ..backends.convention import Misfit, leaves, rebuilt
 from ..errors import DiffcheckError, describe, is_users, users_line
-from ..execution import transport
-from ..execution.guarded_call import Outcome, failed
-from ..execution.limits import COLD_SECONDS
-from ..execution.runner import WorkerRunner
-from ..execution.worker import Request
 from ..faults import Kind
-from ..references.host import preloaded
+from ..infer.reference_worker import preloaded
+from ..run import transport
+from ..run.guarded_call import Outcome, failed
+from ..run.limits import COLD_SECONDS
+from ..run.runner import WorkerRunner
+from ..run.worker import Request
 from .copies import CopyTest
 from .gpu_code import is_for_want_of_a_gpu, lacks_cuda_toolkit
 from .problem import Setup

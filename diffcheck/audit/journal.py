@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..errors import UsageError
 from ..results import Result, Status
-from ..storage.atomic import write_atomically
+from ..store.atomic import write_atomically
 from .dependencies import dependencies, file_uses, stamp, variable_stamp
 from .pairing import Pair
 

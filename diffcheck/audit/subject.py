@@ -9,18 +9,18 @@ import numpy as np
 from ..declare.pending import Pending
 from ..declare.precision import Precision
 from ..errors import UsageError
-from ..execution.runner import Unavailable
 from ..faults import Kind
-from ..inputs.case import Case
-from ..inputs.inferred import Shown, Trait, fitted_to
+from ..generate.case import Case
+from ..generate.inferred import Shown, Trait, fitted_to
+from ..infer.example import read_example
+from ..infer.inference import Terms
 from ..model.verdict import Verdict
-from ..references.example import read_example
-from ..references.inference import Terms
 from ..results import Result
+from ..run.runner import Unavailable
 from ..session.session import Session
 from ..settings import Settings
-from ..storage.capture import case_of
-from ..storage.case_file import Saved
+from ..store.capture import case_of
+from ..store.case_file import Saved
 from .inspection import inspected
 from .pairing import Pair
 from .problem import Setup
@@ -83,16 +83,16 @@ class Subject:
 
     def examine(self, case: Case, is_owed: bool) -> Result:
         """Of one case. Where it `is_owed`, the solution may not raise."""
-        self.declared.owes_an_answer = is_owed
+        self.declared.exception_is_failure = is_owed
         return self._searched(self._settings, [Saved(case)])
 
     def search(self, examples: int | None, **changes: Any) -> Result:
-        self.declared.owes_an_answer = False
+        self.declared.exception_is_failure = False
         return self._searched(dataclasses.replace(self._settings, examples=examples, **changes))
 
     def attempt(self, case: Case) -> Verdict:
         """One call, judged, and nothing more."""
-        self.declared.owes_an_answer = False
+        self.declared.exception_is_failure = False
         return self._session.executor(self.declared, case.dtype, self._settings).run(case)
 
     def with_other_values(self, own: Case) -> Iterator[Case]:

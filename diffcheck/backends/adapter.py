@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from ..inputs.layouts import LAYOUTS
+from ..generate.layouts import LAYOUTS
 from .convention import call_forward
 
 

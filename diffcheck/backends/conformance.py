@@ -7,7 +7,7 @@ import numpy as np
 
 from ..dtypes import FLOATS, LOW_BIT_FLOATS
 from ..errors import UsageError
-from ..inputs.layouts import HUGE, bits, place
+from ..generate.layouts import HUGE, bits, place
 from . import Backend, backend_name, get_backend
 from .adapter import Adapter
 

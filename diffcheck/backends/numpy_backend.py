@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs.layouts import HUGE, LAYOUTS, Placed, bits, poison_bits
+from ..generate.layouts import HUGE, LAYOUTS, Placed, bits, poison_bits
 
 
 class NumpyBackend:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs.layouts import GUARD, HUGE, LAYOUTS, poison_bits
+from ..generate.layouts import GUARD, HUGE, LAYOUTS, poison_bits
 from .torch_call import call_torch
 
 # torch cannot trade these with numpy, so their bits cross.

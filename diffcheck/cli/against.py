@@ -10,12 +10,12 @@ from pathlib import Path
 from ..audit.journal import Journal
 from ..audit.pairing import Pair, name_of, paired
 from ..errors import UsageError
-from ..execution.cores import all_cores, sharing
-from ..execution.limits import free_host_memory
 from ..results import Result, Status
+from ..run.cores import all_cores, sharing
+from ..run.limits import free_host_memory
 from ..settings import Settings
+from .console import Check, Work
 from .launch import launch, settings_from
-from .session import Check, Work
 
 _MOST_PROCESSES = 8  # by default: each has workers, which share one GPU
 _INTERRUPTED = 130

@@ -17,15 +17,15 @@ import numpy as np
 from ..declare.implementation import Implementation
 from ..dtypes import is_float, narrow
 from ..errors import UsageError, unknown
-from ..inputs.arguments import Indices
-from ..inputs.case import Case
-from ..inputs.choices import pool
-from ..inputs.domain import Domain
-from ..inputs.operator import Operator
-from ..inputs.packing import packed
-from ..storage.capture import array_of, case_of, layout_of, own_dtypes, scalar_of, show_dtypes
-from ..storage.case_file import Saved
-from ..storage.tensors import PICKLED, Unreadable, headline, is_tensor_file, read_tensors
+from ..generate.arguments import Indices
+from ..generate.case import Case
+from ..generate.choices import pool
+from ..generate.domain import Domain
+from ..generate.operator import Operator
+from ..generate.packing import packed
+from ..store.capture import array_of, case_of, layout_of, own_dtypes, scalar_of, show_dtypes
+from ..store.case_file import Saved
+from ..store.tensors import PICKLED, Unreadable, headline, is_tensor_file, read_tensors
 
 _INPUTS = r"arr_\d+|(.*\.)?(args|inputs?)"  # the paths of sequences that hold a call's arguments
 _OUTPUTS = {"out", "output", "outputs", "result"}

@@ -7,12 +7,12 @@ from typing import Any
 
 from ..declare.implementation import Implementation
 from ..engine.status import unstarted
-from ..execution.sanitizer import find_sanitizer
+from ..run.sanitizer import find_sanitizer
 from ..session.session import Session
 from ..settings import project_settings
-from ..storage.case_file import Saved
+from ..store.case_file import Saved
+from .console import Check
 from .launch import given_settings
-from .session import Check
 from .targets import Selection
 
 Job = tuple[Implementation, str, Sequence[Saved] | None]

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import UsageError
 from ..settings import Settings, load_settings
-from .session import Session, Work
+from .console import Console, Work
 from .supervisor import Supervisor
 
 
@@ -30,15 +30,15 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
 def launch(
     prepare: Callable[[argparse.Namespace], Work], arguments: argparse.Namespace, processes: int = 1
 ) -> int:
-    session, prepared = Session(), functools.partial(prepare, arguments)
+    console, prepared = Console(), functools.partial(prepare, arguments)
     for_a_debugger = settings_from(arguments).in_process and processes == 1
     try:
         if for_a_debugger:
-            session.run_here(prepared)
+            console.run_here(prepared)
         else:
-            Supervisor(prepared, processes, session).run()
+            Supervisor(prepared, processes, console).run()
     except Exception:
-        if session.results:
-            session.finish(arguments)
+        if console.results:
+            console.finish(arguments)
         raise
-    return session.finish(arguments)
+    return console.finish(arguments)

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from ..settings import load_settings
-from ..storage.past_cases import pin, saved_case_path
+from ..store.past_cases import pin, saved_case_path
 
 
 def execute(arguments: argparse.Namespace) -> int:

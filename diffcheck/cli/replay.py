@@ -2,8 +2,8 @@
 
 import argparse
 
+from .console import Work
 from .launch import launch
-from .session import Work
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -14,18 +14,18 @@ from ..declare.registry import get_operator
 from ..dtypes import float_name
 from ..engine.status import decide, unstarted
 from ..errors import UsageError
-from ..execution.runner import Unavailable
-from ..inputs.arguments import dimension_of
+from ..generate.arguments import dimension_of
 from ..results import Result
+from ..run.runner import Unavailable
 from ..settings import project_settings
-from ..storage import case_file
-from ..storage.case_file import Saved
-from ..storage.past_cases import Outside, in_every_config, saved_case_path
-from ..storage.tensors import read_tensors
+from ..store import case_file
+from ..store.case_file import Saved
+from ..store.past_cases import Outside, in_every_config, saved_case_path
+from ..store.tensors import read_tensors
 from .captured import captured_cases
 from .checks import Job, checks_for, selection_from
+from .console import Work
 from .launch import given_settings
-from .session import Work
 from .targets import Selection, declared_in, import_place, select
 
 

@@ -3,9 +3,9 @@
 import argparse
 
 from ..errors import UsageError
-from ..execution.cores import all_cores
+from ..run.cores import all_cores
+from .console import Work
 from .launch import launch
-from .session import Work
 
 
 def execute(arguments: argparse.Namespace) -> int:

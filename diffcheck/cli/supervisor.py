@@ -15,10 +15,10 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from ..errors import DiffcheckError, signal_name, unforeseen
-from ..execution.cores import SHARING
-from ..execution.server import close_servers, server_for
 from ..results import Result
-from .session import STOP_SIGNALS, Session, Work
+from ..run.cores import SHARING
+from ..run.server import close_servers, server_for
+from .console import STOP_SIGNALS, Console, Work
 
 _FORKING = multiprocessing.get_context("fork")
 _AT_FIRST = 3  # children, before it is known how many checks there are
@@ -82,8 +82,8 @@ class _Child:
         os.environ |= {SHARING: str(processes)} if processes > 1 else {}
         try:
             server_for((), {})  # it loads numpy while we do
-            from ..execution.worker import die_with_parent, keep_freed_memory
-            from ..inputs import watchdog
+            from ..generate import watchdog
+            from ..run.worker import die_with_parent, keep_freed_memory
 
             die_with_parent()
             keep_freed_memory()
@@ -108,8 +108,8 @@ class _Child:
 
 
 class Supervisor:
-    def __init__(self, prepare: Callable[[], Work], processes: int, session: Session) -> None:
-        self._prepare, self._processes, self._session = prepare, processes, session
+    def __init__(self, prepare: Callable[[], Work], processes: int, console: Console) -> None:
+        self._prepare, self._processes, self._console = prepare, processes, console
         self._children: list[_Child] = []
         self._work: Work | None = None
         self._waiting: list[int] = []
@@ -117,7 +117,7 @@ class Supervisor:
 
     def run(self) -> None:
         try:
-            with self._session.on_signal(self._stop):
+            with self._console.on_signal(self._stop):
                 self._hire(min(self._processes, _AT_FIRST))
                 while self._children and time.monotonic() < self._stop_by:
                     self._attend()
@@ -130,12 +130,12 @@ class Supervisor:
         """A second signal does not wait."""
         first = self._stop_by == math.inf
         self._stop_by = time.monotonic() + _GRACE_SECONDS * first
-        self._session.interrupted = True
+        self._console.interrupted = True
         for child in self._children:
             child.process.terminate()
 
     def _hire(self, count: int) -> None:
-        for _ in range(0 if self._session.interrupted else count):
+        for _ in range(0 if self._console.interrupted else count):
             self._children.append(_Child(self._prepare, self._processes))
 
     def _attend(self) -> None:
@@ -155,22 +155,22 @@ class Supervisor:
         if subject == "error":
             raise DiffcheckError(content)
         if subject == "progress":
-            self._session.working(self._unstarted(child), content)
+            self._console.working(self._unstarted(child), content)
             return
         if subject == "result":
-            self._session.add(Result.from_json(content), child.check)
+            self._console.add(Result.from_json(content), child.check)
         else:
             child.prepared = True
             self._agree_on(content)
         last, child.check = child.check, None
-        if self._waiting and not self._session.interrupted:
+        if self._waiting and not self._console.interrupted:
             child.check = self._next_after(last)
         child.connection.send(child.check)
 
     def _agree_on(self, work: Work) -> None:
         if self._work is None:
             self._work, self._waiting = work, list(range(len(work.checks)))
-            self._session.begin(work)
+            self._console.begin(work)
             self._hire(min(self._processes, len(work.checks)) - len(self._children))
         elif work.checks != self._work.checks:
             raise DiffcheckError("the targets declare other kernels each time they are imported")
@@ -195,12 +195,12 @@ class Supervisor:
         death = child.death()
         self._children.remove(child)
         child.connection.close()
-        if self._session.interrupted:
+        if self._console.interrupted:
             return
         if child.check is not None:
             from ..engine.status import decide
 
-            self._session.add(
+            self._console.add(
                 decide(dataclasses.replace(self._unstarted(child)), (), death), child.check
             )
             self._hire(bool(self._waiting))

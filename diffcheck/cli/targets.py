@@ -16,8 +16,8 @@ from ..dtypes import float_name
 from ..engine.status import decide
 from ..entry_points import entry_points, load
 from ..errors import DiffcheckError, UsageError, describe, unknown, users_line
-from ..execution.transport import SourceLoader, import_fresh_sources
 from ..results import Result
+from ..run.transport import SourceLoader, import_fresh_sources
 
 
 @dataclass(frozen=True)

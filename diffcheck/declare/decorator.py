@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from ..errors import UsageError
-from ..execution import transport
-from ..inputs.operator import Operator
+from ..generate.operator import Operator
+from ..run import transport
 from . import ledger
 from .implementation import DECLARED, EXAMPLE_OPTIONS, Implementation, declare
 from .pending import declare_each

@@ -10,12 +10,12 @@ from ..backends import backend_name, get_backend
 from ..backends.adapter import Adapter
 from ..dtypes import float_name
 from ..errors import UsageError, unknown
-from ..execution import transport
-from ..inputs.at_sizes import completed_sizes, parse_at
-from ..inputs.by_name import listed
-from ..inputs.domain import Domain, parse_layouts
-from ..inputs.layouts import HUGE
-from ..inputs.operator import Operator
+from ..generate.at_sizes import completed_sizes, parse_at
+from ..generate.by_name import listed
+from ..generate.domain import Domain, parse_layouts
+from ..generate.layouts import HUGE
+from ..generate.operator import Operator
+from ..run import transport
 from ..settings import Settings
 from .known import Known
 from .precision import Precision
@@ -31,7 +31,9 @@ class Implementation:
     notes: tuple[str, ...] = ()
     example: Any = None  # a case, or the arguments of one, that is run first
     clean_padding = False  # memory that its reference ignores must still hold numbers
-    owes_an_answer: bool | None = None  # whether raising is a fault, if that is so for every case
+    exception_is_failure: bool | None = (
+        None  # whether raising is a fault, if that is so for every case
+    )
 
     def __init__(
         self,

@@ -6,8 +6,8 @@ from typing import Any, NoReturn, final
 
 from ..errors import UsageError, describe, unknown
 from ..faults import Kind
-from ..inputs.by_name import call_by_name, listed, parameter_names, require_known
-from ..inputs.case import Case
+from ..generate.by_name import call_by_name, listed, parameter_names, require_known
+from ..generate.case import Case
 
 
 @final

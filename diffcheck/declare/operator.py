@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import UsageError, unknown
-from ..inputs.operator import Operator
+from ..generate.operator import Operator
 from . import registry
 
 _OPTIONS = ("name", "dtypes", "dims", "outputs", "inner", "independent", "work", "mutates")

@@ -9,15 +9,13 @@ from ..backends.adapter import Adapter
 from ..backends.convention import leaves
 from ..dtypes import float_name
 from ..errors import SpecError, UsageError
-from ..execution.limits import free_host_memory
-from ..execution.runner import Unavailable
-from ..inputs.at_sizes import parse_at
-from ..inputs.by_name import listed
-from ..inputs.choices import pool
-from ..inputs.domain import as_strategy
-from ..inputs.operator import Operator
-from ..references.defaults import shared_defaults, tile_sizes
-from ..references.example import (
+from ..generate.at_sizes import parse_at
+from ..generate.by_name import listed
+from ..generate.choices import pool
+from ..generate.domain import as_strategy
+from ..generate.operator import Operator
+from ..infer.defaults import shared_defaults, tile_sizes
+from ..infer.example import (
     Example,
     called,
     framework_of,
@@ -26,12 +24,14 @@ from ..references.example import (
     several,
     whereabouts,
 )
-from ..references.host import Host
-from ..references.inference import Inference
-from ..references.inferred_domain import Terms, Wishes
-from ..references.origins import Origins
-from ..references.own_backward import own_gradients
-from ..references.pairing import kernel_call
+from ..infer.inference import Inference
+from ..infer.inferred_domain import Terms, Wishes
+from ..infer.origins import Origins
+from ..infer.own_backward import own_gradients
+from ..infer.pairing import kernel_call
+from ..infer.reference_worker import ReferenceWorker
+from ..run.limits import free_host_memory
+from ..run.runner import Unavailable
 from ..settings import Settings
 from .implementation import EXAMPLE_OPTIONS, Implementation, parse_device, require_option
 from .registry import get_operator
@@ -170,14 +170,14 @@ class Pending(Implementation):
             raise UsageError(f"a {options['backend']} kernel has no gradients: pass grad=False")
         seconds = None if settings.in_process else settings.spec_seconds
         where = "cpu" if example.framework == "numpy" else options["device"]
-        host = Host(reference, example.framework, where, self.namespace, seconds)
+        worker = ReferenceWorker(reference, example.framework, where, self.namespace, seconds)
         try:
-            inference = Inference(host, example, reference, self.kernel, wishes)
+            inference = Inference(worker, example, reference, self.kernel, wishes)
             operator = inference.operator()
             operator.origin = reference
             declared = Implementation(operator, self.kernel, self.namespace, **options)
         except BaseException:
-            host.close()
+            worker.close()
             raise
         declared.example, declared.notes = operator.example, tuple(inference.notes)
         return declared

@@ -8,12 +8,12 @@ from typing import Any
 
 from ..dtypes import FLOATS, float_name, format_of
 from ..errors import SpecError, UsageError, unknown
-from ..inputs.by_name import listed
-from ..inputs.choices import SeededChooser
-from ..inputs.domain import Domain
-from ..inputs.expansion import build_case
-from ..inputs.operator import Operator
-from ..inputs.recipe import draw_recipe, frame_for
+from ..generate.by_name import listed
+from ..generate.choices import SeededChooser
+from ..generate.domain import Domain
+from ..generate.expansion import build_case
+from ..generate.operator import Operator
+from ..generate.recipe import draw_recipe, signature_for
 from ..oracle.contract import ALLOWANCES, FP8_SUMS, OWN_TIES, Contract, default_accumulator
 from ..oracle.spec_oracle import SpecOracle
 
@@ -103,8 +103,8 @@ def _points(operator: Operator) -> tuple[str, ...]:
     found: dict[str, bool] = {}
     for seed in range(6):
         chooser, space = SeededChooser(seed), domain.spaces[0]
-        frame = frame_for(chooser, domain, space, dict.fromkeys(space.axes, -2), [])
-        case = build_case(domain, "float32", draw_recipe(chooser, domain, frame, sweep=True))
+        signature = signature_for(chooser, domain, space, dict.fromkeys(space.axes, -2), [])
+        case = build_case(domain, "float32", draw_recipe(chooser, domain, signature, sweep=True))
         try:
             found |= (
                 SpecOracle(operator)

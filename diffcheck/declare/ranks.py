@@ -2,7 +2,7 @@
 
 import copy
 
-from ..reading.constants import Constants
+from ..introspect.constants import Constants
 from .implementation import Implementation
 
 

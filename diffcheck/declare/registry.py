@@ -2,7 +2,7 @@
 
 from ..entry_points import entry_points, load
 from ..errors import UsageError, unknown
-from ..inputs.operator import Operator
+from ..generate.operator import Operator
 
 _operators: dict[str, Operator] = {}
 

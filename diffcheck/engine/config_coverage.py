@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..inputs.case import Case
+from ..generate.case import Case
 from ..model.verdict import Verdict
 
 _MOST_NAMED = 3

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs.arguments import Array, Sizes
-from ..inputs.domain import Domain, show_rule, show_sizes
-from ..inputs.inferred import Frozen
-from ..inputs.layouts import LAYOUTS, takes_effect
-from ..inputs.listed import Aspect, Listed
-from ..inputs.structures import integer_range
+from ..generate.arguments import Array, Sizes
+from ..generate.domain import Domain, show_rule, show_sizes
+from ..generate.inferred import Frozen
+from ..generate.layouts import LAYOUTS, takes_effect
+from ..generate.listed import Aspect, Listed
+from ..generate.structures import integer_range
 from ..model import events
 from ..model.step import Step
 from ..model.verdict import Verdict
@@ -55,7 +55,7 @@ class Coverage:
         self._left_open: set[str] = set()
         self._near_ties = 0
         self._refused_layouts: set[str] = set()
-        self._blunt_at: defaultdict[str, int] = defaultdict(int)  # the largest size, by axis
+        self._vacuous_at: defaultdict[str, int] = defaultdict(int)  # the largest size, by axis
         self._counts: dict[str, Counter[str]] = {
             key: Counter() for key in ("sources", "layouts", "values")
         }
@@ -120,10 +120,10 @@ class Coverage:
         measured = self._add_outputs(expectation)
         telling = measured is not None and all(sharpness.telling for sharpness in measured)
         # Where 0 would pass for most of the answer, the size is not one that the kernel held at.
-        blunt = any(sharpness.blunt for sharpness in measured or ())
+        vacuous = any(sharpness.vacuous for sharpness in measured or ())
         for axis, size in sizes.items():
-            if blunt:
-                self._blunt_at[axis] = max(self._blunt_at[axis], size)
+            if vacuous:
+                self._vacuous_at[axis] = max(self._vacuous_at[axis], size)
             elif telling:
                 self._sizes[axis].add(size)
         self.configs.add(source, verdict, any(each.telling for each in measured or ()))
@@ -141,7 +141,7 @@ class Coverage:
             form = self.domain.operator.arrays[name]
             is_finite = not form.unused and (form.finite or self.domain.max_abs < math.inf)
             unplanted = {"none", *("inf", "-inf", "nan") * is_finite}
-            drawn |= {values.lane.pattern, values.lane.special} - unplanted
+            drawn |= {values.row.pattern, values.row.special} - unplanted
         self._counts["values"].update(drawn)
 
     def _add_outputs(self, expectation: Expectation) -> list[Sharpness] | None:
@@ -224,7 +224,7 @@ class Coverage:
         together = any(longest.items() <= set(shape) for shape in self._shapes)
         if len(longest) > 1 and not together:
             left_out.append(f"{show_sizes(longest)} all at once")
-        for axis, size in self._blunt_at.items():
+        for axis, size in self._vacuous_at.items():
             if size > 2 * (held := max(self._sizes.get(axis, [size]))):
                 left_out.append(f"{axis} above {held:,}, where 0 would have passed")
         for name, form in domain.operator.arrays.items():

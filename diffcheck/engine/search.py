@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from ..errors import SpecError
-from ..inputs.case import Case
-from ..inputs.domain import Domain
+from ..generate.case import Case
+from ..generate.domain import Domain
 from ..model.events import Event, PassedOver, Progress, Ran
 from ..model.executor import Executor
 from ..model.step import Step
 from ..model.verdict import Verdict
 from ..settings import Settings
-from ..storage.case_file import Saved
+from ..store.case_file import Saved
 from ..triage.findings import Triage
 from .coverage import Coverage
 

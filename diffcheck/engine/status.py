@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from ..declare.implementation import Implementation
-from ..execution.runner import Unavailable
-from ..inputs.listed import Listed, Standing
+from ..generate.listed import Listed, Standing
 from ..results import Failure, Result, Status
+from ..run.runner import Unavailable
 from .coverage import Coverage
 
-_MOST_BLUNT = 0.9  # of an output's cases, those in which zeros may pass
+_MOST_VACUOUS = 0.9  # of an output's cases, those in which zeros may pass
 _ENOUGH_TO_TELL = 10
 _FEWEST_IN_A_HURRY = 20  # judged cases, where time and not a count ended the search
 _MOST_NAMED = 4
@@ -25,7 +25,7 @@ def decide(
     """`stopped_by` is what ended the check early. A replay of given cases has not `searched`."""
     result.interrupted = isinstance(stopped_by, KeyboardInterrupt)
     # A known failure may have left nothing else to judge, but it excuses nothing that was owed.
-    rules = [_unfinished, _blunt] if result.known else [_empty, _unfinished, _blunt]
+    rules = [_unfinished, _vacuous] if result.known else [_empty, _unfinished, _vacuous]
     if searched and not result.known:
         rules += [_idle, _configs, _inferred]
     doubts = (doubt for rule in (*rules, _missing) for each in coverages for doubt in rule(each))
@@ -54,7 +54,7 @@ def unstarted(declared: Implementation, dtype: str, seed: int = 0) -> Result:
 
 def is_earned(coverage: Coverage) -> bool:
     """Whether a search that found nothing has judged enough for a pass."""
-    return not any(any(rule(coverage)) for rule in (_empty, _unfinished, _blunt, _idle))
+    return not any(any(rule(coverage)) for rule in (_empty, _unfinished, _vacuous, _idle))
 
 
 def _unsettled(mismatch: Failure) -> str:
@@ -90,11 +90,12 @@ def _unfinished(coverage: Coverage) -> Iterator[str]:
         yield f"time ran out at {coverage.judged} judged cases; a pass needs {_FEWEST_IN_A_HURRY}"
 
 
-def _blunt(coverage: Coverage) -> Iterator[str]:
+def _vacuous(coverage: Coverage) -> Iterator[str]:
     for name, counts in coverage.outputs.items():
-        cases, blunt = counts["cases"], counts["cases"] - counts["zeros_caught"]
-        if cases >= _ENOUGH_TO_TELL and blunt > _MOST_BLUNT * cases:
-            yield f"0 would have passed for a typical element of {name} in {blunt} of {cases} cases"
+        cases, vacuous = counts["cases"], counts["cases"] - counts["zeros_caught"]
+        if cases >= _ENOUGH_TO_TELL and vacuous > _MOST_VACUOUS * cases:
+            share = f"{vacuous} of {cases} cases"
+            yield f"0 would have passed for a typical element of {name} in {share}"
 
 
 def _idle(coverage: Coverage) -> Iterator[str]:

@@ -1,11 +1,11 @@
 """Turns a case into the call that a worker makes."""
 
-from ..execution.guarded_call import Call
-from ..inputs.case import Case
-from ..inputs.packing import packed
+from ..generate.case import Case
+from ..generate.packing import packed
 from ..model.executor import Executor
 from ..oracle.agreement import stored_form
 from ..oracle.expectation import Expectation
+from ..run.guarded_call import Call
 
 
 def describe_call(executor: Executor, case: Case, expectation: Expectation | None) -> Call:

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from ..errors import DiffcheckError
-from ..execution.cores import own_cores
-from ..execution.guarded_call import Call
-from ..execution.twins import Twin
-from ..inputs.case import Case, Tuning
+from ..generate.case import Case, Tuning
 from ..model.executor import Executor
+from ..run.cores import own_cores
+from ..run.guarded_call import Call
+from ..run.replicas import Replica
 from .calls import describe_call
 from .loaded import LoadedKernel
 
@@ -35,18 +35,18 @@ def compile_ahead(
     )
     # In turns, as calls on one case would all compile its other kernels at once.
     calls = deque(filter(None, itertools.chain.from_iterable(itertools.zip_longest(*rows))))
-    if len(calls) < _FEWEST_CALLS or not (twins := loaded.runner.twins(count)):
+    if len(calls) < _FEWEST_CALLS or not (replicas := loaded.runner.replicas(count)):
         return
 
-    def work(twin: Twin) -> bool:
+    def work(replica: Replica) -> bool:
         with contextlib.suppress(IndexError):  # there is none left
-            while twin.compile_for(calls.popleft()):
+            while replica.compile_for(calls.popleft()):
                 pass
             return False
         return True
 
-    with ThreadPoolExecutor(len(twins)) as pool:
-        futures, left, is_sound = [pool.submit(work, twin) for twin in twins], -1, False
+    with ThreadPoolExecutor(len(replicas)) as pool:
+        futures, left, is_sound = [pool.submit(work, replica) for replica in replicas], -1, False
         try:
             while left != len(calls):
                 left = len(calls)
@@ -56,7 +56,7 @@ def compile_ahead(
         finally:
             calls.clear()
             if not is_sound:
-                loaded.runner.stop_twins()
+                loaded.runner.stop_replicas()
 
 
 def _calls(executor: Executor, case: Case, tunings: list[Tuning]) -> list[Call]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from ..inputs.case import Case
+from ..generate.case import Case
 from ..oracle.contract import Contract
 from ..oracle.expectation import Expectation
 from ..oracle.oracle import Oracle

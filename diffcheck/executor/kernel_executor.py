@@ -7,15 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..errors import OutsideDomain
-from ..execution.guarded_call import Outcome
-from ..execution.limits import COLD_SECONDS, free_device_memory
-from ..execution.repeated_input import RepeatedInput
-from ..execution.runner import Meanwhile
-from ..execution.worker import Request
 from ..faults import Fault, Kind
-from ..inputs.case import Case, Tuning
-from ..inputs.domain import Domain
-from ..inputs.repeated import Repeated, compact
+from ..generate.case import Case, Tuning
+from ..generate.domain import Domain
+from ..generate.repeated import Repeated, compact
 from ..model.events import Listener, Note
 from ..model.executor import Executor, Prefetch, Watch
 from ..model.problem import Problem
@@ -23,6 +18,11 @@ from ..model.verdict import Verdict, difference
 from ..oracle.agreement import as_held
 from ..oracle.contract import Contract
 from ..oracle.expectation import Expectation
+from ..run.guarded_call import Outcome
+from ..run.limits import COLD_SECONDS, free_device_memory
+from ..run.repeated_input import RepeatedInput
+from ..run.runner import Meanwhile
+from ..run.worker import Request
 from .calls import describe_call
 from .compiling import compile_ahead
 from .expectations import Expectations
@@ -154,7 +154,7 @@ class KernelExecutor(Executor):
         def share_of_limit(case: Case) -> float | None:
             case = self.operator.completed(case)
             expectation = self.oracle.expect(case, self.contract_for(case))
-            limit = self.loaded.pace.limit(self.domain.cost(case.sizes), False, False)
+            limit = self.loaded.timeouts.limit(self.domain.cost(case.sizes), False, False)
             for _ in range(2):  # a fresh worker's first call says little
                 started = time.monotonic()
                 if self._call(case, expectation, provisional=False).fault:
@@ -163,7 +163,7 @@ class KernelExecutor(Executor):
 
         reason = self._slow.explains(verdict.case, share_of_limit)
         if reason:
-            self.loaded.pace.has_hung = False
+            self.loaded.timeouts.has_hung = False
             self.emit(Note(f"{reason}, so the search left that out"))
         return reason
 
@@ -204,12 +204,12 @@ class KernelExecutor(Executor):
         cost, cold = 1 if is_large else self.domain.cost(case.sizes), loaded.runner.calls == 0
         least, started = self._least_seconds(case, provisional), time.monotonic()
         outcome = loaded.runner.run(
-            call, lambda: max(loaded.pace.limit(cost, cold, provisional), least), meanwhile
+            call, lambda: max(loaded.timeouts.limit(cost, cold, provisional), least), meanwhile
         )
         if outcome.fault and outcome.fault.kind == Kind.TIMEOUT:
-            loaded.pace.has_hung = True
+            loaded.timeouts.has_hung = True
         elif not is_large:
-            loaded.pace.record(cost, time.monotonic() - started, cold)
+            loaded.timeouts.record(cost, time.monotonic() - started, cold)
         loaded.has_autotuner |= any(launch.config for launch in outcome.launches)
         loaded.launches_triton |= bool(outcome.trace and outcome.trace.uses_triton)
         if outcome.note:
@@ -225,7 +225,7 @@ class KernelExecutor(Executor):
         # The real tuner launches many times, and the interpreter is slow with small tiles.
         launches = max(map(len, case.tuning.values()), default=0)
         is_slow = launches > (0 if self.kernel.device == "cpu" else 1)
-        is_impatient = provisional and self.loaded.pace.has_hung
+        is_impatient = provisional and self.loaded.timeouts.has_hung
         return COLD_SECONDS * launches if is_slow and not is_impatient else 0.0
 
 

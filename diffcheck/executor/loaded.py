@@ -9,12 +9,12 @@ from ..declare.implementation import Implementation
 from ..declare.requirements import missing_module, require_a_real_device
 from ..dtypes import LOW_BIT_FLOATS, NIBBLES, PACKED
 from ..errors import UsageError
-from ..execution import transport
-from ..execution.caller_state import CallerState
-from ..execution.limits import Pace
-from ..execution.runner import Runner, Unavailable, WorkerRunner
-from ..inputs.case import Case
+from ..generate.case import Case
 from ..model.executor import REMEMBERED
+from ..run import transport
+from ..run.caller_state import CallerState
+from ..run.limits import AdaptiveTimeout
+from ..run.runner import Runner, Unavailable, WorkerRunner
 
 
 class LoadedKernel:
@@ -30,7 +30,7 @@ class LoadedKernel:
         self.variables = declared.adapter.environment(declared.device, dtype) | declared.env
         self.switches = declared.adapter.switches()
         self.key = (declared, self.variables, self.switches, in_process, sanitizer)
-        self.pace = Pace(declared.timeout)
+        self.timeouts = AdaptiveTimeout(declared.timeout)
         self.earlier: deque[Callable[[], Case]] = deque(maxlen=REMEMBERED)
         self.has_autotuner = self.launches_triton = False  # as far as calls have shown
 
@@ -47,7 +47,7 @@ class LoadedKernel:
     def stop(self) -> None:
         if hasattr(self, "runner"):
             self.runner.stop()
-            self.runner.stop_twins()
+            self.runner.stop_replicas()
 
     def _started_runner(self) -> Runner:
         declared = self.declared
@@ -81,7 +81,7 @@ class LoadedKernel:
         arguments = (packed, declared.adapter, declared.device, preload, self.variables, state)
         if self.sanitizer is None:
             return WorkerRunner(*arguments)
-        from ..execution.sanitizer import SanitizedRunner
+        from ..run.sanitizer import SanitizedRunner
 
         return SanitizedRunner(self.sanitizer, *arguments)
 

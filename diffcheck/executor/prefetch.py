@@ -9,17 +9,17 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from ..execution.cores import own_cores
-from ..execution.helpers import Helper
-from ..execution.twins import Twin
-from ..inputs import watchdog
-from ..inputs.case import Case
-from ..inputs.domain import Domain
-from ..inputs.expansion import build_case
-from ..inputs.recipe import Recipe
+from ..generate import watchdog
+from ..generate.case import Case
+from ..generate.domain import Domain
+from ..generate.expansion import build_case
+from ..generate.recipe import Recipe
 from ..model.executor import Executor, Prefetch
 from ..model.step import Step
 from ..oracle.expectation import Expectation
+from ..run.cores import own_cores
+from ..run.helpers import Helper
+from ..run.replicas import Replica
 from .calls import describe_call
 from .compiling import MOST_COMPILING
 from .expectations import Expectations
@@ -39,7 +39,7 @@ class IdleCores(Prefetch):
         self._expectations = expectations
         self._idle = own_cores() - 1 if executor.isolated and not loaded.sanitizer else 0
         self._helpers: list[Helper] = []
-        self._twins: Sequence[Twin] = ()
+        self._replicas: Sequence[Replica] = ()
         self._count = 0
 
     def over(self, steps: Iterable[Step]) -> Iterator[tuple[Step, Case]]:
@@ -53,11 +53,11 @@ class IdleCores(Prefetch):
             yield step, expectation.case if expectation else step.build()
 
     def close(self) -> None:
-        if self._twins and any(helper.busy for helper in self._helpers):
-            self._loaded.runner.stop_twins()  # they may be in the middle of a message
+        if self._replicas and any(helper.busy for helper in self._helpers):
+            self._loaded.runner.stop_replicas()  # they may be in the middle of a message
         for helper in self._helpers:
             helper.stop()
-        self._helpers, self._twins, self._idle = [], (), 0
+        self._helpers, self._replicas, self._idle = [], (), 0
 
     def _with_upcoming(self, steps: Iterator[Step]) -> Iterator[tuple[Step, Case]]:
         """Lets the oracle's worker start on each case while the one before is being judged."""
@@ -86,7 +86,7 @@ class IdleCores(Prefetch):
 
     def _answer(self, helper: Helper) -> Expectation | None:
         try:
-            return helper.answer(_COMPILING_PATIENCE if self._twins else _PATIENCE)
+            return helper.answer(_COMPILING_PATIENCE if self._replicas else _PATIENCE)
         except (EOFError, TimeoutError):
             self.close()
             return None
@@ -99,25 +99,25 @@ class IdleCores(Prefetch):
         if self._helpers or not self._idle or (self._count < _ALONE and not compiles):
             return
         if compiles:
-            self._twins = self._loaded.runner.twins(min(self._idle, MOST_COMPILING))
+            self._replicas = self._loaded.runner.replicas(min(self._idle, MOST_COMPILING))
         alone = 0 if executor.oracle.is_remote else min(self._idle, _MOST_EXPECTING)
-        twins: Sequence[Twin | None] = self._twins
+        replicas: Sequence[Replica | None] = self._replicas
         with contextlib.suppress(OSError):  # no memory or no process to spare
-            for twin in twins or [None] * alone:
-                work: Callable[[Recipe], object] = functools.partial(self._work, twin)
+            for replica in replicas or [None] * alone:
+                work: Callable[[Recipe], object] = functools.partial(self._work, replica)
                 self._helpers.append(Helper(work))
 
-    def _work(self, twin: Twin | None, recipe: Recipe) -> Expectation | None:
+    def _work(self, replica: Replica | None, recipe: Recipe) -> Expectation | None:
         """In a helper."""
         executor, expectation = self._executor, None
         watchdog.announce = lambda what, seconds: None
-        if executor.domain.is_large(recipe.frame.sizes):
+        if executor.domain.is_large(recipe.signature.sizes):
             return None
         case = build_case(self._domain, executor.contract.dtype, recipe)
         if not executor.oracle.is_remote:
             if not executor.operator.accepts(case):
                 return None
             expectation = executor.oracle.expect(case, executor.contract)
-        if twin is not None:
-            twin.compile_for(describe_call(executor, case, expectation))
+        if replica is not None:
+            replica.compile_for(describe_call(executor, case, expectation))
         return expectation

@@ -5,13 +5,13 @@ import re
 from collections.abc import Callable
 
 from ..declare.implementation import Implementation
-from ..execution.guarded_call import Outcome
 from ..faults import Fault, Kind
-from ..inputs.arguments import Sizes, dimension_of
-from ..inputs.at_sizes import completed_sizes
-from ..inputs.case import Case
+from ..generate.arguments import Sizes, dimension_of
+from ..generate.at_sizes import completed_sizes
+from ..generate.case import Case
 from ..model.problem import Problem
-from ..storage.capture import converted
+from ..run.guarded_call import Outcome
+from ..store.capture import converted
 
 _MAY_FILL_MEMORY = 2**13  # input elements
 _MOST_RESTARTS = 6  # a fresh worker takes seconds on a GPU
@@ -76,8 +76,8 @@ class Refusals:
     def _is_owed(self, case: Case) -> bool:
         """Whether any exception is a fault. Nobody has declared what lies away from an example."""
         declared, example = self._declared, self._declared.operator.example
-        if declared.owes_an_answer is not None:
-            return declared.owes_an_answer
+        if declared.exception_is_failure is not None:
+            return declared.exception_is_failure
         is_at = case.sizes in self._listed_sizes
         if example is None:
             return is_at or not self._has_unclaimed_rank(case)

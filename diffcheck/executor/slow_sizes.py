@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from ..inputs.case import Case
-from ..inputs.domain import Domain
+from ..generate.case import Case
+from ..generate.domain import Domain
 from ..shrinking.slicing import resized
 
 # Of the time limit, which is ten times what earlier calls predict. A cubic cost still reaches it.

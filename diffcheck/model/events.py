@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..inputs.arguments import Sizes
-from ..inputs.case import Case
+from ..generate.arguments import Sizes
+from ..generate.case import Case
 from ..options import Options
 from .step import Step
 from .verdict import Verdict

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Self
 
 from ..declare.implementation import Implementation
-from ..inputs.case import Case, Tuning
-from ..inputs.domain import Domain
+from ..generate.case import Case, Tuning
+from ..generate.domain import Domain
+from ..introspect.constants import Constants
 from ..oracle.contract import Contract
 from ..oracle.screened.oracle import Screened
-from ..reading.constants import Constants
 from .events import Listener
 from .problem import Problem
 from .step import Step

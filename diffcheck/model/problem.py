@@ -3,15 +3,15 @@
 from dataclasses import dataclass, replace
 
 from ..declare.implementation import Implementation
-from ..inputs.arguments import Sizes
-from ..inputs.case import Case
-from ..inputs.domain import Domain
-from ..inputs.listed import Listed, listed_in
-from ..inputs.operator import Operator
+from ..generate.arguments import Sizes
+from ..generate.case import Case
+from ..generate.domain import Domain
+from ..generate.listed import Listed, listed_in
+from ..generate.operator import Operator
+from ..infer.reference_oracle import ReferenceOracle
 from ..oracle.oracle import Oracle
 from ..oracle.spec_oracle import SpecOracle
-from ..references.reference_oracle import ReferenceOracle
-from ..storage.capture import case_of
+from ..store.capture import case_of
 
 # An operator gets the first that suits it.
 ORACLES: tuple[type[Oracle], ...] = (

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..inputs.arguments import Sizes
-from ..inputs.case import Case
-from ..inputs.recipe import Recipe
+from ..generate.arguments import Sizes
+from ..generate.case import Case
+from ..generate.recipe import Recipe
 
 AtSizes = Callable[[Sizes], Case | None]  # None where there is no valid case
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..execution.tuned_call import Launch
 from ..faults import WRONG_NUMBERS, Fault, Kind
-from ..inputs.case import Case, Tuning
-from ..inputs.layouts import bits
+from ..generate.case import Case, Tuning
+from ..generate.layouts import bits
+from ..introspect.tracing import Trace
 from ..oracle.contract import Contract
 from ..oracle.expectation import Expectation
 from ..oracle.judge import element
-from ..reading.tracing import Trace
+from ..run.tuned_call import Launch
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inputs.layouts import bits
-from ..inputs.packing import unpacked
+from ..generate.layouts import bits
+from ..generate.packing import unpacked
 
 ANY_FINITE = 1e300  # as a tolerance: rounding could give any number here, but no NaN or infinity
 _OF_ANY_WIDTH = ("int64", "uint64")  # numpy's defaults, which no spec chose

@@ -2,7 +2,7 @@
 
 A result is first held to the spec's own choice. If it differs, the spec is evaluated with every tie
 in doubt. An output that shows a selection's indices is then tested against the keys, and the spec
-runs once more with the kernel's choice. A choice that no output shows leaves open what hangs on it,
+runs once more with the kernel's choice. A choice that no output shows leaves its effects open,
 but see hidden_choices.py.
 """
 
@@ -91,7 +91,7 @@ class Site:
         self.reach = np.maximum(self.reach, np.where(np.isnan(error), np.inf, error))
 
     def lose(self, rows: np.ndarray) -> None:
-        """Those rows' keys hang on an earlier choice that is not known."""
+        """Those rows' keys depend on an earlier choice that is not known."""
         self._lost = self._lost | rows
 
     @property

@@ -92,7 +92,7 @@ class Arithmetic:
         self.whole_limit = 1 / limits(self.step_type).unit
 
         self.overflowed = False  # a step may have overflowed, so a law may not hold everywhere
-        self.undecided = False  # control flow hung on a comparison that rounding could flip
+        self.undecided = False  # control flow depended on a comparison that rounding could flip
         self.rounding_points: dict[str, bool] = {}  # those met, and whether on by default
         self.quantising: dict[str, str] = {}  # of those, the ones that have a format of their own
         self.quantises = False  # some point that counts has such a format, named or not

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..inputs.case import Case
-from ..inputs.operator import Operator
+from ..generate.case import Case
+from ..generate.operator import Operator
 from .agreement import Expected
 from .contract import Arithmetic, Contract
 from .expectation import Expectation, Judgement, Positions, Standalone
@@ -101,9 +101,9 @@ def by_output(under: Callable[[Contract], Estimate], contract: Contract) -> Esti
     def gathered(part: Callable[[Estimate], list[Expected]]) -> list[Expected]:
         return [part(each)[place] for place, each in enumerate(own)]
 
-    def settle(got: Sequence[np.ndarray] | None, hurried: bool) -> None:
+    def settle(got: Sequence[np.ndarray] | None, provisional: bool) -> None:
         for each in {id(each): each for each in own}.values():
-            each.settle(got, hurried)
+            each.settle(got, provisional)
         outputs[:] = gathered(lambda each: each.outputs)
 
     def any_choice(got: Sequence[np.ndarray] | None) -> list[list[Expected]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..faults import Fault
-from ..inputs.case import Case
+from ..generate.case import Case
 from .agreement import Expected
 from .contract import Arithmetic, Contract
 

@@ -1,7 +1,7 @@
 """Convicts a result that no way of breaking a tie gives, where no output shows the choice.
 
 A row with few ways is fixed to each in turn, while every other tie stays open. So the verdict
-assumes nothing about which elements hang on which row: that is guessed only to pick the row.
+assumes nothing about which elements depend on which row: that is guessed only to pick the row.
 """
 
 import itertools

@@ -9,10 +9,10 @@ import numpy as np
 from ..dtypes import ALL_FLOATS, limits, widen
 from ..errors import SpecError, describe
 from ..faults import Fault, Kind
-from ..inputs.by_name import call_by_name
-from ..inputs.layouts import bits, poison_bits
-from ..inputs.operator import Operator
-from ..inputs.watchdog import running_spec
+from ..generate.by_name import call_by_name
+from ..generate.layouts import bits, poison_bits
+from ..generate.operator import Operator
+from ..generate.watchdog import running_spec
 from ..limits import SLOW_LAWS
 from ..results import show_ratio
 from .agreement import Expected, bias_of, disagreeing, for_laws, same_type

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..inputs.arguments import Sizes
-from ..inputs.case import Case
-from ..inputs.operator import Operator
+from ..generate.arguments import Sizes
+from ..generate.case import Case
+from ..generate.operator import Operator
 from .contract import Contract
 from .expectation import Expectation, Judgement, Positions, Standalone
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..dtypes import is_float, name_of
-from ..inputs.case import Case
-from ..inputs.operator import Operator
+from ..generate.case import Case
+from ..generate.operator import Operator
 from .bound.outputs import results_of
 
 

@@ -21,7 +21,7 @@ class Sharpness(NamedTuple):
     one_percent_caught: bool
 
     @property
-    def blunt(self) -> bool:
+    def vacuous(self) -> bool:
         """Whether 0 would pass for most of the answer."""
         return self.has_answer and not self.zeros_caught
 

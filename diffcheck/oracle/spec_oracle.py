@@ -8,9 +8,9 @@ from operator import is_
 import numpy as np
 
 from ..errors import SpecError
-from ..inputs.case import Case
-from ..inputs.domain import show_sizes
-from ..inputs.operator import Operator
+from ..generate.case import Case
+from ..generate.domain import show_sizes
+from ..generate.operator import Operator
 from .agreement import ANY_FINITE, Expected, disagreeing
 from .bound.evaluation import evaluate
 from .choices import Choices, Followed, follow
@@ -88,7 +88,7 @@ def _with_choices(operator: Operator, case: Case, own: Estimate) -> Estimate:
             return []
         return refuting(suspect, under, followed.choices, got)
 
-    def settle(got: Sequence[np.ndarray] | None, hurried: bool) -> None:
+    def settle(got: Sequence[np.ndarray] | None, provisional: bool) -> None:
         if got is not None and (followed := follow(under, contract, got)):
             outputs[:], arithmetic.broke_a_tie = followed.outputs, followed.broke_a_tie
             arithmetic.met_a_tie = last.met_a_tie

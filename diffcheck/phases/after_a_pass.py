@@ -5,13 +5,13 @@ import random
 from collections.abc import Iterator, Mapping
 
 from ..engine.search import Search
-from ..inputs.arguments import Sizes
-from ..inputs.case import Case
-from ..inputs.choices import SeededChooser, derive_seed, one_of, pool
-from ..inputs.domain import Domain
-from ..inputs.expansion import build_case
-from ..inputs.layouts import HUGE
-from ..inputs.recipe import Frame, draw_recipe, with_first_scalars, with_pattern
+from ..generate.arguments import Sizes
+from ..generate.case import Case
+from ..generate.choices import SeededChooser, derive_seed, one_of, pool
+from ..generate.domain import Domain
+from ..generate.expansion import build_case
+from ..generate.layouts import HUGE
+from ..generate.recipe import CallSignature, draw_recipe, with_first_scalars, with_pattern
 from ..model.events import Probed
 from ..model.executor import Executor
 from ..model.verdict import Verdict
@@ -51,10 +51,12 @@ class Probes:
             chooser = SeededChooser(derive_seed(self._settings.seed, key, turn))
             sizes = shapes[0 if turn % 4 == 0 else turn % len(shapes)]
             scalars = {name: pool(strategy)[0] for name, strategy in domain.scalars.items()}
-            frame = with_first_scalars(domain, Frame(sizes, scalars | domain.computed(sizes), {}))
+            signature = with_first_scalars(
+                domain, CallSignature(sizes, scalars | domain.computed(sizes), {})
+            )
             config = {name: one_of(chooser, pool(s)) for name, s in domain.config.items()}
-            frame = dataclasses.replace(frame, config=config)
-            recipe = draw_recipe(chooser, domain, frame, sweep=True)
+            signature = dataclasses.replace(signature, config=config)
+            recipe = draw_recipe(chooser, domain, signature, sweep=True)
             recipe = recipe if turn % 3 == 2 else with_pattern(domain, recipe, "normal")
             recipe = dataclasses.replace(recipe, layouts=layouts)
             yield build_case(domain, self.search.executor.contract.dtype, recipe)

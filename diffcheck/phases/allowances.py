@@ -14,8 +14,8 @@ import numpy as np
 from ..dtypes import is_16_bit
 from ..engine.search import FollowUp, Search
 from ..faults import Kind
-from ..inputs.case import Case
-from ..inputs.variations import mutated, needles, redrawn
+from ..generate.case import Case
+from ..generate.variations import mutated, needles, redrawn
 from ..limits import CHEAP_COST
 from ..model.executor import Executor
 from ..model.step import Step

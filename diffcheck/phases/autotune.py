@@ -10,11 +10,11 @@ from typing import Any
 from ..backends.convention import SECOND_FORWARD
 from ..engine.config_coverage import Witness
 from ..engine.search import Search
-from ..inputs.arguments import Sizes
-from ..inputs.case import Case, Tuning
-from ..inputs.choices import pool
-from ..inputs.domain import Domain
-from ..inputs.variations import redrawn
+from ..generate.arguments import Sizes
+from ..generate.case import Case, Tuning
+from ..generate.choices import pool
+from ..generate.domain import Domain
+from ..generate.variations import redrawn
 from ..model.step import Step
 from ..model.verdict import Verdict
 from .tiles import Tiles, affordable, edge_sizes

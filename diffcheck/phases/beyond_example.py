@@ -9,12 +9,12 @@ from ..dtypes import widen
 from ..engine.search import Search
 from ..errors import OutsideDomain
 from ..faults import WRONG_NUMBERS, Kind
-from ..inputs.arguments import Sizes
-from ..inputs.assumptions import Guess
-from ..inputs.case import Case
-from ..inputs.domain import Domain
-from ..inputs.expansion import with_values
-from ..inputs.space import at_least
+from ..generate.arguments import Sizes
+from ..generate.assumptions import Guess
+from ..generate.case import Case
+from ..generate.domain import Domain
+from ..generate.expansion import with_values
+from ..generate.space import at_least
 from ..model.events import Beyond, Failed, Progress
 from ..model.executor import Executor
 from ..model.verdict import Verdict
@@ -49,7 +49,7 @@ def beyond_habits(search: Search) -> None:
 
 def _verdicts(probes: Probes, executor: Executor, guess: Guess) -> Iterator[Verdict]:
     domain, wider = probes.domain, executor.domain
-    shapes = probes.shapes(domain.thrifty.budget)
+    shapes = probes.shapes(domain.low_budget.budget)
     shapes = [
         moved for n, sizes in enumerate(shapes * 4) if (moved := _moved(wider, guess, sizes, n))
     ]

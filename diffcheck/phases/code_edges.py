@@ -6,10 +6,10 @@ import numpy as np
 
 from ..dtypes import FLOATS, Format, format_of, widen
 from ..engine.search import FollowUp, Search
-from ..inputs.case import Case
-from ..inputs.choices import derive_seed
-from ..inputs.code_edges import EDGES
-from ..inputs.expansion import with_values
+from ..generate.case import Case
+from ..generate.choices import derive_seed
+from ..generate.code_edges import EDGES
+from ..generate.expansion import with_values
 from ..limits import CHEAP_COST
 from ..model.executor import Executor
 from ..model.step import Step

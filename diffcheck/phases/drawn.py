@@ -7,11 +7,11 @@ import math
 import time
 
 from ..engine.search import Search
-from ..inputs.case import Case
-from ..inputs.choices import derive_seed
-from ..inputs.expansion import build_case
-from ..inputs.recipe import Recipe
-from ..inputs.sources import LISTED_TURNS, Plan
+from ..generate.case import Case
+from ..generate.choices import derive_seed
+from ..generate.expansion import build_case
+from ..generate.recipe import Recipe
+from ..generate.sources import LISTED_TURNS, Plan
 from ..model.events import LearnedLimits, OutOfTime
 from ..model.executor import Prefetch
 from ..model.step import Step

@@ -4,14 +4,14 @@ import dataclasses
 
 from ..engine.search import Search
 from ..faults import Kind
-from ..inputs.case import Case
-from ..inputs.choices import pool
-from ..inputs.expansion import build_case
-from ..inputs.sources import Plan
+from ..generate.case import Case
+from ..generate.choices import pool
+from ..generate.expansion import build_case
+from ..generate.sources import Plan
 from ..model.events import Note
 from ..model.step import Step
-from ..storage.capture import converted
-from ..storage.past_cases import past_cases
+from ..store.capture import converted
+from ..store.past_cases import past_cases
 from .required_sizes import require_memory_for
 
 

@@ -4,12 +4,12 @@ import dataclasses
 
 from ..engine.search import Phase, Search, When
 from ..engine.status import is_earned
-from ..inputs.choices import derive_seed
+from ..generate.choices import derive_seed
 from ..model.events import HeldUnder
 from ..options import Options
 from ..settings import BUDGETS
 from .drawn import drawn
-from .restrictions import fence_around
+from .restrictions import restriction_for
 
 _TURNS = 8
 
@@ -18,11 +18,11 @@ def find_what_holds(search: Search) -> None:
     triage, settings, domain = search.triage, search.settings, search.executor.domain
     examples = (settings.examples or BUDGETS["default"]) // 2
     for turn in range(0 if triage.apart else _TURNS):
-        found = fence_around(triage.register.entries, domain, search.coverage.shapes, turn)
+        found = restriction_for(triage.buckets.all, domain, search.coverage.shapes, turn)
         if found is None or triage.is_final:
             return
-        fence, narrower = found
-        if triage.register.entries:
+        restriction, narrower = found
+        if triage.buckets.all:
             seed = derive_seed(settings.seed, "holds", turn)
             own = dataclasses.replace(settings, seed=seed, examples=examples)
             second = search.recheck(narrower, own)
@@ -31,9 +31,9 @@ def find_what_holds(search: Search) -> None:
                 continue
             if not is_earned(second.coverage):
                 return
-        changes = fence.options(domain)
+        changes = restriction.options(domain)
         others = dict(triage.loosening.options) if triage.loosening else {}
-        at = [dict(sizes) for sizes in search.coverage.held_at if fence.admits_sizes(sizes)]
+        at = [dict(sizes) for sizes in search.coverage.held_at if restriction.admits_sizes(sizes)]
         if triage.faults and len(at) < len(search.executor.problem.at):
             others["at"] = at
         return search.emit(HeldUnder(Options.of(changes | others, domain.merged(changes) | others)))

@@ -5,7 +5,7 @@ import itertools
 from ..engine.search import Search
 from ..faults import Trigger
 from ..model.events import Beyond, Failed, Progress
-from ..storage.capture import converted
+from ..store.capture import converted
 from .after_a_pass import Probes
 
 _PATIENCE = 3  # cases with no unused memory, after which there is taken to be none

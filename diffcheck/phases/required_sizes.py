@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 
 from ..engine.search import FollowUp, Search
 from ..errors import OutsideDomain, UsageError
-from ..inputs.arguments import Sizes
-from ..inputs.at_sizes import completed_sizes
-from ..inputs.case import Case
-from ..inputs.domain import show_sizes
-from ..inputs.ordinary import ordinary_case
+from ..generate.arguments import Sizes
+from ..generate.at_sizes import completed_sizes
+from ..generate.case import Case
+from ..generate.domain import show_sizes
+from ..generate.ordinary import ordinary_case
 from ..model.events import HeldAt, Note, Progress, Unjudged
 from ..model.executor import Executor
 from ..model.step import AtSizes, Step
@@ -38,7 +38,7 @@ def require_memory_for(search: Search, sizes: Sizes, like: Case | None, what: st
 def at_sizes(search: Search) -> None:
     for sizes in _listed(search.executor):
         before = search.triage.count, len(search.coverage.unjudged_sizes)
-        is_foreseen = search.triage.register.foresees_by_sizes(sizes)
+        is_foreseen = search.triage.buckets.foresees_by_sizes(sizes)
         if not is_foreseen:
             _run_at(search, sizes)
         if not is_foreseen and before == (search.triage.count, len(search.coverage.unjudged_sizes)):
@@ -114,8 +114,8 @@ def _thinned(search: Search, step: Step, dense: Verdict) -> Iterator[Verdict]:
         for e in dense.expectation.outputs
     ):
         return
-    outline = executor.oracle.outline(case.sizes, case, executor.contract)
-    for thinning in thinnings(domain, outline, case, dense.expectation):
+    separability = executor.oracle.separability(case.sizes, case, executor.contract)
+    for thinning in thinnings(domain, separability, case, dense.expectation):
         thin = functools.partial(thinning.applied, domain)
         if executor.operator.accepts(thinned := thin(case)):
             search.emit(Note(THINNED))
@@ -140,7 +140,7 @@ def _doubt(executor: Executor, step: Step, passed: Verdict, outputs: list[Expect
         is_owed = step.source == "at" or math.prod(expected.shape) < FEW_RESULTS
         if is_owed and (share := relative_tolerance(expected)) > USELESS:
             case = passed.case
-            small = executor.oracle.outline(case.sizes, case, executor.contract).expectation
+            small = executor.oracle.separability(case.sizes, case, executor.contract).expectation
             if not small or share > USELESS + 4 * relative_tolerance(small.outputs[place]):
                 return (
                     f"rounding alone may change {expected.name} by {min(share, 1):.0%} there, "

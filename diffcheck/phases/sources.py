@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 
 from ..engine.search import Search
-from ..inputs.recipe import Recipe
-from ..inputs.sources import Plan
+from ..generate.recipe import Recipe
+from ..generate.sources import Plan
 from ..steer.proposals import Proposals
 
 Batch = Iterable[tuple[str, Recipe]]  # each recipe with the name under which it is counted
@@ -44,7 +44,7 @@ def feedback(drawing: Drawing) -> Iterator[Batch]:
     search, plan = drawing.search, drawing.plan
     executor, paths = search.executor, search.coverage.paths
     proposals = Proposals(plan, paths, drawing.constants, executor.constants.globals)
-    left = plan.share("feedback", drawing.examples) * plan.per_frame if executor.traces else 0
+    left = plan.share("feedback", drawing.examples) * plan.per_signature if executor.traces else 0
     while left > 0 and (recipes := proposals.next_round()[:left]):
         is_past_a_fault = search.is_recheck or search.triage.faults
         left -= len(recipes) * (_PAST_A_FAULT if is_past_a_fault else 1)

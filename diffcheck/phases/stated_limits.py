@@ -6,18 +6,18 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..engine.coverage import Coverage
-from ..inputs.choices import MOST_VALUES, SeededChooser, all_values
-from ..inputs.domain import Domain, show_rule
-from ..inputs.layouts import HUGE
-from ..inputs.probing import accepted_sizes
-from ..inputs.recipe import Frame, Recipe, draw_recipe, with_pattern
-from ..inputs.space import SizeRule, at_most
+from ..generate.choices import MOST_VALUES, SeededChooser, all_values
+from ..generate.domain import Domain, show_rule
+from ..generate.layouts import HUGE
+from ..generate.probing import accepted_sizes
+from ..generate.recipe import CallSignature, Recipe, draw_recipe, with_pattern
+from ..generate.space import SizeRule, at_most
 
 Refusal = Callable[[Recipe], str | None]  # runs and judges a case, and gives the kernel's reason
 
 _REFUSALS, _REFUSED_SHARE = 4, 0.1
 _FARTHEST = 2**16
-_DEAREST = 8  # budgets
+_MOST_BUDGETS = 8  # budgets
 
 
 def refuses_often(coverage: Coverage) -> bool:
@@ -114,7 +114,8 @@ class StatedLimits:
         most = 4 * size
         while (
             most < _FARTHEST
-            and domain.cost(self._base | dict.fromkeys(axes, 2 * most)) <= _DEAREST * domain.budget
+            and domain.cost(self._base | dict.fromkeys(axes, 2 * most))
+            <= _MOST_BUDGETS * domain.budget
         ):
             most *= 2
         return accepted_sizes(functools.cache(takes), size, most)
@@ -128,7 +129,7 @@ class StatedLimits:
         domain, chooser, sizes = self._domain, SeededChooser(0), sizes or self._base
         given = self._example.scalars | domain.computed(sizes) | dict(scalars or {})
         config = {name: chooser.draw(strategy) for name, strategy in domain.config.items()}
-        recipe = draw_recipe(chooser, domain, Frame(sizes, given, config), sweep=True)
+        recipe = draw_recipe(chooser, domain, CallSignature(sizes, given, config), sweep=True)
         recipe = dataclasses.replace(with_pattern(domain, recipe, "normal"), layouts=layouts or {})
         reason = self._refusal(recipe)
         self._reason = reason or self._reason

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..dtypes import is_16_bit
-from ..inputs.case import Case
-from ..inputs.domain import Domain
-from ..inputs.expansion import with_values
-from ..inputs.inferred import Upstream
+from ..generate.case import Case
+from ..generate.domain import Domain
+from ..generate.expansion import with_values
+from ..generate.inferred import Upstream
 from ..oracle.expectation import Expectation
-from ..oracle.screened.cuts import holding_for
-from ..oracle.screened.outline import Outline
+from ..oracle.screened.separability import Separability
+from ..oracle.screened.split_axes import holding_for
 from ..oracle.sharpness import relative_tolerance
 
 LONG_SUM = 2**12  # terms
@@ -51,19 +51,21 @@ def _kept(length: int, is_narrow: bool) -> np.ndarray:
 
 
 def thinnings(
-    domain: Domain, outline: Outline, case: Case, expectation: Expectation
+    domain: Domain, separability: Separability, case: Case, expectation: Expectation
 ) -> list[Thinning]:
     """Those that sharpen some output of `case` that needs it."""
-    if outline.expectation is None or expectation.contract.tolerance is not None:
+    if separability.expectation is None or expectation.contract.tolerance is not None:
         return []
     found: list[Thinning] = []
-    pairs = zip(expectation.outputs, outline.expectation.outputs, strict=True)
+    pairs = zip(expectation.outputs, separability.expectation.outputs, strict=True)
     for place, (large, small) in enumerate(pairs):
         excess = relative_tolerance(large) - 2 * relative_tolerance(small)
         is_few = math.prod(large.shape) < FEW_RESULTS
         if excess > _WIDE or is_few:
-            options = list(_options(domain, outline, case, place))
-            best = next((each for each in options if outline.vanishes(place, each.arrays)), None)
+            options = list(_options(domain, separability, case, place))
+            best = next(
+                (each for each in options if separability.vanishes(place, each.arrays)), None
+            )
             if best is not None and is_few and excess > USELESS:
                 alike = (name for each in options if each.axes == best.axes for name in each.arrays)
                 signed = (name for name in dict.fromkeys(alike) if _is_signed(domain, name))
@@ -80,7 +82,9 @@ def _is_signed(domain: Domain, name: str) -> bool:
     return form.low is None and form.high is None
 
 
-def _options(domain: Domain, outline: Outline, case: Case, place: int) -> Iterator[Thinning]:
+def _options(
+    domain: Domain, separability: Separability, case: Case, place: int
+) -> Iterator[Thinning]:
     """One factor is enough for a product. A difference needs all of its operands."""
     forms = domain.operator.arrays
     names = [
@@ -90,9 +94,9 @@ def _options(domain: Domain, outline: Outline, case: Case, place: int) -> Iterat
     ]
     # An upstream gradient first, as thinning that leaves the forward as it was.
     names.sort(key=lambda name: (not isinstance(forms[name], Upstream), -case.arguments[name].size))
-    cut = {axis for each in holding_for(outline.cuts, [place]) for axis in each.units}
-    # A scan keeps the axis that it sums over, but cannot be cut along it.
-    for summed in (outline.absent_axes(place), case.sizes.keys() - cut):
+    split = {axis for each in holding_for(separability.splits, [place]) for axis in each.units}
+    # A scan keeps the axis that it sums over, but cannot be split along it.
+    for summed in (separability.absent_axes(place), case.sizes.keys() - split):
         groups: dict[frozenset[str], list[str]] = {}
         for name in names:
             axes = frozenset(summed & set(forms[name].axes(case.sizes)))

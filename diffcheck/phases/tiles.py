@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..inputs.arguments import Sizes
-from ..inputs.domain import Domain
-from ..inputs.sizes import granted
+from ..generate.arguments import Sizes
+from ..generate.domain import Domain
+from ..generate.sizes import granted
 
 _SMALLEST_TILE = 16  # less is a factor, such as a split or a group of tiles
 _USUAL_TILE = 64  # for a config that sets only warps and stages

@@ -17,7 +17,7 @@ import pytest
 
 from ..errors import DiffcheckError, UsageError
 from ..results import Result, in_order, listeners
-from ..storage.atomic import write_atomically
+from ..store.atomic import write_atomically
 from .options import settings_of
 
 Parcel = dict[str, Any]
@@ -120,7 +120,7 @@ class Gatherer:
             cause = KeyboardInterrupt() if interrupted else DiffcheckError(_NO_ANSWER)
             self._results += [decide(self._unpacked(p), (), cause) for p in self._begun.values()]
         if any(self._files):
-            from ..reporting.files import write_reports
+            from ..report.files import write_reports
 
             try:
                 write_reports(self._report(), *self._files)
@@ -130,7 +130,7 @@ class Gatherer:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._results or self._problems or self._declared - self._checked:
-            from ..reporting.report import report_text
+            from ..report.report import report_text
 
             terminalreporter.section("diffcheck")
             terminalreporter.line(
@@ -138,7 +138,7 @@ class Gatherer:
             )
 
     def _report(self) -> Any:
-        from ..reporting.report import Report
+        from ..report.report import Report
 
         return Report(in_order(self._results), sorted(self._declared - self._checked))
 

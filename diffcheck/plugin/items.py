@@ -11,9 +11,9 @@ from ..declare.binding import refuse_dropped_marks
 from ..declare.implementation import Implementation
 from ..engine.status import decide, unstarted
 from ..errors import DiffcheckError, UsageError
-from ..execution.runner import Unavailable
-from ..reporting.text import failure_text, result_text
+from ..report.text import failure_text, result_text
 from ..results import Result, Status
+from ..run.runner import Unavailable
 from ..session.session import Session
 from .options import settings_of
 

@@ -6,8 +6,8 @@ import sys
 import types
 from typing import Any, NamedTuple
 
-from ..reading.own_code import syntax_of
-from ..reading.static import is_a, module_of, namespace_of
+from ..introspect.own_code import syntax_of
+from ..introspect.static import is_a, module_of, namespace_of
 
 
 class Copy(NamedTuple):

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ..execution.guarded_call import Call
-from ..execution.tuned_call import perform_tuned
-from ..inputs.layouts import bits
+from ..generate.layouts import bits
 from ..oracle.agreement import Expected, as_held, bias_of, disagreeing, for_laws, same_type
+from ..run.guarded_call import Call
+from ..run.tuned_call import perform_tuned
 
 _KEPT = "--in-this-process"
 _REFUSED = "the kernel refused this input"

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..storage.case_file import literal
+from ..store.case_file import literal
 
 
 @functools.cache

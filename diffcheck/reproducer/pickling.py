@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import is_users
-from ..execution.pickling import as_bits
+from ..run.pickling import as_bits
 
 
 class Pickled(NamedTuple):

@@ -12,10 +12,10 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from ..execution.environment import library_settings
-from ..execution.modules import is_users_module
-from ..reading.own_code import syntax_of
-from ..reading.static import file_of
+from ..introspect.own_code import syntax_of
+from ..introspect.static import file_of
+from ..run.environment import library_settings
+from ..run.modules import is_users_module
 
 _PRIVATE = re.compile(
     r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|LICEN[CS]E|APIKEY|AUTH|COOKIE|SESSION|PRIVATE|TOKEN(?!S|IZ)"

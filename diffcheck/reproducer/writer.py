@@ -22,20 +22,20 @@ from ..backends import adapter as defaults
 from ..backends import convention
 from ..declare.implementation import Implementation
 from ..dtypes import widen
-from ..execution import guarded_call, limits, torch_ops, triton_internals, tuned_call
-from ..execution.guarded_call import Call
-from ..execution.modules import is_users_module
-from ..execution.reach import Reach
-from ..execution.transport import Home
 from ..faults import Fault, Kind
-from ..inputs import layouts, packing
+from ..generate import layouts, packing
+from ..introspect.constants import Constants
+from ..introspect.static import file_of, module_of
 from ..oracle import agreement
 from ..oracle.expectation import Expectation, Standalone
 from ..oracle.judge import laws_apply, slack_terms
-from ..reading.constants import Constants
-from ..reading.static import file_of, module_of
 from ..results import Failure
-from ..storage.case_file import literal
+from ..run import guarded_call, limits, torch_ops, triton_internals, tuned_call
+from ..run.guarded_call import Call
+from ..run.modules import is_users_module
+from ..run.reach import Reach
+from ..run.transport import Home
+from ..store.case_file import literal
 from . import cells, harness, loading, surroundings
 from .inlining import alias, self_contained, standalone
 from .pickling import pickled

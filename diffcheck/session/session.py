@@ -23,19 +23,19 @@ from ..engine.coverage import Coverage
 from ..engine.search import Search
 from ..engine.status import decide, unstarted
 from ..errors import DiffcheckError, unforeseen, unknown
-from ..execution.runner import Unavailable
 from ..executor.kernel_executor import KernelExecutor
 from ..executor.loaded import LoadedKernel
 from ..faults import Fault
-from ..inputs.operator import Operator
-from ..inputs.watchdog import watched
+from ..generate.operator import Operator
+from ..generate.watchdog import watched
 from ..model.events import Event, Listener, Progress
 from ..model.problem import Problem
 from ..phases import FOLLOW_UPS, PHASES
-from ..reporting.report import Report
+from ..report.report import Report
 from ..results import Result, Status, listeners
+from ..run.runner import Unavailable
 from ..settings import SETTINGS, Settings, project_settings
-from ..storage.case_file import Saved
+from ..store.case_file import Saved
 from ..triage.findings import Triage
 from .summary import Summary
 

@@ -9,7 +9,7 @@ from ..engine.search import Search
 from ..executor.kernel_executor import KernelExecutor
 from ..model import events
 from ..options import Options
-from ..reporting.wording import contract_text
+from ..report.wording import contract_text
 from ..results import Result, worst_first
 from ..settings import Settings
 from .write_up import write_up

@@ -10,16 +10,16 @@ from ..declare.implementation import Implementation
 from ..errors import UsageError
 from ..executor.calls import describe_call
 from ..executor.kernel_executor import KernelExecutor
-from ..inputs.case import Case
+from ..generate.case import Case
 from ..limits import MOST_ELEMENTS
 from ..model.events import Note
-from ..reporting.wording import input_lines
+from ..report.wording import input_lines
 from ..reproducer.writer import Evidence, Reproducer
 from ..results import Failure
 from ..settings import Settings
-from ..storage import case_file
-from ..storage.atomic import file_name, write_atomically
-from ..storage.past_cases import past_failure_path
+from ..store import case_file
+from ..store.atomic import file_name, write_atomically
+from ..store.past_cases import past_failure_path
 from ..triage.inquiry import Finding
 from .locating import picture_of, where_wrong
 
@@ -126,7 +126,7 @@ def _evidence(executor: KernelExecutor, finding: Finding) -> Evidence:
         finding.fault,
         loaded.variables,
         loaded.switches,
-        round(loaded.pace.limit(1, cold=True, hurried=False), 1),
+        round(loaded.timeouts.limit(1, cold=True, provisional=False), 1),
     )
 
 

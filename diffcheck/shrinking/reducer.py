@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs.arguments import Offsets
-from ..inputs.case import Case
-from ..inputs.choices import SeededChooser, one_of, pool
-from ..inputs.domain import Domain
-from ..inputs.expansion import build_case, with_values
-from ..inputs.recipe import Frame, draw_recipe
-from ..inputs.space import at_most
+from ..generate.arguments import Offsets
+from ..generate.case import Case
+from ..generate.choices import SeededChooser, one_of, pool
+from ..generate.domain import Domain
+from ..generate.expansion import build_case, with_values
+from ..generate.recipe import CallSignature, draw_recipe
+from ..generate.space import at_most
 from .simplifying import simplify, to_constant
 from .slicing import SELECTIONS, outlier, regrouped, resized
 
@@ -95,8 +95,8 @@ class Reducer:
         best = self.best
         if (self.domain.elements(sizes), sum(sizes.values())) >= _size(best):
             return False
-        frame = Frame(sizes, best.scalars | self.domain.computed(sizes), best.config)
-        recipe = draw_recipe(self._chooser, self.domain, frame)
+        signature = CallSignature(sizes, best.scalars | self.domain.computed(sizes), best.config)
+        recipe = draw_recipe(self._chooser, self.domain, signature)
         recipe = dataclasses.replace(
             recipe, layouts=best.layouts, in_place=best.in_place, poison=best.poison
         )

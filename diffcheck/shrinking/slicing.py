@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from ..dtypes import is_float, widen
-from ..inputs.arguments import Offsets
-from ..inputs.case import Case
-from ..inputs.domain import Domain
+from ..generate.arguments import Offsets
+from ..generate.case import Case
+from ..generate.domain import Domain
 
 # Which `new` of an axis's `old` positions to keep, given the position that matters most.
 Selection = Callable[[int, int, int], np.ndarray]

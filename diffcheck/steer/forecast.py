@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..inputs.arguments import Sizes
-from ..reading.tracing import Comparison
+from ..generate.arguments import Sizes
+from ..introspect.tracing import Comparison
 from .growth import Growth
 
 

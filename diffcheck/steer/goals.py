@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..reading.conditions import Statement
-from ..reading.tracing import Key, Line
+from ..introspect.conditions import Statement
+from ..introspect.tracing import Key, Line
 from .paths import Path, Paths
 
 _USUAL = 0.6  # of all cases: so many try a test, as they come, that it needs no more
@@ -18,7 +18,7 @@ class Goal(NamedTuple):
     wanted: dict[Key, bool]
     paths: list[Path]  # from which to start
     reached: int  # by so many cases
-    hidden: bool  # it hangs on something else too, which could not be seen
+    hidden: bool  # it depends on something else too, which could not be seen
     edge: Key | None = None  # the comparison that should only just come out so
 
 
@@ -94,7 +94,7 @@ def _rare_lines(usable: list[Path]) -> Iterator[Goal]:
 
 
 def _frontier(paths: Paths, usable: list[Path]) -> Iterator[Goal]:
-    """Unreached branches behind a test that only some cases meet. It may hang on anything."""
+    """Unreached branches behind a test that only some cases meet. It may depend on anything."""
     total, blocks = sum(path.count for path in usable), dict[tuple[Path, ...], object]()
     for file, branch in paths.unreached():
         lines = {(file, line) for line in branch.test_lines}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inputs.arguments import Sizes
+from ..generate.arguments import Sizes
 
 _MOST_FACTORS = 5
 _MOST_SAMPLES = 12

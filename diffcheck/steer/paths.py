@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import NamedTuple
 
-from ..inputs.arguments import Sizes
-from ..inputs.recipe import Recipe
-from ..reading.conditions import Branch, outline_of
-from ..reading.peeking import Names
-from ..reading.tracing import Key, Line, Trace
+from ..generate.arguments import Sizes
+from ..generate.recipe import Recipe
+from ..introspect.conditions import Branch, outline_of
+from ..introspect.static_evaluation import Names
+from ..introspect.tracing import Key, Line, Trace
 from .forecast import Forecast, numbers_of
 from .growth import Growth, fitted
 
@@ -30,7 +30,7 @@ class Visit(NamedTuple):
 
     @property
     def sizes(self) -> Sizes:
-        return self.recipe.frame.sizes
+        return self.recipe.signature.sizes
 
 
 @dataclass(eq=False)
@@ -39,7 +39,7 @@ class Path:
     outcomes: dict[Key, bool]
     count: int = 0
     edges: set[Key] = field(default_factory=set)  # the comparisons that some case has just met
-    visits: list[Visit] = field(default_factory=list)  # the cheapest, the dearest and the last
+    visits: list[Visit] = field(default_factory=list)  # the least, the most and the last
 
 
 class Paths:
@@ -65,13 +65,13 @@ class Paths:
         self._numbers.update(trace.numbers if self._calls <= _MOST_PATHS else ())
         outcomes = {key: comparison.holds for key, comparison in trace.comparisons.items()}
         lines = frozenset(trace.lines)
-        signature = (lines, tuple(outcomes.items()))
-        if signature not in self.all and len(self.all) >= _MOST_PATHS:
+        way = (lines, tuple(outcomes.items()))
+        if way not in self.all and len(self.all) >= _MOST_PATHS:
             return
-        path = self.all.setdefault(signature, Path(lines, outcomes))
+        path = self.all.setdefault(way, Path(lines, outcomes))
         path.count += 1
         path.edges.update(key for key, each in trace.comparisons.items() if each.is_on_its_edge)
-        if recipe is not None and 0 not in recipe.frame.sizes.values():
+        if recipe is not None and 0 not in recipe.signature.sizes.values():
             visit = Visit(recipe, trace, cost)
             ranked = sorted([*path.visits, visit], key=lambda each: each.cost)
             path.visits = [ranked[0], ranked[-1], visit]

@@ -5,13 +5,20 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 
-from ..inputs.choices import Chooser, SeededChooser, chance, one_of
-from ..inputs.layouts import HUGE
-from ..inputs.recipe import Frame, Recipe, draw_layouts, draw_recipe, frame_for, with_layout
-from ..inputs.sources import Plan
+from ..generate.choices import Chooser, SeededChooser, chance, one_of
+from ..generate.layouts import HUGE
+from ..generate.recipe import (
+    CallSignature,
+    Recipe,
+    draw_layouts,
+    draw_recipe,
+    signature_for,
+    with_layout,
+)
+from ..generate.sources import Plan
+from ..introspect.static_evaluation import Names
+from ..introspect.tracing import Key
 from ..limits import FAR
-from ..reading.peeking import Names
-from ..reading.tracing import Key
 from .forecast import Forecast, numbers_of
 from .goals import ENOUGH, Goal, goals, outcome_counts
 from .paths import Paths, Visit
@@ -20,7 +27,7 @@ from .variety import Variety, nudged
 
 _ROUND = 12  # shapes between two looks at what has been reached
 _EDGE_TRIES = 2
-_FIRST_TRIES = 10  # to get into a branch that hangs on sizes alone
+_FIRST_TRIES = 10  # to get into a branch that depends on sizes alone
 _LAST_RESTART = 3
 _DEAD_ENDS = 5  # in a row, after which a goal is taken to be out of reach
 _FARTHEST = 2**62
@@ -158,22 +165,24 @@ class Proposals:
         domain, before = self._domain, base.recipe
         space = domain.space_of(sizes)
         assert space is not None
-        frame = frame_for(chooser, domain.with_budget(2 * FAR * domain.budget), space, sizes, [])
+        signature = signature_for(
+            chooser, domain.with_budget(2 * FAR * domain.budget), space, sizes, []
+        )
         fits = all(_holds(base, key) == outcome for key, outcome in unsteered.items())
         keeps = 0 if not fits else 85 if unsteered else 30 if goal.hidden else 55
-        scalars = {**before.frame.scalars, **domain.computed(frame.sizes)}
-        if chance(chooser, keeps) and domain.operator.admits(frame.sizes, scalars):
-            frame = Frame(frame.sizes, scalars, before.frame.config)
+        scalars = {**before.signature.scalars, **domain.computed(signature.sizes)}
+        if chance(chooser, keeps) and domain.operator.admits(signature.sizes, scalars):
+            signature = CallSignature(signature.sizes, scalars, before.signature.config)
         mild = not self._tries[goal.name] or chance(chooser, 35)
-        recipe = draw_recipe(chooser, domain, frame, sweep=mild)
+        recipe = draw_recipe(chooser, domain, signature, sweep=mild)
         if self._tries[goal.name] and chance(chooser, 50):  # several kinds of row in one case
             varied = {name: own._replace(varied=True) for name, own in recipe.values.items()}
             recipe = dataclasses.replace(recipe, values=varied)
-        if unsteered and chance(chooser, keeps):  # it may hang on how offsets or lengths fall
+        if unsteered and chance(chooser, keeps):  # it may depend on how offsets or lengths fall
             forms = domain.operator.arrays
             kept = {n: own for n, own in before.values.items() if not forms[n].is_float}
-            lanes = {n: recipe.values[n]._replace(lane=own.lane) for n, own in kept.items()}
-            recipe = dataclasses.replace(recipe, values={**recipe.values, **lanes})
+            rows = {n: recipe.values[n]._replace(row=own.row) for n, own in kept.items()}
+            recipe = dataclasses.replace(recipe, values={**recipe.values, **rows})
         if chance(chooser, keeps):
             return dataclasses.replace(recipe, layouts=before.layouts)
         percent = 70 if goal.hidden or not fits else 40
@@ -182,7 +191,7 @@ class Proposals:
             layout = others[self._tries[goal.name] // 2 % len(others)]  # each in its turn
             return with_layout(domain, recipe, layout)
         return dataclasses.replace(
-            recipe, layouts=draw_layouts(chooser, domain, frame, True, percent)
+            recipe, layouts=draw_layouts(chooser, domain, signature, True, percent)
         )
 
 
@@ -201,7 +210,7 @@ def _holds(visit: Visit, key: Key) -> bool | None:
 
 
 def _distance(visit: Visit, goal: Goal) -> float:
-    """From meeting the goal. A truth value that is wrong counts most, as no size can mend it."""
+    """From meeting the goal. A truth value that is wrong counts most, as no size can fix it."""
     total = 0.0
     for key, outcome in goal.wanted.items():
         seen = visit.trace.comparisons.get(key)

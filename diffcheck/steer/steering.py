@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..inputs.arguments import Sizes, dimension_of
-from ..inputs.choices import Chooser, chance, one_of
-from ..inputs.domain import Domain
-from ..inputs.sizes import granted
+from ..generate.arguments import Sizes, dimension_of
+from ..generate.choices import Chooser, chance, one_of
+from ..generate.domain import Domain
+from ..generate.sizes import granted
 from .forecast import Forecast
 
 _MOVES, _RETURNS = 16, 2
@@ -54,7 +54,7 @@ def steered(
             if cost <= budgets[0]:
                 break
             moved = _cheaper(domain, sizes, demands, cost / budgets[0], kept)
-            if moved is None and found is None:  # too dear, so another axis has to carry it
+            if moved is None and found is None:  # too expensive, so another axis has to carry it
                 axis = max(sizes, key=sizes.__getitem__)
                 moved = sizes | {axis: math.isqrt(sizes[axis])}
         if moved is None:

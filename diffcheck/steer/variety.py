@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Sequence
 
-from ..inputs.arguments import Indices, Offsets, dimension_of
-from ..inputs.choices import Chooser, chance, one_of
-from ..inputs.domain import Domain
-from ..inputs.frames import near
-from ..inputs.sizes import MIDDLING, SMALL
+from ..generate.arguments import Indices, Offsets, dimension_of
+from ..generate.choices import Chooser, chance, one_of
+from ..generate.domain import Domain
+from ..generate.signatures import near
+from ..generate.sizes import SEVERAL_TILES, SMALL
 from .paths import Visit
 from .steering import Demand
 
@@ -63,7 +63,7 @@ class Variety:
         if chance(chooser, 20 if self._is_inner(axis) else 65):
             return self._small(chooser, axis)
         options = [size, size + 1 + chooser.below(7), 2 * size + 1]
-        options += [MIDDLING.pick(chooser), SMALL.pick(chooser)]
+        options += [SEVERAL_TILES.pick(chooser), SMALL.pick(chooser)]
         return one_of(chooser, options + [near(chooser, one_of(chooser, self._constants))] * 3)
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ..faults import Kind
-from ..inputs.case import Case
-from ..inputs.domain import Domain
-from ..inputs.expansion import with_values
-from ..inputs.variations import floats_of, mutated, redrawn
+from ..generate.case import Case
+from ..generate.domain import Domain
+from ..generate.expansion import with_values
+from ..generate.variations import floats_of, mutated, redrawn
 from ..limits import CHEAP_COST
 from ..model.verdict import Verdict
 from .inquiry import Inquiry

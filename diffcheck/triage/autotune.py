@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..execution.tuned_call import Launch
 from ..faults import Kind
-from ..inputs.case import Case, Tuning
-from ..inputs.layouts import bits
-from ..inputs.variations import redrawn
+from ..generate.case import Case, Tuning
+from ..generate.layouts import bits
+from ..generate.variations import redrawn
 from ..model.executor import Executor, Watch
 from ..model.verdict import Verdict
+from ..run.tuned_call import Launch
 from .inquiry import Inquiry
 
 _OTHER_CONFIGS = 3  # that are tried for each kernel; each may cost a compilation

@@ -2,8 +2,8 @@
 
 import time
 
-from ..inputs.arguments import Sizes
-from ..inputs.domain import show_sizes
+from ..generate.arguments import Sizes
+from ..generate.domain import show_sizes
 from ..model.verdict import Verdict
 from ..shrinking.slicing import resized
 from .inquiry import Finding, Inquiry

@@ -3,38 +3,38 @@
 from collections.abc import Iterator
 
 from ..faults import Kind
-from ..inputs.arguments import Sizes
-from ..inputs.case import Case
-from ..inputs.domain import Domain
+from ..generate.arguments import Sizes
+from ..generate.case import Case
+from ..generate.domain import Domain
+from ..introspect.tracing import Line
 from ..model.executor import Executor
 from ..model.verdict import Verdict
-from ..reading.tracing import Line
 from . import needs
 from .confirm import in_full
 from .inquiry import Finding
-from .occurrences import Entry, Sighting
+from .occurrences import Bucket, Occurrence
 from .regions import Region, Survey, family_of
 
 _MOST_INQUIRIES = 8
-_ENOUGH_SIGHTINGS = 16  # after which the like of them is passed over
+_ENOUGH_OCCURRENCES = 16  # after which the like of them is passed over
 _COSTLY = (Kind.CRASH, Kind.TIMEOUT)
 
 
-class Register:
+class Buckets:
     def __init__(self, domain: Domain, goes_on: bool) -> None:
         self._domain = domain
         self._goes_on, self._inquiries = goes_on, 0
         self._sound_lines: set[Line] = set()
-        self.entries: list[Entry] = []
+        self.all: list[Bucket] = []
 
     @property
     def is_stuck(self) -> bool:
         """Whether no further case could tell anything, or none is wanted."""
-        unfenced = (
-            not entry.regions or not all(region.trigger for region in entry.regions)
-            for entry in self.entries
+        unbounded = (
+            not bucket.regions or not all(region.trigger for region in bucket.regions)
+            for bucket in self.all
         )
-        return any(unfenced) or (bool(self.entries) and not self._goes_on)
+        return any(unbounded) or (bool(self.all) and not self._goes_on)
 
     @property
     def is_full(self) -> bool:
@@ -45,8 +45,8 @@ class Register:
 
     def enter(self, executor: Executor, finding: Finding, may_map: bool = True) -> None:
         self._inquiries += 1
-        entry = Entry(finding, [], [Sighting.of(self._domain, finding.shrunk.case)])
-        self.entries.append(entry)  # first, so that Ctrl-C loses nothing
+        bucket = Bucket(finding, [], [Occurrence.of(self._domain, finding.shrunk.case)])
+        self.all.append(bucket)  # first, so that Ctrl-C loses nothing
         if not may_map or finding.flaky or finding.primers:
             return
         if self._domain.is_large(finding.shrunk.case.sizes):
@@ -58,13 +58,13 @@ class Register:
             finding.trigger, region.is_minimal = region.trigger, finding.minimal
             if self._goes_on and region.trigger:
                 survey.map_out()
-        entry.regions.append(region)
+        bucket.regions.append(region)
         if same := next(
-            (e for e, own in self._regions() if e is not entry and own.is_like(region)), None
+            (e for e, own in self._regions() if e is not bucket and own.is_like(region)), None
         ):
-            self.entries.remove(entry)
+            self.all.remove(bucket)
             same.regions.append(region)
-            same.sightings += entry.sightings
+            same.occurrences += bucket.occurrences
             if len(finding.trigger) < len(same.finding.trigger):
                 same.finding = finding
 
@@ -74,15 +74,15 @@ class Register:
 
     def passes_over(self, case: Case) -> bool:
         """Whether it is likely to show a fault that is costly, or has been seen often enough."""
-        entry = next(
+        bucket = next(
             (e for e, own in self._regions() if self._fits(own, case, by_sizes=True)), None
         )
-        if entry is None:
+        if bucket is None:
             return False
-        if entry.regions[0].family[0] in _COSTLY:
+        if bucket.regions[0].family[0] in _COSTLY:
             return True
         # Where its lines tell it apart, another branch may lie among the same sizes.
-        return len(entry.sightings) > _ENOUGH_SIGHTINGS and not entry.regions[0].lines
+        return len(bucket.occurrences) > _ENOUGH_OCCURRENCES and not bucket.regions[0].lines
 
     def covers(self, verdict: Verdict) -> bool:
         """Whether its failure may be one that is on record, told without a further run."""
@@ -91,7 +91,7 @@ class Register:
     def unexplained(self, executor: Executor, verdict: Verdict) -> Verdict | None:
         """The failure without whatever the faults on record need, if it outlasts that."""
         given, undone = verdict, set[needs.Need]()
-        for entry, region in list(self._regions()):
+        for bucket, region in list(self._regions()):
             if not any(region is suspect for _, suspect in self._suspects(verdict)):
                 continue
             plainer = [self._undone(need, verdict.case) for need in region.needs]
@@ -100,7 +100,7 @@ class Register:
             undone.update(region.needs[:1])
             rest = _outlasting(executor, verdict, plainer[0]) if plainer and plainer[0] else None
             if rest is None:
-                entry.sightings.append(Sighting.of(self._domain, verdict.case))
+                bucket.occurrences.append(Occurrence.of(self._domain, verdict.case))
                 return None
             verdict = rest
         verdict = verdict if verdict is given else in_full(executor, verdict)
@@ -110,14 +110,14 @@ class Register:
         """With no inquiry left, it at least keeps the case out of what is said to hold."""
         assert verdict.fault is not None
         alike = (e for e, region in self._regions() if region.family == family_of(verdict.fault))
-        next(alike, self.entries[-1]).sightings.append(Sighting.of(self._domain, verdict.case))
+        next(alike, self.all[-1]).occurrences.append(Occurrence.of(self._domain, verdict.case))
 
-    def _regions(self) -> Iterator[tuple[Entry, Region]]:
-        return ((entry, region) for entry in self.entries for region in entry.regions)
+    def _regions(self) -> Iterator[tuple[Bucket, Region]]:
+        return ((bucket, region) for bucket in self.all for region in bucket.regions)
 
-    def _suspects(self, verdict: Verdict) -> Iterator[tuple[Entry, Region]]:
+    def _suspects(self, verdict: Verdict) -> Iterator[tuple[Bucket, Region]]:
         """Those whose kind, lines and sizes the verdict has."""
-        for entry, region in self._regions():
+        for bucket, region in self._regions():
             if verdict.fault is None or family_of(verdict.fault) != region.family:
                 continue
             traced = verdict.trace is not None and bool(region.lines)
@@ -125,7 +125,7 @@ class Register:
                 continue
             never_sound = traced and not region.lines <= self._sound_lines
             if never_sound or region.has_sizes(verdict.case.sizes):
-                yield entry, region
+                yield bucket, region
 
     def _fits(self, region: Region, case: Case, by_sizes: bool) -> bool:
         if needs.PATTERN in region.needs or (by_sizes and not region.has_sizes(case.sizes)):

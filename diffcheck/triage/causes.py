@@ -7,9 +7,9 @@ import itertools
 
 from ..dtypes import LOW_BIT_FLOATS, NIBBLES
 from ..faults import WRONG_NUMBERS, Kind
-from ..inputs.domain import show_sizes
-from ..inputs.expansion import build_case
-from ..inputs.sources import Plan
+from ..generate.domain import show_sizes
+from ..generate.expansion import build_case
+from ..generate.sources import Plan
 from ..model.problem import oracle_for
 from ..model.verdict import difference
 from ..oracle.diagnosis import looseness

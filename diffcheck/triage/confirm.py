@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 
 from ..faults import WRONG_NUMBERS, Kind
-from ..inputs.case import Case
-from ..inputs.choices import SeededChooser
-from ..inputs.expansion import build_case
-from ..inputs.ordinary import ordinary_case
-from ..inputs.recipe import Frame, draw_recipe
+from ..generate.case import Case
+from ..generate.choices import SeededChooser
+from ..generate.expansion import build_case
+from ..generate.ordinary import ordinary_case
+from ..generate.recipe import CallSignature, draw_recipe
 from ..model.executor import Executor
 from ..model.verdict import Verdict, difference
 from .inquiry import Inquiry, Priming
@@ -92,8 +92,8 @@ def _sibling(inquiry: Inquiry, case: Case) -> list[Case]:
     domain = inquiry.domain
     if domain.is_large(case.sizes):
         return list(filter(None, [ordinary_case(domain, case.dtype, case.sizes, 1, case)]))
-    frame = Frame(case.sizes, case.scalars, case.config)
-    recipe = draw_recipe(SeededChooser(1), domain, frame, sweep=True)
+    signature = CallSignature(case.sizes, case.scalars, case.config)
+    recipe = draw_recipe(SeededChooser(1), domain, signature, sweep=True)
     return [build_case(domain, case.dtype, dataclasses.replace(recipe, layouts=case.layouts))]
 
 

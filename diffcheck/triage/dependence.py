@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..faults import WRONG_NUMBERS
-from ..inputs.case import Case
-from ..inputs.choices import pool
-from ..inputs.expansion import with_values
-from ..inputs.variations import floats_of, redrawn
+from ..generate.case import Case
+from ..generate.choices import pool
+from ..generate.expansion import with_values
+from ..generate.variations import floats_of, redrawn
 from ..model.executor import Executor
 from ..model.verdict import Verdict
 from ..oracle.bias import could_hide

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from ..faults import WRONG_NUMBERS, Fault, Kind
-from ..inputs.case import Case
-from ..inputs.domain import Domain
+from ..generate.case import Case
+from ..generate.domain import Domain
 from ..model.events import Failed
 from ..model.executor import Executor
 from ..model.step import AtSizes
@@ -13,11 +13,11 @@ from ..oracle.contract import Contract
 from ..oracle.diagnosis import Loosening
 from .amplify import CONVINCING, strength
 from .autotune import with_plainest_tuning
-from .buckets import Register
+from .buckets import Buckets
 from .confirm import in_full
 from .inquiry import Finding, Inquiry
 from .known_regions import KnownRegions
-from .occurrences import Sighting
+from .occurrences import Occurrence
 from .passes import Stage, investigate
 from .regions import Survey
 from .rounding import advice
@@ -36,7 +36,7 @@ class Triage:
         """Unless it `goes_on`, the first fault is final."""
         self._executor, self._seconds, self._is_news = executor, shrink_seconds, is_news
         self.known = KnownRegions(executor, shrink_seconds)
-        self.register = Register(executor.domain, goes_on)
+        self.buckets = Buckets(executor.domain, goes_on)
         self.imprecision: Finding | None = None
         self.overflow: Finding | None = None  # an infinity that the imprecision leads to
         self.apart: list[tuple[Domain, Finding]] = []  # found after a pass, each in its domain
@@ -46,11 +46,11 @@ class Triage:
 
     @property
     def faults(self) -> list[Finding]:
-        return [*(entry.finding for entry in self.register.entries), *self._narrowing]
+        return [*(bucket.finding for bucket in self.buckets.all), *self._narrowing]
 
     @property
     def is_final(self) -> bool:
-        return self.register.is_stuck
+        return self.buckets.is_stuck
 
     @property
     def failed_apart(self) -> bool:
@@ -68,20 +68,20 @@ class Triage:
     def passes_over(self, case: Case, is_recheck: bool) -> bool:
         """Whether it could only show a fault that is on record."""
         is_settled = self.known.settles(self.known.around(case))
-        return is_settled or (not is_recheck and self.register.passes_over(case))
+        return is_settled or (not is_recheck and self.buckets.passes_over(case))
 
     def may_be_on_record(self, case: Case) -> bool:
         """If so, a provisional verdict may be enough."""
-        return bool(self.register.entries) and not self.known.around(case)
+        return bool(self.buckets.all) and not self.known.around(case)
 
     def settled(self, verdict: Verdict) -> Verdict:
         """Judged in full, unless it looks like a fault on record."""
-        is_enough = not verdict.provisional or self.register.covers(verdict)
+        is_enough = not verdict.provisional or self.buckets.covers(verdict)
         return verdict if is_enough else in_full(self._executor, verdict)
 
     def note_pass(self, verdict: Verdict) -> None:
         self.known.note_pass(self.known.around(verdict.case))
-        self.register.note_pass(verdict)
+        self.buckets.note_pass(verdict)
 
     def take(self, verdict: Verdict, at_sizes: AtSizes | None, sharpen: bool) -> None:
         """To `sharpen` a failure that is on record is to shrink it, for a tighter restriction."""
@@ -99,22 +99,22 @@ class Triage:
         self._executor.emit(Failed(finding.shrunk))
         self.count += 1
         finding.go_on_from(verdict := with_plainest_tuning(self._executor, finding.shrunk))
-        executor, register = self._executor.using(tuning=verdict.case.tuning), self.register
-        sightings = [len(entry.sightings) for entry in register.entries]
-        new = verdict if as_overflow else register.unexplained(executor, verdict)
-        if new is not None and register.is_full and not as_overflow:
-            register.put_down(new)
+        executor, buckets = self._executor.using(tuning=verdict.case.tuning), self.buckets
+        occurrences = [len(bucket.occurrences) for bucket in buckets.all]
+        new = verdict if as_overflow else buckets.unexplained(executor, verdict)
+        if new is not None and buckets.is_full and not as_overflow:
+            buckets.put_down(new)
         elif new is not None and (new := in_full(executor, new)).fault:
             finding.go_on_from(new)
             return self._investigate(finding, as_overflow)
-        for entry, before in zip(register.entries, sightings, strict=True):
-            if len(entry.sightings) > before and sharpen:
+        for bucket, before in zip(buckets.all, occurrences, strict=True):
+            if len(bucket.occurrences) > before and sharpen:
                 inquiry = self._inquiry(finding)
                 inquiry.seconds = min(self._seconds, _SHARPENING_SECONDS)
                 shrunk = investigate(inquiry, Stage.SHRINK).shrunk
-                entry.sightings.append(Sighting.of(executor.domain, shrunk.case))
-            elif len(entry.sightings) > before:
-                self._strengthen(entry.finding, verdict)
+                bucket.occurrences.append(Occurrence.of(executor.domain, shrunk.case))
+            elif len(bucket.occurrences) > before:
+                self._strengthen(bucket.finding, verdict)
 
     def set_apart(
         self, executor: Executor, verdict: Verdict, within: Callable[[Case], bool]
@@ -147,7 +147,7 @@ class Triage:
 
         given = self._executor, finding, self._seconds, within or is_not_known
         if is_new:
-            return Inquiry(*given, self.register.covers, list(self._executor.earlier))
+            return Inquiry(*given, self.buckets.covers, list(self._executor.earlier))
         return Inquiry(*given)
 
     def _investigate(self, finding: Finding, as_overflow: bool) -> None:
@@ -163,7 +163,7 @@ class Triage:
             elif as_overflow:
                 self.overflow = finding
             else:
-                self.register.enter(inquiry.executor, finding, may_map=finished)
+                self.buckets.enter(inquiry.executor, finding, may_map=finished)
         if finding is self.imprecision or finding is self.overflow:
             finding.trigger = Survey(inquiry.executor, finding.shrunk).find_trigger().trigger
 

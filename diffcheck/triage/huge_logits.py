@@ -10,16 +10,16 @@ import math
 
 import numpy as np
 
-from ..inputs.case import Case
-from ..inputs.expansion import build_case, with_values
-from ..inputs.sources import Plan
-from ..inputs.variations import floats_of, rescaled
+from ..generate.case import Case
+from ..generate.expansion import build_case, with_values
+from ..generate.sources import Plan
+from ..generate.variations import floats_of, rescaled
 from ..model.executor import Executor
 from .inquiry import Inquiry
 
 _SAFE_LOGIT = 2.0**24  # one rounding of it is at most 1
 _COPIES = 24
-_FRAMES = 60
+_SIGNATURES = 60
 
 
 def fused_shift(inquiry: Inquiry) -> None:
@@ -48,7 +48,7 @@ def fused_shift(inquiry: Inquiry) -> None:
 def _safe_max_abs(executor: Executor, failing: Case) -> float:
     """A round magnitude at which no size or scalar of the domain makes a logit too large."""
     domain = executor.domain
-    recipes = Plan(domain, failing.dtype, 0).sweep_only(_FRAMES)
+    recipes = Plan(domain, failing.dtype, 0).sweep_only(_SIGNATURES)
     cases = [failing, *(build_case(domain, failing.dtype, recipe) for _, recipe in recipes)]
     cases = [case for case in cases if case.elements and 0 not in case.sizes.values()]
 

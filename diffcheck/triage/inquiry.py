@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..faults import Fault, Kind, Trigger
-from ..inputs.assumptions import Guess
-from ..inputs.case import Case
+from ..generate.assumptions import Guess
+from ..generate.case import Case
 from ..model.events import Progress
 from ..model.executor import Executor
 from ..model.step import AtSizes

@@ -2,7 +2,7 @@
 
 from ..declare.known import Known
 from ..faults import WRONG_NUMBERS, Kind
-from ..inputs.case import Case
+from ..generate.case import Case
 from ..model.executor import Executor
 from ..model.verdict import Verdict
 from .inquiry import Finding, Inquiry

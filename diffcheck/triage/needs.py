@@ -8,11 +8,11 @@ import numpy as np
 
 from ..dtypes import widen
 from ..faults import Trigger
-from ..inputs.case import Case
-from ..inputs.domain import Domain
-from ..inputs.expansion import with_values
-from ..inputs.recipe import Frame, with_first_scalars
-from ..inputs.variations import redrawn
+from ..generate.case import Case
+from ..generate.domain import Domain
+from ..generate.expansion import with_values
+from ..generate.recipe import CallSignature, with_first_scalars
+from ..generate.variations import redrawn
 
 _HUGE, _TINY = 16, 2.0**-9
 
@@ -42,7 +42,7 @@ def _contiguous(domain: Domain, case: Case) -> Case | None:
 
 
 def _first_scalars(domain: Domain, case: Case) -> Case | None:
-    first = with_first_scalars(domain, Frame(case.sizes, case.scalars, case.config))
+    first = with_first_scalars(domain, CallSignature(case.sizes, case.scalars, case.config))
     arguments = {**case.arguments, **first.scalars}
     plain = dataclasses.replace(case, arguments=arguments, config=first.config)
     return (

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..inputs.arguments import Sizes
-from ..inputs.case import Case
-from ..inputs.domain import Domain
+from ..generate.arguments import Sizes
+from ..generate.case import Case
+from ..generate.domain import Domain
 from .inquiry import Finding
 from .needs import drawn_names, peak_of
 from .regions import Region
 
 
-class Sighting(NamedTuple):
+class Occurrence(NamedTuple):
     """As much of a failing case as it takes to tell whether some options would exclude it."""
 
     sizes: Sizes
@@ -24,7 +24,7 @@ class Sighting(NamedTuple):
     in_place: bool
 
     @classmethod
-    def of(cls, domain: Domain, case: Case) -> "Sighting":
+    def of(cls, domain: Domain, case: Case) -> "Occurrence":
         arrays = [case.arguments[name] for name in drawn_names(domain)]
         peaks = (peak_of(a) if np.isfinite(a).all() else math.inf for a in arrays)
         options = {**case.scalars, **case.config}
@@ -33,7 +33,7 @@ class Sighting(NamedTuple):
 
 
 @dataclass(eq=False)
-class Entry:
+class Bucket:
     finding: Finding
     regions: list[Region]  # none where it cannot be mapped out, as for a flaky one
-    sightings: list[Sighting] = field(default_factory=list)
+    occurrences: list[Occurrence] = field(default_factory=list)

@@ -6,16 +6,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ..faults import WRONG_NUMBERS, Fault, Kind, Trigger
-from ..inputs.arguments import Sizes
-from ..inputs.case import Case
-from ..inputs.frames import ordinary_wishes
-from ..inputs.layouts import HUGE, takes_effect
-from ..inputs.sizes import granted
-from ..inputs.variations import redrawn
+from ..generate.arguments import Sizes
+from ..generate.case import Case
+from ..generate.layouts import HUGE, takes_effect
+from ..generate.signatures import ordinary_wishes
+from ..generate.sizes import granted
+from ..generate.variations import redrawn
+from ..introspect.tracing import Line
 from ..model.executor import Executor
 from ..model.verdict import Verdict
 from ..oracle.bias import could_hide, still_leans
-from ..reading.tracing import Line
 from . import needs
 from .extents import Extent, measured
 from .inquiry import Finding, repeats_for
@@ -195,8 +195,10 @@ class Survey:
         is_resized = sizes != self._case.sizes
         arguments = self._case.scalars | (self._domain.computed(sizes) if is_resized else {})
         layouts = {name: layout for name, layout in layouts.items() if layout != "contiguous"}
-        frame = dataclasses.replace(self._case, sizes=sizes, arguments=arguments, layouts=layouts)
-        return redrawn(self._domain, frame, seed, "normal")
+        signature = dataclasses.replace(
+            self._case, sizes=sizes, arguments=arguments, layouts=layouts
+        )
+        return redrawn(self._domain, signature, seed, "normal")
 
     def _fails(self, case: Case) -> bool | None:
         """None if it is refused, or fails in another way."""

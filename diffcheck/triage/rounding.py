@@ -16,9 +16,9 @@ import numpy as np
 from ..dtypes import FLOAT8, is_16_bit, limits, widen
 from ..errors import SpecError
 from ..faults import WRONG_NUMBERS
-from ..inputs.case import Case
-from ..inputs.expansion import with_values
-from ..inputs.variations import floats_of, ordinary, redrawn, rescaled
+from ..generate.case import Case
+from ..generate.expansion import with_values
+from ..generate.variations import floats_of, ordinary, redrawn, rescaled
 from ..limits import CHEAP_COST
 from ..model.executor import Executor
 from ..model.verdict import Verdict
@@ -32,13 +32,13 @@ from ..oracle.diagnosis import (
     typical_tolerance,
 )
 from ..oracle.expectation import Expectation
-from ..storage.capture import converted
+from ..store.capture import converted
 from .inquiry import Finding
 
 # A looser contract explains a failure only if it still says something: a tolerance within this
-# share of the output. In 16 bits it may be blunter, unless the same values fail in float32 too.
+# share of the output. In 16 bits it may be wider, unless the same values fail in float32 too.
 _SHARP = 0.05
-_BLUNT = 1.0
+_VACUOUS = 1.0
 _COMMENSURATE = 0.01  # a type narrower than the input explains only errors of about its own size
 _COPIES = 24
 _TWO_SIDED = 0.2  # of the elements that are ever wrong; a mistake changes sign in few
@@ -101,8 +101,12 @@ class RoundingTest:
         self._contract = finding.shrunk.contract
         self._errors: dict[tuple[int, bool], Errors] = {}
         shrunk, first = finding.shrunk.case, finding.original.case
-        self._frames = [shrunk, first] if self._domain.cost(first.sizes) <= CHEAP_COST else [shrunk]
-        plain = [redrawn(self._domain, case, n, "normal") for n, case in enumerate(self._frames)]
+        self._signatures = (
+            [shrunk, first] if self._domain.cost(first.sizes) <= CHEAP_COST else [shrunk]
+        )
+        plain = [
+            redrawn(self._domain, case, n, "normal") for n, case in enumerate(self._signatures)
+        ]
         self._plain = [ordinary(self._domain, shrunk), *plain]
         self._larger = next(rescaled(self._domain, self._plain[0], 3, 3))  # as for rounded scores
 
@@ -119,24 +123,24 @@ class RoundingTest:
         wide = wider and self._verdict(wider)
         if wide and wide.fault and self._error_at_fault(wide) > self._error_at_fault(shrunk) / 4:
             return None  # rounding would have shrunk with the type
-        bluntest = _BLUNT if is_16_bit(shrunk.case.dtype) and not (wide and wide.fault) else _SHARP
-        return next((each for each, met in fitting if self._shows(each, met, bluntest)), None)
+        widest = _VACUOUS if is_16_bit(shrunk.case.dtype) and not (wide and wide.fault) else _SHARP
+        return next((each for each, met in fitting if self._shows(each, met, widest)), None)
 
-    def _shows(self, loosening: Loosening, looser: Expectation, bluntest: float) -> bool:
+    def _shows(self, loosening: Loosening, looser: Expectation, widest: float) -> bool:
         fault = self._finding.fault
         if loosening.signature is Signature.FLUSHES:
             return self._flushes()
         if loosening.signature is Signature.TRUNCATES and (whole := self._whole_float8()):
             return self._needs_no_allowance(whole)
         apart = loosening.signature in (Signature.QUANTISES, Signature.TRUNCATES)
-        if looseness(looser, fault.output, fault.wrong) > (_BLUNT if apart else bluntest):
+        if looseness(looser, fault.output, fault.wrong) > (_VACUOUS if apart else widest):
             return False
         if loosening.narrower_than_input:
             small = self._verdict(self._plain[0])
             share = share_of_tolerance(looser, self._finding.shrunk.outputs)
             if (small and small.passed) or share < _COMMENSURATE:
                 return False  # such arithmetic would show on any input, and not start at one size
-        probes = [*self._plain, *self._frames, self._larger]
+        probes = [*self._plain, *self._signatures, self._larger]
         if loosening.signature is not Signature.ROUNDS:
             return any(_scatters(self._errors_on(case, apart)) for case in probes)
         if any(_keeps_one_sign(self._errors_on(case)) for case in self._plain):
@@ -201,7 +205,7 @@ class RoundingTest:
             pairs = zip(again.outputs if again else (), shrunk.outputs, strict=False)
             if again and again.passed and all(np.array_equal(*pair, True) for pair in pairs):
                 return True
-        others = (redrawn(self._domain, self._frames[n % 2 - 1], n) for n in range(_COPIES))
+        others = (redrawn(self._domain, self._signatures[n % 2 - 1], n) for n in range(_COPIES))
         verdicts = filter(None, itertools.chain([shrunk], map(self._verdict, others)))
         halves = (got for each in verdicts for got in each.outputs if got.dtype == np.float16)
         return not any(map(_has_subnormals, halves))

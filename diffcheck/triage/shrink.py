@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ..inputs.case import Case
+from ..generate.case import Case
 from ..model.verdict import Verdict
 from ..shrinking.reducer import Keys, Reducer
 from .confirm import fixed

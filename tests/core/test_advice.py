@@ -144,13 +144,13 @@ def test_a_size_is_named_only_if_other_values_pass_there_too():
         return softmax(x) * F32(1 + (x.shape[-1] > 9))
 
     assert "passes at n=9" in failure("softmax", kernel).depends
-    hurried = failure(
+    provisional = failure(
         "softmax",
         lambda x: softmax(x) * F32(1 + (x[:, -1:] > 0)),
         shrink_seconds=1e-9,
         dims={"n": range(5, 9)},
     )
-    assert not [line for line in hurried.depends if line.startswith("passes at n")]
+    assert not [line for line in provisional.depends if line.startswith("passes at n")]
 
 
 @diffcheck.operator(x=diffcheck.Array("n", finite=True))

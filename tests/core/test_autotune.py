@@ -8,10 +8,10 @@ import pytest
 
 import diffcheck
 from diffcheck.engine.config_coverage import ConfigCoverage
-from diffcheck.execution.tuned_call import Launch
-from diffcheck.inputs.case import Case
+from diffcheck.generate.case import Case
 from diffcheck.model.verdict import Verdict
-from diffcheck.storage import case_file
+from diffcheck.run.tuned_call import Launch
+from diffcheck.store import case_file
 
 from . import tuned_kernels as kernels
 from .tuned_kernels import torch

@@ -1,4 +1,4 @@
-"""What execution/triton_internals.py assumes of Triton."""
+"""What run/triton_internals.py assumes of Triton."""
 
 import subprocess
 import sys
@@ -9,8 +9,8 @@ import pytest
 
 from diffcheck.backends import get_backend
 from diffcheck.backends.adapter import Adapter
-from diffcheck.execution.guarded_call import Call
-from diffcheck.execution.tuned_call import perform_tuned
+from diffcheck.run.guarded_call import Call
+from diffcheck.run.tuned_call import perform_tuned
 
 from .tuned_kernels import Eager, launch, never_timed, triton, tuned
 
@@ -114,8 +114,8 @@ _INTERPRETED = """
 import os, numpy as np
 from diffcheck.backends import get_backend
 from diffcheck.backends.adapter import Adapter
-from diffcheck.execution.guarded_call import Call
-from diffcheck.execution.tuned_call import perform_tuned
+from diffcheck.run.guarded_call import Call
+from diffcheck.run.tuned_call import perform_tuned
 
 def kernel(x):
     global tl

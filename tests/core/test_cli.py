@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from diffcheck.storage import case_file
+from diffcheck.store import case_file
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "padded_softmax.py"
 SAVED_IN_VERSION_1 = Path(__file__).with_name("saved_case_v1.npz")

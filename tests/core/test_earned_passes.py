@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import diffcheck
 from diffcheck import Known
 from diffcheck.engine.status import decide
-from diffcheck.execution.runner import Unavailable
+from diffcheck.run.runner import Unavailable
 
 from .kernels import check, cumsum, failure, rejects, softmax, wrong_when
 
@@ -182,7 +182,7 @@ def test_a_known_finding_excuses_no_other_listed_size():
     assert "n=0" in reason(report) and report.results[0].known
 
 
-def test_a_known_finding_excuses_neither_a_refused_value_nor_a_blunt_tolerance():
+def test_a_known_finding_excuses_neither_a_refused_value_nor_a_vacuous_tolerance():
     def kernel(x, block):
         if block == 128:
             raise diffcheck.Unsupported("no shared memory")

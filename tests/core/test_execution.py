@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import diffcheck
 from diffcheck.backends.numpy_backend import NumpyBackend
-from diffcheck.execution import limits
+from diffcheck.run import limits
 
 from .kernels import check, cumsum, failure, softmax
 

@@ -7,7 +7,7 @@ import pytest
 
 import diffcheck
 from diffcheck.dtypes import narrow, widen
-from diffcheck.inputs.patterns import PATTERNS, Lane, Values, expand, normal
+from diffcheck.generate.patterns import PATTERNS, Lane, Values, expand, normal
 from diffcheck.oracle.bound import evaluation  # noqa: F401  (it fills the dispatch tables)
 from diffcheck.oracle.bound.interval import measure
 from diffcheck.oracle.bound.tracked import Tracked

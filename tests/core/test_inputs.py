@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 import diffcheck
 from diffcheck import strategies
-from diffcheck.inputs.domain import Domain
-from diffcheck.inputs.expansion import build_case
-from diffcheck.inputs.layouts import LAYOUTS, bits, place
-from diffcheck.inputs.sources import Plan
+from diffcheck.generate.domain import Domain
+from diffcheck.generate.expansion import build_case
+from diffcheck.generate.layouts import LAYOUTS, bits, place
+from diffcheck.generate.sources import Plan
 
 
 def planned(operator, count=150, dtype="float32", seed=0, **options):
@@ -124,5 +124,5 @@ def test_padding_does_not_grow_with_the_number_of_axes():
 
 
 def test_a_search_that_shares_its_shapes_still_reaches_a_row_past_65536():
-    plan = Plan(Domain(diffcheck.get_operator("softmax")), "float16", 0, per_frame=12)
-    assert max(recipe.frame.sizes["n"] for _, recipe in plan(400)) > 65_536
+    plan = Plan(Domain(diffcheck.get_operator("softmax")), "float16", 0, per_signature=12)
+    assert max(recipe.signature.sizes["n"] for _, recipe in plan(400)) > 65_536

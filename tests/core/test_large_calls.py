@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import diffcheck
-from diffcheck.inputs import domain
+from diffcheck.generate import domain
 from diffcheck.model.executor import Executor
 from diffcheck.oracle.screened import memory_budget
 

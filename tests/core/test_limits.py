@@ -12,11 +12,11 @@ import pytest
 
 from diffcheck.backends import get_backend
 from diffcheck.backends.adapter import Adapter
-from diffcheck.execution import limits, transport
-from diffcheck.execution.hangs import Signs, Stopwatch, signs_of
-from diffcheck.execution.memory import Memory, host_memory
-from diffcheck.execution.runner import WorkerRunner
-from diffcheck.execution.worker import Request
+from diffcheck.run import limits, transport
+from diffcheck.run.hangs import Signs, Stopwatch, signs_of
+from diffcheck.run.memory import Memory, host_memory
+from diffcheck.run.runner import WorkerRunner
+from diffcheck.run.worker import Request
 
 from .kernels import check, softmax
 
@@ -177,11 +177,11 @@ def test_a_worker_is_stopped_before_the_container_runs_out(monkeypatch):
 
 
 def test_shrinking_hurries_only_a_kernel_that_has_hung():
-    pace = limits.Pace(None)
-    pace.record(100, 0.001, cold=False)
-    assert pace.limit(100, cold=False, hurried=True) == limits.WARM_SECONDS
-    pace.has_hung = True
-    assert pace.limit(100, cold=False, hurried=True) == limits.SHRINKING_SECONDS
+    timeouts = limits.AdaptiveTimeout(None)
+    timeouts.record(100, 0.001, cold=False)
+    assert timeouts.limit(100, cold=False, provisional=True) == limits.WARM_SECONDS
+    timeouts.has_hung = True
+    assert timeouts.limit(100, cold=False, provisional=True) == limits.SHRINKING_SECONDS
 
 
 def test_a_check_leaves_its_callers_malloc_settings_alone(monkeypatch):

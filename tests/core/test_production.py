@@ -8,11 +8,11 @@ import pytest
 import diffcheck
 from diffcheck.backends import get_backend
 from diffcheck.backends.adapter import Adapter
-from diffcheck.execution.guarded_call import Call, perform
-from diffcheck.execution.repeated_input import RepeatedInput
-from diffcheck.inputs import domain, ordinary
-from diffcheck.inputs.repeated import Repeated
+from diffcheck.generate import domain, ordinary
+from diffcheck.generate.repeated import Repeated
 from diffcheck.oracle.screened import examination, judged_part
+from diffcheck.run.guarded_call import Call, perform
+from diffcheck.run.repeated_input import RepeatedInput
 
 PRODUCT = {"m": 384, "k": 16, "n": 384}
 QUICK = {"examples": 5, "state_dir": None, "dtypes": "float32", "shrink_seconds": 0.001}

@@ -10,12 +10,12 @@ from hypothesis import find, settings
 
 import diffcheck
 from diffcheck import strategies
-from diffcheck.inputs.domain import CASE_BUDGET, Domain
-from diffcheck.inputs.expansion import build_case
-from diffcheck.inputs.layouts import place
-from diffcheck.inputs.sources import Plan
-from diffcheck.reading.constants import Constants
-from diffcheck.reading.peeking import peek
+from diffcheck.generate.domain import CASE_BUDGET, Domain
+from diffcheck.generate.expansion import build_case
+from diffcheck.generate.layouts import place
+from diffcheck.generate.sources import Plan
+from diffcheck.introspect.constants import Constants
+from diffcheck.introspect.static_evaluation import peek
 
 from .kernels import check, softmax
 
@@ -102,7 +102,7 @@ def test_a_size_that_stands_only_in_c_text_is_tried(tmp_path):
     assert constants.gpu_kernels == {"rows"}
     domain = Domain(diffcheck.get_operator("softmax"))
     recipes = Plan(domain, "float32", 0).at_constants([1234], 400)
-    assert {1234, 1235} <= {recipe.frame.sizes["n"] for _, recipe in recipes}
+    assert {1234, 1235} <= {recipe.signature.sizes["n"] for _, recipe in recipes}
 
 
 def test_constants_come_from_callees_objects_defaults_and_partials():
@@ -168,17 +168,19 @@ def test_more_axes_are_tried_where_the_kernel_has_a_branch_for_them():
 def test_the_plan_has_what_real_models_have():
     domain = Domain(diffcheck.get_operator("matmul"))
     recipes = [recipe for _, recipe in Plan(domain, "float32", 0)(400)]
-    shapes = [tuple(recipe.frame.sizes.values()) for recipe in recipes]
+    shapes = [tuple(recipe.signature.sizes.values()) for recipe in recipes]
     assert any(all(16 < size < 200 and size % 8 for size in shape) for shape in shapes)
     assert any(m == n != k and m % 8 and m > 8 for m, k, n in shapes)
-    assert max(domain.cost(recipe.frame.sizes) for recipe in recipes) > CASE_BUDGET
-    small = (build_case(domain, "float32", r) for r in recipes if domain.cost(r.frame.sizes) < 999)
+    assert max(domain.cost(recipe.signature.sizes) for recipe in recipes) > CASE_BUDGET
+    small = (
+        build_case(domain, "float32", r) for r in recipes if domain.cost(r.signature.sizes) < 999
+    )
     assert any(0 < max(abs(a).max(initial=0) for a in c.args) < 1e-5 for c in small)
 
 
 def test_huge_offsets_come_with_many_rows_too():
     domain = Domain(diffcheck.get_operator("softmax"), layouts=["contiguous", "huge"])
-    assert max(r.frame.sizes["batch"] for _, r in Plan(domain, "float32", 0).huge()) > 2**16
+    assert max(r.signature.sizes["batch"] for _, r in Plan(domain, "float32", 0).huge()) > 2**16
 
 
 def test_channels_last_and_chunked_are_laid_out_as_frameworks_do():

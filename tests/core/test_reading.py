@@ -11,12 +11,12 @@ import types
 
 import pytest
 
-from diffcheck.execution import transport
-from diffcheck.execution.caller_state import CallerState
-from diffcheck.execution.fingerprints import fingerprint
-from diffcheck.reading.constants import Constants
-from diffcheck.reading.peeking import peek
-from diffcheck.reading.tracing import Tracer
+from diffcheck.introspect.constants import Constants
+from diffcheck.introspect.static_evaluation import static_value
+from diffcheck.introspect.tracing import Tracer
+from diffcheck.run import transport
+from diffcheck.run.caller_state import CallerState
+from diffcheck.run.fingerprints import fingerprint
 
 RAN = []
 SPECIAL = "getattribute getitem iter next len index int bool repr call contains eq".split()  # noqa: SIM905
@@ -74,7 +74,7 @@ def test_no_method_of_a_value_is_called(make):
     try:
         for text in EXPRESSIONS:
             with contextlib.suppress(Exception):
-                peek(ast.parse(text, mode="eval").body, {"it": value, "table": {1: 2}})
+                static_value(ast.parse(text, mode="eval").body, {"it": value, "table": {1: 2}})
         for kernel in (uses_a_global, functools.partial(uses_a_global, [value])):
             assert Constants(kernel).state
             assert CallerState(kernel, transport.Home.of(kernel)).fingerprints
@@ -88,7 +88,7 @@ def test_no_method_of_a_value_is_called(make):
 def test_an_endless_iterator_stays_where_it_is():
     counter = itertools.count(3)
     with pytest.raises(Exception):  # noqa: B017
-        peek(ast.parse("next(counter)", mode="eval").body, {"counter": counter})
+        static_value(ast.parse("next(counter)", mode="eval").body, {"counter": counter})
     assert fingerprint(counter) != fingerprint(itertools.count(4))
     assert next(counter) == 3
 
@@ -123,7 +123,7 @@ def loops(n):
 @pytest.mark.parametrize("helper", [squares, loops])
 def test_endless_arithmetic_is_given_up(helper):
     with pytest.raises(Exception, match=r"^$"):
-        peek(ast.parse("helper(3)", mode="eval").body, {"helper": helper})
+        static_value(ast.parse("helper(3)", mode="eval").body, {"helper": helper})
 
 
 def test_a_huge_nest_of_containers_has_a_fingerprint():

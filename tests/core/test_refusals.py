@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import diffcheck
-from diffcheck.execution.exceptions import is_mistake
+from diffcheck.run.exceptions import is_mistake
 
 
 def check(kernel, **options):
@@ -139,11 +139,11 @@ def unpacks_two_axes(x):
 
 def test_a_rank_that_nobody_claimed_may_be_refused_by_unpacking():
     from diffcheck.declare.implementation import Implementation
-    from diffcheck.execution.guarded_call import Outcome
     from diffcheck.executor.refusals import Refusals
     from diffcheck.faults import Fault, Kind
-    from diffcheck.inputs.case import Case
+    from diffcheck.generate.case import Case
     from diffcheck.model.problem import Problem
+    from diffcheck.run.guarded_call import Outcome
 
     declared = Implementation("softmax", unpacks_two_axes, {})
     refusals = Refusals(Problem.of(declared), declared, lambda: None)

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import diffcheck
-from diffcheck.inputs.choices import SeededChooser, can_draw
+from diffcheck.generate.choices import SeededChooser, can_draw
 
 
 def test_amplifying_a_marginal_error_keeps_to_the_largest_magnitude():

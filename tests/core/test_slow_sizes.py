@@ -5,7 +5,7 @@ import pytest
 
 import diffcheck
 from diffcheck.executor.slow_sizes import SlowSizes
-from diffcheck.inputs.domain import Domain
+from diffcheck.generate.domain import Domain
 
 
 def case_at(n):

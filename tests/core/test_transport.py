@@ -12,10 +12,10 @@ import pytest
 
 from diffcheck.backends import get_backend
 from diffcheck.backends.adapter import Adapter
-from diffcheck.execution import transport
-from diffcheck.execution.caller_state import CallerState
-from diffcheck.execution.runner import WorkerRunner
-from diffcheck.execution.worker import Request
+from diffcheck.run import transport
+from diffcheck.run.caller_state import CallerState
+from diffcheck.run.runner import WorkerRunner
+from diffcheck.run.worker import Request
 
 _numbers = itertools.count()
 

@@ -11,7 +11,7 @@ import torch
 import diffcheck
 from diffcheck import Array, UsageError
 from diffcheck.dtypes import LOW_BIT_FLOATS, format_of
-from diffcheck.execution.transport import by_value
+from diffcheck.run.transport import by_value
 from tests.core.kernels import check, failure, rejects
 from tests.references import calls
 from tests.references.calls import normal

@@ -11,10 +11,10 @@ import pytest
 from diffcheck.backends.adapter import Adapter
 from diffcheck.backends.numpy_backend import NumpyBackend
 from diffcheck.errors import UsageError
-from diffcheck.execution import sanitizer, transport
-from diffcheck.execution.guarded_call import Call
-from diffcheck.execution.runner import Unavailable
-from diffcheck.execution.sanitizer_reports import objections, verdict
+from diffcheck.run import sanitizer, transport
+from diffcheck.run.guarded_call import Call
+from diffcheck.run.runner import Unavailable
+from diffcheck.run.sanitizer_reports import objections, verdict
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in needs /proc")
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import diffcheck
-from diffcheck.execution import limits
+from diffcheck.run import limits
 
 KERNELS = """\
 import torch

@@ -2,22 +2,24 @@
 
 import numpy as np
 
+from diffcheck.infer.example import read_example
+from diffcheck.infer.reference_worker import ReferenceWorker
+from diffcheck.infer.results import ask_on_example, learn_results
 from diffcheck.oracle.agreement import disagreeing
 from diffcheck.oracle.contract import default_contract
-from diffcheck.references.example import read_example
-from diffcheck.references.host import Host
-from diffcheck.references.results import ask_on_example, learn_results
 
 
 def holds(reference, kernel, arguments, sharp=False, grad=None):
     """If `sharp`, each output must also fail when it is 1% off."""
     example = read_example(reference, arguments, grad=grad)
     contract = default_contract(example.dtype)
-    host, other = (Host(f, example.framework, "cpu", {}, None) for f in (reference, kernel))
-    learn_results(host, example, contract)
+    worker, other = (
+        ReferenceWorker(f, example.framework, "cpu", {}, None) for f in (reference, kernel)
+    )
+    learn_results(worker, example, contract)
     got = ask_on_example(other, example, "plain").outputs
-    ask_on_example(host, example, "vet", contract)
-    expectation = host.expect(example.convention, example.arguments, contract)()
+    ask_on_example(worker, example, "vet", contract)
+    expectation = worker.expect(example.convention, example.arguments, contract)()
     expectation.settle(got, False)
     pairs = list(zip(expectation.outputs, got, strict=True))
     if sharp:
@@ -30,5 +32,5 @@ def holds(reference, kernel, arguments, sharp=False, grad=None):
 
 def study_of(reference, arguments):
     example = read_example(reference, arguments, grad=False)
-    host = Host(reference, example.framework, "cpu", {}, None)
-    return learn_results(host, example, default_contract(example.dtype))[1]
+    worker = ReferenceWorker(reference, example.framework, "cpu", {}, None)
+    return learn_results(worker, example, default_contract(example.dtype))[1]

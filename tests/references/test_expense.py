@@ -5,12 +5,12 @@ import pytest
 from torch.nn import functional
 
 import diffcheck
+from diffcheck.infer.example import read_example
+from diffcheck.infer.expense import Expenses, TooExpensive
+from diffcheck.infer.replayer import Replayer
+from diffcheck.infer.work import Work
 from diffcheck.oracle.replay.aten import TorchFrontEnd
 from diffcheck.oracle.replay.aten_tape import Tape
-from diffcheck.references.example import read_example
-from diffcheck.references.expense import Expenses, TooExpensive
-from diffcheck.references.replayer import Replayer
-from diffcheck.references.work import Work
 
 from .calls import check, failure, normal, passed
 from .judging import study_of

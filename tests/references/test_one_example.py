@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import diffcheck
 from diffcheck.results import Result
-from diffcheck.storage import case_file
+from diffcheck.store import case_file
 
 from . import serving
 from .calls import check, failure, normal, passed
@@ -22,7 +22,7 @@ SMALL = {"examples": 12}
 @pytest.fixture(autouse=True)
 def small_cases(monkeypatch):
     """These references loop in Python."""
-    monkeypatch.setattr("diffcheck.inputs.domain.CASE_BUDGET", 2**12)
+    monkeypatch.setattr("diffcheck.generate.domain.CASE_BUDGET", 2**12)
 
 
 def options(text):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...inputs.arguments import Array, Indices, Lengths, Sizes
+from ...generate.arguments import Array, Indices, Lengths, Sizes
 from .definition import Definition
 
 KEY_CACHE = "k_index_cache_fp8"

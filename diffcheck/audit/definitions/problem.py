@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from ...errors import UsageError
-from ...inputs.arguments import UNBOUNDED, Array, Offsets
-from ...inputs.domain import show_sizes
-from ...references.survey import INFERRED
+from ...generate.arguments import UNBOUNDED, Array, Offsets
+from ...generate.domain import show_sizes
+from ...infer.survey import INFERRED
 from ..problem import INPUT_COPIES, OUTPUT_COPIES, Inputs, memory_orders
 from ..solutions.function import FunctionSolution
 from ..solutions.sampling import SamplingSolution

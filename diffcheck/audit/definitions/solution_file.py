@@ -5,7 +5,7 @@ import os
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ...execution.runner import Unavailable
+from ...run.runner import Unavailable
 from ..solutions.function import NATIVE_SUFFIXES
 from .benchmarks import Benchmark, benchmark_of_spec
 from .definition import Definition

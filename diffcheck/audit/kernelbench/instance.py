@@ -12,7 +12,7 @@ from ...backends.convention import rebuilt
 from ..problem import INPUT_COPIES, INTERMEDIATE_COPIES, OUTPUT_COPIES, WEIGHT_COPIES
 from ..solutions.module import constructed
 from ..weighing import bytes_in, cheaply, placed_on, tensors_in
-from .knobs import Number, Source
+from .size_parameters import Number, Source
 
 _INPUT_SEED = 0
 _MODEST = 2**26  # bytes that checking takes, up to which a model is run
@@ -56,14 +56,16 @@ class Instance:
     def __reduce__(self) -> tuple[Any, ...]:
         return Instance, (self.source, self.dtype, self.room, self.changes, self.keywords)
 
-    def __getitem__(self, knob: str) -> Number:
-        return self.changes.get(knob, self.source.knobs[knob])
+    def __getitem__(self, size_parameter: str) -> Number:
+        return self.changes.get(size_parameter, self.source.size_parameters[size_parameter])
 
-    def turned(self, knob: str, value: Number) -> "Instance":
-        if knob.startswith("="):
-            return dataclasses.replace(self, keywords={**self.keywords, knob[1:]: value})
+    def turned(self, size_parameter: str, value: Number) -> "Instance":
+        if size_parameter.startswith("="):
+            return dataclasses.replace(self, keywords={**self.keywords, size_parameter[1:]: value})
         changes = {
-            k: v for k, v in {**self.changes, knob: value}.items() if v != self.source.knobs[k]
+            k: v
+            for k, v in {**self.changes, size_parameter: value}.items()
+            if v != self.source.size_parameters[k]
         }
         return dataclasses.replace(self, changes=changes)
 

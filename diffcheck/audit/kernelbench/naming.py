@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import UsageError
-from .knobs import MAKERS, names_reached
+from .size_parameters import MAKERS, names_reached
 
 
 def require_own_model(solution: Path, problem: Path) -> None:

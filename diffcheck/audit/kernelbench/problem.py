@@ -12,17 +12,17 @@ from typing import Any
 import torch
 
 from ...errors import UsageError, describe, users_line
-from ...inputs.arguments import Array
-from ...references.survey import INFERRED
+from ...generate.arguments import Array
+from ...infer.survey import INFERRED
 from ..problem import Inputs, memory_orders
 from ..solutions.module import ModuleSolution, cast_inputs, made_forgetful
 from ..solutions.solution import Solution
 from ..weighing import cheaply, placed_on, tensors_in
 from .borrowing import borrowed_by
-from .habits import habits_of
 from .instance import Instance
-from .knobs import MAKERS, Source
+from .model_traits import traits_of
 from .scaling import Scaling
+from .size_parameters import MAKERS, Source
 
 _EXAMPLE_BYTES = 2**21  # of input
 _LIGHT_BYTES = 2**18  # of parameters, and of input, in a variant
@@ -146,7 +146,7 @@ class ModelProblem:
                 f"the problem {file} raised {describe(error)}{users_line(error)}"
             ) from None
         self._light = self._lightened()
-        self._habits = habits_of(self._light)
+        self._traits = traits_of(self._light)
 
     @property
     def has_other_floats(self) -> bool:
@@ -170,12 +170,16 @@ class ModelProblem:
             last, room = fitting, fitting.weight.to_check // _SMALLER
 
     def variants(self, one_by_one: bool) -> Iterator[ModelSetup]:
-        scaling, knobs = self._scaling, list(self._scaling.arguments())
-        plans = [([k], 0) for k in knobs] if one_by_one else [(knobs, n) for n in range(_TURNS)]
+        scaling, size_parameters = self._scaling, list(self._scaling.arguments())
+        plans = (
+            [([k], 0) for k in size_parameters]
+            if one_by_one
+            else [(size_parameters, n) for n in range(_TURNS)]
+        )
         # Few cases fit a heavy model, so a light one of the same make gets the rest.
         plans = [([], 0)] * (self._is_heavy() and not one_by_one) + plans
         seen = [scaling.base.arguments()]
-        for varied, turn in plans if knobs else ():
+        for varied, turn in plans if size_parameters else ():
             instance = scaling.varied(self._light, varied, turn)
             if repr(instance.arguments()) not in map(repr, seen):
                 seen.append(instance.arguments())
@@ -205,7 +209,7 @@ class ModelProblem:
             "arguments": ", ".join(f"{k}={v!r}" for k, v in ran.items() if repr(v) != repr(own[k])),
         }
         shapes = dict(scaling.shapes(small))
-        training, forgets = not self._habits.is_random, self._habits.keeps_state
+        training, forgets = not self._traits.is_random, self._traits.keeps_state
         return ModelSetup(full, small, shapes, training, forgets, full.weight.to_check, told)
 
 

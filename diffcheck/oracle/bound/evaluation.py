@@ -9,11 +9,11 @@ import numpy as np
 
 from ...dtypes import FLOAT8, is_float, name_of, widen
 from ...errors import SpecError, describe, users_line
-from ...inputs.arguments import Array, Indices, dimension_of
-from ...inputs.case import Case
-from ...inputs.domain import show_sizes
-from ...inputs.operator import Operator
-from ...inputs.watchdog import running_spec
+from ...generate.arguments import Array, Indices, dimension_of
+from ...generate.case import Case
+from ...generate.domain import show_sizes
+from ...generate.operator import Operator
+from ...generate.watchdog import running_spec
 from ..agreement import Expected, unjudged
 from ..contract import Arithmetic, default_contract
 from . import functions, movement, selections, ufuncs  # noqa: F401  (they fill the dispatch tables)

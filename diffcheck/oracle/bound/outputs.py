@@ -7,7 +7,7 @@ import numpy as np
 
 from ...dtypes import LOW_BIT_FLOATS, NIBBLES, format_of, is_float, limits, name_of
 from ...errors import SpecError
-from ...inputs.operator import Operator
+from ...generate.operator import Operator
 from ..agreement import Expected
 from ..codes import expected_codes, half_ulp, stored_as
 from ..contract import Arithmetic, default_accumulator

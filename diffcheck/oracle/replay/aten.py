@@ -14,7 +14,7 @@ from ...backends import get_backend
 from ...backends.convention import SECOND_FORWARD, Convention
 from ...backends.torch_call import call_torch, torch_backward, torch_forward, with_parameters
 from ...dtypes import FLOATS
-from ...inputs.repeated import Repeated, fill
+from ...generate.repeated import Repeated, fill
 from ..points import marking
 from .arrays import Arrays
 from .aten_higher_order import uncompiled

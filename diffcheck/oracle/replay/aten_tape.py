@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import torch
 
 from ...dtypes import ALL_FLOATS
-from .lanes import InDoubt, Value
 from .noise import Noise
 from .recording import Arguments, Recording, Unreplayable, ran_out_of_memory
 from .rules import Step
+from .values import InDoubt, Value
 
 FLOAT_NAMES = {getattr(torch, name): name for name in ALL_FLOATS if hasattr(torch, name)}
 WIDE = {torch.complex64: torch.complex128} | dict.fromkeys(FLOAT_NAMES, torch.float64)
@@ -23,7 +23,7 @@ class Entry(NamedTuple):
     operands: list[int]  # slots
     results: list[int]
     read: Any = None  # what Python got, if this step hands it a number
-    shape: Any = None  # of its result, where that hangs on values
+    shape: Any = None  # of its result, where that depends on values
     ranges: Sequence[tuple[int, int, int]] = ()  # of indices: the operand, its least and its most
 
 
@@ -63,9 +63,9 @@ class Tape(Recording):
         storage = next((value.storage for value in values.values() if value.storage), None)
 
         def keep(slot: int, value: Value) -> None:
-            if self.memory[slot] in self.stored_into:  # each lane then needs memory of its own
+            if self.memory[slot] in self.stored_into:  # each sample then needs memory of its own
                 own = self.memory[slot] == slot
-                value = Value([x.clone() for x in value.lanes] if own else value.lanes, storage)
+                value = Value([x.clone() for x in value.samples] if own else value.samples, storage)
             values[slot] = value
 
         for slot, value in list(values.items()):
@@ -108,7 +108,7 @@ def _run(entry: Entry, noise: Noise, operands: list[Value]) -> list[Value]:
     if (
         may_differ
         and entry.shape is not None
-        and any(x.shape != entry.shape for x in results[0].lanes)
+        and any(x.shape != entry.shape for x in results[0].samples)
     ):
         raise InDoubt
     return results
@@ -116,7 +116,7 @@ def _run(entry: Entry, noise: Noise, operands: list[Value]) -> list[Value]:
 
 def _within(index: Value, least: int, most: int) -> Value:
     """An index that was floored from a float may be off by one in a sample, and so out of range."""
-    exact, *samples = index.lanes
+    exact, *samples = index.samples
     return Value([exact, *(x if x is exact else x.clamp(least, most) for x in samples)])
 
 

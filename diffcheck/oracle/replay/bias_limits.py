@@ -16,10 +16,10 @@ from ..bias import may_be_biased, rounding_type, testable, tested_positions
 from ..contract import Arithmetic
 from ..points import Point
 from .arrays import Arrays
-from .lanes import InDoubt, Lane, Value
 from .noise import Function, Noise
 from .recording import Recording
 from .rules import EXP, TANH, Step, Way
+from .values import InDoubt, Sample, Value
 
 _PASSES = 12  # of two samples each
 _SAFETY = 2  # times the largest mean error of a sample
@@ -34,17 +34,17 @@ class RealRounding(Noise):
     """
 
     def __init__(
-        self, arrays: Arrays, arithmetic: Arithmetic, lanes: int, seed: int, dtype: str
+        self, arrays: Arrays, arithmetic: Arithmetic, samples: int, seed: int, dtype: str
     ) -> None:
-        super().__init__(arrays, arithmetic, [Lane.ALIKE] * lanes, seed)
+        super().__init__(arrays, arithmetic, [Sample.ALIKE] * samples, seed)
         self._dtype, self._root = dtype, self
         self._share_rounded = self._random.choice([1.0, 0.6])
         self._share_rescaled = self._random.choice([0.0, 0.5, 1.0])
         self.may_use_tf32 = False  # an operand of a matrix product has bits that TF32 would cut
 
-    def alone(self, lane: int) -> Noise:
+    def alone(self, sample: int) -> Noise:
         seed = self._random.getrandbits(32)
-        noise = RealRounding(self.arrays, self.arithmetic, min(lane, 1), seed, self._dtype)
+        noise = RealRounding(self.arrays, self.arithmetic, min(sample, 1), seed, self._dtype)
         noise.looped, noise.apart, noise._root = self.looped, True, self
         return noise
 
@@ -52,11 +52,11 @@ class RealRounding(Noise):
         return self._unit
 
     def _at_a_point(self, point: Point, operand: Value, exact: Any) -> Value:
-        lanes = [exact, *(self._stored(x * 1) for x in operand.lanes[1:])]
-        return Value(lanes, operand.storage, False, operand.in_backward)
+        samples = [exact, *(self._stored(x * 1) for x in operand.samples[1:])]
+        return Value(samples, operand.storage, False, operand.in_backward)
 
-    def _operand(self, step: Step, operand: Value, lane: int) -> Any:
-        x = operand.lanes[lane]
+    def _operand(self, step: Step, operand: Value, sample: int) -> Any:
+        x = operand.samples[sample]
         if not self._is_real(x) or operand.binary:
             return x
         if step.rule.way is Way.MATRIX:
@@ -69,7 +69,7 @@ class RealRounding(Noise):
         if step.rule is EXP or step.rule is TANH:  # as exp2(x * log2(e)), with that rounded
             log2e = math.log2(math.e)
             x = x * (1 + (float(np.array(log2e).astype(self._dtype)) / log2e - 1) / _SAFETY)
-        return super()._operand(step, Value([x] * (lane + 1), operand.storage), lane)
+        return super()._operand(step, Value([x] * (sample + 1), operand.storage), sample)
 
     def _inexact(
         self,
@@ -79,11 +79,11 @@ class RealRounding(Noise):
         exact: Sequence[Any],
         storage: str | None,
     ) -> list[Sequence[Any]]:
-        lanes = super()._inexact(step, function, operands, exact, storage)
+        samples = super()._inexact(step, function, operands, exact, storage)
         way, constant = step.rule.way, None
-        if lanes and len(operands) == len(exact) == 1 and self._is_real(exact[0]):
+        if samples and len(operands) == len(exact) == 1 and self._is_real(exact[0]):
             # A Python number is no operand, but shows in what the step makes of 1 or of 0.
-            x = operands[0].lanes[0]
+            x = operands[0].samples[0]
             if way is Way.ADD:
                 constant = function(self.arrays.library.zeros_like(x))[0]
             elif way is Way.SCALE:
@@ -101,7 +101,7 @@ class RealRounding(Noise):
                 y = y * (1 - self._random.random() * step.terms * self._unit / 4)
             return self._stored(y)
 
-        return [[rounded(y) for y in results] for results in lanes]
+        return [[rounded(y) for y in results] for results in samples]
 
     def _is_real(self, x: Any) -> bool:
         return self.arrays.is_inexact(x) and not self.arrays.is_complex(x)
@@ -192,8 +192,8 @@ class BiasLimits:
                 self._arrays, Arithmetic(self._arithmetic.contract), 2, seed, dtype
             )
             noise.looped = self._recording.looped
-            exact, *lanes = self._lanes(self._recording, noise, positions)
-            samples += [[x - y for x, y in zip(lane, exact, strict=True)] for lane in lanes]
+            exact, *noisy = self._replayed(self._recording, noise, positions)
+            samples += [[x - y for x, y in zip(sample, exact, strict=True)] for sample in noisy]
             may_use_tf32 |= noise.may_use_tf32
         return samples, may_use_tf32
 
@@ -202,25 +202,28 @@ class BiasLimits:
         if self._variants is None:
             return []
         noise = Noise(self._arrays, Arithmetic(self._arithmetic.contract), (), 0)
-        (exact,) = self._lanes(self._recording, noise, positions)
+        (exact,) = self._replayed(self._recording, noise, positions)
         shifts = []
         for in_float32 in (True, False):
             for recording in self._variants(in_float32):
                 try:
-                    (other,) = self._lanes(recording, noise, positions)
+                    (other,) = self._replayed(recording, noise, positions)
                 except IndexError:  # a scalar decides the shape of a result
                     raise InDoubt from None
                 shifts.append([x - y for x, y in zip(other, exact, strict=True)])
         return shifts
 
-    def _lanes(
+    def _replayed(
         self, recording: Recording, noise: Noise, positions: list[np.ndarray]
     ) -> list[list[np.ndarray]]:
-        """By lane and output, the values at those positions."""
+        """By sample and output, the values at those positions."""
         pairs = list(zip(recording.replay(noise, self._masks), positions, strict=True))
         return [
-            [self._arrays.to_numpy(v.lanes[lane]).flat[at].astype(np.float64) for v, at in pairs]
-            for lane in (0, *noise.noisy)
+            [
+                self._arrays.to_numpy(v.samples[sample]).flat[at].astype(np.float64)
+                for v, at in pairs
+            ]
+            for sample in (0, *noise.noisy)
         ]
 
 

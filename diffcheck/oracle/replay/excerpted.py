@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 from ..expectation import Positions
 from .arrays import Arrays
-from .lanes import Value
 from .noise import Noise
 from .recording import Recording
+from .values import Value
 
 
 class Excerpted(Recording):
@@ -20,8 +20,10 @@ class Excerpted(Recording):
         self.looped = self._whole.looped
         for place, (value, kept) in enumerate(zip(values, self._positions, strict=True)):
             if kept is not None:
-                index = self._arrays.beside(kept, value.lanes[0])
-                parts = {id(lane): lane.reshape(-1)[index] for lane in value.lanes}
-                values[place] = Value([parts[id(lane)] for lane in value.lanes], value.storage)
+                index = self._arrays.beside(kept, value.samples[0])
+                parts = {id(sample): sample.reshape(-1)[index] for sample in value.samples}
+                values[place] = Value(
+                    [parts[id(sample)] for sample in value.samples], value.storage
+                )
                 values[place].owed = value.owed
         return values

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...dtypes import limits
-from ...inputs.case import Case
-from ...inputs.operator import Operator
-from ...inputs.watchdog import running_spec
+from ...generate.case import Case
+from ...generate.operator import Operator
+from ...generate.watchdog import running_spec
 from ..agreement import Expected
 from ..bound.outputs import results_of
 from ..contract import REFORMULATED, Arithmetic
@@ -18,7 +18,7 @@ from .bias_limits import BiasLimits
 from .jittered import Rerun
 from .sampling import Sampler
 
-_BLUNT = 2.0**-8  # a typical element's tolerance over its value, beyond its own rounding
+_VACUOUS = 2.0**-8  # a typical element's tolerance over its value, beyond its own rounding
 _GAIN = 8  # a replay replaces a bound only if it is so many times tighter
 _DEEP = 4  # sums one after another; a matrix product counts as two
 
@@ -41,18 +41,18 @@ class SpecReplay:
         )
         if self._plain and arithmetic.sums >= _DEEP:
             arithmetic.relevant.add(REFORMULATED)
-            if any(_typical(e) > _BLUNT + 2 * _unit(e) for e in outputs):
+            if any(_typical(e) > _VACUOUS + 2 * _unit(e) for e in outputs):
                 pairs = zip(self._bound, self._started().expected(), strict=True)
                 self._replaced = [_GAIN * _typical(new) < _typical(old) for old, new in pairs]
         if self._widens or any(self._replaced):
             self._combine(self._started().expected())
 
-    def settle(self, outputs: Sequence[np.ndarray] | None, hurried: bool = False) -> None:
+    def settle(self, outputs: Sequence[np.ndarray] | None, provisional: bool = False) -> None:
         if not self._widens and self._plain and self._arithmetic.exponentials > 1:
             self._widens = self._started().looped  # a recurrence, which kernels run in chunks
         if self._widens or any(self._replaced):
             with running_spec(f"the spec of {self._operator.name}", self._case.sizes):
-                self._combine(self._started().settled(outputs, hurried))
+                self._combine(self._started().settled(outputs, provisional))
         self._outputs[:] = self._bias.kept_in(self._outputs)
         if outputs is not None:
             spec = running_spec(f"the spec of {self._operator.name}", self._case.sizes)

@@ -17,7 +17,6 @@ from .arrays import Arrays
 from .jax_nested import body_of, wide_type
 from .jax_primitives import Function, function_for
 from .jax_steps import rule_of, step_of
-from .lanes import InDoubt, Value
 from .noise import Noise
 from .recording import (
     Arguments,
@@ -29,6 +28,7 @@ from .recording import (
     chosen_from,
 )
 from .rules import EXACT, MULTIPLY, OPAQUE, Step
+from .values import InDoubt, Value
 
 _OPAQUE = ("pallas_call", "pure_callback", "io_callback", "ffi_call")
 _MOST_TURNS = 100_000  # of a while loop
@@ -50,9 +50,9 @@ def _sort_with_labels(
 ) -> list[Value]:
     """An argsort sorts positions along with its keys, and for a descending one both reversed."""
     assert step.selecting is not None
-    axis, labels = step.selecting.axis, operands[1].lanes[0]
+    axis, labels = step.selecting.axis, operands[1].samples[0]
     back = np.argsort(labels, axis)
-    shared = all(lane is labels for lane in operands[1].lanes)
+    shared = all(sample is labels for sample in operands[1].samples)
     if not shared or labels.dtype.kind not in "iu" or (np.argsort(back, axis) != labels).any():
         return noise.apply(step._replace(selecting=None), function, operands)
     by_label = noise.apply(
@@ -201,10 +201,10 @@ class Traced(Recording):
             return _sort_with_labels(*self._steps[id(equation)], operands, noise)
         if name != "cond":
             return noise.apply(*self._steps[id(equation)], operands)
-        # Each lane takes its own branch.
-        taken = [int(lane) for lane in operands[0].lanes]
+        # Each sample takes its own branch.
+        taken = [int(sample) for sample in operands[0].samples]
         branches = {n: self._run(params["branches"][n], operands[1:], noise) for n in set(taken)}
-        return _by_lane([branches[number] for number in taken])
+        return _by_sample([branches[number] for number in taken])
 
     def _scan(self, equation: Any, operands: list[Value], noise: Noise) -> list[Value]:
         params, (fixed, count) = equation.params, _scan_counts(equation.params)
@@ -227,19 +227,19 @@ class Traced(Recording):
         return [*carried, *stacked]
 
     def _while(self, params: Any, operands: list[Value], noise: Noise) -> list[Value]:
-        """Each lane leaves the loop in its own turn."""
+        """Each sample leaves the loop in its own turn."""
         asking, fixed = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
         carried = operands[fixed:]
         for _ in range(_MOST_TURNS):
             (going,) = self._run(params["cond_jaxpr"], [*operands[:asking], *carried], noise)
-            if not any(lane.any() for lane in going.lanes):
+            if not any(sample.any() for sample in going.samples):
                 return carried
             after = self._run(params["body_jaxpr"], [*operands[asking:fixed], *carried], noise)
             carried = [
                 noise.apply(Step(EXACT, None), _where_going, [going, new, old])[0]
                 for new, old in zip(after, carried, strict=True)
             ]
-        if going.lanes[0].any():
+        if going.samples[0].any():
             raise ValueError(f"its while loop does not end within {_MOST_TURNS:,} turns")
         raise InDoubt
 
@@ -249,10 +249,10 @@ def _where_going(going: Any, new: Any, old: Any) -> list[Any]:
     return [np.where(going.reshape(going.shape + (1,) * (new.ndim - going.ndim)), new, old)]
 
 
-def _by_lane(results: list[list[Value]]) -> list[Value]:
-    """From each lane's own list of values, that lane."""
+def _by_sample(results: list[list[Value]]) -> list[Value]:
+    """From each sample's own list of values, that sample."""
     return [
-        Value([value.lanes[lane] for lane, value in enumerate(same)], same[0].storage)
+        Value([value.samples[sample] for sample, value in enumerate(same)], same[0].storage)
         for same in zip(*results, strict=True)
     ]
 
@@ -307,7 +307,9 @@ class JaxFrontEnd:
         """A second trace differs if Python draws random numbers, and needs no compiling."""
         self._traces.clear()
         noise = Noise(self.arrays, Arithmetic(Contract("float64", "float64")), (), 0)
-        return [[value.lanes[0] for value in self.record(convention, arguments).replay(noise, ())]]
+        return [
+            [value.samples[0] for value in self.record(convention, arguments).replay(noise, ())]
+        ]
 
     def record(self, convention: Convention, arguments: Arguments, nudge: float = 0.0) -> Recording:
         shapes, scalars = self._abstract(arguments)

@@ -15,7 +15,6 @@ from ...dtypes import ALL_FLOATS, FLOATS, LOW_BIT_FLOATS, is_16_bit, limits
 from ..choices import Selecting
 from ..points import Point, marking
 from .arrays import Arrays
-from .lanes import InDoubt, Value
 from .noise import Noise
 from .picking import Picker
 from .recording import Arguments, Described, Recording, Unreplayable
@@ -35,6 +34,7 @@ from .rules import (
     Way,
     power_rule,
 )
+from .values import InDoubt, Value
 
 _TABLE_UNITS = 8
 # numpy writes these in C, or sheds a subclass in them, so their steps would not show.
@@ -50,7 +50,7 @@ _NEARLY_WHOLE = 2.0**-12
 
 
 class _Run:
-    """One call of the function, for one lane."""
+    """One call of the function, for one sample."""
 
     def __init__(
         self, rerun: "Rerun", noise: Noise, dtype: str | None, picker: Picker | None
@@ -64,7 +64,7 @@ _running: contextvars.ContextVar[_Run] = contextvars.ContextVar("running")
 
 
 class _Keys(np.ndarray):
-    """An array whose selections show. Every lane takes the indices of the exact run."""
+    """An array whose selections show. Every sample takes the indices of the exact run."""
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if func not in _SELECTIONS or args[0] is not self or not self.size:
@@ -212,15 +212,15 @@ def _step(step: Step, function: Callable[..., Any], inputs: Sequence[Any], nomin
     run = _running.get()
     noise, places = run.noise, [n for n, x in enumerate(inputs) if isinstance(x, np.ndarray)]
     storage = run.dtype if run.dtype and is_16_bit(run.dtype) else None
-    operands = [Value(noise.constant(_operand(inputs[n], noise)).lanes, storage) for n in places]
+    operands = [Value(noise.constant(_operand(inputs[n], noise)).samples, storage) for n in places]
 
-    def on_lane(*arrays: Any) -> list[Any]:
+    def on_sample(*arrays: Any) -> list[Any]:
         given = dict(enumerate(inputs)) | dict(zip(places, arrays, strict=True))
         result = function(*given.values())
         return [np.asarray(part) for part in (result if isinstance(result, tuple) else [result])]
 
-    values = noise.apply(step, on_lane, operands)
-    results = [_jittered(np.asarray(value.lanes[-1]), nominal) for value in values]
+    values = noise.apply(step, on_sample, operands)
+    results = [_jittered(np.asarray(value.samples[-1]), nominal) for value in values]
     size = max(array.size for array in (*results, *(inputs[n] for n in places)))
     run.rerun.work.append((step.rule.way.name, size + results[0].size * step.terms / 16))
     run.rerun.held.append((step.rule.way.name, results[0].size))
@@ -241,7 +241,7 @@ def _operand(x: np.ndarray, noise: Noise) -> np.ndarray:
     if wide.size < 2 or np.abs(wide).max() > 1 or (wide == np.rint(wide)).all():
         return wide
     rule = Rule(Way.SCALE, 0, _TABLE_UNITS + max(wide.shape) * float(np.abs(wide).max()))
-    return noise.apply(Step(rule, "float64"), lambda x: [x], [noise.constant(wide)])[0].lanes[-1]
+    return noise.apply(Step(rule, "float64"), lambda x: [x], [noise.constant(wide)])[0].samples[-1]
 
 
 class Rerun(Recording):
@@ -268,8 +268,8 @@ class Rerun(Recording):
             self._exact = self._once(noise.alone(0), noise.picker)
             self._exact_for = None if noise.picker else self.arguments
         noise.looped = self.looped
-        lanes = [self._exact, *(self._once(noise.alone(n), noise.picker) for n in noise.noisy)]
-        return [Value(list(same)) for same in zip(*lanes, strict=True)]
+        samples = [self._exact, *(self._once(noise.alone(n), noise.picker) for n in noise.noisy)]
+        return [Value(list(same)) for same in zip(*samples, strict=True)]
 
     def _once(self, noise: Noise, picker: Picker | None) -> list[np.ndarray]:
         def given(a: Any) -> Any:
@@ -277,7 +277,7 @@ class Rerun(Recording):
                 return a
             if a.dtype.kind in "iu":
                 return a.copy().view(_Keys)
-            return _jittered(noise.given(a).lanes[-1], a.dtype.name if self._dtype else None)
+            return _jittered(noise.given(a).samples[-1], a.dtype.name if self._dtype else None)
 
         self.work, self.held = [], []
         token = _running.set(_Run(self, noise, self._dtype, picker))
@@ -286,10 +286,10 @@ class Rerun(Recording):
                 outputs = self._call({name: given(a) for name, a in self.arguments.items()})
         finally:
             _running.reset(token)
-        lanes = [noise.arrays.wide(np.asarray(output)) for output in outputs]
-        if self._exact and [x.shape for x in lanes] != [x.shape for x in self._exact]:
+        samples = [noise.arrays.wide(np.asarray(output)) for output in outputs]
+        if self._exact and [x.shape for x in samples] != [x.shape for x in self._exact]:
             raise InDoubt
-        return lanes
+        return samples
 
 
 class NumpyFrontEnd:

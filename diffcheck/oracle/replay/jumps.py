@@ -6,9 +6,9 @@ from typing import Any
 
 from ..choices import Selecting
 from .arrays import Arrays
-from .lanes import Value
 from .picking import Picker
 from .rules import FLOOR, MULTIPLY, ROUND, Rule, Way
+from .values import Value
 
 PUSH = 3  # at a jump an operand's error counts so many times, or samples would miss a rare flip
 _ANY_CODE = 100  # and its negative: far enough apart to leave an integer open
@@ -18,8 +18,8 @@ def finite(arrays: Arrays, x: Any) -> Any:
     return arrays.library.nan_to_num(x, nan=0.0, posinf=0.0, neginf=0.0)
 
 
-def pushed(arrays: Arrays, operand: Value, lane: int) -> Any:
-    exact, x = operand.lanes[0], operand.lanes[lane]
+def pushed(arrays: Arrays, operand: Value, sample: int) -> Any:
+    exact, x = operand.samples[0], operand.samples[sample]
     if x is exact or not arrays.is_inexact(x):
         return x
     further = x + (PUSH - 1) * finite(arrays, x - exact)
@@ -39,7 +39,7 @@ def stays_whole(arrays: Arrays, rule: Rule, operands: Sequence[Value], exact: An
         return True
     if not any(operand.whole for operand in operands):
         return False
-    others = (operand.lanes[0] for operand in operands if not operand.whole)
+    others = (operand.samples[0] for operand in operands if not operand.whole)
     if any(arrays.is_inexact(x) and math.prod(x.shape) > 1 for x in others):
         return False
     if rule.way in (Way.EXACT, Way.CAST):
@@ -48,35 +48,35 @@ def stays_whole(arrays: Arrays, rule: Rule, operands: Sequence[Value], exact: An
     return is_exact and bool((exact == arrays.library.round(exact)).all())
 
 
-def before_truncation(arrays: Arrays, operand: Value, lane: int, rounded: bool) -> Any:
+def before_truncation(arrays: Arrays, operand: Value, sample: int, rounded: bool) -> Any:
     """What was `rounded` earlier, and is still whole, is whole in a kernel too.
 
     NaN and the infinities may become any integer.
     """
-    library, exact, x = arrays.library, operand.lanes[0], pushed(arrays, operand, lane)
+    library, exact, x = arrays.library, operand.samples[0], pushed(arrays, operand, sample)
     if rounded:
-        x = library.where(exact == library.round(exact), library.round(operand.lanes[lane]), x)
-    return library.where(abs(x) < math.inf, x, _ANY_CODE * (1.0 if lane % 2 else -1.0))
+        x = library.where(exact == library.round(exact), library.round(operand.samples[sample]), x)
+    return library.where(abs(x) < math.inf, x, _ANY_CODE * (1.0 if sample % 2 else -1.0))
 
 
 def selected(
     arrays: Arrays, picker: Picker | None, how: Selecting, keys: Value, exact: Sequence[Any]
 ) -> list[Value]:
     """The values, if the operation gives them, and the indices."""
-    index, distinct = exact[-1], {id(lane): lane for lane in keys.lanes}
+    index, distinct = exact[-1], {id(sample): sample for sample in keys.samples}
     if picker is not None:
         first, *others = map(arrays.to_numpy, distinct.values())
         index = arrays.beside(picker.index(how, first, arrays.to_numpy(index)), index)
-        for lane in others:
-            picker.widen(picker.turn, how, lane)
-    indices = Value([index] * len(keys.lanes), keys.storage, False, keys.in_backward)
+        for sample in others:
+            picker.widen(picker.turn, how, sample)
+    indices = Value([index] * len(keys.samples), keys.storage, False, keys.in_backward)
     if len(exact) == 1 or how.axis is None:
         return [indices]
-    shape = list(keys.lanes[0].shape)
+    shape = list(keys.samples[0].shape)
     shape[how.axis] = -1
     taken = {
-        key: arrays.taken(lane, index.reshape(shape), how.axis).reshape(index.shape)
-        for key, lane in distinct.items()
+        key: arrays.taken(sample, index.reshape(shape), how.axis).reshape(index.shape)
+        for key, sample in distinct.items()
     }
-    lanes = [taken[id(lane)] for lane in keys.lanes]
-    return [Value(lanes, keys.storage, False, keys.in_backward), indices]
+    samples = [taken[id(sample)] for sample in keys.samples]
+    return [Value(samples, keys.storage, False, keys.in_backward), indices]

@@ -15,10 +15,10 @@ from ...dtypes import limits
 from ..agreement import Expected
 from ..contract import Arithmetic, Contract
 from .arrays import Arrays
-from .lanes import InDoubt, Lane, Value
 from .noise import Function, Noise
 from .recording import Recording
 from .rules import MULTIPLY, Step, Way
+from .values import InDoubt, Sample, Value
 
 _NUDGE = 2.0**-30  # relative; less than the gap between two float32 numbers
 _BESIDE_ZERO, _NEARLY_ZERO = 1e-100, 1e-60
@@ -48,12 +48,12 @@ _OTHERS = [
 
 
 class _Nudged(Noise):
-    """One lane beside the exact one, with no rounding."""
+    """One sample beside the exact one, with no rounding."""
 
     def __init__(
         self, arrays: Arrays, contract: Contract, inputs: Sequence[Any], direction: _Direction
     ) -> None:
-        super().__init__(arrays, Arithmetic(contract), (Lane.INDEPENDENT,), 0)
+        super().__init__(arrays, Arithmetic(contract), (Sample.INDEPENDENT,), 0)
         self._inputs, self._direction = inputs, direction
         self._rng = np.random.default_rng(direction.seed)
 
@@ -78,8 +78,8 @@ class _Nudged(Noise):
         return Value([x, self.arrays.library.where(abs(x) < np.inf, nudged, x)])
 
     def apply(self, step: Step, function: Function, operands: Sequence[Value]) -> list[Value]:
-        exact = function(*[operand.lanes[0] for operand in operands])
-        (nudged,) = self._in_each_lane(function, operands, exact)
+        exact = function(*[operand.samples[0] for operand in operands])
+        (nudged,) = self._in_each_sample(function, operands, exact)
         combines = step.rule is MULTIPLY or step.rule.way in (Way.ADD, Way.MATRIX)
         is_real = step.dtype and not self.arrays.is_complex(exact[0])
         if combines and is_real and nudged is not exact and self._direction.pattern == "even":
@@ -87,7 +87,7 @@ class _Nudged(Noise):
             y = nudged[0]
             beside = (exact[0] == 0) & (abs(y) < _NEARLY_ZERO)
             nudged = [self.arrays.library.where(beside, abs(y) * self._signs()[1], y), *nudged[1:]]
-        return [Value(list(lanes)) for lanes in zip(exact, nudged, strict=True)]
+        return [Value(list(samples)) for samples in zip(exact, nudged, strict=True)]
 
 
 class Kinks:
@@ -179,7 +179,7 @@ class Kinks:
             with contextlib.suppress(InDoubt):
                 noise = _Nudged(self._arrays, self._contract, self._inputs, direction)
                 values = self._recording.replay(noise, self._masks)
-                yield direction, self._joined([self._arrays.to_numpy(v.lanes[1]) for v in values])
+                yield direction, self._joined([self._arrays.to_numpy(v.samples[1]) for v in values])
 
     def _explore(self, value: np.ndarray, tolerance: np.ndarray) -> None:
         def jumps(directions: Sequence[_Direction]) -> Iterator[tuple[_Direction, np.ndarray]]:

@@ -11,19 +11,19 @@ import numpy as np
 
 from ..contract import Arithmetic, Contract
 from .arrays import Arrays
-from .lanes import InDoubt, Lane, Value
 from .noise import Function, Noise
 from .recording import Recording
 from .rules import SELECT, Step
+from .values import InDoubt, Sample, Value
 
 
 class _Spreading(Noise):
-    """In its second lane the upstream gradient of a NaN is NaN, which no selection stops."""
+    """In its second sample the upstream gradient of a NaN is NaN, which no selection stops."""
 
     def __init__(
         self, arrays: Arrays, contract: Contract, seeds: Sequence[tuple[Any, Any]]
     ) -> None:
-        super().__init__(arrays, Arithmetic(contract), (Lane.INDEPENDENT,), 0)
+        super().__init__(arrays, Arithmetic(contract), (Sample.INDEPENDENT,), 0)
         self._seeds = seeds
 
     def given(self, array: np.ndarray, mask: bool = False) -> Value:
@@ -34,13 +34,13 @@ class _Spreading(Noise):
         return Value([x, x])
 
     def apply(self, step: Step, function: Function, operands: Sequence[Value]) -> list[Value]:
-        exact = function(*[operand.lanes[0] for operand in operands])
-        (results,) = self._in_each_lane(function, operands, exact)
+        exact = function(*[operand.samples[0] for operand in operands])
+        (results,) = self._in_each_sample(function, operands, exact)
         if step.rule is SELECT and step.dtype:
-            for before, x in (operand.lanes for operand in operands):
+            for before, x in (operand.samples for operand in operands):
                 if x is not before:
                     results = [self.arrays.library.where(x != x, math.nan, results[0])]
-        return [Value(list(lanes)) for lanes in zip(exact, results, strict=True)]
+        return [Value(list(samples)) for samples in zip(exact, results, strict=True)]
 
 
 def flowing_from_nan(
@@ -56,10 +56,10 @@ def flowing_from_nan(
     `upstream` has, for the place of each result, the name of its upstream gradient.
     """
     results = whole.replay(Noise(arrays, Arithmetic(contract), (), 0), masks)
-    exact = {name: results[place].lanes[0] for place, name in upstream.items()}
+    exact = {name: results[place].samples[0] for place, name in upstream.items()}
     seeds = [(whole.arguments[name], x != x) for name, x in exact.items() if (x != x).any()]
     try:
         values = recording.replay(_Spreading(arrays, contract, seeds), masks) if seeds else []
     except InDoubt:
         return []
-    return [np.isnan(arrays.to_numpy(value.lanes[1])) for value in values]
+    return [np.isnan(arrays.to_numpy(value.samples[1])) for value in values]

@@ -20,11 +20,11 @@ from ..points import Point
 from . import opaque
 from .arrays import POOL, Arrays
 from .jumps import PUSH, before_truncation, finite, pushed, selected, stays_whole
-from .lanes import InDoubt, Lane, Value
 from .picking import Picker
 from .quantising import error_of_terms
 from .rules import EXP, FACTORISATION, MULTIPLY, ROUND, RULES, TANH, TO_CODE, Rule, Step, Way
 from .sum_terms import counted_terms
+from .values import InDoubt, Sample, Value
 
 Function = Callable[..., Sequence[Any]]
 
@@ -43,17 +43,17 @@ _HIDDEN = (Way.OPAQUE, Way.SOLVE)
 
 class Noise:
     def __init__(
-        self, arrays: Arrays, arithmetic: Arithmetic, lanes: Sequence[Lane], seed: int
+        self, arrays: Arrays, arithmetic: Arithmetic, samples: Sequence[Sample], seed: int
     ) -> None:
         self.arrays, self.arithmetic = arrays, arithmetic
         self.looped = False  # the computation is a loop, which a kernel may run in chunks
-        self.picker: Picker | None = None  # without one, ties fall as they do in the exact lane
+        self.picker: Picker | None = None  # without one, ties fall as they do in the exact sample
         self.rounded = False  # some step so far has given whole numbers
-        self.apart = False  # each lane is a run of its own, so its operands only seem exact
-        self._kinds, self.noisy = (None, *lanes), range(1, len(lanes) + 1)
+        self.apart = False  # each sample is a run of its own, so its operands only seem exact
+        self._kinds, self.noisy = (None, *samples), range(1, len(samples) + 1)
         self._seed, self._random = seed, random.Random(seed)
         self._drift = self._random.choice([-1, 1])
-        self._flushing = 1 if len(lanes) > 1 or seed % 2 else None
+        self._flushing = 1 if len(samples) > 1 or seed % 2 else None
         self._odd = random.Random(-seed).getrandbits(62) * 2 + 1
         self._subsets = random.Random(~seed)
         self._exponents: dict[tuple[int, ...], Any] = {}
@@ -61,42 +61,44 @@ class Noise:
         self._unit, self._accumulator = arithmetic.sum_unit, limits(contract.accumulate)
         self._wide = limits(default_accumulator(contract.accumulate))
         self._least = self._wide.smallest_normal * _FLUSH_MARGIN
-        self._quantises = bool(lanes and arithmetic.quantises)  # known from the second pass on
+        self._quantises = bool(samples and arithmetic.quantises)  # known from the second pass on
         self._everywhere = contract.allows(INTERMEDIATES) and is_16_bit(contract.dtype)
 
-    def alone(self, lane: int) -> "Noise":
-        """The same model with only one of its noisy lanes, or for lane 0 with none."""
-        kinds = [kind for kind in self._kinds[lane : lane + 1] if kind is not None]
+    def alone(self, sample: int) -> "Noise":
+        """The same model with only one of its noisy samples, or for sample 0 with none."""
+        kinds = [kind for kind in self._kinds[sample : sample + 1] if kind is not None]
         noise = Noise(self.arrays, self.arithmetic, kinds, self._random.getrandbits(32))
         noise.looped, noise.apart = self.looped, True
         return noise
 
     def given(self, array: np.ndarray, mask: bool = False) -> Value:
         """An input, which is exact."""
-        dtype, lanes = name_of(array.dtype), [self.arrays.wide(array)] * len(self._kinds)
+        dtype, samples = name_of(array.dtype), [self.arrays.wide(array)] * len(self._kinds)
         if dtype not in ALL_FLOATS:
-            return Value(lanes, None, dtype == "bool")
+            return Value(samples, None, dtype == "bool")
         self.arithmetic.has_float8 |= dtype in FLOAT8
         if self.noisy and self._flushing:
             least = self._contract.flushed_below(dtype) or self._wide.smallest_normal
-            if (((size := abs(lanes[0])) < least) & (size > 0)).any():
-                lanes[1] = self.arrays.flushed(lanes[0], least)
-        return Value(lanes, dtype if is_16_bit(dtype) else None, mask and self._is_binary(lanes[0]))
+            if (((size := abs(samples[0])) < least) & (size > 0)).any():
+                samples[1] = self.arrays.flushed(samples[0], least)
+        return Value(
+            samples, dtype if is_16_bit(dtype) else None, mask and self._is_binary(samples[0])
+        )
 
     def constant(self, wide: Any) -> Value:
         single = math.prod(wide.shape) == 1 and not self.arrays.is_complex(wide)
         return Value([wide] * len(self._kinds), None, single and float(wide.sum()) in (0, 1))
 
     def agreed(self, value: Value) -> Any:
-        """A number that control flow hangs on."""
-        first, *others = (lane.item() for lane in value.lanes)
+        """A number that control flow depends on."""
+        first, *others = (sample.item() for sample in value.samples)
         if any(other != first for other in others):
             raise InDoubt
         return first
 
     def apply(self, step: Step, function: Function, operands: Sequence[Value]) -> list[Value]:
-        """`function` takes one lane of each operand, and returns the step's results."""
-        exact = function(*[operand.lanes[0] for operand in operands])
+        """`function` takes one sample of each operand, and returns the step's results."""
+        exact = function(*[operand.samples[0] for operand in operands])
         if step.selecting is not None and math.prod(exact[-1].shape):
             self.arithmetic.selects = True
             return selected(self.arrays, self.picker, step.selecting, operands[0], exact)
@@ -109,21 +111,24 @@ class Noise:
         if way in (Way.JUMP, Way.CHOICE) or (way is Way.CAST and step.dtype is None):
             others = self._at_a_jump(step.rule, function, operands, exact)
         elif way is Way.EXACT or step.dtype is None or binary:
-            others = self._in_each_lane(function, operands, exact)
+            others = self._in_each_sample(function, operands, exact)
         else:
             others = self._inexact(step, function, operands, exact, storage)
         if way is Way.CAST and step.dtype and not storage and _is_shared(operands):
             binary = binary or self._is_binary(exact[0])
         results = [
-            Value(list(lanes), storage, binary, in_backward)
-            for lanes in zip(exact, *others, strict=True)
+            Value(list(samples), storage, binary, in_backward)
+            for samples in zip(exact, *others, strict=True)
         ]
         if self.noisy and len(results) == 1:
             results[0].whole = stays_whole(self.arrays, step.rule, operands, exact[0])
         if self._quantises and len(results) == 1:
-            lanes, spread = results[0].lanes, error_of_terms(step, function, operands, results[0])
-            for lane in self.noisy if spread is not None else ():
-                lanes[lane] = self._shifted(lanes[lane], spread, lane)
+            samples, spread = (
+                results[0].samples,
+                error_of_terms(step, function, operands, results[0]),
+            )
+            for sample in self.noisy if spread is not None else ():
+                samples[sample] = self._shifted(samples[sample], spread, sample)
         return results
 
     def _is_binary(self, x: Any) -> bool:
@@ -133,31 +138,35 @@ class Noise:
         simple = step.rule.way in (Way.EXACT, Way.CAST, Way.ADD) or step.rule is MULTIPLY
         return simple and len(exact) == 1 and self._is_binary(abs(exact[0] * 1))
 
-    def _in_each_lane(
+    def _in_each_sample(
         self, function: Function, operands: Sequence[Value], exact: Sequence[Any]
     ) -> list[Sequence[Any]]:
         if _is_shared(operands):
             return [exact for _ in self.noisy]
-        return [function(*[operand.lanes[lane] for operand in operands]) for lane in self.noisy]
+        return [
+            function(*[operand.samples[sample] for operand in operands]) for sample in self.noisy
+        ]
 
     def _at_a_point(self, point: Point, operand: Value, exact: Any) -> Value:
-        arrays, lanes = self.arrays, [exact, *(lane * 1 for lane in operand.lanes[1:])]
-        result = Value(lanes, operand.storage, False, operand.in_backward)
+        arrays, samples = self.arrays, [exact, *(sample * 1 for sample in operand.samples[1:])]
+        result = Value(samples, operand.storage, False, operand.in_backward)
         # A matrix as wide as the block may only be a small example of longer rows.
         self.arithmetic.cut_into_blocks |= len(exact.shape) > 2 and exact.shape[-1] == point.per
         if not point.counts(self.arithmetic):
             return result
         if point.to is not None:
             result.quantised = arrays.beside(point.error(np.abs(arrays.to_numpy(exact))), exact)
-        for lane in self.noisy:
-            x = lanes[lane]
+        for sample in self.noisy:
+            x = samples[sample]
             if point.to is None:
-                lanes[lane] = self._scaled(x, _ROUNDING * limits(self._contract.dtype).unit, lane)
-            elif self._kinds[lane] is Lane.BY_VALUE and self._seed % 4 == 0:
+                samples[sample] = self._scaled(
+                    x, _ROUNDING * limits(self._contract.dtype).unit, sample
+                )
+            elif self._kinds[sample] is Sample.BY_VALUE and self._seed % 4 == 0:
                 # The real thing errs with one sign where small values share a scale with a large.
-                lanes[lane] = arrays.beside(point.applied(arrays.to_numpy(x)), x)
+                samples[sample] = arrays.beside(point.applied(arrays.to_numpy(x)), x)
             else:
-                lanes[lane] = self._shifted(x, result.quantised, lane)
+                samples[sample] = self._shifted(x, result.quantised, sample)
         return result
 
     def _at_a_jump(
@@ -167,7 +176,7 @@ class Noise:
         self.rounded |= way is Way.JUMP and rule is not TO_CODE and inexact(exact[0])
         arithmetic.rounds |= rule in (ROUND, TO_CODE)
         arithmetic.has_float8 |= rule is TO_CODE
-        of_floats = bool(operands) and inexact(operands[0].lanes[0])
+        of_floats = bool(operands) and inexact(operands[0].samples[0])
         if way is Way.CAST and of_floats and "bool" not in str(exact[0].dtype):
             truncated = (
                 before_truncation(self.arrays, operands[0], n, self.rounded) for n in self.noisy
@@ -175,24 +184,25 @@ class Noise:
             return [function(x) for x in truncated]
         loose = of_floats and (rule is TO_CODE or (rule is ROUND and self.apart))
         if (_is_shared(operands) and not loose) or (way is Way.CHOICE and all(map(inexact, exact))):
-            return self._in_each_lane(function, operands, exact)
+            return self._in_each_sample(function, operands, exact)
         moved = [
-            function(*[self._at_the_edge(rule, o, lane) for o in operands]) for lane in self.noisy
+            function(*[self._at_the_edge(rule, o, sample) for o in operands])
+            for sample in self.noisy
         ]
         if way is not Way.CHOICE:
             return moved
-        plain = self._in_each_lane(function, operands, exact)
+        plain = self._in_each_sample(function, operands, exact)
         return [
             [value if inexact(value) else position for value, position in zip(*pair, strict=True)]
             for pair in zip(plain, moved, strict=True)
         ]
 
-    def _at_the_edge(self, rule: Rule, operand: Value, lane: int) -> Any:
-        x, unit = pushed(self.arrays, operand, lane), self.arithmetic.function_unit
+    def _at_the_edge(self, rule: Rule, operand: Value, sample: int) -> Any:
+        x, unit = pushed(self.arrays, operand, sample), self.arithmetic.function_unit
         if rule.relative and self.arrays.is_inexact(x):
-            return self._scaled(x, rule.relative * unit, lane)
+            return self._scaled(x, rule.relative * unit, sample)
         return (
-            self._shifted(x, rule.absolute * unit, lane)
+            self._shifted(x, rule.absolute * unit, sample)
             if rule.absolute and self.arrays.is_inexact(x)
             else x
         )
@@ -214,16 +224,16 @@ class Noise:
         spreads = self._spreads(step, function, operands, exact)
         overflows = [self._overflow(y, own) for y in exact]
         exponents = self._running_exponents(operands[0]) if self._is_decay(step) else None
-        lanes: list[Sequence[Any]] = []
+        samples: list[Sequence[Any]] = []
         if step.rule.way not in _HIDDEN:  # factors and their pivots belong together
             operands = [*operands[:1], *map(self._recomputed, operands[1:])]
-        for lane in self.noisy:
+        for sample in self.noisy:
             self._odd = self._random.getrandbits(62) * 2 + 1
-            given = [self._operand(step, operand, lane) for operand in operands]
+            given = [self._operand(step, operand, sample) for operand in operands]
             if exponents is not None:
-                given[0] = self._shifted(given[0], exponents, lane)
+                given[0] = self._shifted(given[0], exponents, sample)
             if step.rule is EXP or step.rule is TANH:
-                given[0] = self._saturating(step, operands[0].lanes[0], given[0], lane)
+                given[0] = self._saturating(step, operands[0].samples[0], given[0], sample)
             results = list(function(*given))
             del given
             for place, y in enumerate(results):
@@ -232,12 +242,12 @@ class Noise:
                         top = self._accumulator.largest * _OVERFLOW_MARGIN
                         y = opaque.unless_ill_conditioned(self.arrays, exact[place], y, top)
                     if spreads[place] is not None:
-                        y = self._shifted(y, spreads[place], lane)
-                    y = self._rounded(step, y, unit, halves, len(operands), lane)
-                    results[place] = self._overflowed(y, overflows[place]) if lane == 1 else y
+                        y = self._shifted(y, spreads[place], sample)
+                    y = self._rounded(step, y, unit, halves, len(operands), sample)
+                    results[place] = self._overflowed(y, overflows[place]) if sample == 1 else y
                 del y
-            lanes.append(results)
-        return lanes
+            samples.append(results)
+        return samples
 
     def _unit_of(self, step: Step, storage: str | None) -> float:
         loose = storage if step.inside else self._contract.dtype if self._everywhere else None
@@ -247,20 +257,22 @@ class Noise:
         units = step.rule.relative + _CARRIED_UNITS * (self.looped and step.rule is MULTIPLY)
         return _ROUNDING * unit + units * self.arithmetic.function_unit
 
-    def _jittered(self, operand: Value, x: Any, size: float, lane: int) -> Any:
-        return self._scaled(x, size, lane)
+    def _jittered(self, operand: Value, x: Any, size: float, sample: int) -> Any:
+        return self._scaled(x, size, sample)
 
     def _recomputed(self, operand: Value) -> Value:
-        """A kernel may compute a value anew for each use, so two lanes may trade theirs."""
+        """A kernel may compute a value anew for each use, so two samples may trade theirs."""
         if len(self.noisy) < 2 or self._seed % 4 == 2 or self._random.random() < 0.5:
             return operand
-        if not self.arrays.is_inexact(operand.lanes[0]):
+        if not self.arrays.is_inexact(operand.samples[0]):
             return operand
-        traded = Value([operand.lanes[0], *operand.lanes[:0:-1]], operand.storage, operand.binary)
+        traded = Value(
+            [operand.samples[0], *operand.samples[:0:-1]], operand.storage, operand.binary
+        )
         traded.owed = operand.owed
         return traded
 
-    def _saturating(self, step: Step, exact: Any, x: Any, lane: int) -> Any:
+    def _saturating(self, step: Step, exact: Any, x: Any, sample: int) -> Any:
         """An error far past the width of the function's slope would never land on it by chance."""
         if not self.arrays.is_inexact(x) or self.arrays.is_complex(x):
             return x
@@ -271,40 +283,46 @@ class Noise:
         if step.rule is EXP:  # a kernel that takes the maximum of rounded scores may overflow
             x = library.where((error > _OVERFLOWING) & (gap == 0), math.nan, x)
         inward = (error >= _STEEP) & (x == x) & ((exact <= 0) | (step.rule is TANH))
-        return library.where(inward, library.sign(exact) * gap, x) if lane == self._flushing else x
+        return (
+            library.where(inward, library.sign(exact) * gap, x) if sample == self._flushing else x
+        )
 
-    def _operand(self, step: Step, operand: Value, lane: int) -> Any:
-        x, way = operand.lanes[lane], step.rule.way
+    def _operand(self, step: Step, operand: Value, sample: int) -> Any:
+        x, way = operand.samples[sample], step.rule.way
         if not self.arrays.is_inexact(x) or operand.binary or way is Way.CAST:
             return x
         if way is Way.ADD:
-            return self._jittered(operand, x, _ROUNDING * self._unit, lane)
+            return self._jittered(operand, x, _ROUNDING * self._unit, sample)
         if way is Way.FUNCTION:
-            return self._jittered(operand, x, _ARGUMENT_UNITS * self.arithmetic.function_unit, lane)
+            return self._jittered(
+                operand, x, _ARGUMENT_UNITS * self.arithmetic.function_unit, sample
+            )
         if way in _HIDDEN:
-            return self._hidden_operand(step, operand, lane)
+            return self._hidden_operand(step, operand, sample)
         if way is not Way.MATRIX:
             # What the forward rounded may have underflowed, and a backward is built on that.
             return (
-                self._as_half(x, lane)
+                self._as_half(x, sample)
                 if step.inside and operand.storage == "float16" and step.rule is MULTIPLY
                 else x
             )
         unit = max(operand_unit(self.arithmetic), TF32_UNIT * step.tf32)
         if operand.storage is None:
-            return self._scaled(x, _ROUNDING * unit, lane) if unit else x
-        x = self._scaled(x, _ROUNDING * limits(operand.storage).unit, lane)
+            return self._scaled(x, _ROUNDING * unit, sample) if unit else x
+        x = self._scaled(x, _ROUNDING * limits(operand.storage).unit, sample)
         if operand.storage == "float16":
-            x, over = self._as_half(x, lane, _PRESCALED), self._overflow(x, "float16")
+            x, over = self._as_half(x, sample, _PRESCALED), self._overflow(x, "float16")
             x = x if over is None else self.arrays.library.where(over, math.nan, x)
         return x
 
-    def _hidden_operand(self, step: Step, operand: Value, lane: int) -> Any:
+    def _hidden_operand(self, step: Step, operand: Value, sample: int) -> Any:
         unit = self._unit_of(step, operand.storage) if step.rule.way is Way.OPAQUE else 0.0
         size = _ROUNDING * max(unit, operand_unit(self.arithmetic))
-        x = self._scaled(operand.lanes[lane], size + opaque.operand_units(step) * self._unit, lane)
+        x = self._scaled(
+            operand.samples[sample], size + opaque.operand_units(step) * self._unit, sample
+        )
         if step.rule is FACTORISATION:
-            return self._shifted(x, opaque.fill_in(self.arrays, x) * self._unit, lane)
+            return self._shifted(x, opaque.fill_in(self.arrays, x) * self._unit, sample)
         return x
 
     def _spreads(
@@ -314,7 +332,7 @@ class Noise:
         rule, arrays, unit = step.rule, self.arrays, self.arithmetic.function_unit
 
         def on(change: Callable[[Any], Any]) -> Sequence[Any]:
-            given = (operand.lanes[0] for operand in operands)
+            given = (operand.samples[0] for operand in operands)
             return function(*[change(x) if arrays.is_inexact(x) else x for x in given])
 
         if rule.way in _HIDDEN:
@@ -337,7 +355,7 @@ class Noise:
             if counted and not any(map(arrays.is_complex, exact)):
                 terms = [abs(count) for count in on(arrays.nonzero)]
             else:
-                given = [operand.lanes[0] for operand in operands]
+                given = [operand.samples[0] for operand in operands]
                 terms = counted_terms(arrays, step, function, given, masses, self._unit)
             cut = [
                 float8_sums(self.arithmetic, abs, [mass / 2], n) if rule.way is Way.MATRIX else 0.0
@@ -375,7 +393,7 @@ class Noise:
 
     def _running_exponents(self, operand: Value) -> Any:
         """A chunked recurrence takes each exponent as the difference of two running sums."""
-        size = abs(operand.lanes[0])
+        size = abs(operand.samples[0])
         size = self.arrays.library.where(size < _MASK, size, 0.0)
         shape = tuple(size.shape)
         total = self._exponents.get(shape, 0.0) * (1 - 1 / _LONGEST_CHUNK) + size
@@ -385,17 +403,17 @@ class Noise:
         return total * (_ROUNDING * self._unit)
 
     def _rounded(
-        self, step: Step, y: Any, unit: float, halves: bool, operands: int, lane: int
+        self, step: Step, y: Any, unit: float, halves: bool, operands: int, sample: int
     ) -> Any:
         rule, before = step.rule, y
-        if rule.way is Way.ADD and self._kinds[lane] is Lane.ALIKE:
+        if rule.way is Way.ADD and self._kinds[sample] is Sample.ALIKE:
             y = y * (1 + self._drift * self._unit / 2)  # equal terms round one way, step after step
         if rule.way is not Way.ADD or operands < 2 or unit > self._unit:
-            y = self._scaled(y, self._relative_error(step, unit), lane)
+            y = self._scaled(y, self._relative_error(step, unit), sample)
         if self.arrays.is_complex(y):
             return y
         if halves:
-            y = self._as_half(y, lane)
+            y = self._as_half(y, sample)
         if rule.way is Way.CAST and step.dtype is not None:
             kept = (
                 self.arrays.stored(
@@ -404,7 +422,7 @@ class Noise:
                 == before
             )
             return self.arrays.library.where(kept, before, y)
-        return self._underflowed(y) if lane == self._flushing else y
+        return self._underflowed(y) if sample == self._flushing else y
 
     def _underflowed(self, y: Any) -> Any:
         """A kernel may flush some tiny terms and keep others, which then no longer cancel."""
@@ -414,11 +432,11 @@ class Noise:
         kept = self.arrays.drawn(y, int(self._subsets.random() * POOL), 1.0, 0.0) > 0
         return self.arrays.library.where(kept, y, flushed)
 
-    def _as_half(self, y: Any, lane: int, margin: float = 1) -> Any:
+    def _as_half(self, y: Any, sample: int, margin: float = 1) -> Any:
         half = limits("float16")
-        if lane == self._flushing and self._contract.allows(FLUSH):
+        if sample == self._flushing and self._contract.allows(FLUSH):
             return self.arrays.flushed(y, half.smallest_normal * margin)
-        return self._shifted(y, abs(y).clip(None, half.smallest_subnormal * margin), lane)
+        return self._shifted(y, abs(y).clip(None, half.smallest_subnormal * margin), sample)
 
     def _overflow(self, exact: Any, dtype: str) -> Any:
         """Where a result may be too large for its type, or None if nowhere."""
@@ -436,27 +454,27 @@ class Noise:
         library = self.arrays.library
         return library.where(where, library.where(y < 0, y * math.inf, math.nan), y)
 
-    def _scaled(self, x: Any, size: float, lane: int) -> Any:
+    def _scaled(self, x: Any, size: float, sample: int) -> Any:
         if self.arrays.is_complex(x):
             return x * (
-                self._draw(x.real, size, 1.0, lane) + 1j * self._draw(x.imag, size, 0.0, lane)
+                self._draw(x.real, size, 1.0, sample) + 1j * self._draw(x.imag, size, 0.0, sample)
             )
-        return x * self._draw(x, size, 1.0, lane)
+        return x * self._draw(x, size, 1.0, sample)
 
-    def _shifted(self, y: Any, spread: Any, lane: int) -> Any:
+    def _shifted(self, y: Any, spread: Any, sample: int) -> Any:
         # By value, a result of 0 would get no error.
-        by_value = self._kinds[lane] is Lane.BY_VALUE
-        shift = spread * self._draw(abs(y) + spread + 1e-300 if by_value else y, 1.0, 0.0, lane)
+        by_value = self._kinds[sample] is Sample.BY_VALUE
+        shift = spread * self._draw(abs(y) + spread + 1e-300 if by_value else y, 1.0, 0.0, sample)
         return y + (shift * (1 + 1j) if self.arrays.is_complex(y) else shift)
 
-    def _draw(self, like: Any, size: float, offset: float, lane: int) -> Any:
-        kind = self._kinds[lane]
-        if kind is Lane.INDEPENDENT:
+    def _draw(self, like: Any, size: float, offset: float, sample: int) -> Any:
+        kind = self._kinds[sample]
+        if kind is Sample.INDEPENDENT:
             return self.arrays.drawn(like, int(self._random.random() * POOL), size, offset)
-        if kind is Lane.BY_VALUE:
+        if kind is Sample.BY_VALUE:
             return self.arrays.hashed(like, self._odd, size, offset)
         return offset + size * self._random.uniform(-1, 1)
 
 
 def _is_shared(operands: Iterable[Value]) -> bool:
-    return all(o.lanes[0] is o.lanes[-1] is o.lanes[len(o.lanes) // 2] for o in operands)
+    return all(o.samples[0] is o.samples[-1] is o.samples[len(o.samples) // 2] for o in operands)

@@ -1,4 +1,4 @@
-"""The indices that each selection of a replay gives. All lanes share them."""
+"""The indices that each selection of a replay gives. All samples share them."""
 
 import numpy as np
 
@@ -35,12 +35,12 @@ class Picker:
         return site.shaped(order).astype(own.dtype)
 
     def widen(self, number: int, how: Selecting, keys: np.ndarray) -> None:
-        """By one lane of that selection's keys."""
+        """By one sample of that selection's keys."""
         site = self._choices.sites[number]
         if site.fits(how, keys):
-            lane = site.rows(keys).astype(np.float64) * (1 if how.descending else -1)
-            same = (lane == site.keys) | (np.isnan(lane) & np.isinf(site.keys))
-            site.widen(np.where(same, 0.0, _PUSH * np.abs(lane - site.keys) + _UNDERFLOW))
+            sample = site.rows(keys).astype(np.float64) * (1 if how.descending else -1)
+            same = (sample == site.keys) | (np.isnan(sample) & np.isinf(site.keys))
+            site.widen(np.where(same, 0.0, _PUSH * np.abs(sample - site.keys) + _UNDERFLOW))
 
 
 def _within(groups: np.ndarray, alternative: int) -> np.ndarray:

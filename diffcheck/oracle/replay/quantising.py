@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .lanes import Value
 from .rules import MULTIPLY, Step, Way
+from .values import Value
 
 
 def error_of_terms(
     step: Step, function: Callable[..., Sequence[Any]], operands: Sequence[Value], result: Value
 ) -> Any:
     """What that adds to a product, or None. Other steps note on `result` what a later one needs."""
-    way, exact = step.rule.way, [operand.lanes[0] for operand in operands]
-    if way is Way.ADD and step.dtype and all(x.dtype == result.lanes[0].dtype for x in exact):
-        result.cancelled = (sum(map(abs, exact)) - abs(result.lanes[0])).clip(0, None)
+    way, exact = step.rule.way, [operand.samples[0] for operand in operands]
+    if way is Way.ADD and step.dtype and all(x.dtype == result.samples[0].dtype for x in exact):
+        result.cancelled = (sum(map(abs, exact)) - abs(result.samples[0])).clip(0, None)
     elif way in (Way.EXACT, Way.CAST) and step.dtype and len(operands) == 1:
         for name in ("quantised", "cancelled"):
             if (note := getattr(operands[0], name)) is not None:

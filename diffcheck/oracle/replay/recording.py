@@ -8,8 +8,8 @@ import numpy as np
 
 from ...backends.convention import Convention
 from .arrays import Arrays
-from .lanes import Value
 from .noise import Noise
+from .values import Value
 
 Arguments = Mapping[str, Any]  # by name: numpy arrays and scalars
 Described = tuple[tuple[int, ...], str]  # a shape and a dtype
@@ -52,7 +52,7 @@ class Recording:
         self.arguments: Arguments = {}
         self.dtypes: list[str] = []  # of the outputs
         self.looped = False
-        self.rounds_its_outputs = False  # even the exact lane may have been stored in their type
+        self.rounds_its_outputs = False  # even the exact sample may have been stored in their type
         self.excerpted: Collection[int] = ()  # outputs of which it gives only chosen elements
         self.needs_replay = True  # to show its rounding points and its steps
         self.read_unit = 0.0  # the rounding of the floats that Python took out of arrays

@@ -10,9 +10,9 @@ from typing import Any
 
 from ..contract import Arithmetic
 from .arrays import Arrays
-from .lanes import Lane, Value
 from .noise import Function, Noise
 from .rules import Step, Way
+from .values import Sample, Value
 
 _LARGEST_OWED = 2.0**-14
 _MAGNIFYING = (Way.ADD, Way.FUNCTION)
@@ -20,7 +20,7 @@ _MAGNIFYING = (Way.ADD, Way.FUNCTION)
 
 class RoughNoise(Noise):
     def __init__(self, arrays: Arrays, arithmetic: Arithmetic, seed: int) -> None:
-        super().__init__(arrays, arithmetic, (Lane.INDEPENDENT, Lane.INDEPENDENT), seed)
+        super().__init__(arrays, arithmetic, (Sample.INDEPENDENT, Sample.INDEPENDENT), seed)
         self._flushing = None
         self._owed = 0.0
 
@@ -45,23 +45,25 @@ class RoughNoise(Noise):
             size = self._relative_error(step, self._unit_of(step, storage))
             if size < _LARGEST_OWED:
                 self._owed = size
-                return self._in_each_lane(function, operands, exact)
+                return self._in_each_sample(function, operands, exact)
         return super()._inexact(step, function, operands, exact, storage)
 
-    def _jittered(self, operand: Value, x: Any, size: float, lane: int) -> Any:
+    def _jittered(self, operand: Value, x: Any, size: float, sample: int) -> Any:
         size = math.hypot(size, operand.owed)
-        return self._scaled(x, 2 ** (round(2 * math.log2(size)) / 2), lane)  # few sizes, few pools
+        return self._scaled(
+            x, 2 ** (round(2 * math.log2(size)) / 2), sample
+        )  # few sizes, few pools
 
     def _rounded(
-        self, step: Step, y: Any, unit: float, halves: bool, operands: int, lane: int
+        self, step: Step, y: Any, unit: float, halves: bool, operands: int, sample: int
     ) -> Any:
         size = self._relative_error(step, unit)
         if size >= _LARGEST_OWED or step.rule.way is Way.CAST:
-            return super()._rounded(step, y, unit, halves, operands, lane)
+            return super()._rounded(step, y, unit, halves, operands, sample)
         self._owed = size
         return y
 
-    def _saturating(self, step: Step, exact: Any, x: Any, lane: int) -> Any:
+    def _saturating(self, step: Step, exact: Any, x: Any, sample: int) -> Any:
         return x
 
     def _overflow(self, exact: Any, dtype: str) -> Any:

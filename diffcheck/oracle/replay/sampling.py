@@ -15,22 +15,22 @@ from ..codes import expected_codes, half_ulp, stored_as
 from ..contract import FLUSH, REFORMULATED, Arithmetic, default_accumulator
 from .arrays import Arrays
 from .gradients import GradientAllowance
-from .lanes import InDoubt, Lane
 from .noise import Noise
 from .picking import Picker
 from .recording import Recording
 from .rough_noise import RoughNoise
+from .values import InDoubt, Sample
 
 _ROUGH_PASSES = 2
 PASSES = _ROUGH_PASSES + 16  # of two samples each
-HURRIED_PASSES = _ROUGH_PASSES + 4
+PROVISIONAL_PASSES = _ROUGH_PASSES + 4
 CONFIRMING_PASSES = 48
 _GROSS, _MARGINAL, _BARELY = 30, 8, 2  # errors, in tolerances
 _FEW = 64  # wrong elements
 _SAFETY = 2  # times the largest deviation
 _NEIGHBOURS = 3  # integers that samples spread further than this are counts, and may go further
 _FLOOR = 2.0**26  # times the least normal number: a kernel's own steps may underflow sooner
-_FIRST_LANES = (Lane.BY_VALUE, Lane.INDEPENDENT, Lane.BY_VALUE, Lane.ALIKE)
+_FIRST_SAMPLES = (Sample.BY_VALUE, Sample.INDEPENDENT, Sample.BY_VALUE, Sample.ALIKE)
 
 
 class Sampler:
@@ -85,17 +85,17 @@ class Sampler:
         return [self._expected(place) for place in range(len(self._names))]
 
     def settled(
-        self, outputs: Sequence[np.ndarray] | None, hurried: bool = False
+        self, outputs: Sequence[np.ndarray] | None, provisional: bool = False
     ) -> list[Expected]:
         """Samples until `outputs` hold or are shown not to. Without any, in full."""
-        expected = self.sampled_for(outputs, hurried)
+        expected = self.sampled_for(outputs, provisional)
         if self._own and (outputs is None or wrongness(expected, outputs)[0]):
             self._admit_own(expected)
             return self.expected()
         return expected
 
     def sampled_for(
-        self, outputs: Sequence[np.ndarray] | None, hurried: bool = False
+        self, outputs: Sequence[np.ndarray] | None, provisional: bool = False
     ) -> list[Expected]:
         """As `settled`, without a look at the reference's own result."""
         while True:
@@ -107,8 +107,8 @@ class Sampler:
             )
             if count <= _FEW and any(storage.is_code for storage in self._formats):
                 enough = CONFIRMING_PASSES  # a code has no tolerance to be nearly within
-            if hurried:
-                enough = HURRIED_PASSES if ratio > _GROSS else PASSES
+            if provisional:
+                enough = PROVISIONAL_PASSES if ratio > _GROSS else PASSES
             if (
                 not count
                 or self.passes >= enough
@@ -131,14 +131,14 @@ class Sampler:
     def exact(self, recording: Recording, alternative: int | None = None) -> list[np.ndarray]:
         noise = Noise(self._arrays, self.arithmetic, (), 0)
         noise.picker = Picker(self._choices, alternative) if self._choices else None
-        return [self._arrays.to_numpy(v.lanes[0]) for v in recording.replay(noise, self._masks)]
+        return [self._arrays.to_numpy(v.samples[0]) for v in recording.replay(noise, self._masks)]
 
     def _sample(self) -> None:
         if self.arithmetic.contract.tolerance is not None:
             return
-        lanes = (_FIRST_LANES[self.passes % len(_FIRST_LANES)], Lane.INDEPENDENT)
+        samples = (_FIRST_SAMPLES[self.passes % len(_FIRST_SAMPLES)], Sample.INDEPENDENT)
         noise = (
-            Noise(self._arrays, self.arithmetic, lanes, self.passes)
+            Noise(self._arrays, self.arithmetic, samples, self.passes)
             if self.passes >= _ROUGH_PASSES
             else RoughNoise(self._arrays, self.arithmetic, self.passes)
         )
@@ -153,33 +153,34 @@ class Sampler:
             self._choices = None
             self._values = self._values or self.exact(self._recording)
             return
-        self._values = self._values or [self._arrays.to_numpy(v.lanes[0]) for v in values]
+        self._values = self._values or [self._arrays.to_numpy(v.samples[0]) for v in values]
         for place in reversed(range(len(values))):
             value = values.pop()
-            exact, largest = value.lanes[0], self._deviations[place]
+            exact, largest = value.samples[0], self._deviations[place]
             self._owed[place] = value.owed
             if self._formats[place].is_code:
-                self._deviations[place] = self._hull(value.lanes, largest)
+                self._deviations[place] = self._hull(value.samples, largest)
                 continue
-            for lane in {id(lane): lane for lane in value.lanes[1:]}.values():
-                deviation = self._distance(exact, lane)
+            for sample in {id(sample): sample for sample in value.samples[1:]}.values():
+                deviation = self._distance(exact, sample)
                 largest = deviation if largest is None else library.maximum(largest, deviation)
                 del deviation
             self._deviations[place] = largest
 
-    def _hull(self, lanes: list[Any], before: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _hull(self, samples: list[Any], before: Any) -> tuple[np.ndarray, np.ndarray]:
         seen = [
-            self._arrays.to_numpy(x).astype(np.float64) for x in {id(x): x for x in lanes}.values()
+            self._arrays.to_numpy(x).astype(np.float64)
+            for x in {id(x): x for x in samples}.values()
         ]
         seen += before or ()
         return functools.reduce(np.minimum, seen), functools.reduce(np.maximum, seen)
 
-    def _distance(self, exact: Any, lane: Any) -> Any:
+    def _distance(self, exact: Any, sample: Any) -> Any:
         """NaN where the two do not compare."""
-        distance = abs(lane - exact)
+        distance = abs(sample - exact)
         if self._arrays.peak(distance) < math.inf:
             return distance
-        alike = (lane == exact) | ((lane != lane) & (exact != exact))
+        alike = (sample == exact) | ((sample != sample) & (exact != exact))
         return self._arrays.library.where(alike, 0.0, distance)
 
     def _admit_variants(self, in_float32: bool = False) -> None:

@@ -9,10 +9,10 @@ from ..agreement import Expected, unjudged
 from ..choices import Choices, Followed, Site, follow
 from ..contract import Arithmetic
 from ..hidden_choices import refuting, suspect_row
-from .lanes import InDoubt
 from .picking import SAMPLED_ALTERNATIVES, USUAL_ALTERNATIVES
 from .recording import Recording
-from .sampling import CONFIRMING_PASSES, HURRIED_PASSES, PASSES, Sampler, wrongness
+from .sampling import CONFIRMING_PASSES, PASSES, PROVISIONAL_PASSES, Sampler, wrongness
+from .values import InDoubt
 
 _MATERIAL = 8  # tolerances: a choice that moves an element further leaves it open
 _MOST_TURNS, _MOST_KEYS_TURNED = 256, 2**20
@@ -27,21 +27,21 @@ class Ties:
         self._sampler, self._recording, self._under = sampler, recording, under
         self._opened = False
 
-    def settled(self, got: Sequence[np.ndarray] | None, hurried: bool) -> list[Expected]:
+    def settled(self, got: Sequence[np.ndarray] | None, provisional: bool) -> list[Expected]:
         sampler, arithmetic = self._sampler, self._sampler.arithmetic
         arithmetic.tried_each_way = False
         if got is None or not _may_tie(arithmetic):
-            return sampler.settled(got, hurried)
-        for passes in (HURRIED_PASSES, PASSES, CONFIRMING_PASSES)[: 2 if hurried else 3]:
+            return sampler.settled(got, provisional)
+        for passes in (PROVISIONAL_PASSES, PASSES, CONFIRMING_PASSES)[: 2 if provisional else 3]:
             if (followed := self.followed(got, passes)) is None:
                 # The reference's own result is admitted only once no tie can have moved it.
-                settle = sampler.sampled_for if passes == HURRIED_PASSES else sampler.settled
-                expected = settle(got, hurried)
+                settle = sampler.sampled_for if passes == PROVISIONAL_PASSES else sampler.settled
+                expected = settle(got, provisional)
             else:
                 expected = followed.outputs
                 arithmetic.met_a_tie, arithmetic.broke_a_tie = self._opened, followed.broke_a_tie
             if not wrongness(expected, got)[0]:
-                ways = self._ways(followed, got, hurried) if followed and self._opened else []
+                ways = self._ways(followed, got, provisional) if followed and self._opened else []
                 arithmetic.tried_each_way = bool(ways)
                 return ways[0].outputs if ways else expected
         return expected
@@ -52,11 +52,13 @@ class Ties:
         ways = [] if got is None else self._ways(followed, got, True)
         return [way.any_choice for way in ways or [followed]]
 
-    def _ways(self, followed: Followed, got: Sequence[np.ndarray], hurried: bool) -> list[Followed]:
+    def _ways(
+        self, followed: Followed, got: Sequence[np.ndarray], provisional: bool
+    ) -> list[Followed]:
         """Each way of breaking some hidden tie, if none of them gives that result."""
         ways: list[Followed] = []
         if suspect := suspect_row(self._glance, followed.choices, got):
-            for passes in (HURRIED_PASSES, PASSES if hurried else CONFIRMING_PASSES):
+            for passes in (PROVISIONAL_PASSES, PASSES if provisional else CONFIRMING_PASSES):
                 evaluate = functools.partial(self._evaluate, passes)
                 if not (ways := refuting(suspect, evaluate, followed.choices, got)):
                     break
@@ -113,7 +115,9 @@ class Ties:
 def _alternatives(choices: Choices, passes: int) -> Iterator[int]:
     """Before a kernel is blamed, each tied key has stood in each place, if that is cheap."""
     if any(_open_ties(choices)):
-        yield from range(USUAL_ALTERNATIVES if passes == HURRIED_PASSES else SAMPLED_ALTERNATIVES)
+        yield from range(
+            USUAL_ALTERNATIVES if passes == PROVISIONAL_PASSES else SAMPLED_ALTERNATIVES
+        )
     if passes == CONFIRMING_PASSES:
         turns = [
             min(run - USUAL_ALTERNATIVES, _MOST_TURNS, _MOST_KEYS_TURNED // site.keys.size)

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..contract import Arithmetic, Contract
 from .arrays import Arrays
-from .lanes import InDoubt, Lane
 from .noise import Noise
 from .recording import Recording
+from .values import InDoubt, Sample
 
 
 def passed_through(
@@ -24,12 +24,12 @@ def passed_through(
     """
     rng = np.random.default_rng(0)
     tags = {name: rng.uniform(1, 2, recording.arguments[name].shape) for name in places}
-    noise = Noise(arrays, Arithmetic(contract), (Lane.INDEPENDENT,), 0)
+    noise = Noise(arrays, Arithmetic(contract), (Sample.INDEPENDENT,), 0)
     try:
         values = recording.on({**recording.arguments, **tags}).replay(noise, masks)
-    except (InDoubt, IndexError):  # its steps hang on those values
+    except (InDoubt, IndexError):  # its steps depend on those values
         return {}
     return {
-        name: arrays.to_numpy(values[place].lanes[1]) == tags[name]
+        name: arrays.to_numpy(values[place].samples[1]) == tags[name]
         for name, place in places.items()
     }

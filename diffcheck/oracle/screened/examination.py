@@ -6,18 +6,18 @@ import numpy as np
 
 from ...errors import OutsideDomain, SpecError, describe, users_line
 from ...faults import Fault
-from ...inputs.arguments import Sizes
-from ...inputs.case import Case
-from ...inputs.domain import Domain, show_sizes
+from ...generate.arguments import Sizes
+from ...generate.case import Case
+from ...generate.domain import Domain, show_sizes
 from ..agreement import Expected
 from ..expectation import Expectation, Judgement, Standalone
 from ..oracle import Oracle
-from .cuts import Cut
 from .judged_part import Inseparable, JudgedPart
 from .memory_budget import MemoryBudget
-from .outline import Outline
 from .plain import Plain
 from .samples import samples
+from .separability import Separability
+from .split_axes import SplitAxis
 from .suspects import Suspects, suspects_in
 
 _PART_COST, _PART_ELEMENTS = 2**24, 2**21
@@ -28,13 +28,22 @@ Judged = list[tuple[JudgedPart, Fault | None]]
 
 class Examination:
     def __init__(
-        self, oracle: Oracle, domain: Domain, outline: Outline, memory: MemoryBudget, case: Case
+        self,
+        oracle: Oracle,
+        domain: Domain,
+        separability: Separability,
+        memory: MemoryBudget,
+        case: Case,
     ) -> None:
-        assert outline.expectation is not None
+        assert separability.expectation is not None
         self._oracle, self._domain, self._case = oracle, domain, case
-        self._outline, self._small, self._memory = outline, outline.expectation, memory
-        self._groups = outline.groups()
-        self._screen = Plain(oracle, domain, outline, memory, case)
+        self._separability, self._small, self._memory = (
+            separability,
+            separability.expectation,
+            memory,
+        )
+        self._groups = separability.groups()
+        self._screen = Plain(oracle, domain, separability, memory, case)
         self._plain: list[np.ndarray] = []
 
     def plain_expectation(self) -> Expectation:
@@ -49,10 +58,10 @@ class Examination:
     def judged(
         self, outputs: Sequence[np.ndarray] | None, is_wary: bool
     ) -> tuple[Judgement, Callable[[], Standalone]]:
-        """It need not be wary of its cuts on a case that has been found wrong before."""
+        """It need not be wary of its splits on a case that has been found wrong before."""
         try:
             judged = self._judged(outputs)
-            # A cut was only seen to hold at small sizes.
+            # A split was only seen to hold at small sizes.
             doubted = ((p, fault) for p, fault in judged if p.picks and (is_wary or not fault))
             if not all(part.is_borne_out(fault, self._screen) for part, fault in doubted):
                 raise Inseparable
@@ -85,7 +94,7 @@ class Examination:
             try:
                 return plain.outputs()
             except (SpecError, ValueError, IndexError):
-                if not plain.was_cut:
+                if not plain.was_split:
                     raise
                 self._go_whole()
                 return self._plain
@@ -99,21 +108,21 @@ class Examination:
 
     def _go_whole(self) -> None:
         plain = self._screen
-        if self._memory.share_to_judge(self._outline, self._case.sizes) > 1:
+        if self._memory.share_to_judge(self._separability, self._case.sizes) > 1:
             raise OutsideDomain(
                 "its slices do not give what the whole gives, which is too large to judge at once"
             )
         self._groups = [([], sorted({n for _, places in self._groups for n in places}))]
-        if plain.was_cut:
-            self._plain, plain.was_cut = plain.uncut(), False
+        if plain.was_split:
+            self._plain, plain.was_split = plain.unsplit(), False
 
     def _judged(self, given: Sequence[np.ndarray] | None) -> Judged:
         outputs, judging = given or self._plain, given is not None
         triples = zip(outputs, self._plain, self._small.outputs, strict=True)
         suspects = [suspects_in(got, plain, e.largest) for got, plain, e in triples]
         judged: Judged = []
-        for cuts, places in self._groups:
-            for part in self._parts(cuts, places, outputs, suspects):
+        for splits, places in self._groups:
+            for part in self._parts(splits, places, outputs, suspects):
                 judged.append((part, part.fault() if judging else None))
                 judging = judging and judged[-1][1] is None
                 if not judging:  # but a reproducer needs something of every output
@@ -122,14 +131,14 @@ class Examination:
 
     def _parts(
         self,
-        cuts: list[Cut],
+        splits: list[SplitAxis],
         places: list[int],
         outputs: Sequence[np.ndarray],
         suspects: list[Suspects],
     ) -> Iterator[JudgedPart]:
         own = {place: (outputs[place].shape, suspects[place]) for place in places}
         rng = np.random.default_rng(0)
-        for picks in samples(self._case.sizes, cuts, own, self._excess, rng):
+        for picks in samples(self._case.sizes, splits, own, self._excess, rng):
             if self._oracle.is_on_device:
                 self._memory.measure()
             given = None if self._small.arithmetic.selects else suspects
@@ -143,8 +152,8 @@ class Examination:
 
     def _excess(self, sizes: Sizes) -> float:
         cost = self._domain.cost(sizes) / _PART_COST
-        elements = self._domain.elements(sizes) + self._outline.output_elements(sizes)
-        memory = 2 * self._memory.share_to_judge(self._outline, sizes)
+        elements = self._domain.elements(sizes) + self._separability.output_elements(sizes)
+        memory = 2 * self._memory.share_to_judge(self._separability, sizes)
         if not self._oracle.is_on_device:
             return max(cost, elements / _PART_ELEMENTS, memory)
         # A part has to be sent there, where the whole is made in place.

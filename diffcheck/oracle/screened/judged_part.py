@@ -8,14 +8,14 @@ import numpy as np
 
 from ...dtypes import FLOATS
 from ...faults import Fault
-from ...inputs.case import Case
-from ...inputs.domain import Domain
+from ...generate.case import Case
+from ...generate.domain import Domain
 from ..agreement import Excerpt, Expected
 from ..contract import Contract
 from ..judge import element
 from ..oracle import Oracle
-from .cuts import Picks, output_keys, part_of_case, part_of_output
 from .plain import Plain
+from .split_axes import Picks, output_keys, part_of_case, part_of_output
 from .suspects import Suspects, departing, suspects_in
 
 _LEAVES_WHOLE = 2**18  # elements of a replayed output; of a larger one only an excerpt does
@@ -133,17 +133,17 @@ class JudgedPart:
             moved = len(kept) + np.arange(len(bias.positions))
             kept, bias = np.concatenate([kept, bias.positions]), bias._replace(positions=moved)
 
-        def cut(array: np.ndarray) -> np.ndarray:
+        def split(array: np.ndarray) -> np.ndarray:
             return np.asarray(np.broadcast_to(array, expected.value.shape).reshape(-1)[kept])
 
         bounds, untouched = expected.bounds, expected.untouched
         return expected._replace(
-            value=cut(expected.value),
-            tolerance=cut(expected.tolerance),
+            value=split(expected.value),
+            tolerance=split(expected.tolerance),
             ranking=None,
             bias=bias,
-            bounds=bounds and (cut(bounds[0]), cut(bounds[1])),
-            untouched=untouched and (cut(untouched[0]), cut(untouched[1])),
+            bounds=bounds and (split(bounds[0]), split(bounds[1])),
+            untouched=untouched and (split(untouched[0]), split(untouched[1])),
             excerpt=Excerpt(self._whole[place].shape, self._whole_positions(place, kept)),
         )
 

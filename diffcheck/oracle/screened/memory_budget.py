@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...execution.limits import free_host_memory
-from ...inputs.arguments import Sizes
-from ...inputs.domain import Domain, show_sizes
+from ...generate.arguments import Sizes
+from ...generate.domain import Domain, show_sizes
+from ...run.limits import free_host_memory
 from ..oracle import Oracle
-from .cuts import sizes_with
-from .outline import Outline
+from .separability import Separability
+from .split_axes import sizes_with
 
 
 class Bytes(NamedTuple):
@@ -33,32 +33,32 @@ class MemoryBudget:
         self.free = Bytes(free_host_memory(), on_device)
         self.free_to_oracle = on_device if self._oracle.is_on_device else self.free.host
 
-    def share_to_judge(self, outline: Outline, sizes: Sizes) -> float:
+    def share_to_judge(self, separability: Separability, sizes: Sizes) -> float:
         """Of the free memory, what it takes to give such a case its tolerances in one piece."""
-        return self._to_judge(outline, sizes) / max(self.free_to_oracle, 1)
+        return self._to_judge(separability, sizes) / max(self.free_to_oracle, 1)
 
-    def shortage(self, outline: Outline, sizes: Sizes) -> str | None:
+    def shortage(self, separability: Separability, sizes: Sizes) -> str | None:
         """Says what is lacking at this moment, if anything is."""
         self.measure()
-        if self._fits(outline, sizes):
+        if self._fits(separability, sizes):
             return None
-        needed = self._needed(outline, sizes)
+        needed = self._needed(separability, sizes)
         side = int(needed.host <= self.free.host)
         place = ("host memory", f"memory on {self._device}")[side]
-        fitting = self._fitting(outline, sizes)
+        fitting = self._fitting(separability, sizes)
         return (
             "checking it takes about "
             f"{needed[side] / 2**30:,.1f} GiB of {place}, and {self.free[side] / 2**30:,.1f} GiB "
             "are free" + (f". {show_sizes(fitting)} would fit" if fitting else "")
         )
 
-    def _fits(self, outline: Outline, sizes: Sizes) -> bool:
-        needed = self._needed(outline, sizes)
+    def _fits(self, separability: Separability, sizes: Sizes) -> bool:
+        needed = self._needed(separability, sizes)
         return needed.host <= self.free.host and needed.device <= self.free.device
 
-    def _fitting(self, outline: Outline, sizes: Sizes) -> Sizes | None:
+    def _fitting(self, separability: Separability, sizes: Sizes) -> Sizes | None:
         space = self._domain.space_of(sizes)
-        while space and not self._fits(outline, sizes):
+        while space and not self._fits(separability, sizes):
             halves = (
                 space.nearest({**sizes, axis: max(sizes[axis] // 2, 1)})
                 for axis in sorted(sizes, key=lambda axis: -sizes[axis])
@@ -70,13 +70,13 @@ class MemoryBudget:
             sizes = smaller
         return sizes if space else None
 
-    def _needed(self, outline: Outline, sizes: Sizes) -> Bytes:
-        dtype, forms = outline.dtype, self._domain.operator.arrays.values()
+    def _needed(self, separability: Separability, sizes: Sizes) -> Bytes:
+        dtype, forms = separability.dtype, self._domain.operator.arrays.values()
         inputs = sum(math.prod(f.shape(sizes)) * np.dtype(f.dtype or dtype).itemsize for f in forms)
-        count, width = outline.output_elements(sizes), np.dtype(dtype).itemsize
-        groups = outline.groups() if outline.expectation else [([], [])]
-        least = (sizes_with(sizes, dict.fromkeys(cuts, 1)) for cuts, _ in groups)
-        judging = max(self._to_judge(outline, part) for part in least)
+        count, width = separability.output_elements(sizes), np.dtype(dtype).itemsize
+        groups = separability.groups() if separability.expectation else [([], [])]
+        least = (sizes_with(sizes, dict.fromkeys(splits, 1)) for splits, _ in groups)
+        judging = max(self._to_judge(separability, part) for part in least)
         # The search holds the inputs, the kernel's result and a plain one to screen it by.
         held = inputs + count * (width + max(width, 4))
         calling = inputs + 2 * count * width
@@ -87,6 +87,6 @@ class MemoryBudget:
             return Bytes(held + count * width, max(calling, judging))
         return Bytes(held + max(count * width, judging), calling)
 
-    def _to_judge(self, outline: Outline, sizes: Sizes) -> int:
-        inputs, outputs = self._domain.elements(sizes), outline.output_elements(sizes)
+    def _to_judge(self, separability: Separability, sizes: Sizes) -> int:
+        inputs, outputs = self._domain.elements(sizes), separability.output_elements(sizes)
         return self._oracle.bytes_to_judge(sizes, inputs, outputs)

@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from ...errors import OutsideDomain
-from ...inputs.arguments import Sizes
-from ...inputs.case import Case
-from ...inputs.domain import Domain
-from ...inputs.ordinary import ordinary_scalars
-from ...inputs.watchdog import patient
+from ...generate.arguments import Sizes
+from ...generate.case import Case
+from ...generate.domain import Domain
+from ...generate.ordinary import ordinary_scalars
+from ...generate.watchdog import patient
 from ..contract import Contract
 from ..expectation import Expectation, Judgement, Positions, Standalone
 from ..judge import malformed
 from ..oracle import Oracle
 from .examination import Examination
 from .memory_budget import MemoryBudget
-from .outline import Outline
+from .separability import Separability
 
 _COST_IN_TIME = 2**24  # that a spec gets `spec_seconds` for
 
@@ -32,7 +32,7 @@ class Screened(Oracle):
         super().__init__(inner.operator)
         self._inner, self._domain, self.is_remote = inner, domain, inner.is_remote
         self._memory = MemoryBudget(inner, domain, device, free_on_device)
-        self._outlines: dict[str, Outline] = {}
+        self._separabilities: dict[str, Separability] = {}
         self._examinations = weakref.WeakKeyDictionary[Expectation, Examination]()
         self._in_full = weakref.WeakKeyDictionary[Expectation, Callable[[], Standalone]]()
         self._found_wrong = weakref.WeakSet[Case]()
@@ -40,10 +40,12 @@ class Screened(Oracle):
     def expect(
         self, case: Case, contract: Contract, positions: Positions | None = None
     ) -> Expectation:
-        outline = self._domain.is_large(case.sizes) and self.outline(case.sizes, case, contract)
-        if not outline or outline.expectation is None:
+        separability = self._domain.is_large(case.sizes) and self.separability(
+            case.sizes, case, contract
+        )
+        if not separability or separability.expectation is None:
             return self._inner.expect(case, contract)
-        examination = Examination(self._inner, self._domain, outline, self._memory, case)
+        examination = Examination(self._inner, self._domain, separability, self._memory, case)
         with self._working_on(case):
             expectation = examination.plain_expectation()
         self._examinations[expectation] = examination
@@ -75,18 +77,20 @@ class Screened(Oracle):
         if not self._domain.is_large(case.sizes):
             self._inner.prepare(case, contract)
 
-    def outline(self, sizes: Sizes, like: Case | None, contract: Contract) -> Outline:
+    def separability(self, sizes: Sizes, like: Case | None, contract: Contract) -> Separability:
         """`like` gives the scalars."""
         key = repr((dict(sizes), ordinary_scalars(self._domain, sizes, like), contract))
-        if key not in self._outlines:
-            self._outlines[key] = Outline(self._inner, self._domain, contract, sizes, like)
-        return self._outlines[key]
+        if key not in self._separabilities:
+            self._separabilities[key] = Separability(
+                self._inner, self._domain, contract, sizes, like
+            )
+        return self._separabilities[key]
 
     def shortage(self, sizes: Sizes, like: Case | None, contract: Contract) -> str | None:
         """Says what memory is lacking for such a case at this moment, if any is."""
         if not self._domain.is_large(sizes):
             return None
-        return self._memory.shortage(self.outline(sizes, like, contract), sizes)
+        return self._memory.shortage(self.separability(sizes, like, contract), sizes)
 
     def _examined(self, plain: Expectation, outputs: Sequence[np.ndarray] | None) -> Judgement:
         with self._working_on(plain.case):

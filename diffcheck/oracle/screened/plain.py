@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import threadpoolctl
 
-from ...execution.cores import own_cores
-from ...inputs.arguments import Sizes
-from ...inputs.case import Case
-from ...inputs.domain import Domain
+from ...generate.arguments import Sizes
+from ...generate.case import Case
+from ...generate.domain import Domain
+from ...run.cores import own_cores
 from ..oracle import Oracle
-from .cuts import Cut, Picks, holding_for, output_keys, part_of_case, sizes_with
 from .memory_budget import MemoryBudget
-from .outline import Outline
+from .separability import Separability
+from .split_axes import Picks, SplitAxis, holding_for, output_keys, part_of_case, sizes_with
 from .threads import on_threads
 
 _PIECE_ELEMENTS = 2**20  # so that a piece's temporaries stay in the cache
@@ -27,24 +27,31 @@ _SAVING = 0.6  # a halving that keeps more of the input than this mostly repeats
 
 class Plain:
     def __init__(
-        self, oracle: Oracle, domain: Domain, outline: Outline, memory: MemoryBudget, case: Case
+        self,
+        oracle: Oracle,
+        domain: Domain,
+        separability: Separability,
+        memory: MemoryBudget,
+        case: Case,
     ) -> None:
-        assert outline.expectation is not None
+        assert separability.expectation is not None
         self._oracle, self._domain, self._memory = oracle, domain, memory
         self._case, self._sizes = case, case.sizes
-        self._cuts = holding_for(outline.cuts, range(len(outline.expectation.outputs)))
+        self._splits = holding_for(
+            separability.splits, range(len(separability.expectation.outputs))
+        )
         self._bytes_by_cost = self._seconds = 0.0
-        self.was_cut = False
+        self.was_split = False
 
     def outputs(self) -> list[np.ndarray]:
         """In pieces, where that is quicker or spares memory."""
-        if self._cuts and not self._oracle.is_remote:
+        if self._splits and not self._oracle.is_remote:
             self._measure()
         counts = self._halved(self._halving_pays)
         pieces = list(self._pieces(counts))
-        self.was_cut = len(pieces) > 1
-        if not self.was_cut:
-            return self.uncut()
+        self.was_split = len(pieces) > 1
+        if not self.was_split:
+            return self.unsplit()
         whole: dict[int, np.ndarray] = {}
 
         def compute(picks: Picks) -> None:
@@ -52,9 +59,9 @@ class Plain:
                 self._oracle.plain(part_of_case(self._domain, self._case, picks))
             ):
                 shape = list(part.shape)
-                for cut, parts in picks.items():
-                    shape[cut.outputs[place]] //= len(parts)
-                    shape[cut.outputs[place]] *= cut.count(self._sizes)
+                for split, parts in picks.items():
+                    shape[split.outputs[place]] //= len(parts)
+                    shape[split.outputs[place]] *= split.count(self._sizes)
                 narrows = part.dtype == np.float64 and self._case.dtype != "float64"
                 dtype = np.dtype(np.float32) if narrows else part.dtype
                 target = whole.setdefault(place, np.empty(shape, dtype))
@@ -67,27 +74,29 @@ class Plain:
         return [whole[place] for place in sorted(whole)]
 
     def witnesses(self, place: int, index: tuple[int, ...], whole: np.ndarray) -> Iterator[float]:
-        """One element of `whole`, from runs that are cut as little as can be afforded."""
+        """One element of `whole`, from runs that are split as little as can be afforded."""
         yield float(whole[index])
-        if not self.was_cut:
+        if not self.was_split:
             return
         if self._fits(self._sizes) and (self._oracle.is_remote or self._seconds < _PATIENCE):
-            yield float(self.uncut()[place][index])
+            yield float(self.unsplit()[place][index])
             return
-        lengths = {c: whole.shape[c.outputs[place]] // c.count(self._sizes) for c in self._cuts}
-        at = {cut: index[cut.outputs[place]] // length for cut, length in lengths.items()}
-        for uncut in self._cuts:
-            picks = {cut: range(part, part + 1) for cut, part in at.items() if cut is not uncut}
+        lengths = {c: whole.shape[c.outputs[place]] // c.count(self._sizes) for c in self._splits}
+        at = {split: index[split.outputs[place]] // length for split, length in lengths.items()}
+        for unsplit in self._splits:
+            picks = {
+                split: range(part, part + 1) for split, part in at.items() if split is not unsplit
+            }
             case, own = part_of_case(self._domain, self._case, picks), list(index)
-            for cut in picks:
-                own[cut.outputs[place]] %= lengths[cut]
+            for split in picks:
+                own[split.outputs[place]] %= lengths[split]
             if self._fits(case.sizes):
                 yield float(self._oracle.plain(case)[place][tuple(own)])
 
     def _fits(self, sizes: Sizes) -> bool:
         return self._bytes(sizes) + 16 * self._domain.elements(sizes) < self._memory.free_to_oracle
 
-    def uncut(self) -> list[np.ndarray]:
+    def unsplit(self) -> list[np.ndarray]:
         with threadpoolctl.threadpool_limits(own_cores(), user_api="blas"):
             return self._oracle.plain(self._case)
 
@@ -116,20 +125,20 @@ class Plain:
         is_split = before > _PIECE_ELEMENTS and after < _SAVING * before
         return is_split or pieces < 2 * own_cores() or self._bytes(sizes) > _PIECE_BYTES
 
-    def _halved(self, pays: Callable[[Sizes, Sizes, int], bool]) -> dict[Cut, int]:
-        """How many parts of each cut a piece has. The cut that shares least input goes first."""
-        counts, pieces = {cut: cut.count(self._sizes) for cut in self._cuts}, 1
-        while options := [counts | {cut: (n + 1) // 2} for cut, n in counts.items() if n > 1]:
+    def _halved(self, pays: Callable[[Sizes, Sizes, int], bool]) -> dict[SplitAxis, int]:
+        """How many parts of each axis a piece has. The axis that shares least input goes first."""
+        counts, pieces = {split: split.count(self._sizes) for split in self._splits}, 1
+        while options := [counts | {split: (n + 1) // 2} for split, n in counts.items() if n > 1]:
             best = min(options, key=lambda c: self._domain.elements(sizes_with(self._sizes, c)))
             if not pays(sizes_with(self._sizes, counts), sizes_with(self._sizes, best), pieces):
                 break
             counts, pieces = best, 2 * pieces
         return counts
 
-    def _pieces(self, counts: dict[Cut, int]) -> Iterator[Picks]:
-        totals = {cut: cut.count(self._sizes) for cut in counts}
+    def _pieces(self, counts: dict[SplitAxis, int]) -> Iterator[Picks]:
+        totals = {split: split.count(self._sizes) for split in counts}
         runs = (
-            [range(totals[cut])[start : start + n] for start in range(0, totals[cut], n)]
-            for cut, n in counts.items()
+            [range(totals[split])[start : start + n] for start in range(0, totals[split], n)]
+            for split, n in counts.items()
         )
         return (dict(zip(counts, each, strict=True)) for each in itertools.product(*runs))

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ...inputs.arguments import Sizes
-from .cuts import Cut, Picks, sizes_with
+from ...generate.arguments import Sizes
+from .split_axes import Picks, SplitAxis, sizes_with
 from .suspects import Suspects
 
 _TILE = 32  # a part in each run of so many touches any tile of twice that
@@ -16,7 +16,7 @@ _SUSPECTS = 8  # for each output, as far as there is room
 
 def samples(
     sizes: Sizes,
-    cuts: Sequence[Cut],
+    splits: Sequence[SplitAxis],
     suspects: Mapping[int, tuple[tuple[int, ...], Suspects]],
     excess: Callable[[Sizes], float],
     rng: np.random.Generator,
@@ -25,41 +25,43 @@ def samples(
 
     `excess` is 1 for the largest part that is affordable.
     """
-    totals = {cut: cut.count(sizes) for cut in cuts}
-    if not cuts or excess(sizes) <= 1:
+    totals = {split: split.count(sizes) for split in splits}
+    if not splits or excess(sizes) <= 1:
         yield {}
         return
 
-    def dearness(counts: Mapping[Cut, int]) -> float:
+    def expense(counts: Mapping[SplitAxis, int]) -> float:
         return excess(sizes_with(sizes, counts))
 
     # What even the least part has to read is paid for anyway, and may as well serve more.
-    allowed = max(1.0, _BEYOND_THE_LEAST * dearness(dict.fromkeys(cuts, 1)))
-    counts = {cut: min(n, max(_FEWEST, n // _TILE)) for cut, n in totals.items()}
-    while dearness(counts) > allowed:
-        longest = sorted((cut for cut in cuts if counts[cut] > 1), key=lambda cut: -counts[cut])
-        counts = min((counts | {cut: counts[cut] // 2} for cut in longest), key=dearness)
+    allowed = max(1.0, _BEYOND_THE_LEAST * expense(dict.fromkeys(splits, 1)))
+    counts = {split: min(n, max(_FEWEST, n // _TILE)) for split, n in totals.items()}
+    while expense(counts) > allowed:
+        longest = sorted(
+            (split for split in splits if counts[split] > 1), key=lambda split: -counts[split]
+        )
+        counts = min((counts | {split: counts[split] // 2} for split in longest), key=expense)
 
     def parts_at(place: int, position: int) -> tuple[int, ...]:
         shape = suspects[place][0]
         index = np.unravel_index(position, shape)
-        axes = [(cut.outputs[place], totals[cut]) for cut in cuts]
+        axes = [(split.outputs[place], totals[split]) for split in splits]
         return tuple(int(index[axis]) * total // shape[axis] for axis, total in axes)
 
     ranked = [[parts_at(n, at) for at in own.worst(_SUSPECTS)] for n, (_, own) in suspects.items()]
     owed = [each[0] for each in ranked if each]
     others = [parts for each in ranked for parts in each[1:]]
     while True:
-        chosen: list[set[int]] = [set() for _ in cuts]
+        chosen: list[set[int]] = [set() for _ in splits]
         for parts in (*owed, *others):
             grown = [own | {part} for own, part in zip(chosen, parts, strict=True)]
-            room = (n if n == totals[cut] else (n + 1) // 2 for cut, n in counts.items())
+            room = (n if n == totals[split] else (n + 1) // 2 for split, n in counts.items())
             if all(len(own) <= most for own, most in zip(grown, room, strict=True)):
                 chosen = grown
         yield {
-            cut: _spread(own, counts[cut], totals[cut], rng)
-            for cut, own in zip(cuts, chosen, strict=True)
-            if counts[cut] < totals[cut]
+            split: _spread(own, counts[split], totals[split], rng)
+            for split, own in zip(splits, chosen, strict=True)
+            if counts[split] < totals[split]
         }
         owed = [parts for parts in owed if not all(map(set.__contains__, chosen, parts))]
         if not owed:

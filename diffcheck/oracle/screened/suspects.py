@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...execution.cores import own_cores
+from ...run.cores import own_cores
 from ..plain import as_floats
 from .threads import on_threads
 

@@ -1,0 +1,311 @@
+"""The sources of a search's cases: the sweep, the draws, the constants, and what is listed."""
+
+import dataclasses
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from hypothesis import strategies as st
+
+from .arguments import dimension_of
+from .choices import Chooser, HypothesisChooser, SeededChooser, derive_seed, one_of
+from .domain import Domain
+from .layouts import HUGE
+from .listed import Aspect, Listed
+from .recipe import (
+    CallSignature,
+    Recipe,
+    draw_recipe,
+    signature_for,
+    with_first_scalars,
+    with_pattern,
+)
+from .signatures import (
+    draw_signature,
+    large_signature,
+    medium_signature,
+    model_signature,
+    signature_at_constant,
+    wide_signature,
+)
+from .sizes import (
+    CORNERS,
+    LARGEST,
+    OUTER_SWEEP_SIZES,
+    PAST_GRID_LIMIT,
+    SMALLEST,
+    SWEEP_SIZES,
+    WHOLE_TILES,
+)
+
+Group = list[tuple[str, Recipe]]  # recipes that share a signature, each with its source
+
+_SAME_SHAPE_EVERY = 10
+_OPEN_ENDED = 2**20  # an axis that may be longer has no edge worth reaching
+_LONG = 12_288
+_SEVERAL_TILES = 131
+_MOST_CUT_DOWN = 2
+_SMALLEST_TILE = 8  # the sizes below it are drawn all the time
+_CONSTANTS_COST = 12  # budgets, for all the cases of that source
+LISTED_TURNS = 4
+
+# The most that each source gets of a search's shapes. Wide draws also have what is left.
+SHARES = {
+    "sweep": 0.24,
+    "wide": 0.18,
+    "constants": 0.14,
+    "feedback": 0.75,
+    "middling": 0.04,
+    "models": 0.05,
+    "faint": 0.03,
+    "large": 0.006,
+}
+
+
+def recipes(domain: Domain, *, shrinkable: bool = False) -> st.SearchStrategy[Recipe]:
+    """`shrinkable` leaves out the draws aimed at fast paths, in which Hypothesis gets stuck."""
+
+    @st.composite
+    def recipe(draw: Any) -> Recipe:
+        chooser = HypothesisChooser(draw)
+        signature = draw_signature(chooser, domain, fast_paths=not shrinkable)
+        return draw_recipe(chooser, domain, signature, fast_paths=not shrinkable)
+
+    return recipe()
+
+
+class Plan:
+    """The recipes of one search. With `per_frame` above 1, that many share each shape."""
+
+    def __init__(self, domain: Domain, dtype: str, seed: int, per_signature: int = 1) -> None:
+        self.domain, self.per_signature = domain, per_signature
+        self._key = (seed, domain.operator.name, dtype)
+        self._sweeps: dict[int, list[CallSignature]] = {}
+
+    def __call__(self, examples: int, endless: bool = False) -> Iterator[tuple[str, Recipe]]:
+        """What is drawn for a kernel of which nothing is known."""
+        stages = (self.opening(examples), self.closing(examples), self.wide(1))
+        return itertools.islice(itertools.chain(*stages), None if endless else examples)
+
+    def share(self, source: str, examples: int) -> int:
+        return int(-(-examples // self.per_signature) * SHARES[source])
+
+    def opening(self, examples: int) -> Iterator[tuple[str, Recipe]]:
+        """The cheap sources. Taking turns finds faults of value as early as faults of shape."""
+        cheap = [signature for signature in self._swept(examples) if not _is_costly(signature)]
+        wide = itertools.islice(self._wide(0), max(self.share("wide", examples), 1))
+        others = _in_turns(
+            self._drawn("faint", wide_signature, examples),
+            self._drawn("middling", medium_signature, examples),
+            self._drawn("models", model_signature, examples),
+        )
+        return itertools.chain.from_iterable(_in_turns(self._sweep(cheap, "sweep"), wide, others))
+
+    def closing(self, examples: int) -> Iterator[tuple[str, Recipe]]:
+        """The costly cases come last: most faults have shown by then."""
+        costly = list(filter(_is_costly, self._swept(examples)))
+        groups = (self._sweep(costly, "edge"), self._drawn("large", large_signature, examples))
+        yield from itertools.chain.from_iterable(itertools.chain(*groups))
+        yield from self.huge()
+
+    def wide(self, stage: int) -> Iterator[tuple[str, Recipe]]:
+        return itertools.chain.from_iterable(self._wide(stage))
+
+    def at_constants(self, constants: Iterable[int], examples: int) -> Iterator[tuple[str, Recipe]]:
+        """Each of the kernel's constants on each axis, with others of them on further axes."""
+        domain = self.domain
+        space = max(domain.spaces, key=lambda space: len(space.axes))
+        # The sweep passes the powers of two anyway.
+        ranked = sorted(
+            (c for c in constants if c >= _SMALLEST_TILE), key=lambda c: (c & (c - 1) == 0, -c)
+        )
+        axes = sorted(space.axes, key=lambda axis: not self._is_inner(axis))
+        places = itertools.product(range(4), enumerate(axes), enumerate(ranked))
+        order = sorted(places, key=lambda p: 3 * p[0] + p[1][0] + p[2][0] / 3)
+        seen: set[tuple[int, ...]] = set()
+        count, allowance = self.share("constants", examples), _CONSTANTS_COST * domain.budget
+        for turn, (_, axis), (_, constant) in order[: 4 * count]:
+            chooser = self.chooser("constant", axis, constant, turn)
+            signature = signature_at_constant(chooser, domain, axis, constant, turn, ranked)
+            cost, sizes = domain.cost(signature.sizes), tuple(signature.sizes.values())
+            affordable = cost <= max(allowance, domain.low_budget.budget)
+            if affordable and sizes not in seen and math.prod(sizes) >= constant - 1:
+                seen.add(sizes)
+                allowance -= cost
+                first = draw_recipe(chooser, domain, signature, sweep=True)
+                yield from self.group("constants", chooser, first)
+            if len(seen) >= count:
+                return
+
+    def sweep_only(self, examples: int) -> Iterator[tuple[str, Recipe]]:
+        for group in self._sweep(self._sweep_signatures(examples), "sweep"):
+            yield from group
+
+    def huge(self) -> Iterator[tuple[str, Recipe]]:
+        """Each float array in turn with its last slice past element 2^31, if asked for."""
+        if HUGE not in self.domain.layouts:
+            return
+        floats = [name for name, form in self.domain.operator.arrays.items() if form.is_float]
+        for name, size in itertools.product(floats, (-3, 33, PAST_GRID_LIMIT + 1)):
+            chooser, space = self.chooser("huge", name, size), self.domain.spaces[-1]
+            axes = [axis for axis in space.axes if self._is_inner(axis)]
+            if size > PAST_GRID_LIMIT:  # many short rows may have a path of their own
+                own = self.domain.operator.arrays[name].axes(self.domain.smallest(space))
+                axes = [axis for axis in own[:-1][:1] if axis in space.axes]
+            wishes = dict.fromkeys(space.axes, -3) | dict.fromkeys(axes, size)
+            signature = signature_for(chooser, self.domain, space, wishes, axes)
+            recipe = draw_recipe(chooser, self.domain, signature, sweep=True)
+            yield "sweep", dataclasses.replace(recipe, layouts={name: HUGE}, in_place=False)
+
+    def having(self, wanted: Sequence[Listed], turn: int) -> Recipe | None:
+        """A case of mild values that has the first of `wanted`, and what else fits at no cost.
+
+        Each `turn` is plainer than the last, for a tolerance that grows with the case.
+        """
+        first, domain = wanted[0], self.domain
+        space = next(filter(None, map(first.within, reversed(domain.spaces))), None)
+        if space is None or not domain.can_run(domain.smallest(space)):
+            return None
+        chooser = self.chooser("listed", str(first), turn)
+        inner = (_SEVERAL_TILES, 33, -3, SMALLEST)[turn]
+        wishes = {axis: inner if self._is_inner(axis) else -2 for axis in space.axes}
+        signature = signature_for(chooser, domain, space, wishes, [])
+        scalars, config = dict(signature.scalars), dict(signature.config)
+        for item in reversed(wanted):
+            if item.aspect in (Aspect.SCALAR, Aspect.CONFIG):
+                (scalars if item.aspect is Aspect.SCALAR else config)[item.name] = item.value
+        recipe = draw_recipe(
+            chooser, domain, CallSignature(signature.sizes, scalars, config), sweep=True
+        )
+        if first.aspect is Aspect.LAYOUT:
+            floats = [
+                name
+                for name, form in domain.operator.arrays.items()
+                if form.is_float and name not in domain.operator.always_contiguous
+            ]
+            names = floats[: 1 if first.value == HUGE else None] * (first.value != "contiguous")
+            recipe = dataclasses.replace(
+                recipe, layouts=dict.fromkeys(names, first.value), in_place=False
+            )
+        return with_pattern(domain, recipe, ("normal", "sparse")[turn % 2]) if turn else recipe
+
+    def chooser(self, *place: object) -> SeededChooser:
+        return SeededChooser(derive_seed(*self._key, *place))
+
+    def _is_inner(self, axis: str) -> bool:
+        return dimension_of(axis) in self.domain.operator.inner
+
+    def _swept(self, examples: int) -> list[CallSignature]:
+        if examples not in self._sweeps:
+            self._sweeps[examples] = self._sweep_signatures(max(self.share("sweep", examples), 1))
+        return self._sweeps[examples]
+
+    def _sweep_signatures(self, count: int) -> list[CallSignature]:
+        signatures: dict[tuple[Any, ...], CallSignature] = {}
+        cut_down: Counter[tuple[str, ...]] = Counter()
+        for _, grown in sorted(self._boundaries(), key=lambda ranked: ranked[0]):
+            signature = self._sweep_signature(grown)
+            if self.domain.operator.example and any(
+                2 * signature.sizes[a] <= n + 1 for a, n in grown.items()
+            ):
+                # Each that the budget cuts down costs all of it, as where a reference is a loop.
+                cut_down[tuple(grown)] += 1
+                if cut_down[tuple(grown)] > _MOST_CUT_DOWN:
+                    continue
+            signatures.setdefault(tuple(signature.sizes.items()), signature)
+            if len(signatures) >= count:
+                break
+        return sorted(signatures.values(), key=lambda signature: self.domain.cost(signature.sizes))
+
+    def _boundaries(self) -> Iterator[tuple[float, dict[str, int]]]:
+        """Wishes for one axis or two, each with a rank: a short search takes the lowest."""
+        space = max(self.domain.spaces, key=lambda space: len(space.axes))
+        smallest = self.domain.smallest(space)
+        yield -1, {}
+        forms = self.domain.operator.arrays.values()
+        limited, last_axes = [], [axis for form in forms for axis in form.axes(smallest)[-1:]]
+        for axis in space.axes:
+            sizes: Sequence[int]
+            sizes, pace = (SWEEP_SIZES, 1) if self._is_inner(axis) else (OUTER_SWEEP_SIZES, 2.5)
+            if self.per_signature > 1 and self.domain.operator.example:
+                sizes = sizes[2:]  # with few shapes to spend, the wide draws have the tiny ones
+            yield from ((place * pace, {axis: size}) for place, size in enumerate(sizes))
+            edge = (space.nearest(smallest | {axis: LARGEST}) or smallest)[axis]
+            far = {axis: PAST_GRID_LIMIT + 1 if edge > _OPEN_ENDED else LARGEST}
+            # However few the shapes, the last axes get that far.
+            yield 0.5 if self.per_signature > 1 and axis in last_axes else 4 * pace, far
+            if edge <= _OPEN_ENDED and dimension_of(axis) in self.domain.declared_dims:
+                limited.append(axis)
+        if len(limited) > 1:  # a product of sizes is at its largest there
+            yield 0, dict.fromkeys(limited, LARGEST)
+        tiled = [axis for axis in space.axes if self._is_inner(axis) or len(space.axes) == 2]
+        for (first, second), (place, corner) in itertools.product(
+            itertools.permutations(tiled, 2), enumerate(CORNERS)
+        ):
+            yield 9 + 12 * place, {first: corner[0], second: corner[1]}
+        for place, size in enumerate(WHOLE_TILES):
+            yield 6 + 8 * place, dict.fromkeys(tiled, size)
+
+    def _sweep_signature(self, grown: dict[str, int]) -> CallSignature:
+        chooser = self.chooser("frame", grown)
+        space = one_of(chooser, [s for s in self.domain.spaces if grown.keys() <= set(s.axes)])
+        others = (-2, -3, -3, -4) if len(space.axes) < 4 else (-1, -2, -2, -3)
+        if not grown or any(
+            n > PAST_GRID_LIMIT and not self._is_inner(a) for a, n in grown.items()
+        ):
+            others = (SMALLEST,) * 4
+        wishes = {axis: one_of(chooser, others) for axis in space.axes} | grown
+        return signature_for(chooser, self.domain, space, wishes, list(grown))
+
+    def _sweep(self, signatures: list[CallSignature], stage: str) -> Iterator[Group]:
+        for index, signature in enumerate(signatures):
+            chooser = self.chooser(stage, index)
+            first = draw_recipe(chooser, self.domain, signature, sweep=True)
+            group = self.group("sweep", chooser, first)
+            inner = [size for axis, size in signature.sizes.items() if self._is_inner(axis)]
+            if max(inner, default=0) > _LONG:
+                # On all ones a long sum shows its accumulator's limit, and any dropped term.
+                group.insert(1, ("sweep", with_pattern(self.domain, first, "ones")))
+            yield group
+
+    def _wide(self, stage: int) -> Iterator[Group]:
+        for index in itertools.count():
+            chooser = self.chooser("wide", stage, index)
+            first = draw_recipe(chooser, self.domain, wide_signature(chooser, self.domain))
+            group = self.group("wide", chooser, first)
+            # New values in the last call's shapes and layouts show stale state.
+            if self.per_signature == 1 and index % _SAME_SHAPE_EVERY == 1:
+                second = draw_recipe(chooser, self.domain, first.signature)
+                group.append(("wide", dataclasses.replace(second, layouts=first.layouts)))
+            yield group
+
+    def _drawn(
+        self, source: str, draw: Callable[[Chooser, Domain], CallSignature], examples: int
+    ) -> Iterator[Group]:
+        domain = self.domain
+        for index in range(self.share(source, examples)):
+            chooser, near_zero = self.chooser(source, index), source == "faint"
+            signature = draw(chooser, domain.low_budget if near_zero else domain)
+            if near_zero and index % 2 == 0:
+                signature = with_first_scalars(domain, signature)
+            first = draw_recipe(
+                chooser, domain, signature, sweep=not near_zero, near_zero=near_zero
+            )
+            yield self.group(source, chooser, first)
+
+    def group(self, source: str, chooser: SeededChooser, first: Recipe) -> Group:
+        more = (
+            draw_recipe(chooser, self.domain, first.signature)
+            for _ in range(self.per_signature - 1)
+        )
+        return [(source, recipe) for recipe in (first, *more)]
+
+
+def _is_costly(signature: CallSignature) -> bool:
+    return max(signature.sizes.values(), default=0) >= PAST_GRID_LIMIT
+
+
+def _in_turns(*sources: Iterable[Group]) -> Iterator[Group]:
+    return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*sources)))

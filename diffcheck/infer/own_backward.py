@@ -1,0 +1,165 @@
+"""Asks a kernel which gradients it has, where its example requires none."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..backends import get_backend
+from ..backends.adapter import Adapter
+from ..backends.convention import Convention
+from ..backends.jax_call import jax_outputs
+from ..backends.torch_call import torch_forward, with_parameters
+from ..dtypes import FLOATS
+from ..errors import UsageError, is_users
+from ..run import transport
+from ..run.caller_state import CallerState
+from ..run.limits import COLD_SECONDS
+from ..run.runner import Runner, WorkerRunner
+from ..run.tuned_call import choosing_configs
+from ..run.worker import Request
+from .example import Example
+from .reference_worker import preloaded
+
+_NO_BACKWARD = re.compile(
+    "not (yet )?(implemented|supported)|no autograd formula|inference|forward.only|unsupported"
+    "|no backward|(does not|doesn't) (support|implement)",
+    re.IGNORECASE,
+)
+
+
+def own_gradients(
+    kernel: Any,
+    home: transport.Home | None,
+    example: Example,
+    call: Convention,
+    config: Mapping[str, Any],
+    device: str,
+    env: Mapping[str, str] | None,
+) -> list[str]:
+    """The arguments that it has a gradient for. With `env` of None it runs in this process."""
+    floats = [n for n, array in example.arrays.items() if array.dtype.name in FLOATS]
+    held = example.convention.state.keys() - (call.state.keys() & example.trained)
+    call = call._replace(wanted=tuple(name for name in floats if name not in held))
+    if not call.wanted or example.framework not in _ASKERS:
+        return []
+    adapter = Adapter(get_backend(example.framework))
+    runner = Runner(kernel, adapter, device)
+    try:
+        if env is not None:
+            packed, preload = transport.pack(kernel, home), preloaded(example.framework)
+            variables = adapter.environment(device, example.dtype) | dict(env)
+            state = CallerState(kernel, packed.home)
+            runner = WorkerRunner(packed, adapter, device, preload, variables, state)
+        runner.start()
+        question = (example.framework, device, call, example.arguments, config)
+        size = sum(array.nbytes for array in example.arrays.values())
+        answer = runner.submit(Request(_ask, question), COLD_SECONDS, size)()
+    except transport.Unsendable:
+        return own_gradients(kernel, home, example, call, config, device, None)
+    except UsageError:  # the search meets it too, and says so
+        return []
+    finally:
+        runner.stop()
+    return answer if isinstance(answer, list) else []
+
+
+def _ask(
+    kernel: Any,
+    framework: str,
+    device: str,
+    call: Convention,
+    arguments: Mapping[str, Any],
+    config: Mapping[str, Any],
+) -> list[str]:
+    to_device = get_backend(framework).to_device
+    arrays = {
+        name: to_device(array.copy(), device)
+        for name, array in arguments.items()
+        if isinstance(array, np.ndarray)
+    }
+    scalars = {name: value for name, value in arguments.items() if name not in arrays}
+    try:
+        with choosing_configs():
+            return _ASKERS[framework](kernel, call, arrays, scalars, config)
+    except (Exception, SystemExit):  # it writes in place, or has a fault that the search finds
+        return []
+
+
+def _of_torch(
+    kernel: Any, call: Convention, arrays: dict[str, Any], scalars: dict[str, Any], config: Any
+) -> list[str]:
+    import torch
+
+    values = with_parameters(kernel, call, arrays | scalars)
+    outputs = torch_forward(kernel, call, values, config).values()
+    results = [x for x in outputs if isinstance(x, torch.Tensor) and x.requires_grad]
+    is_own = any(
+        isinstance(node, torch.autograd.function.BackwardCFunction)
+        and not type(node).__name__.startswith("CompiledFunction")
+        for node in _nodes([result.grad_fn for result in results])
+    )
+    parameters = [name for name in call.wanted if name in call.state]
+    if not results or not (is_own or parameters):
+        return []
+    inputs, upstream = [values[name] for name in call.wanted], list(map(torch.ones_like, results))
+    try:
+        gradients = torch.autograd.grad(results, inputs, upstream, allow_unused=True)
+    except Exception as error:
+        is_absent = isinstance(error, NotImplementedError) or _NO_BACKWARD.search(str(error))
+        return [] if is_absent else list(call.wanted)
+    given = [name for name, each in zip(call.wanted, gradients, strict=True) if each is not None]
+    if not is_own and not set(parameters) <= set(given):
+        return []  # a forward-only launch cuts the graph
+    return [name for name in call.wanted if name in given or name in parameters]
+
+
+def _nodes(ends: list[Any]) -> Iterator[Any]:
+    seen = set()
+    while ends:
+        if (node := ends.pop()) is not None and node not in seen:
+            seen.add(node)
+            ends += [earlier for earlier, _ in node.next_functions]
+            yield node
+
+
+def _of_jax(
+    kernel: Any, call: Convention, arrays: dict[str, Any], scalars: dict[str, Any], config: Any
+) -> list[str]:
+    import jax
+
+    def forward(wanted: dict[str, Any]) -> list[Any]:
+        outputs = jax_outputs(kernel, call, scalars, config, arrays | wanted)
+        return [x for x in outputs if jax.numpy.issubdtype(x.dtype, jax.numpy.floating)]
+
+    wanted = {name: arrays[name] for name in call.wanted}
+    if not _has_own_rule(jax.make_jaxpr(forward)(wanted).jaxpr):
+        return []
+    outputs, backward = jax.vjp(forward, wanted)
+    noise = [jax.random.normal(jax.random.key(0), x.shape, x.dtype) for x in outputs]
+    try:
+        (gradients,) = backward(noise)
+    except Exception as error:
+        return [] if isinstance(error, NotImplementedError) else list(call.wanted)
+    # JAX makes zeros of a None. If all are so, that is the fault.
+    return [name for name in call.wanted if gradients[name].any()] or list(call.wanted)
+
+
+def _has_own_rule(jaxpr: Any) -> bool:
+    """JAX's own functions, such as relu, have a custom_jvp too."""
+    from jax.extend.core import jaxprs_in_params
+
+    for equation in jaxpr.eqns:
+        inner = list(jaxprs_in_params(equation.params))
+        if equation.primitive.name.startswith("custom_vjp"):
+            return True
+        if equation.primitive.name.startswith("custom_jvp"):
+            if any(is_users(each.debug_info.func_filename or "") for each in inner):
+                return True
+        elif any(map(_has_own_rule, inner)):
+            return True
+    return False
+
+
+_ASKERS = {"torch": _of_torch, "jax": _of_jax}

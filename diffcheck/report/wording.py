@@ -1,0 +1,51 @@
+"""Puts a contract and a case into words."""
+
+import numpy as np
+
+from ..dtypes import widen
+from ..generate.case import Case
+from ..generate.layouts import strides_for
+from ..oracle.contract import Contract
+
+_SHOWN_RUNS = 12
+
+
+def contract_text(contract: Contract) -> str:
+    if contract.tolerance is not None:
+        return "the explicit tolerance rtol={:g}, atol={:g}".format(*contract.tolerance)
+    allowed = f", allowing {', '.join(sorted(contract.allow))}" if contract.allow else ""
+    allowed += "".join(
+        f", allowing {', '.join(sorted(names))} in {output}" for output, names in contract.scoped
+    )
+    return f"{contract.accumulate} accumulation{allowed}" + (", NaN demanded" * contract.strict)
+
+
+def input_lines(case: Case) -> list[str]:
+    lines = []
+    for name, array in case.arrays.items():
+        layout = ""
+        if name in case.layouts:
+            strides = f", strides {strides_for(array, case.layouts[name])}" * (
+                case.layouts[name] != "huge"
+            )
+            layout = f" ({case.layouts[name]}{strides})"
+        lines.append(f"{name}: {array.dtype.name}{list(array.shape)}{layout} = {_values(array)}")
+    options = [f"{name}={value!r}" for name, value in {**case.scalars, **case.config}.items()]
+    options += ["in place"] * case.in_place
+    return lines + [", ".join(options)] * bool(options)
+
+
+def _values(array: np.ndarray) -> str:
+    flat = widen(array).reshape(-1)
+    if not flat.size:
+        return "empty"
+    changes = (flat[1:] != flat[:-1]) & ((flat[1:] == flat[1:]) | (flat[:-1] == flat[:-1]))
+    starts = np.append(0, np.flatnonzero(changes) + 1)
+    if len(starts) == 1 and flat.size > 1:
+        return f"all {flat[0]:.7g}"
+    runs = list(zip(flat[starts], np.diff(starts, append=flat.size), strict=True))
+    parts = [
+        f"{value:.7g} ({count} times)" if count > 3 else ", ".join([f"{value:.7g}"] * count)
+        for value, count in (runs if len(runs) <= _SHOWN_RUNS else [*runs[:6], *runs[-3:]])
+    ]
+    return ", ".join(parts if len(runs) <= _SHOWN_RUNS else [*parts[:6], "...", *parts[6:]])

@@ -1,0 +1,317 @@
+"""Runs calls in a worker process, which it watches and replaces when it dies."""
+
+import contextlib
+import fcntl
+import os
+import select
+import signal
+import socket
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError, signal_name
+from ..faults import Fault, Kind
+from . import channel, hangs, limits, stacks, transport
+from .caller_state import CallerState
+from .guarded_call import Call, LastResult, Outcome, failed
+from .modules import Place
+from .replicas import Replica
+from .server import server_for, worker_environment
+from .traced_call import TracedKernel
+from .worker import Request
+
+Meanwhile = Callable[[], object] | None
+
+_POLL_SECONDS = 0.05
+_LOOKS = 4  # at a call's stacks within its limit, and at least one a second
+_LOG_BYTES = 2**22
+_MOST_NAMED = 6
+_CARRIED = "checked with this process's {}, which a fresh import does not give"
+_LEFT = (
+    "checked without this process's {}, which a fresh import does not give and which cannot be "
+    "sent to a worker; in_process=True would keep that"
+)
+
+
+class Unavailable(Exception):
+    """The backend or device is missing. The message says what to install."""
+
+
+class Runner:
+    """Calls the kernel in this process, for debuggers. Nothing contains a crash or a hang."""
+
+    isolated = False
+
+    def __init__(self, kernel: Callable[..., Any], adapter: Any, device: str) -> None:
+        self.kernel, self.adapter, self.device = kernel, adapter, device
+        self.calls = 0  # since the kernel was loaded
+        self.notes: list[str] = []
+        self._last, self._traced = LastResult(), TracedKernel(kernel)
+
+    def start(self) -> None:
+        if reason := self.adapter.unavailable(self.device):
+            raise Unavailable(reason)
+
+    def run(self, call: Call, seconds: Callable[[], float], meanwhile: Meanwhile = None) -> Outcome:
+        """`meanwhile` is run while the kernel is, if they are in different processes."""
+        self.calls += 1
+        return self._traced.perform(self.adapter, self.device, call, self._last)
+
+    def submit(self, request: Request, seconds: float, case_bytes: int) -> Callable[[], Any]:
+        """Returns what gives the answer, or an Outcome if the worker died or had to be stopped.
+
+        That has to be called before the next request.
+        """
+        return lambda: request.function(self.kernel, *request.arguments)
+
+    def stop(self) -> None:
+        """The next call finds a fresh worker."""
+
+    def replicas(self, count: int) -> Sequence[Replica]:
+        """They outlive `stop`, and are none if the kernel cannot be loaded twice."""
+        return ()
+
+    def stop_replicas(self) -> None:
+        pass
+
+    def close(self) -> Fault | None:
+        """Ends a check. Returns any fault that has come to light since the last call."""
+        return None
+
+
+class WorkerRunner(Runner):
+    isolated = True
+
+    def __init__(
+        self,
+        kernel: transport.Packed,
+        adapter: Any,
+        device: str,
+        preload: Sequence[str],
+        variables: Mapping[str, str],
+        state: CallerState | None = None,
+    ) -> None:
+        self.calls, self.notes = 0, []
+        self._state = state or CallerState(None, None)
+        self._preload, self._variables = preload, variables
+        context = transport.Context.here(worker_environment(variables))
+        self._shipment = transport.Shipment(
+            context,
+            transport.by_value(adapter),
+            device,
+            kernel,
+            adapter.switches(),
+            self._state.fingerprints,
+        )
+        self._pid: int | None = None
+        self._set_up_by: list[Any] = []
+        self._replicas: list[Replica] = []
+
+    def replicas(self, count: int) -> Sequence[Replica]:
+        self.start()
+        self._replicas += [
+            Replica(self._server, self._set_up_by) for _ in range(count - len(self._replicas))
+        ]
+        return self._replicas
+
+    def stop_replicas(self) -> None:
+        while self._replicas:
+            self._replicas.pop().stop()
+
+    def start(self) -> None:
+        if self._pid is not None:
+            return
+        self._connection, theirs = socket.socketpair()
+        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (closed by stop)
+        # So that truncating it rewinds the worker.
+        fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
+        with theirs:
+            self._pid = self._launch(theirs.fileno(), self._log.fileno())
+        self._set_up_by = []
+        state, said = self._set_up(self._shipment)
+        if state != "ready":
+            self.stop()
+            if state == "unavailable":
+                raise Unavailable(said)
+            if state == "unsendable" or self._shipment.kernel.home is None:
+                raise transport.Unsendable(said)
+            raise UsageError(f"the kernel cannot be loaded in a worker process: {said}")
+        if said:
+            self._carry(said)
+
+    def _set_up(self, message: Any) -> Any:
+        self._set_up_by.append(message)
+        reply = self._exchange(message, lambda: limits.COMPILE_SECONDS, 0)
+        if isinstance(reply, Outcome) and reply.fault:
+            raise UsageError(
+                f"the kernel cannot be loaded in a worker process: it {reply.fault.message}"
+            )
+        return reply
+
+    def _carry(self, differing: list[Place]) -> None:
+        left = self._set_up(self._state.parcel(differing))
+        carried = [place for place in differing if place not in left]
+        self.notes = [
+            text.format(", ".join(".".join(place) for place in places[:_MOST_NAMED]))
+            for places, text in ((carried, _CARRIED), (left, _LEFT))
+            if places
+        ]
+
+    def _launch(self, connection: int, log: int) -> int:
+        try:
+            self._server = server_for(self._preload, self._variables)
+            return self._server.fork(connection, log)
+        except OSError:  # it has died since it was last used
+            self._server = server_for(self._preload, self._variables)
+            return self._server.fork(connection, log)
+
+    def _reap(self, pid: int) -> int:
+        if self._server.healthy:
+            with contextlib.suppress(OSError):
+                return self._server.reap(pid)
+        return -signal.SIGKILL
+
+    def run(self, call: Call, seconds: Callable[[], float], meanwhile: Meanwhile = None) -> Outcome:
+        self.start()
+        self._log.truncate(0)
+        self.calls += 1
+        plain = _is_plain([call.config, call.arguments, call.convention])
+        size = sum(getattr(argument, "nbytes", 0) for argument in call.arguments.values())
+        reply = self._exchange(
+            call if plain else transport.by_value(call), seconds, size, meanwhile
+        )
+        if isinstance(reply, str):
+            self.stop()
+            raise UsageError(reply)
+        if reply.fault and reply.fault.kind == Kind.CRASH:
+            self.stop()
+        return reply
+
+    def submit(self, request: Request, seconds: float, case_bytes: int) -> Callable[[], Any]:
+        self.start()
+        self._log.truncate(0)
+        message = request if _is_plain(request.arguments) else transport.by_value(request)
+        try:
+            channel.send(self._connection, message)
+        except ConnectionError:
+            pass  # waiting for the answer will tell how it died
+        except BaseException:
+            self.stop()
+            raise
+        asked = self._connection
+
+        def answer() -> Any:
+            self.start()  # Ctrl-C stops a worker, and what is written up after it needs another
+            unsent = None if self._connection is asked else message
+            return self._exchange(unsent, lambda: seconds, case_bytes)
+
+        return answer
+
+    def stop(self) -> None:
+        self._finish()
+
+    def _finish(self) -> int:
+        pid, self._pid, self.calls = self._pid, None, 0
+        if pid is None:
+            return 0
+        with self._connection, self._log:
+            return self._reap(pid)
+
+    def _exchange(
+        self,
+        message: Any,
+        seconds: Callable[[], float],
+        case_bytes: int,
+        meanwhile: Meanwhile = None,
+    ) -> Any:
+        try:
+            if message is not None:
+                channel.send(self._connection, message)
+            if meanwhile is not None:
+                meanwhile()
+            return self._watch(seconds, case_bytes) or channel.receive(self._connection)
+        except (EOFError, ConnectionError):
+            printed = self.printed(2**16)
+            return _death(self._finish(), printed)
+        except BaseException:
+            self.stop()  # its answer to this call would be taken for the next one's
+            raise
+
+    def _watch(self, seconds: Callable[[], float], case_bytes: int) -> Outcome | None:
+        """Waits for an answer. Returns an outcome instead if the worker had to be stopped."""
+        stopwatch, last = hangs.Stopwatch(), time.monotonic()
+        looked_at = 0.0
+        while not self._has_answered(_POLL_SECONDS):
+            assert self._pid is not None
+            signs = hangs.signs_of(self._pid)
+            if signs.has_ended:
+                raise EOFError  # a child of the kernel holds the socket open
+            if limits.takes_too_much(signs.memory, case_bytes):
+                self.stop()
+                message = f"was stopped at {signs.memory / 2**30:.1f} GiB of memory"
+                return failed(Kind.CRASH, message, "memory")
+            if os.fstat(self._log.fileno()).st_size > _LOG_BYTES:
+                self._log.truncate(0)
+            now, limit = time.monotonic(), seconds()
+            stopwatch.advance(now - last, signs)
+            last = now
+            if stopwatch.counted < min(looked_at + min(limit / _LOOKS, 1), limit):
+                continue
+            threads = self._stacks(stacks.ASK, 0.2)
+            if not threads and stopwatch.counted >= limit:
+                threads = self._stacks(stacks.INSIST, 2)
+            stopwatch.look(threads, signs)
+            looked_at = stopwatch.counted
+            if stopwatch.counted >= limit and not self._has_answered(0):
+                self.stop()
+                where = threads[0] if threads else ""
+                return failed(Kind.TIMEOUT, f"did not return within {limit:.3g} s", "", where)
+        return None
+
+    def _has_answered(self, within: float) -> bool:
+        poller = select.poll()
+        poller.register(self._connection, select.POLLIN)
+        return bool(poller.poll(1000 * within))
+
+    def _stacks(self, asking: int, patience: float) -> list[str]:
+        """Where the worker's threads are now. Empty if it does not tell in time."""
+        log, deadline = self._log.fileno(), time.monotonic() + patience
+        start = os.fstat(log).st_size
+        self._signal(asking)
+        while time.monotonic() < deadline and not self._has_answered(0.005):
+            dump = os.pread(log, _LOG_BYTES, start).decode(errors="replace")
+            if stacks.is_whole(dump):
+                self._log.truncate(start)
+                return stacks.threads_in(dump)
+        return []
+
+    def _signal(self, number: int) -> None:
+        assert self._pid is not None
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self._pid, number)
+
+    def printed(self, most: int = 2000) -> str:
+        size = os.fstat(self._log.fileno()).st_size
+        return os.pread(self._log.fileno(), most, max(size - most, 0)).decode(errors="replace")
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether a worker can unpickle it without any of the user's code."""
+    if type(value).__module__.partition(".")[0] not in ("builtins", "numpy", "diffcheck", "torch"):
+        return False
+    if isinstance(value, (tuple, list, dict)):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return not callable(value)
+
+
+def _death(code: int, printed: str) -> Outcome:
+    how = f"ended its process with status {code}"
+    if code < 0:
+        how = f"was killed by {signal_name(-code)}"
+    printed = stacks.without_dumps(printed)
+    kept = printed.partition("Extension modules:")[0].splitlines()
+    detail = [line[:300] for line in kept if line and str(Path(__file__).parent) not in line]
+    return failed(Kind.CRASH, how, "death", "\n".join(detail[-12:]))
