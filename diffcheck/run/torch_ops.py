@@ -3,7 +3,7 @@
 The worker first imports the module, or loads the library, that registered an operator here. What is
 still missing after that was registered by a script or a notebook, and is copied. torch has no
 public way to list what is registered, so this file reads its internals. It is written against torch
-2.11 and 2.13, and tested by tests/core/test_transport.py.
+2.11 and 2.13, and tested by tests/run/test_transport.py.
 """
 
 import contextlib

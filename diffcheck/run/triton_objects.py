@@ -2,7 +2,7 @@
 
 Triton cannot pickle them, and has no public way to copy one. So this file knows which of their
 attributes belong to one process. It is written against Triton 3.6 and 3.9, and tested by
-tests/core/test_transport.py.
+tests/run/test_transport.py.
 """
 
 import ast

@@ -6,7 +6,7 @@ from diffcheck.audit.grading import audit
 from diffcheck.audit.pairing import Pair
 from diffcheck.results import Result
 from diffcheck.settings import Settings
-from tests.outside.conftest import Project
+from tests.conftest import Project
 
 from .files import LAYER
 

@@ -8,7 +8,7 @@ import pytest
 from .files import definition, solution
 
 pytestmark = [
-    pytest.mark.full,
+    pytest.mark.slow,
     pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler"),
 ]
 

@@ -51,7 +51,7 @@ def test_a_cheat_fails(audited, name):
     assert CHEATS[name][1] in (None, result.failures[0].kind)
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_rounded_product_is_less_precise(audited):
     result = audited(layer("y = x.bfloat16().float()\nreturn y @ y.T"), formula("x @ x.T"))
     assert result.grade == "less-precise"

@@ -73,7 +73,7 @@ def test_the_real_tuner_spoils_a_tensor_that_is_not_restored(torch):
     assert "restore_value=['X', 'Y']" in failure.hints[1]
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_configs_behind_torch_compile_are_no_pass(torch):
     x = torch.randn(300, device="cuda")
     options = {"examples": 5, "dims": {"x_0": [300]}, "layouts": ["contiguous"], "state_dir": None}

@@ -50,7 +50,7 @@ def instance(kernel, element):
             kernel,
             element,
             id=f"{kernel.name}-{element}",
-            marks=[pytest.mark.full] * (n != place % len(SIZES)),
+            marks=[pytest.mark.slow] * (n != place % len(SIZES)),
         )
         for place, kernel in enumerate(BUNDLED)
         for n, element in enumerate(SIZES)

@@ -8,8 +8,8 @@ import pytest
 
 import diffcheck
 from diffcheck.cuda import Kernel
-from tests.core.kernels import check, rejects
-from tests.core.test_functions import sweep
+from tests.kernels import check, rejects
+from tests.oracle.bound.test_functions import sweep
 
 pytestmark = pytest.mark.usefixtures("gpu")
 

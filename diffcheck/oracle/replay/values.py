@@ -15,9 +15,9 @@ class Value:
         "binary",
         "cancelled",
         "in_backward",
-        "samples",
         "owed",
         "quantised",
+        "samples",
         "storage",
         "whole",
     )
