@@ -122,6 +122,8 @@ class Separability:
         def of(count: int) -> dict[str, int]:
             return {axis: unit * count for axis, unit in units.items()}
 
+        if not self._space.contains({**self._sizes, **of(1)}):
+            return None  # as one query head cannot go with two key heads
         sizes = self._space.fixing(of(_PARTS)).nearest(self._small)
         if sizes and all(self._space.contains(sizes | of(count)) for count in (1, len(_KEPT))):
             return sizes

@@ -200,3 +200,12 @@ def test_an_input_that_is_made_on_the_device_is_the_one_that_is_judged(guard):
 
 def test_a_repeated_array_wraps_in_c_order():
     assert Repeated((2, 4), np.arange(3)).array().tolist() == [[0, 1, 2, 0], [1, 2, 0, 1]]
+
+
+def test_a_split_keeps_the_rules_among_the_real_sizes():
+    def attention(*args):
+        wide = [a.astype(np.float64) if isinstance(a, np.ndarray) else a for a in args]
+        return diffcheck.get_operator("attention")(*wide).astype(np.float32)
+
+    at = {"batch": 1, "q_heads": 2, "kv_heads": 2, "q_len": 300, "kv_len": 300, "head_dim": 32}
+    assert check("attention", attention, at=at, max_abs=4).status == "passed"
