@@ -14,10 +14,14 @@ from .declare.registry import get_operator
 from .faults import Kind
 from .generate.case import Case
 from .generate.operator import Operator
+from .infer.drawn_case import DrawnCase
+from .infer.example import is_module
 from .infer.single_call import single_call
 from .model.problem import oracle_for
 from .oracle.agreement import as_held
+from .oracle.expectation import Expectation
 from .oracle.judge import laws_apply
+from .oracle.oracle import Oracle
 from .oracle.sharpness import sharpness_of
 from .report.report import Report
 from .report.wording import input_lines
@@ -60,22 +64,29 @@ def assert_matches(
     """Raises AssertionError unless `result` is what a correct kernel may give for `args`.
 
     The arrays may be numpy's, torch's or JAX's. The options are those of `implementation`.
-    For a plain reference, `args` are its example. For an operator that mutates, they are copies
+    For a plain reference, `args` are its example or a case from `strategies.cases`.
+    For an operator that mutates, they are copies
     from before the call, and `result` ends with the arguments as they are after it.
     """
     __tracebackhide__ = True
-    spec: Operator
-    if isinstance(operator, (str, Operator)) or not callable(operator):
-        spec = get_operator(operator)
-        if not isinstance(args, Case):
-            args = case_of(spec, args if isinstance(args, (Sequence, Mapping)) else [args])
+    drawn = args if isinstance(args, DrawnCase) else None
+    if drawn and drawn.source.reference is operator and not is_module(operator):
+        oracle: Oracle = drawn.source.oracle
+        case = drawn.expectation.case
+    elif isinstance(operator, (str, Operator)) or not callable(operator):
+        oracle = oracle_for(get_operator(operator))
+        given = args if isinstance(args, (Case, Sequence, Mapping)) else [args]
+        case = given if isinstance(given, Case) else case_of(oracle.operator, given)
+    else:  # a module's weights may have changed since a case was drawn
+        own, case = single_call(operator, drawn.kwargs or drawn.args if drawn else args)
+        oracle = oracle_for(own)
+    spec = oracle.operator
+    precision = Precision.parse(spec, accumulate, allow, nonfinite, tolerance, outputs)
+    contract = precision.contract(case.dtype)
+    if drawn and drawn.expectation.case is case and drawn.expectation.contract == contract:
+        expectation = drawn.expectation
     else:
-        spec, args = single_call(operator, args)
-    contract = Precision.parse(spec, accumulate, allow, nonfinite, tolerance, outputs).contract(
-        args.dtype
-    )
-    oracle = oracle_for(spec)
-    expectation = oracle.expect(args, contract)
+        expectation = oracle.expect(case, contract)
     parts = result if isinstance(result, tuple) or expectation.several else [result]
     unseen = spec.convention.written if spec.convention else ()
     try:
@@ -96,8 +107,13 @@ def assert_matches(
         warnings.warn(f"{spec.name}: {remark}", stacklevel=2)
     if fault is not None:
         raise AssertionError(
-            "\n  ".join([f"{spec.name}: {fault.kind}: {fault.message}", *input_lines(args)])
+            "\n  ".join([f"{spec.name}: {fault.kind}: {fault.message}", *input_lines(case)])
         )
+    if not drawn:  # some drawn cases are meant to be extreme
+        _warn_if_vacuous(spec, expectation)
+
+
+def _warn_if_vacuous(spec: Operator, expectation: Expectation) -> None:
     by_law = laws_apply(spec, expectation)
     for expected in expectation.outputs:
         left_open = expected.name in expectation.arithmetic.left_open
@@ -107,11 +123,11 @@ def assert_matches(
                 warnings.warn(
                     f"{spec.name}: no element of {expected.name} was judged, as the spec is NaN, "
                     "overflows or is in doubt on these arguments",
-                    stacklevel=2,
+                    stacklevel=3,
                 )
             elif sharpness.vacuous and not by_law:
                 warnings.warn(
                     f"{spec.name}: 0 would have passed for most of {expected.name}, as the "
                     "tolerance is that wide on these arguments",
-                    stacklevel=2,
+                    stacklevel=3,
                 )

@@ -1,7 +1,7 @@
 """Hypothesis strategies for anyone's own @given. They are structured, so they shrink."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from .declare.registry import get_operator
 from .dtypes import float_name
+from .errors import UsageError
 from .generate.arguments import Array, Indices, Offsets
 from .generate.by_name import listed
 from .generate.case import Case
@@ -18,15 +19,17 @@ from .generate.expansion import build_case, floats, stored
 from .generate.layouts import HUGE, LAYOUTS, place
 from .generate.operator import Operator
 from .generate.patterns import Values, draw_row_pattern
+from .generate.random_cases import recipes
 from .generate.sizes import draw_size
-from .generate.sources import recipes
 from .generate.structures import expand_structure, patterns_for
+from .infer.drawn_case import InferredHere
+from .infer.example import several
 
 __all__ = ["Case", "CsrGraph", "arrays", "cases", "csr_graphs", "sizes"]
 
 
 def cases(
-    operator: str | Operator,
+    operator: str | Operator | Callable[..., Any],
     *,
     dtypes: Any = None,
     dims: Mapping[str, Any] | None = None,
@@ -35,17 +38,39 @@ def cases(
     layouts: Iterable[str] | None = None,
     max_abs: float | None = None,
     config: Mapping[str, Any] | None = None,
+    example: Any = None,
+    inputs: Mapping[str, Any] | None = None,
+    assume: Mapping[str, Any] | None = None,
 ) -> st.SearchStrategy[Case]:
-    """Inputs for `operator`, each with `.args` and `.dtype`. The options are `implementation`'s."""
-    spec = get_operator(operator)
-    names = spec.dtypes if dtypes is None else [float_name(dtype) for dtype in listed(dtypes)]
-    domain = Domain(
-        spec, dims=dims, ranks=ranks, params=params, layouts=layouts, max_abs=max_abs, config=config
-    )
-    built = st.builds(
-        build_case, st.just(domain), st.sampled_from(names), recipes(domain, shrinkable=True)
-    )
-    return built.filter(spec.accepts)
+    """Inputs for `operator`, each with `.args` and `.dtype`. The options are `implementation`'s.
+
+    With `example=`, `operator` is a reference, and the arguments are its framework's tensors.
+    """
+    options: dict[str, Any] = {"dims": dims, "ranks": ranks, "params": params, "config": config}
+    options["max_abs"] = max_abs
+    if example is None:
+        spec = get_operator(operator)
+        if inputs or assume:
+            raise UsageError("inputs= and assume= need a reference and example=")
+        return _built(Domain(spec, layouts=layouts, **options), dtypes).filter(spec.accepts)
+    if isinstance(operator, (str, Operator)):
+        raise UsageError("example= is for a reference. An operator declares its own inputs")
+
+    def around(call: Any) -> st.SearchStrategy[Any]:
+        inferred = InferredHere(operator, call, options | {"inputs": inputs, "assume": assume})
+        wanted = LAYOUTS if layouts is None else parse_layouts(layouts)
+        possible = [each for each in wanted if each in inferred.adapter.layouts and each != HUGE]
+        domain = Domain(inferred.operator, layouts=possible, **options)
+        return _built(domain, dtypes).map(inferred.answered).filter(bool)
+
+    # The example may need a GPU, so it is not made while tests are only being collected.
+    return st.deferred(lambda: st.one_of([around(call) for call in several(example)]))
+
+
+def _built(domain: Domain, dtypes: Any) -> st.SearchStrategy[Case]:
+    names = domain.operator.dtypes if dtypes is None else list(map(float_name, listed(dtypes)))
+    drawn = st.tuples(st.sampled_from(names), recipes(domain))
+    return drawn.map(lambda pair: build_case(domain, *pair))
 
 
 @st.composite

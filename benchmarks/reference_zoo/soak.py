@@ -28,7 +28,7 @@ from diffcheck.generate.choices import SeededChooser, derive_seed
 from diffcheck.generate.domain import CASE_BUDGET, Domain
 from diffcheck.generate.expansion import build_case
 from diffcheck.generate.recipe import Recipe, draw_recipe
-from diffcheck.generate.signatures import draw_signature
+from diffcheck.generate.signatures import wide_signature
 from diffcheck.phases.stated_limits import StatedLimits
 from diffcheck.report.wording import input_lines
 from diffcheck.run.worker import keep_freed_memory
@@ -45,7 +45,7 @@ def cases(declared: Implementation, usual: Domain, seed: int) -> Iterator[Case]:
     small.budget += SMALL - CASE_BUDGET
     vars(small)["low_budget"] = small
     while True:
-        signature = draw_signature(chooser, small if chooser.below(20) else usual)
+        signature = wide_signature(chooser, small if chooser.below(20) else usual)
         for _ in range(100 if declared.backend == "jax" else 1):
             yield build_case(usual, declared.dtypes[0], draw_recipe(chooser, usual, signature))
 

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import gc
 import inspect
 from collections.abc import Iterable
 from typing import Any
@@ -11,9 +10,6 @@ from typing import Any
 from ..errors import UsageError
 from .implementation import DECLARED, Implementation
 from .pending import Pending
-
-_WRAPPER_DEPTH = 8  # references; a closure takes three to reach what it wraps
-_MOST_REFERENCES = 20_000
 
 
 def as_called(declared: Implementation) -> Implementation:
@@ -30,10 +26,12 @@ def as_called(declared: Implementation) -> Implementation:
     others = [other.kernel for other in namespace.get(DECLARED, ())]
     if any(_function(bound) is _function(kernel) for kernel in (declared.kernel, *others)):
         return declared
+    namesakes = [kernel for kernel in others if getattr(kernel, "__qualname__", "") == name]
+    if namesakes and namesakes[-1] is not declared.kernel:
+        return declared  # the name was used again, and is the later kernel's
     called = copy.copy(declared)
-    if not callable(bound) or not _holds(bound, declared.kernel):
-        if not any(_holds(bound, kernel) for kernel in others):  # else the name was used twice
-            called.notes += (f"{name} is now something other than the function that was checked",)
+    if not _may_wrap(bound):
+        called.notes += (f"{name} is now something other than the function that was checked",)
         return called
     refuse_dropped_marks(declared, getattr(bound, "pytestmark", ()))
     for takes_out in (declared.takes_out, False):
@@ -56,21 +54,11 @@ def _function(kernel: Any) -> Any:
     return kernel.__func__ if inspect.ismethod(kernel) or type(kernel) is staticmethod else kernel
 
 
-def _holds(wrapper: Any, kernel: Any) -> bool:
-    layer, seen = [wrapper], {id(wrapper)}
-    for _ in range(_WRAPPER_DEPTH):
-        if any(item is kernel for item in layer):
-            return True
-        inner = {id(item): item for item in gc.get_referents(*layer) if not _is_shared(item)}
-        layer = [item for key, item in inner.items() if key not in seen][:_MOST_REFERENCES]
-        seen.update(inner)
-    return False
-
-
-def _is_shared(item: Any) -> bool:
-    """Modules, their globals and classes lead to everything."""
-    is_globals = type(item) is dict and "__name__" in item and "__spec__" in item
-    return is_globals or issubclass(type(item), (type, type(gc)))
+def _may_wrap(bound: Any) -> bool:
+    """A plain function can reach another only through its closure or its defaults."""
+    if not inspect.isfunction(bound := _function(bound)):
+        return callable(bound)
+    return bool(bound.__closure__ or bound.__defaults__ or bound.__kwdefaults__ or vars(bound))
 
 
 def _accepts(wrapper: Any, declared: Implementation, takes_out: bool) -> bool:

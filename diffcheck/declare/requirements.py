@@ -2,7 +2,6 @@
 
 import difflib
 import importlib.util
-import pkgutil
 from collections.abc import Iterable
 
 from ..errors import UsageError, unknown
@@ -29,12 +28,9 @@ def require_spelt_rightly(modules: Iterable[str]) -> None:
         if not isinstance(module, str) or not all(map(str.isidentifier, module.split("."))):
             raise UsageError(f"requires takes names as they are imported, not {module!r}")
         top = module.partition(".")[0]
-        if top in _USUAL_MODULES or _is_installed(top):
-            continue
-        names = {*_USUAL_MODULES, *(found.name for found in pkgutil.iter_modules())}
-        # A longer name, or another number, is more likely a package of its own: torchao, h5py.
-        alike = [n for n in names if abs(len(n) - len(top)) <= 1 and not (n + top)[-1].isdigit()]
-        if near := difflib.get_close_matches(top.lower(), alike, n=1, cutoff=0.8):
+        alike = [usual for usual in _USUAL_MODULES if abs(len(usual) - len(top)) <= 1]
+        near = difflib.get_close_matches(top.lower(), alike, n=1, cutoff=0.8)
+        if near and near != [top] and not (_is_installed(top) or top[-1].isdigit()):
             raise UsageError(f"unknown module {module!r} in requires. Did you mean {near[0]!r}?")
 
 

@@ -56,6 +56,10 @@ class Case:
     def elements(self) -> int:
         return sum(array.size for array in self.arrays.values())
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Or Hypothesis would show how it was built."""
+        printer.text(repr(self))
+
     def __repr__(self) -> str:
         with np.printoptions(threshold=24, edgeitems=3):
             parts = [f"{name}={value!r}" for name, value in self.arguments.items()]

@@ -1,4 +1,4 @@
-"""The two sources of a recipe's choices: one seed, or Hypothesis. In both, first is simplest."""
+"""A recipe's choices: from Hypothesis, or from one seed for a planned case. First is simplest."""
 
 import bisect
 import functools
@@ -70,8 +70,7 @@ class SeededChooser:
 
     def draw(self, strategy: st.SearchStrategy[T]) -> T:
         values = pool(strategy)
-        # The first of a long range is special, as the first step of an optimiser is.
-        if len(values) > 8 and chance(self, 15):
+        if _takes_the_first(self, values):
             return values[0]
         if all_values(strategy, MOST_VALUES) is None:
             fresh = _numbered(strategy, self.below(_NUMBERED))
@@ -81,10 +80,19 @@ class SeededChooser:
 
 class HypothesisChooser:
     def __init__(self, draw: Callable[[Any], Any]) -> None:
-        self.draw = draw
+        self._draw = draw
 
     def below(self, count: int) -> int:
-        return self.draw(_integers_below(count)) if count > 1 else 0
+        return self._draw(_integers_below(count)) if count > 1 else 0
+
+    def draw(self, strategy: st.SearchStrategy[T]) -> T:
+        values = pool(strategy)
+        return values[0] if _takes_the_first(self, values) else self._draw(strategy)
+
+
+def _takes_the_first(chooser: Chooser, values: Sequence[T]) -> bool:
+    """The first of a long range is special, as the first step of an optimiser is."""
+    return len(values) > 8 and chance(chooser, 15)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -116,7 +124,7 @@ def _distinct(strategy: st.SearchStrategy[T]) -> list[T]:
 
 
 def can_draw(strategy: st.SearchStrategy[T], value: Any) -> bool:
-    """Whether some search draws it."""
+    """Whether a planned case may have it. Of a large strategy, a random one may have others."""
     if value in pool(strategy):
         return True
     is_open = all_values(strategy, MOST_VALUES) is None
@@ -145,10 +153,14 @@ def _fuzzer(strategy: st.SearchStrategy[T]) -> tuple[list[T], Callable[[bytes], 
 
 def pool(strategy: st.SearchStrategy[T]) -> list[T]:
     """Values of a strategy, simplest first, and the same in every process."""
-    return _listed[strategy] if strategy in _listed else outside_any_test(lambda: _drawn(strategy))
+    return _listed[strategy] if strategy in _listed else _pool(strategy)
 
 
 @functools.lru_cache(maxsize=256)
+def _pool(strategy: st.SearchStrategy[T]) -> list[T]:
+    return outside_any_test(lambda: _drawn(strategy))
+
+
 def _drawn(strategy: st.SearchStrategy[T]) -> list[T]:
     """Hypothesis's generator mixes in constants from whichever modules are imported.
 

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from .arguments import UNBOUNDED, Sizes, axes_of, dimension_of, dimensions
 from .assumptions import Guess
 from .by_name import call_by_name, listed, parameter_names, require_known
 from .case import Case
-from .choices import can_draw, listing
+from .choices import MOST_VALUES, all_values, can_draw, listing
 from .layouts import HUGE, LAYOUTS
 from .operator import Operator
 from .sizes import SMALLEST, granted
@@ -210,8 +210,16 @@ class Domain:
             allowed = intersection(allowed, SizeRule.parse(name, rule, ()).given({}))
         return allowed
 
-    def excludes(self, case: Case) -> str | None:
-        """Why a case from elsewhere (saved, or captured) lies outside this domain, if it does."""
+    def open_strategies(self) -> dict[str, str]:
+        """In words, those of its scalars and config that have too many values to list."""
+        every = self.scalars | self.config
+        return {n: repr(own) for n, own in every.items() if all_values(own, MOST_VALUES) is None}
+
+    def excludes(self, case: Case, drawn: Collection[str] = ()) -> str | None:
+        """Why a case from elsewhere (saved, or captured) lies outside this domain, if it does.
+
+        The scalars in `drawn` are known to come from its strategies.
+        """
         space = self.space_of(case.sizes)
         if space is None or not space.contains(case.sizes):
             return f"its sizes ({show_sizes(case.sizes)}) are outside the declared dims or ranks"
@@ -220,7 +228,9 @@ class Domain:
             if name in self.computed_scalars:
                 if name not in self.operator.derived and value != self.computed(case.sizes)[name]:
                     return f"{name}={value!r} is outside the declared params"
-            elif strategy is not self.operator.scalars[name] and not can_draw(strategy, value):
+            elif name in drawn or strategy is self.operator.scalars[name]:
+                continue
+            elif not can_draw(strategy, value):
                 return f"{name}={value!r} is outside the declared params"
         for name, array in case.arrays.items():
             form = self.operator.arrays[name]

@@ -99,7 +99,6 @@ def draw_recipe(
     signature: CallSignature,
     *,
     sweep: bool = False,
-    fast_paths: bool = True,
     near_zero: bool = False,
 ) -> Recipe:
     """Contents for `signature`. In the sweep, each array has at least one row of mild values."""
@@ -117,7 +116,7 @@ def draw_recipe(
     return Recipe(
         signature,
         values,
-        draw_layouts(chooser, domain, signature, fast_paths),
+        draw_layouts(chooser, domain, signature),
         mild,
         in_place=domain.in_place and chance(chooser, 40),
         poison="huge" if chance(chooser, 30) else "nan",
@@ -178,7 +177,7 @@ def _near_zero_values(chooser: Chooser, names: list[str]) -> dict[str, Values]:
 
 
 def draw_layouts(
-    chooser: Chooser, domain: Domain, signature: CallSignature, fast_paths: bool, percent: int = 40
+    chooser: Chooser, domain: Domain, signature: CallSignature, percent: int = 40
 ) -> dict[str, str]:
     names = list(domain.operator.arrays)
     usual = [layout for layout in domain.layouts if layout != HUGE] or ["contiguous"]
@@ -191,9 +190,7 @@ def draw_layouts(
             layouts[name] = one_of(chooser, usual[1:] if name in images else others)
         if images and "channels_last" in usual and chance(chooser, 15):
             layouts = dict.fromkeys(names, usual[0]) | dict.fromkeys(images, "channels_last")
-    for name, form in (
-        domain.operator.arrays.items() if fast_paths and "transposed" in usual else ()
-    ):
+    for name, form in domain.operator.arrays.items() if "transposed" in usual else ():
         # Only its strides tell a transposed square from a plain one.
         last = form.shape(signature.sizes)[-2:]
         if len(last) == 2 and last[0] == last[1] > 4 and chance(chooser, 25):

@@ -29,7 +29,7 @@ _SHAPES: Table[tuple[Table[int], ...]] = Table(
 )
 
 
-def wide_signature(chooser: Chooser, domain: Domain, *, fast_paths: bool = True) -> CallSignature:
+def wide_signature(chooser: Chooser, domain: Domain) -> CallSignature:
     space = one_of(chooser, domain.spaces)
     wishes = {axis: size_tables.TINY.pick(chooser) for axis in space.axes}
     domain = domain.low_budget if chance(chooser, 94) else domain
@@ -40,7 +40,7 @@ def wide_signature(chooser: Chooser, domain: Domain, *, fast_paths: bool = True)
         wishes |= {a: n for a, n in example.sizes.items() if a in wishes and chance(chooser, 85)}
         wishes[axis] = one_of(chooser, (size_tables.FEW, size_tables.SMALL)).pick(chooser)
         return signature_for(chooser, domain, space, wishes, [])
-    if fast_paths and len(inner) > 1 and chance(chooser, 10):
+    if len(inner) > 1 and chance(chooser, 10):
         return signature_for(chooser, domain, space, wishes | _whole_tiles(chooser, inner), inner)
     grown: list[str] = []
     for table in _SHAPES.pick(chooser)[: len(space.axes)]:
@@ -181,14 +181,3 @@ def signature_at_constant(
 def near(chooser: Chooser, constant: int) -> int:
     multiple = one_of(chooser, (1, 1, 1, 1, 2, 2, 3, 4)) * constant
     return multiple + one_of(chooser, (1, 1, 1, 0, 0, 0, -1, constant // 2))
-
-
-_KINDS = Table({wide_signature: 171, medium_signature: 16, model_signature: 12, large_signature: 1})
-
-
-def draw_signature(chooser: Chooser, domain: Domain, *, fast_paths: bool = True) -> CallSignature:
-    """Of any kind that needs no knowledge of the kernel."""
-    kind = _KINDS.pick(chooser)
-    if kind is wide_signature:
-        return wide_signature(chooser, domain, fast_paths=fast_paths)
-    return kind(chooser, domain)

@@ -4,31 +4,24 @@ import dataclasses
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from hypothesis import strategies as st
-
 from .arguments import dimension_of
-from .choices import Chooser, HypothesisChooser, SeededChooser, derive_seed, one_of
+from .choices import SeededChooser, derive_seed, one_of
 from .domain import Domain
 from .layouts import HUGE
 from .listed import Aspect, Listed
+from .random_cases import KINDS, groups, sampled
 from .recipe import (
     CallSignature,
     Recipe,
     draw_recipe,
     signature_for,
-    with_first_scalars,
     with_pattern,
 )
 from .signatures import (
-    draw_signature,
-    large_signature,
-    medium_signature,
-    model_signature,
     signature_at_constant,
-    wide_signature,
 )
 from .sizes import (
     CORNERS,
@@ -42,7 +35,7 @@ from .sizes import (
 
 Group = list[tuple[str, Recipe]]  # recipes that share a signature, each with its source
 
-_SAME_SHAPE_EVERY = 10
+_BATCH = 32  # recipes that Hypothesis draws in one run
 _OPEN_ENDED = 2**20  # an axis that may be longer has no edge worth reaching
 _LONG = 12_288
 _SEVERAL_TILES = 131
@@ -51,43 +44,23 @@ _SMALLEST_TILE = 8  # the sizes below it are drawn all the time
 _CONSTANTS_COST = 12  # budgets, for all the cases of that source
 LISTED_TURNS = 4
 
-# The most that each source gets of a search's shapes. Wide draws also have what is left.
-SHARES = {
-    "sweep": 0.24,
-    "wide": 0.18,
-    "constants": 0.14,
-    "feedback": 0.75,
-    "middling": 0.04,
-    "models": 0.05,
-    "faint": 0.03,
-    "large": 0.006,
-}
-
-
-def recipes(domain: Domain, *, shrinkable: bool = False) -> st.SearchStrategy[Recipe]:
-    """`shrinkable` leaves out the draws aimed at fast paths, in which Hypothesis gets stuck."""
-
-    @st.composite
-    def recipe(draw: Any) -> Recipe:
-        chooser = HypothesisChooser(draw)
-        signature = draw_signature(chooser, domain, fast_paths=not shrinkable)
-        return draw_recipe(chooser, domain, signature, fast_paths=not shrinkable)
-
-    return recipe()
+# The most that each source gets of a search's shapes.
+SHARES = {"sweep": 0.24, "constants": 0.14, "feedback": 0.75}
+SHARES |= {name: kind.share for name, kind in KINDS.items()}
 
 
 class Plan:
-    """The recipes of one search. With `per_frame` above 1, that many share each shape."""
+    """The recipes of one search. With `per_signature` above 1, that many share each shape."""
 
     def __init__(self, domain: Domain, dtype: str, seed: int, per_signature: int = 1) -> None:
         self.domain, self.per_signature = domain, per_signature
         self._key = (seed, domain.operator.name, dtype)
         self._sweeps: dict[int, list[CallSignature]] = {}
 
-    def __call__(self, examples: int, endless: bool = False) -> Iterator[tuple[str, Recipe]]:
+    def __call__(self, examples: int) -> Iterator[tuple[str, Recipe]]:
         """What is drawn for a kernel of which nothing is known."""
-        stages = (self.opening(examples), self.closing(examples), self.wide(1))
-        return itertools.islice(itertools.chain(*stages), None if endless else examples)
+        stages = (self.opening(examples), self.closing(examples), self.wide())
+        return itertools.islice(itertools.chain(*stages), examples)
 
     def share(self, source: str, examples: int) -> int:
         return int(-(-examples // self.per_signature) * SHARES[source])
@@ -95,23 +68,20 @@ class Plan:
     def opening(self, examples: int) -> Iterator[tuple[str, Recipe]]:
         """The cheap sources. Taking turns finds faults of value as early as faults of shape."""
         cheap = [signature for signature in self._swept(examples) if not _is_costly(signature)]
-        wide = itertools.islice(self._wide(0), max(self.share("wide", examples), 1))
-        others = _in_turns(
-            self._drawn("faint", wide_signature, examples),
-            self._drawn("middling", medium_signature, examples),
-            self._drawn("models", model_signature, examples),
-        )
+        wide = self._random("wide", max(self.share("wide", examples), 1))
+        kinds = (name for name in KINDS if name not in ("wide", "large"))
+        others = _in_turns(*(self._random(name, self.share(name, examples)) for name in kinds))
         return itertools.chain.from_iterable(_in_turns(self._sweep(cheap, "sweep"), wide, others))
 
     def closing(self, examples: int) -> Iterator[tuple[str, Recipe]]:
         """The costly cases come last: most faults have shown by then."""
         costly = list(filter(_is_costly, self._swept(examples)))
-        groups = (self._sweep(costly, "edge"), self._drawn("large", large_signature, examples))
-        yield from itertools.chain.from_iterable(itertools.chain(*groups))
+        both = (self._sweep(costly, "edge"), self._random("large", self.share("large", examples)))
+        yield from itertools.chain.from_iterable(itertools.chain(*both))
         yield from self.huge()
 
-    def wide(self, stage: int) -> Iterator[tuple[str, Recipe]]:
-        return itertools.chain.from_iterable(self._wide(stage))
+    def wide(self) -> Iterator[tuple[str, Recipe]]:
+        return itertools.chain.from_iterable(self._random("wide", None, stage=1))
 
     def at_constants(self, constants: Iterable[int], examples: int) -> Iterator[tuple[str, Recipe]]:
         """Each of the kernel's constants on each axis, with others of them on further axes."""
@@ -270,30 +240,12 @@ class Plan:
                 group.insert(1, ("sweep", with_pattern(self.domain, first, "ones")))
             yield group
 
-    def _wide(self, stage: int) -> Iterator[Group]:
-        for index in itertools.count():
-            chooser = self.chooser("wide", stage, index)
-            first = draw_recipe(chooser, self.domain, wide_signature(chooser, self.domain))
-            group = self.group("wide", chooser, first)
-            # New values in the last call's shapes and layouts show stale state.
-            if self.per_signature == 1 and index % _SAME_SHAPE_EVERY == 1:
-                second = draw_recipe(chooser, self.domain, first.signature)
-                group.append(("wide", dataclasses.replace(second, layouts=first.layouts)))
-            yield group
-
-    def _drawn(
-        self, source: str, draw: Callable[[Chooser, Domain], CallSignature], examples: int
-    ) -> Iterator[Group]:
-        domain = self.domain
-        for index in range(self.share(source, examples)):
-            chooser, near_zero = self.chooser(source, index), source == "faint"
-            signature = draw(chooser, domain.low_budget if near_zero else domain)
-            if near_zero and index % 2 == 0:
-                signature = with_first_scalars(domain, signature)
-            first = draw_recipe(
-                chooser, domain, signature, sweep=not near_zero, near_zero=near_zero
-            )
-            yield self.group(source, chooser, first)
+    def _random(self, source: str, count: int | None, stage: int = 0) -> Iterator[Group]:
+        """So many shapes, or without end."""
+        strategy = groups(self.domain, source, self.per_signature)
+        batch = min(max(_BATCH // self.per_signature, 2), count or _BATCH)
+        drawn = sampled(strategy, derive_seed(*self._key, source, stage), batch)
+        return ([(source, each) for each in group] for group in itertools.islice(drawn, count))
 
     def group(self, source: str, chooser: SeededChooser, first: Recipe) -> Group:
         more = (

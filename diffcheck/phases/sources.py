@@ -56,7 +56,7 @@ def closing(drawing: Drawing) -> Iterator[Batch]:
 
 
 def random_cases(drawing: Drawing) -> Iterator[Batch]:
-    yield drawing.plan.wide(1)
+    yield drawing.plan.wide()
 
 
 def short_sweep(drawing: Drawing) -> Iterator[Batch]:

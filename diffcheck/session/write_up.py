@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import os
-from pathlib import Path
 from typing import Any
 
 from ..declare.implementation import Implementation
@@ -19,7 +18,7 @@ from ..results import Failure
 from ..settings import Settings
 from ..store import case_file
 from ..store.atomic import file_name, write_atomically
-from ..store.past_cases import past_failure_path
+from ..store.past_failures import PastFailures
 from ..triage.inquiry import Finding
 from .locating import picture_of, where_wrong
 
@@ -104,12 +103,7 @@ def _save(executor: KernelExecutor, finding: Finding, failure: Failure, settings
         str(folder / f"{stem}.{end}") for end in ("npz", "py")
     )
     if settings.state_dir is not None:
-        label = "-".join([finding.kind, *finding.trigger])  # so that each fault keeps its own
-        write_atomically(
-            past_failure_path(declared, case.dtype, label, settings.state_dir), content
-        )
-        if not (ignore := Path(settings.state_dir) / ".gitignore").exists():
-            write_atomically(ignore, b"/.gitignore\n/failures/\n/reproducers/\n")
+        PastFailures(declared, case.dtype, settings.state_dir).add(saved)
 
 
 def _evidence(executor: KernelExecutor, finding: Finding) -> Evidence:
@@ -143,6 +137,7 @@ def _origin(declared: Implementation) -> dict[str, Any]:
     return {
         **({"inferred": True} if declared.operator.example else {}),
         "name": declared.name,
+        "strategies": declared.domain.open_strategies(),
         "home": home and home | {"relative": os.path.relpath(home["file"])},
         "options": options | dataclasses.asdict(declared.precision),
     }

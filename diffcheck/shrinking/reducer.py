@@ -44,25 +44,30 @@ class Reducer:
 
     def run(self) -> Case:
         with contextlib.suppress(_OutOfTime):
-            self._collapse()
-            self._plain_options()
-            for name in self.domain.operator.arrays:  # equal values make many slicings one
-                to_constant(self.best.arguments[name], self._with_values(name))
-            self._reduce_sizes()
-            reached = self.best
-            self._collapse(fresh=_FRESH_TO_COLLAPSE)
-            self._fresh_shapes()
-            if self.best is not reached:
-                self._reduce_sizes()
-            self._plain_options()
-            sizes = self.best.sizes
-            for name in self.domain.operator.arrays:
-                simplify(self.best.arguments[name], self._with_values(name))
-            self._collapse()
-            if self.best.sizes != sizes:
-                self._reduce_sizes()
+            for each in _PASSES:
+                each(self)
             self.finished = True
         return self.best
+
+    def _constant_values(self) -> None:
+        """Equal values make many slicings one."""
+        for name in self.domain.operator.arrays:
+            to_constant(self.best.arguments[name], self._with_values(name))
+
+    def _fresh_values(self) -> None:
+        reached = self.best
+        self._collapse(fresh=_FRESH_TO_COLLAPSE)
+        self._fresh_shapes()
+        if self.best is not reached:
+            self._reduce_sizes()
+
+    def _simple_values(self) -> None:
+        sizes = self.best.sizes
+        for name in self.domain.operator.arrays:
+            simplify(self.best.arguments[name], self._with_values(name))
+        self._collapse()
+        if self.best.sizes != sizes:
+            self._reduce_sizes()
 
     def _adopt(self, case: Case | None) -> bool:
         if case is None or (fingerprint := _fingerprint(case)) in self._tried:
@@ -208,6 +213,17 @@ class Reducer:
             return case.arguments[name] if self._adopt(case) else None
 
         return attempt
+
+
+_PASSES: tuple[Callable[[Reducer], None], ...] = (
+    Reducer._collapse,
+    Reducer._plain_options,
+    Reducer._constant_values,
+    Reducer._reduce_sizes,
+    Reducer._fresh_values,
+    Reducer._plain_options,
+    Reducer._simple_values,
+)
 
 
 def _same_remainders(size: int) -> list[int]:

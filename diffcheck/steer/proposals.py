@@ -191,7 +191,7 @@ class Proposals:
             layout = others[self._tries[goal.name] // 2 % len(others)]  # each in its turn
             return with_layout(domain, recipe, layout)
         return dataclasses.replace(
-            recipe, layouts=draw_layouts(chooser, domain, signature, True, percent)
+            recipe, layouts=draw_layouts(chooser, domain, signature, percent)
         )
 
 

@@ -41,8 +41,8 @@ def encode(saved: Saved, extra: Mapping[str, np.ndarray]) -> bytes:
     members: dict[str, Any] = {key: bits(array) for key, array in {**arrays, **extra}.items()}
     is_large = sum(member.nbytes for member in members.values()) > _WORTH_COMPRESSING
     (np.savez if is_large else np.savez_compressed)(content, **members)
-    with zipfile.ZipFile(content, "a") as archive:
-        archive.writestr(HEADER, json.dumps(header, indent=1))
+    with zipfile.ZipFile(content, "a") as archive:  # undated, so that one case has one content
+        archive.writestr(zipfile.ZipInfo(HEADER), json.dumps(header, indent=1))
     return content.getvalue()
 
 
@@ -100,7 +100,15 @@ def is_saved_case(path: Path) -> bool:
 
 def read(path: Path) -> Saved:
     try:
-        with zipfile.ZipFile(path) as archive:
+        return decode(path.read_bytes(), path)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+def decode(content: bytes, path: Path | str) -> Saved:
+    """`path` is for messages."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
             header = json.loads(archive.read(HEADER)) if HEADER in archive.namelist() else {}
         if header.get("format") != FORMAT:
             raise UsageError(f"{path} is not a case that diffcheck saved")
@@ -109,16 +117,14 @@ def read(path: Path) -> Saved:
                 f"{path} was saved by a newer diffcheck, in format version {header['version']}; "
                 f"this one reads up to {VERSION}. Upgrade diffcheck"
             )
-        with np.load(path, allow_pickle=False) as arrays:
+        with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
             calls = [
                 _read_call(header["operator"], n, c, arrays) for n, c in enumerate(header["calls"])
             ]
         return Saved(calls[-1], calls[:-1], header["kind"], header["origin"])
     except UsageError:
         raise
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror or error}") from error
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
         raise UsageError(f"{path} is truncated, damaged or no .npz file ({error})") from error
     except (LookupError, TypeError, ValueError, AttributeError, SyntaxError) as error:
         raise UsageError(

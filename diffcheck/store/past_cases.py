@@ -18,17 +18,7 @@ from . import case_file
 from .atomic import file_name, write_atomically
 from .capture import case_of, converted
 from .case_file import Saved, Unsaved
-
-
-def past_failure_path(
-    implementation: Implementation, dtype: str, kind: str, state_dir: str
-) -> Path:
-    home = implementation.home
-    owner = hashlib.sha1((home.file if home else "").encode(), usedforsecurity=False).hexdigest()[
-        :6
-    ]
-    name = file_name(implementation.operator.name, implementation.name, owner, dtype)
-    return Path(state_dir) / "failures" / f"{name}-{(kind and file_name(kind)) or '*'}.npz"
+from .past_failures import PastFailures
 
 
 def past_cases(
@@ -36,10 +26,10 @@ def past_cases(
 ) -> list[Saved]:
     found: list[Saved] = []
     if settings.state_dir is not None:
-        pattern = past_failure_path(implementation, dtype, "", settings.state_dir)
-        for path in sorted(pattern.parent.glob(pattern.name)):
+        for content in PastFailures(implementation, dtype, settings.state_dir).contents():
             try:
-                found.append(fitted(case_file.read(path), implementation, dtype))
+                saved = case_file.decode(content, f"one in {settings.state_dir}")
+                found.append(fitted(saved, implementation, dtype))
             except Outside:
                 continue  # the declaration has changed since
             except UsageError as error:
@@ -92,12 +82,11 @@ class Outside(UsageError):
 
 def fitted(saved: Saved, implementation: Implementation, dtype: str) -> Saved:
     """`saved` in this dtype, with only the layouts and config that this implementation takes."""
-    own = saved.origin.get("name") == implementation.name
     if saved.pin:  # whoever pinned it has said that it counts, whatever the example's habits
         implementation = copy.copy(implementation)
         implementation.domain = implementation.domain.widest()
     *primers, case = (
-        _fit(call, implementation, dtype if call.dtype == saved.case.dtype else call.dtype, own)
+        _fit(call, implementation, dtype if call.dtype == saved.case.dtype else call.dtype, saved)
         for call in (*saved.primers, saved.case)
     )
     return dataclasses.replace(saved, case=case, primers=primers)
@@ -117,8 +106,11 @@ def in_every_config(saved: Saved, implementation: Implementation, dtype: str) ->
     return [first, *(dataclasses.replace(first, case=case, pin="") for case in cases)]
 
 
-def _fit(case: Case, implementation: Implementation, dtype: str, own: bool) -> Case:
+def _fit(case: Case, implementation: Implementation, dtype: str, saved: Saved) -> Case:
     domain, operator = implementation.domain, implementation.domain.operator
+    own = saved.origin.get("name") == implementation.name
+    # No sample of a large strategy shows what it can draw, but it may be the same one still.
+    same = dict(domain.open_strategies().items() & saved.origin.get("strategies", {}).items())
     scalars = {
         name: _restored(value, domain.scalars[name])
         for name, value in case.scalars.items()
@@ -138,14 +130,16 @@ def _fit(case: Case, implementation: Implementation, dtype: str, own: bool) -> C
         checked,
         layouts={name: layout for name, layout in layouts.items() if layout != "contiguous"},
         config={
-            name: _restored(case.config.get(name) if own else None, strategy, must_be_listed=True)
+            name: _restored(
+                case.config.get(name) if own else None, strategy, not (own and name in same)
+            )
             for name, strategy in domain.config.items()
         },
         in_place=case.in_place and domain.in_place,
         poison="huge" if case.poison == "huge" else "nan",
         tuning=case.tuning,
     )
-    if reason := domain.excludes(checked):
+    if reason := domain.excludes(checked, same):
         raise Outside(reason)
     if not operator.accepts(checked):
         raise Outside(f"it does not meet what {operator.name} requires of its arguments")
