@@ -39,10 +39,6 @@ def distinct_faults(results: Sequence[Result]) -> list[DistinctFault]:
     return sorted(found, key=lambda fault: gravity(fault.failure, fault.result.failures))
 
 
-def _kinds_agree(first: Failure, second: Failure) -> bool:
-    return first.kind == second.kind or {first.kind, second.kind} <= set(WRONG_NUMBERS)
-
-
 def _has_the_same_shapes(first: Failure, second: Failure) -> bool:
     return _is_of_the_same_sort(first, second) and first.shapes == second.shapes
 
@@ -51,4 +47,5 @@ def _is_of_the_same_sort(first: Failure, second: Failure) -> bool:
     """A narrower type may need a larger case, or a threshold in bytes may allow one."""
     few, many = sorted((first.elements, second.elements))
     near = many <= 4 * few + 16 or "shape" not in first.trigger
-    return _kinds_agree(first, second) and first.trigger == second.trigger and near
+    kinds_agree = first.kind == second.kind or {first.kind, second.kind} <= set(WRONG_NUMBERS)
+    return kinds_agree and first.trigger == second.trigger and near

@@ -43,8 +43,9 @@ def counts_text(results: Sequence[Result]) -> str:
 
 def what_ran(result: Result) -> list[str]:
     facts = result.audit or {}
-    size = facts.get("ran_size")
-    lines = [f"the problem's own size ran: {size}"] * bool(size and size == facts.get("own_size"))
+    size, lines = facts.get("ran_size"), []
+    if size and size == facts.get("own_size"):
+        lines.append(f"the problem's own size ran: {size}")
     if facts.get("workloads_run"):
         lines.append(f"{facts['workloads_run']} workloads ran, up to {size or 'their one size'}")
     how = "also held" if result.grade == Grade.HELD else "had no further fault"

@@ -16,13 +16,14 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _MOST_REASONS_NAMED = 3
 _MOST_UNCHECKED = 20
 _MOST_UNREACHED = 6
+_UNREACHED = {"unreached": "no case reached", "never_launched": "no case launched"}
+_WORST_FIRST = ("failed", "error", "inconclusive", "passed", "known", "skipped")
 
 
 def title(result: Result) -> str:
     device = "" if result.device == "cpu" else f" on {result.device}"
-    return (
-        f"{result.operator} / {result.implementation} ({result.backend}{device}) / {result.dtype}"
-    )
+    backend = f"{result.backend}{device}"
+    return f"{result.operator} / {result.implementation} ({backend}) / {result.dtype}"
 
 
 def printable(text: str) -> str:
@@ -30,11 +31,23 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
+def _wrapped(line: str) -> str:
+    return textwrap.fill(line, 100, subsequent_indent="  ")
+
+
+def _listed(label: str, names: Sequence[str], most: int) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return printable(f"{label}: {'; '.join(names[:most])}{more}")
+
+
 def failure_rows(failure: Failure) -> dict[str, list[str]]:
     shrunk = f"from {failure.original_elements:,} to {failure.elements:,} input elements"
     if failure.original_ratio and failure.ratio:
         ratios = f"{show_ratio(failure.original_ratio)} to {show_ratio(failure.ratio)}"
         shrunk += f"; error from {ratios} times the tolerance"
+    if not failure.minimal:
+        shrunk += " (may not be minimal)"
+    shows_shrinking = failure.original_elements > failure.elements or not failure.minimal
     rows: dict[str, Sequence[str | None]] = {
         "verdict": [failure.grade and grades.WORDS[failure.grade]],
         "what": [failure.message],
@@ -44,8 +57,7 @@ def failure_rows(failure: Failure) -> dict[str, list[str]]:
         "depends": ["; ".join(failure.depends)],
         "cause": failure.hints,
         "known": [failure.known],
-        "shrunk": [shrunk + ("" if failure.minimal else " (may not be minimal)")]
-        * (failure.original_elements > failure.elements or not failure.minimal),
+        "shrunk": [shrunk] if shows_shrinking else [],
         "detail": failure.detail.rstrip().splitlines()[-16:],
         "rerun": [_rerun(failure)],
         "keep": [failure.saved_case and f"diffcheck pin {_argument(failure.saved_case)}"],
@@ -65,11 +77,14 @@ def failure_text(result: Result, failure: Failure, also_in: Sequence[str] = ()) 
     if failure.guess:
         lines = [f"INCONCLUSIVE {title(result)}: {failure.kind}"]
         lines.append(f"  needs    {failure.guess['needs']}, which the example does not show")
-    lines += [f"  also in  {', '.join(also_in)}"] * bool(also_in)
+    if also_in:
+        lines.append(f"  also in  {', '.join(also_in)}")
     for label, texts in failure_rows(failure).items():
         lines += [f"  {'' if n else label:<8} {text}" for n, text in enumerate(texts)]
-    lines += [f"  oracle   {result.oracle}"] * ("replay" in result.oracle)
-    lines += [f"  inferred {result.declaration}"] * bool(result.declaration)
+    if "replay" in result.oracle:
+        lines.append(f"  oracle   {result.oracle}")
+    if result.declaration:
+        lines.append(f"  inferred {result.declaration}")
     return printable("\n".join(lines))
 
 
@@ -81,9 +96,9 @@ def _rerun(failure: Failure) -> str | None:
 
 def _argument(path: str) -> str:
     relative = os.path.relpath(path)
-    return shlex.quote(
-        path if relative.startswith("..") else f"./{relative}" if relative[0] == "-" else relative
-    )
+    if relative.startswith(".."):
+        return shlex.quote(path)
+    return shlex.quote(f"./{relative}" if relative[0] == "-" else relative)
 
 
 def result_text(result: Result) -> str:
@@ -93,10 +108,8 @@ def result_text(result: Result) -> str:
         return "\n\n".join([*entries, *holds_lines([result])])
     if result.unsettled and result.status == Status.INCONCLUSIVE:
         return "\n\n".join(failure_text(result, failure) for failure in result.unsettled)
-    return printable(
-        f"{result.status.upper()} {title(result)}: {result.reason}"
-        + f"\n  inferred {result.declaration}" * bool(result.declaration)
-    )
+    inferred = f"\n  inferred {result.declaration}" if result.declaration else ""
+    return printable(f"{result.status.upper()} {title(result)}: {result.reason}{inferred}")
 
 
 def holds_lines(results: list[Result]) -> list[str]:
@@ -113,24 +126,17 @@ def holds_lines(results: list[Result]) -> list[str]:
 
 
 def unreached_text(coverage: dict[str, Any]) -> list[str]:
-    labels = {"unreached": "no case reached", "never_launched": "no case launched"}
-    named = {label: coverage.get(key, []) for key, label in labels.items()}
-    return [
-        printable(
-            f"{label}: {'; '.join(names[:_MOST_UNREACHED])}"
-            + f" and {len(names) - _MOST_UNREACHED} more" * (len(names) > _MOST_UNREACHED)
-        )
-        for label, names in named.items()
-        if names
-    ]
+    named = {label: coverage.get(key) for key, label in _UNREACHED.items()}
+    return [_listed(label, names, _MOST_UNREACHED) for label, names in named.items() if names]
 
 
 def _reached_in_no_dtype(results: list[Result]) -> list[str]:
     """A branch for one dtype is no gap in the check of another."""
     ran = [result.coverage for result in results if "unreached" in result.coverage]
-    keys = ("unreached", "never_launched") if ran else ()
-    common = {k: [x for x in ran[0][k] if all(x in other[k] for other in ran)] for k in keys}
-    return [textwrap.fill(line, 100, subsequent_indent="  ") for line in unreached_text(common)]
+    if not ran:
+        return []
+    common = {k: [x for x in ran[0][k] if all(x in other[k] for other in ran)] for k in _UNREACHED}
+    return [_wrapped(line) for line in unreached_text(common)]
 
 
 def cell(result: Result) -> str:
@@ -138,12 +144,11 @@ def cell(result: Result) -> str:
         return grades.verdict(result)
     if result.status == Status.FAILED:
         more = len(result.failures) - 1
-        return f"FAILED: {result.failures[0].kind}" + f" and {more} more" * bool(more)
+        return f"FAILED: {result.failures[0].kind}" + (f" and {more} more" if more else "")
     if result.status == Status.PASSED:
         return f"passed {result.examples}"
-    return (
-        result.status if result.status in (Status.KNOWN, Status.SKIPPED) else result.status.upper()
-    )
+    is_quiet = result.status in (Status.KNOWN, Status.SKIPPED)
+    return result.status if is_quiet else result.status.upper()
 
 
 def matrix(results: list[Result]) -> tuple[list[str], dict[tuple[str, ...], dict[str, Result]]]:
@@ -168,10 +173,8 @@ def matrix(results: list[Result]) -> tuple[list[str], dict[tuple[str, ...], dict
 def table_text(results: list[Result]) -> str:
     dtypes, rows = matrix(results)
     lines = [["operator", "implementation", "backend", *dtypes]]
-    lines += [
-        [*key[:3], *(cell(row[d]) if d in row else "-" for d in dtypes)]
-        for key, row in rows.items()
-    ]
+    for key, row in rows.items():
+        lines.append([*key[:3], *(cell(row[d]) if d in row else "-" for d in dtypes)])
     return columns(lines)
 
 
@@ -180,14 +183,6 @@ def columns(lines: list[list[str]]) -> str:
     widths = [max(len(line[column]) for line in lines) for column in range(len(lines[0]))]
     lines = [lines[0], ["-" * len(heading) for heading in lines[0]], *lines[1:]]
     return printable("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
-
-
-def sharpness(coverage: dict[str, Any]) -> tuple[int, int, int]:
-    bands = coverage.get("sharpness", {}).values()
-    cases, zeros, percent = (
-        sum(b[key] for b in bands) for key in ("cases", "zeros_caught", "one_percent_caught")
-    )
-    return cases, zeros, percent
 
 
 def _share(part: int, whole: int) -> str:
@@ -209,29 +204,33 @@ def _autotune_line(kernel: str, counts: dict[str, int]) -> str:
 def coverage_text(result: Result) -> str:
     coverage = result.coverage
     sizes = ", ".join(
-        f"{axis} {size['min']:,}" + f" to {size['max']:,}" * (size["distinct"] > 1)
+        f"{axis} {size['min']:,}" + (f" to {size['max']:,}" if size["distinct"] > 1 else "")
         for axis, size in coverage["sizes"].items()
     )
     parts = [f"held at {sizes}" if sizes else "held", _layouts(coverage), result.contract]
-    parts += [f"judged by {result.oracle}"] * bool(result.oracle)
+    if result.oracle:
+        parts.append(f"judged by {result.oracle}")
     outputs = coverage.get("outputs", {})
     several = {f"of {name} ": [counts] for name, counts in outputs.items() if len(outputs) > 1}
     for label, counts in (several or {"": list(coverage["sharpness"].values())}).items():
-        cases, zeros, percent = sharpness({"sharpness": dict(enumerate(counts))})
+        keys = ("cases", "zeros_caught", "one_percent_caught")
+        cases, zeros, percent = (sum(band[key] for band in counts) for key in keys)
         if cases:
             parts.append(
                 f"a typical element {label}would fail as 0 in {_share(zeros, cases)} of cases, "
                 f"and 1% off in {_share(percent, cases)}"
             )
     parts += [f"{coverage[key]} {key}" for key in ("refused", "unjudged") if coverage[key]]
-    parts += [f"left out: {'; '.join(coverage['left_out'])}"] * bool(coverage["left_out"])
-    text = textwrap.fill(f"{result.dtype}: " + "; ".join(parts), 100, subsequent_indent="  ")
+    if coverage["left_out"]:
+        parts.append(f"left out: {'; '.join(coverage['left_out'])}")
+    lines = [_wrapped(f"{result.dtype}: " + "; ".join(parts))]
     for key, label in (("assumed", "assumed from the example"), ("also_held", "also held with")):
         if coverage.get(key):
-            line = printable(f"{label}: {'; '.join(coverage[key])}")
-            text += "\n" + textwrap.fill(line, 100, subsequent_indent="  ")
-    text += "".join(f"\n{_autotune_line(*item)}" for item in coverage.get("autotune", {}).items())
-    return text + f"\ninferred: {result.declaration}" * bool(result.declaration)
+            lines.append(_wrapped(printable(f"{label}: {'; '.join(coverage[key])}")))
+    lines += [_autotune_line(*item) for item in coverage.get("autotune", {}).items()]
+    if result.declaration:
+        lines.append(f"inferred: {result.declaration}")
+    return "\n".join(lines)
 
 
 def remarks(results: list[Result], unchecked: Sequence[str] = ()) -> list[str]:
@@ -240,50 +239,30 @@ def remarks(results: list[Result], unchecked: Sequence[str] = ()) -> list[str]:
     for result in results:
         said = [("known", failure.known or "") for failure in result.known]
         said += [("note", note) for note in result.notes]
-        said += [("skipped", result.reason or "")] * (result.status == Status.SKIPPED)
+        if result.status == Status.SKIPPED:
+            said.append(("skipped", result.reason or ""))
         for remark in said:
             grouped.setdefault(remark, []).append(result.implementation)
     lines = []
     for (label, text), names in sorted(grouped.items()):
         names = list(dict.fromkeys(names))
-        who = (
-            ", ".join(names)
-            if len(names) <= _MOST_REASONS_NAMED
-            else f"{len(names)} implementations"
-        )
-        lines.append(
-            textwrap.fill(printable(f"{label}: {who}: {text}"), 100, subsequent_indent="  ")
-        )
+        are_few = len(names) <= _MOST_REASONS_NAMED
+        who = ", ".join(names) if are_few else f"{len(names)} implementations"
+        lines.append(_wrapped(printable(f"{label}: {who}: {text}")))
     if unchecked:
-        more = f" and {len(unchecked) - _MOST_UNCHECKED} more" * (len(unchecked) > _MOST_UNCHECKED)
-        line = printable(f"never checked: {'; '.join(unchecked[:_MOST_UNCHECKED])}{more}")
-        lines.append(textwrap.fill(line, 100, subsequent_indent="  "))
+        lines.append(_wrapped(_listed("never checked", unchecked, _MOST_UNCHECKED)))
     return lines
 
 
 def totals(results: list[Result]) -> str:
     counts = Counter(result.status for result in results)
-    order = (
-        Status.FAILED,
-        Status.ERROR,
-        Status.INCONCLUSIVE,
-        Status.PASSED,
-        Status.KNOWN,
-        Status.SKIPPED,
-    )
-    line = ", ".join(
-        f"{counts[status]} {status.replace('error', 'in error')}"
-        for status in order
-        if counts[status]
-    )
+    found = [status for status in map(Status, _WORST_FIRST) if counts[status]]
+    line = ", ".join(f"{counts[status]} {status.replace('error', 'in error')}" for status in found)
     seeds = ", ".join(map(str, sorted({result.seed for result in results})))
-    idle = (
-        ""
-        if counts[Status.PASSED] or counts[Status.FAILED] or counts[Status.ERROR]
-        else "; nothing passed"
-    )
+    is_decided = counts[Status.PASSED] or counts[Status.FAILED] or counts[Status.ERROR]
+    idle = "" if is_decided else "; nothing passed"
     cases = sum(result.examples for result in results)
-    return f"{line} ({cases:,} case{'s' * (cases != 1)}, seed {seeds}){idle}"
+    return f"{line} ({cases:,} {'case' if cases == 1 else 'cases'}, seed {seeds}){idle}"
 
 
 def is_audit(results: Sequence[Result]) -> bool:
@@ -293,24 +272,22 @@ def is_audit(results: Sequence[Result]) -> bool:
 def results_text(results: list[Result], details: bool = True, unchecked: Sequence[str] = ()) -> str:
     if not results:
         return "\n".join([*remarks([], unchecked), "nothing was checked"])
-    sections = []
-    for own in by_kernel(results) if details else ():
-        sections += [failure_text(*fault) for fault in distinct_faults(own)]
-        doubtful = (r for r in own if r.status in (Status.ERROR, Status.INCONCLUSIVE))
-        sections += [result_text(r) for r in {r.reason: r for r in [*doubtful][::-1]}.values()][
-            ::-1
-        ]
+    sections, rows = [], matrix(results)[1]
+    if details:
+        for own in by_kernel(results):
+            sections += [failure_text(*fault) for fault in distinct_faults(own)]
+            doubtful = [r for r in own if r.status in (Status.ERROR, Status.INCONCLUSIVE)]
+            first_by_reason = {r.reason: r for r in reversed(doubtful)}
+            sections += map(result_text, reversed(first_by_reason.values()))
     if is_audit(results):
         sections.append(columns([grades.HEADINGS, *map(grades.row, grades.worst_first(results))]))
-        alone = len(results) == 1
-        sections.append(
-            printable("\n".join(grades.what_ran(results[0])))
-            if alone
-            else grades.counts_text(results)
-        )
-    elif matrix(results)[1]:
+        if len(results) == 1:
+            sections.append(printable("\n".join(grades.what_ran(results[0]))))
+        else:
+            sections.append(grades.counts_text(results))
+    elif rows:
         sections.append(table_text(results))
-    if len(matrix(results)[1]) == 1:
+    if len(rows) == 1:
         sections.append("\n".join(coverage_text(r) for r in results if r.status == Status.PASSED))
         sections.append("\n".join(_reached_in_no_dtype(results)))
     sections += ["\n".join(remarks(results, unchecked))]

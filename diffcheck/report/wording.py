@@ -14,10 +14,10 @@ def contract_text(contract: Contract) -> str:
     if contract.tolerance is not None:
         return "the explicit tolerance rtol={:g}, atol={:g}".format(*contract.tolerance)
     allowed = f", allowing {', '.join(sorted(contract.allow))}" if contract.allow else ""
-    allowed += "".join(
-        f", allowing {', '.join(sorted(names))} in {output}" for output, names in contract.scoped
-    )
-    return f"{contract.accumulate} accumulation{allowed}" + (", NaN demanded" * contract.strict)
+    for output, names in contract.scoped:
+        allowed += f", allowing {', '.join(sorted(names))} in {output}"
+    strict = ", NaN demanded" if contract.strict else ""
+    return f"{contract.accumulate} accumulation{allowed}{strict}"
 
 
 def input_lines(case: Case) -> list[str]:
@@ -25,14 +25,14 @@ def input_lines(case: Case) -> list[str]:
     for name, array in case.arrays.items():
         layout = ""
         if name in case.layouts:
-            strides = f", strides {strides_for(array, case.layouts[name])}" * (
-                case.layouts[name] != "huge"
-            )
-            layout = f" ({case.layouts[name]}{strides})"
+            kind = case.layouts[name]
+            strides = "" if kind == "huge" else f", strides {strides_for(array, kind)}"
+            layout = f" ({kind}{strides})"
         lines.append(f"{name}: {array.dtype.name}{list(array.shape)}{layout} = {_values(array)}")
     options = [f"{name}={value!r}" for name, value in {**case.scalars, **case.config}.items()]
-    options += ["in place"] * case.in_place
-    return lines + [", ".join(options)] * bool(options)
+    if case.in_place:
+        options.append("in place")
+    return [*lines, ", ".join(options)] if options else lines
 
 
 def _values(array: np.ndarray) -> str:
