@@ -49,9 +49,8 @@ def _first_difference(expected: list[Expected], outputs: list[np.ndarray]) -> st
             place = index
             if want.excerpt:
                 place = tuple(map(int, np.unravel_index(want.excerpt.positions[index], want.shape)))
-            within = f" +- {want.tolerance[index]:.2g}" * (
-                0 < float(want.tolerance[index]) < np.inf
-            )
+            tolerance = want.tolerance[index]
+            within = f" +- {tolerance:.2g}" if 0 < float(tolerance) < np.inf else ""
             return (
                 f"{want.name}{list(place)} is {float(got[index]):.8g}, expected "
                 f"{want.value[index]:.8g}{within} ({wrong.sum()} wrong)"
@@ -128,9 +127,10 @@ def main(
         # In a child, so that a crash is a verdict too. Its own verdicts are 100 and up.
         command = [sys.executable, __file__, _KEPT]
         status = subprocess.run(command, check=False).returncode
-        if status not in range(100, 104):
-            print(f"FAULT: the kernel's process ended with status {status}")
-        return status - 100 if status in range(100, 104) else 1
+        if status in range(100, 104):
+            return status - 100
+        print(f"FAULT: the kernel's process ended with status {status}")
+        return 1
     try:
         kernel = find_kernel()
     except (Exception, SystemExit) as error:

@@ -56,9 +56,8 @@ def self_contained(function: Callable[..., Any], done: set[str]) -> str:
 def _library_of(value: Any) -> str | None:
     name = getattr(value, "__name__", "")
     libraries = ("numpy", "numpy.linalg", "numpy.testing", "scipy.special", "math")
-    return next(
-        (lib for lib in libraries if getattr(sys.modules.get(lib), name, "") is value), None
-    )
+    owners = (lib for lib in libraries if getattr(sys.modules.get(lib), name, "") is value)
+    return next(owners, None)
 
 
 class _Inliner(ast.NodeTransformer):

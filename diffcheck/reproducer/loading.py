@@ -50,10 +50,8 @@ def _stand_in(name: str) -> Any:
 
     module = mock.MagicMock(name=name, __path__=[], __spec__=None)
     module.implementation = module.backend = unchanged
-    module.operator, module.Unsupported = (
-        operator,
-        type("Unsupported", (Exception,), {"__module__": "diffcheck.errors"}),
-    )
+    module.operator = operator
+    module.Unsupported = type("Unsupported", (Exception,), {"__module__": "diffcheck.errors"})
     module.mark = Marks()
     module.importorskip = lambda name, *args, **kwargs: importlib.import_module(name)
     module.shift = module.rounded = module.unjudged = lambda x, *args, **kwargs: x

@@ -43,6 +43,7 @@ from .pickling import pickled
 _LITERAL_ELEMENTS = 300
 _LARGE = 2**22  # elements, which are not worth a look for a shorter form
 _FLAKY_REPEATS = 200
+_NO_FILE = "sys.exit('this has no file of its own: import this one and call reproduce(kernel)')"
 
 _TEMPLATE = '''\
 """A failure that diffcheck found. Run this file; it needs the kernel and its framework only.
@@ -139,16 +140,15 @@ class Reproducer:
         self._preparations: list[str] = []
         files = [*Constants(kernel).globals, *([home.file] if home else [])]
         modules = surroundings.imported_by(files)
-        self._environment = surroundings.variables_for(
-            [*files, *modules.values()], evidence.variables
-        )
+        files += modules.values()
+        self._environment = surroundings.variables_for(files, evidence.variables)
         if self._loaders:
             found: str | None = self._rebuilt(kernel)
         else:
             self._prepare(modules)
             found = self._carried(kernel) if has_no_name else None
-            found = found or (_loader(home, folder) if home else self._without_a_home(kernel))
-        self._kernel, self.needs_kernel = found or _loader(None, folder), found is None
+            found = found or (self._loader(home) if home else self._without_a_home(kernel))
+        self._kernel, self.needs_kernel = found or _NO_FILE, found is None
         self._calls = [self._call(number, call) for number, call in enumerate(evidence.calls)]
         self._expected = [self._expectation(e, "expected") for e in evidence.standalone.outputs]
         self._any_choice = "".join(
@@ -157,7 +157,6 @@ class Reproducer:
         )
 
     def source(self) -> str:
-        folder = self._folder
         declared, evidence, failure = self._declared, self._evidence, self._failure
         case, adapter = evidence.expectation.case, type(declared.adapter.backend)
         modules = [layouts, packing, faults, convention, defaults, agreement, guarded_call]
@@ -167,22 +166,21 @@ class Reproducer:
             modules += [*calling, sys.modules[adapter.__module__]]
             make_adapter = f"{adapter.__name__}()"
         else:
-            make_adapter = f"{_loader(Home.of(adapter), folder)}()"
+            make_adapter = f"{self._loader(Home.of(adapter))}()"
         carried = []
         for module in (*modules, *self._loaders):
             imports, body = standalone(module)
             self._imports.update(imports)
             carried.append(body)
         verdict = " or ".join(["compare(expected(), outputs, any_choice())", *self._laws(carried)])
-        found = [
-            f"{declared.name} as {case.operator} in {case.dtype}: {failure.kind}",
-            failure.message,
-        ]
+        heading = f"{declared.name} as {case.operator} in {case.dtype}: {failure.kind}"
+        found = "".join(f"    {line!r},\n" for line in [heading, failure.message, *failure.hints])
+        hangs = failure.kind == Kind.TIMEOUT
         standard = self._imports - {"import numpy as np"}
         return _TEMPLATE.format(
             imports="\n".join(sorted(standard, key=lambda line: (line[0] == "f", line))),
             packages=self._packages,
-            found="[\n" + "".join(f"    {line!r},\n" for line in [*found, *failure.hints]) + "]",
+            found=f"[\n{found}]",
             find_kernel="\n    ".join([*self._preparations, f"return {self._kernel}"]),
             calls=textwrap.indent("\n".join(self._calls), " " * 8),
             expected=textwrap.indent("\n".join(self._expected), " " * 8),
@@ -195,19 +193,17 @@ class Reproducer:
             bitwise=declared.deterministic,
             carried="\n\n\n".join(carried),
             environment=self._environment,
-            seconds=evidence.hang_seconds
-            if failure.kind == Kind.TIMEOUT
-            else limits.COMPILE_SECONDS,
+            seconds=evidence.hang_seconds if hangs else limits.COMPILE_SECONDS,
         )
 
     def _prepare(self, modules: Mapping[str, str]) -> None:
         """What the checking process had done, and loading the kernel's file may not do."""
-        places = (_places(each, self._folder) for each in surroundings.import_folders(modules))
-        self._preparations += [f"sys.path.append(str(located{(*each,)}))" for each in places]
+        for folder in surroundings.import_folders(modules):
+            self._preparations.append(f"sys.path.append(str({self._located(folder)}))")
         for name, registrations in Reach(self._declared.kernel).operators.items():
             operator = torch_ops.described(name, [each.function for each in registrations])
             files = {
-                module: _places(file_of(module), self._folder) if is_users_module(module) else []
+                module: self._places(file_of(module)) if is_users_module(module) else []
                 for module in operator.modules
             }
             self._preparations.append(f"register({name!r}, {files!r}, {operator.libraries!r})")
@@ -215,7 +211,7 @@ class Reproducer:
     def _without_a_home(self, kernel: Any) -> str | None:
         script = file_of("__main__")
         if is_users_module("__main__") and Path(script).is_file() and "pytest" not in _callers():
-            return f"checked_by({loading.marks_of(kernel)!r}, *{_places(script, self._folder)!r})"
+            return f"checked_by({loading.marks_of(kernel)!r}, *{self._places(script)!r})"
         words = torch_ops.words_of(kernel)
         if words and not any(map(_is_typed_in, Reach(kernel).operators.values())):
             return f"functools.reduce(getattr, {words!r}, importlib.import_module('torch'))"
@@ -229,37 +225,29 @@ class Reproducer:
         return f"typed_in([\n{lines}    ], {copy.name!r}, {{{named}}})"
 
     def _rebuilt(self, kernel: Any) -> str:
-        def source(value: Any) -> str:
-            is_file = isinstance(value, Path)
-            return (
-                f"located{(*_places(str(value), self._folder),)}"
-                if is_file
-                else self._scalar(value)
-            )
-
-        values = ((field.name, getattr(kernel, field.name)) for field in fields(kernel))
-        lines = "".join(f"        {name}={source(value)},\n" for name, value in values)
+        values = {field.name: getattr(kernel, field.name) for field in fields(kernel)}
+        sources = {
+            name: self._located(str(value)) if isinstance(value, Path) else self._scalar(value)
+            for name, value in values.items()
+        }
+        lines = "".join(f"        {name}={source},\n" for name, source in sources.items())
         return f"{type(kernel).__name__}(\n{lines}    ).loaded()"
 
     def _call(self, number: int, call: Call) -> str:
+        expectation = self._evidence.expectation
         types = [getattr(argument, "dtype", "") for argument in call.arguments.values()]
-        types += [expected.dtype for expected in self._evidence.expectation.outputs]
-        types += [expected.storage for expected in self._evidence.expectation.outputs]
-        if re.search(
-            r"bfloat16|float[48]_|int4",
-            str([self._evidence.expectation.case.dtype, call.outs, *types]),
-        ):
+        types += [(expected.dtype, expected.storage) for expected in expectation.outputs]
+        if re.search(r"bfloat16|float[48]_|int4", str([expectation.case.dtype, call.outs, *types])):
             self._packages = "import ml_dtypes  # gives numpy its narrow types"
         sources = {
             name: self._argument(number, name, a) if isinstance(a, np.ndarray) else self._scalar(a)
             for name, a in call.arguments.items()
         }
         arguments = "".join(f"        {name!r}: {source},\n" for name, source in sources.items())
-        config = ", ".join(
-            f"{name!r}: {self._scalar(value)}" for name, value in call.config.items()
-        )
+        config = ", ".join(f"{key!r}: {self._scalar(value)}" for key, value in call.config.items())
         keys = ["poison", "outs", "several", "aliases", "writable"]
-        keys += ["mutated", "results", "stores", "must_store"] * bool(call.mutated or call.stores)
+        if call.mutated or call.stores:
+            keys += ["mutated", "results", "stores", "must_store"]
         if call.tuning:
             keys.append("tuning")
         rest = (f"{key}={getattr(call, key)!r}" for key in keys)
@@ -298,7 +286,7 @@ class Reproducer:
             return None
         key = f"pickled.{len(self.extra_arrays)}"
         self.extra_arrays[key] = packed.content
-        files = {name: _places(file, self._folder) for name, file in packed.files.items()}
+        files = {name: self._places(file) for name, file in packed.files.items()}
         return f"unpickled({key!r}, {files!r})"
 
     def _expectation(self, expected: agreement.Expected, prefix: str) -> str:
@@ -310,7 +298,8 @@ class Reproducer:
                 return repr(part)
             inner = ", ".join(source(f"{key}.{n}", each) for n, each in enumerate(part))
             is_named = isinstance(part, (agreement.Ranking, agreement.Excerpt))
-            return f"{type(part).__name__ * is_named}({inner}{',' * (len(part) == 1)})"
+            comma = "," if len(part) == 1 else ""
+            return f"{type(part).__name__ if is_named else ''}({inner}{comma})"
 
         parts = [
             f"    {field}={source(f'{prefix}.{expected.name}.{field}', part)},\n"
@@ -330,24 +319,24 @@ class Reproducer:
         return f"np.array({widen(array).tolist()!r}, {dtype!r})"
 
     def _laws(self, carried: list[str]) -> list[str]:
-        operator, attempt = self._declared.operator, self._evidence
-        stored: list[Any] = [*operator.arrays.values(), *attempt.expectation.outputs]
+        operator, fault = self._declared.operator, self._evidence.fault
+        expectation = self._evidence.expectation
+        stored: list[Any] = [*operator.arrays.values(), *expectation.outputs]
         is_packed = any(each.storage for each in stored)
-        is_partial = any(expected.excerpt for expected in attempt.expectation.outputs)
-        if not laws_apply(operator, attempt.expectation) or is_packed or is_partial:
-            return self._recurrence() if attempt.fault.kind == Kind.LAW else []
-        if not attempt.expectation.outputs[0].value.size:
+        is_partial = any(expected.excerpt for expected in expectation.outputs)
+        if not laws_apply(operator, expectation) or is_packed or is_partial:
+            return self._recurrence() if fault.kind == Kind.LAW else []
+        if not expectation.outputs[0].value.size:
             return []
         # As if the kernel gave an infinity: a fixed one may, where the faulty one did not.
-        infinity = np.array(np.inf)
-        expectation = attempt.expectation
-        terms = [slack_terms(expectation, e, infinity) for e in expectation.outputs]
+        terms = [slack_terms(expectation, e, np.array(np.inf)) for e in expectation.outputs]
         checks = []
         for law in operator.laws:
             try:
                 source = self_contained(law, set())
             except (OSError, TypeError, SyntaxError, ValueError):
-                checks += self._recurrence() if attempt.fault.cause == law.__name__ else []
+                if fault.cause == law.__name__:
+                    checks += self._recurrence()
                 continue
             carried.append(source)
             arguments = f"{alias(law)}, {list(operator.outputs)!r}, {terms!r}, calls()[-1], outputs"
@@ -361,6 +350,18 @@ class Reproducer:
             got += ".reshape(-1)[expected()[0].excerpt.positions]"
         return [f"recurs({self._array('wrong', wrong)}, {got})"]
 
+    def _places(self, file: str) -> list[str]:
+        """The relative path comes first, so that the project may move with its reproducers."""
+        return [os.path.relpath(file, self._folder.resolve()), str(Path(file).absolute())]
+
+    def _located(self, file: str) -> str:
+        return f"located{(*self._places(file),)}"
+
+    def _loader(self, home: Home | None) -> str:
+        if home is None:
+            return _NO_FILE
+        return f"load{(home.module, home.attribute, *self._places(home.file))}"
+
 
 def _callers() -> set[str]:
     """The packages whose code is calling us."""
@@ -370,16 +371,3 @@ def _callers() -> set[str]:
 
 def _is_typed_in(registrations: list[torch_ops.Registration]) -> bool:
     return any(module_of(each.function) == "__main__" for each in registrations)
-
-
-def _places(file: str, folder: Path) -> list[str]:
-    """The relative path comes first, so that the project may move with its reproducers."""
-    return [os.path.relpath(file, folder.resolve()), str(Path(file).absolute())]
-
-
-def _loader(home: Home | None, folder: Path) -> str:
-    if home is None:
-        return "sys.exit('this has no file of its own: import this one and call reproduce(kernel)')"
-    return (
-        f"load({', '.join(map(repr, [home.module, home.attribute, *_places(home.file, folder)]))})"
-    )
