@@ -1,5 +1,6 @@
 """The pytest plugin. It imports no numpy until a test file declares or checks a kernel."""
 
+import functools
 from collections.abc import Generator
 from typing import Any
 
@@ -17,15 +18,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--diffcheck-examples", type=int, metavar="N", help="cases for each kernel and dtype")
     add("--diffcheck-seconds", type=float, metavar="S", help="time for each kernel and dtype")
     add("--diffcheck-budget", choices=list(BUDGETS), help="a named number of cases")
-    add(
-        "--diffcheck-in-process", action="store_true", default=None, help="no worker, for debuggers"
-    )
-    add(
-        "--diffcheck-stop-at-first",
-        action="store_true",
-        default=None,
-        help="end each check at its first fault",
-    )
+    switch = functools.partial(add, action="store_true", default=None)
+    switch("--diffcheck-in-process", help="no worker, for debuggers")
+    switch("--diffcheck-stop-at-first", help="end each check at its first fault")
     add("--diffcheck-out", metavar="DIR", help="where reproducers go")
     add("--diffcheck-json", metavar="FILE", help="write the results as JSON")
     add("--diffcheck-html", metavar="FILE", help="write the results as one HTML page")
@@ -50,15 +45,8 @@ def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: objec
 
         return items_for(collector, declared)
     # A kernel whose name starts with "test" is no test function.
-    return (
-        []
-        if any(
-            d.kernel is obj
-            or (name.startswith("test") and d.kernel is getattr(obj, "__wrapped__", None))
-            for d in declared
-        )
-        else None
-    )
+    wrapped = getattr(obj, "__wrapped__", None) if name.startswith("test") else obj
+    return [] if any(d.kernel is obj or d.kernel is wrapped for d in declared) else None
 
 
 @pytest.hookimpl(wrapper=True)

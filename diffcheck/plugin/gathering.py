@@ -132,10 +132,9 @@ class Gatherer:
         if self._results or self._problems or self._declared - self._checked:
             from ..report.report import report_text
 
+            text = report_text(self._report(), details=False)
             terminalreporter.section("diffcheck")
-            terminalreporter.line(
-                "\n".join([report_text(self._report(), details=False), *self._problems])
-            )
+            terminalreporter.line("\n".join([text, *self._problems]))
 
     def _report(self) -> Any:
         from ..report.report import Report
@@ -143,26 +142,21 @@ class Gatherer:
         return Report(in_order(self._results), sorted(self._declared - self._checked))
 
     def _unpacked(self, parcel: Parcel) -> Result:
+        """The files of a result from elsewhere are written where this session keeps its own."""
+        result = Result.from_json(json.loads(parcel["result"]))
         is_remote = parcel["from"] != _whereabouts(self._config)
-        return unpack(parcel, self._config if is_remote else None)
-
-
-def unpack(parcel: Parcel, config: pytest.Config | None = None) -> Result:
-    """With `config`, the result's files are written where that session keeps its own."""
-    result = Result.from_json(json.loads(parcel["result"]))
-    folder = config and settings_of(config).reproducers
-    if not folder:
+        if not is_remote or not (folder := settings_of(self._config).reproducers):
+            return result
+        for failure in (*result.failures, *result.known):
+            for field in ("reproducer", "saved_case"):
+                if (remote := getattr(failure, field)) in parcel["files"]:
+                    local = folder / Path(remote).name
+                    try:
+                        write_atomically(local, parcel["files"][remote])
+                        setattr(failure, field, str(local))
+                    except UsageError as error:
+                        result.notes.append(f"{remote} stays on the worker: {error}")
         return result
-    for failure in (*result.failures, *result.known):
-        for field in ("reproducer", "saved_case"):
-            if (remote := getattr(failure, field)) in parcel["files"]:
-                local = folder / Path(remote).name
-                try:
-                    write_atomically(local, parcel["files"][remote])
-                    setattr(failure, field, str(local))
-                except UsageError as error:
-                    result.notes.append(f"{remote} stays on the worker: {error}")
-    return result
 
 
 def _whereabouts(config: pytest.Config) -> str:

@@ -1,5 +1,6 @@
 """One pytest item for each implementation and dtype."""
 
+import functools
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -50,23 +51,17 @@ def _checks(
 
     marks = getattr(implementation.kernel, "pytestmark", [])
     vars(stand_in).update(__test__=True, pytestmark=marks)
-    options: dict[str, Any] = {
-        "implementation": implementation,
-        "dtype": dtype,
-        "callobj": stand_in,
-        "originalname": name,
-    }
+    check = functools.partial(
+        Check.from_parent, collector, implementation=implementation, dtype=dtype, callobj=stand_in
+    )
     if any(mark.name == "parametrize" for mark in (*marks, *collector.iter_markers())):
-        return [Check.from_parent(collector, name=name, **options)]  # which will refuse to run
+        return [check(name=name, originalname=name)]  # which will refuse to run
     with pytest.MonkeyPatch.context() as patch:  # pytest looks the function up by its name
         patch.setattr(collector.obj, name, stand_in, raising=False)
         make = collector.ihook.pytest_pycollect_makeitem
         tests = make(collector=collector, name=name, obj=stand_in)
     return [
-        Check.from_parent(
-            collector, name=test.name, callspec=getattr(test, "callspec", None), **options
-        )
-        for test in tests
+        check(name=t.name, originalname=name, callspec=getattr(t, "callspec", None)) for t in tests
     ]
 
 
@@ -75,11 +70,8 @@ class Check(pytest.Function):
         super().__init__(**kwargs)
         self.implementation, self.dtype = implementation, dtype
         self.add_marker("diffcheck")
-        self.extra_keyword_matches |= {
-            implementation.operator.name,
-            implementation.backend,
-            implementation.device,
-        }
+        keywords = implementation.operator.name, implementation.backend, implementation.device
+        self.extra_keyword_matches.update(keywords)
 
     def before_running(self, setup: pytest.TestReport) -> Result:
         result = unstarted(self.implementation, self.dtype)
@@ -108,9 +100,8 @@ class Check(pytest.Function):
         for failure in result.failures:
             if failure.reproducer:
                 self.user_properties.append(("reproducer", failure.reproducer))
-                self.user_properties.append(
-                    ("reproducer_source", Path(failure.reproducer).read_text("utf-8"))
-                )
+                source = Path(failure.reproducer).read_text("utf-8")
+                self.user_properties.append(("reproducer_source", source))
         for note in result.notes:
             if "no longer reproduces" in note:
                 self.warn(pytest.PytestWarning(note))
