@@ -31,6 +31,7 @@ _INPUTS = r"arr_\d+|(.*\.)?(args|inputs?)"  # the paths of sequences that hold a
 _OUTPUTS = {"out", "output", "outputs", "result"}
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _FEW = 12  # a strategy that gives no more distinct values than this has shown them all
+_MOST_LISTED = 40
 
 
 def captured_cases(
@@ -46,9 +47,8 @@ def captured_cases(
     contents = read_tensors(path)
     operators = sorted({each.operator.name for each in implementations})
     if len(operators) > 1:
-        raise UsageError(
-            f"say with --op which operator the tensors are for: {', '.join(operators)}"
-        )
+        choices = ", ".join(operators)
+        raise UsageError(f"say with --op which operator the tensors are for: {choices}")
     if not implementations:
         return []
     operator = implementations[0].operator
@@ -123,11 +123,8 @@ def _matched(
     outside: Mapping[str, Any],
 ) -> dict[str, str]:
     """The key in the file of each argument that it holds."""
-    inputs = {
-        key: value
-        for key, value in contents.items()
-        if not (_OUTPUTS - set(operator.parameters)).intersection(key.split("."))
-    }
+    outputs = _OUTPUTS - set(operator.parameters)
+    inputs = {key: value for key, value in contents.items() if outputs.isdisjoint(key.split("."))}
     if not any(map(_is_tensor, inputs.values())):
         inputs = dict(contents)
     keys = dict(assigned)
@@ -217,9 +214,10 @@ def _is_tensor(value: Any) -> bool:
     return getattr(value, "is_nested", False) or getattr(value, "shape", ()) not in ((), (1,))
 
 
-def _listed(keys: Iterable[str], most: int = 40) -> str:
+def _listed(keys: Iterable[str]) -> str:
     keys = list(keys)
-    return ", ".join(keys[:most]) + (f" and {len(keys) - most} more" if len(keys) > most else "")
+    more = f" and {len(keys) - _MOST_LISTED} more" if len(keys) > _MOST_LISTED else ""
+    return ", ".join(keys[:_MOST_LISTED]) + more
 
 
 def _fixed_scalars(domain: Domain) -> dict[str, Any]:
@@ -297,9 +295,8 @@ def _unrounded(value: Any, stored: Any, options: Sequence[Any]) -> Any:
     if not isinstance(stored, np.ndarray) or not is_float(stored.dtype) or not value:
         return value
     floats = (option for option in options if _kind(option) is float and math.isfinite(option))
-    return next(
-        (f for f in floats if float(narrow(np.array(f), stored.dtype.name)) == value), value
-    )
+    same = (f for f in floats if float(narrow(np.array(f), stored.dtype.name)) == value)
+    return next(same, value)
 
 
 def _require_known_sentinels(operator: Operator, case: Case) -> None:

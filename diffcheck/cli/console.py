@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import dataclasses
 import functools
 import os
 import signal
@@ -10,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TextIO
 
 from ..report.files import write_reports
@@ -41,9 +40,7 @@ class Work:
     unchecked: list[str] = field(default_factory=list)
 
     def without_code(self) -> "Work":
-        return dataclasses.replace(
-            self, checks=[Check(check.result, None) for check in self.checks]
-        )
+        return replace(self, checks=[Check(check.result, None) for check in self.checks])
 
 
 class Console:

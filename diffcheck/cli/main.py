@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import importlib
 import os
 import sys
@@ -21,6 +22,11 @@ _COMMANDS = {
     "pin": "keep a failure in the project, to be replayed first by every later run",
 }
 _TARGETS = "file.py, file.py::function, module or module:function"
+_TARGETS_HELP = {
+    "run": f"{_TARGETS}; by default all that are installed",
+    "list": _TARGETS,
+    "replay": f"{_TARGETS}; by default the kernel that failed",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -49,75 +55,49 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         name: group.add_parser(name, help=text, description=text)
         for name, text in _COMMANDS.items()
     }
-    run, replay = commands["run"], commands["replay"]
-    run.add_argument(
-        "targets",
-        nargs="*",
-        metavar="TARGET",
-        help=f"{_TARGETS}; by default all that are installed",
-    )
-    commands["list"].add_argument("targets", nargs="*", metavar="TARGET", help=_TARGETS)
-    commands["pin"].add_argument(
-        "paths", nargs="+", metavar="PATH", help="a saved case or its reproducer"
-    )
-    replay.add_argument(
-        "path",
-        metavar="PATH",
-        help="a saved case, its reproducer, or .npz, .npy, .pt, .safetensors",
-    )
-    replay.add_argument(
-        "targets",
-        nargs="*",
-        metavar="TARGET",
-        help=f"{_TARGETS}; by default the kernel that failed",
-    )
-    replay.add_argument(
-        "--arg",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="a scalar, a key in the file, or another file",
-    )
-    for command in (run, replay):
-        add = command.add_argument
-        add(
-            "--op",
-            action=_Once,
-            metavar="NAME",
-            help="the operator: a filter, or what an undecorated function computes",
-        )
-        add(
-            "--backend",
-            action=_Once,
-            metavar="NAME",
-            help="numpy, torch, jax or a plugin's: likewise",
-        )
-        add("--device", action=_Once, metavar="D", help="cpu, cuda, cuda:1 ...")
-        add("--dtype", action="append", default=[], metavar="T", help="may be given several times")
-        add("--json", metavar="FILE", help="write the results as JSON")
-        add("--html", metavar="FILE", help="write the results as one HTML page")
-        add("--out", metavar="DIR", help="where reproducers go (.diffcheck/reproducers)")
-        add(
-            "--in-process",
-            action="store_true",
-            default=None,
-            help="no worker process, for debuggers",
-        )
-        add("--sanitize", action="store_true", help="run under each of compute-sanitizer's tools")
-        add("--sanitizer", action="append", choices=_SANITIZERS, help="run under this one")
-    run.add_argument("--seed", type=int, metavar="N", help="0 by default")
-    run.add_argument("--examples", type=int, metavar="N", help="cases for each kernel and dtype")
-    run.add_argument("--seconds", type=float, metavar="S", help="time for each kernel and dtype")
-    run.add_argument(
-        "--budget", metavar="NAME", help=", ".join(f"{k} ({n} cases)" for k, n in BUDGETS.items())
-    )
-    run.add_argument(
-        "--stop-at-first",
-        action="store_true",
-        default=None,
-        help="end each check at its first fault",
-    )
-    run.add_argument("-n", dest="processes", metavar="N", help="processes, or auto")
+    _add_operands(commands)
+    _add_check_options(commands["run"])
+    _add_check_options(commands["replay"])
+    _add_run_options(commands["run"])
+    return parser, commands
+
+
+def _add_operands(commands: dict[str, _Parser]) -> None:
+    saved = "a saved case or its reproducer"
+    commands["pin"].add_argument("paths", nargs="+", metavar="PATH", help=saved)
+    add = commands["replay"].add_argument
+    replayable = "a saved case, its reproducer, or .npz, .npy, .pt, .safetensors"
+    add("path", metavar="PATH", help=replayable)
+    sources = "a scalar, a key in the file, or another file"
+    add("--arg", action="append", default=[], metavar="NAME=VALUE", help=sources)
+    for name, text in _TARGETS_HELP.items():
+        commands[name].add_argument("targets", nargs="*", metavar="TARGET", help=text)
+
+
+def _add_check_options(command: _Parser) -> None:
+    add = command.add_argument
+    once = functools.partial(add, action=_Once, metavar="NAME")
+    once("--op", help="the operator: a filter, or what an undecorated function computes")
+    once("--backend", help="numpy, torch, jax or a plugin's: likewise")
+    once("--device", metavar="D", help="cpu, cuda, cuda:1 ...")
+    add("--dtype", action="append", default=[], metavar="T", help="may be given several times")
+    add("--json", metavar="FILE", help="write the results as JSON")
+    add("--html", metavar="FILE", help="write the results as one HTML page")
+    add("--out", metavar="DIR", help="where reproducers go (.diffcheck/reproducers)")
+    add("--in-process", action="store_true", default=None, help="no worker process, for debuggers")
+    add("--sanitize", action="store_true", help="run under each of compute-sanitizer's tools")
+    add("--sanitizer", action="append", choices=_SANITIZERS, help="run under this one")
+
+
+def _add_run_options(run: _Parser) -> None:
+    add = run.add_argument
+    add("--seed", type=int, metavar="N", help="0 by default")
+    add("--examples", type=int, metavar="N", help="cases for each kernel and dtype")
+    add("--seconds", type=float, metavar="S", help="time for each kernel and dtype")
+    add("--budget", metavar="NAME", help=", ".join(f"{k} ({n} cases)" for k, n in BUDGETS.items()))
+    first = "end each check at its first fault"
+    add("--stop-at-first", action="store_true", default=None, help=first)
+    add("-n", dest="processes", metavar="N", help="processes, or auto")
     add = run.add_argument_group("published solutions, whose code will run").add_argument
     add(
         "--against",
@@ -129,7 +109,6 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     add("--workloads", metavar="FILE", help="a definition's, if they are not beside it")
     add("--memory", type=float, metavar="GIB", help="the most that checking one solution may take")
     add("--fresh", action="store_true", help="take no result from an earlier run of a campaign")
-    return parser, commands
 
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:
@@ -143,9 +122,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     command = commands[words[0]]
     arguments, strays = command.parse_known_intermixed_args(words[1:])
     if strays:
-        options = [
-            word.strip("[]") for word in command.format_usage().split() if word.startswith("[-")
-        ]
+        options = [w.strip("[]") for w in command.format_usage().split() if w.startswith("[-")]
         raise unknown("option", strays[0].partition("=")[0], options)
     arguments.command = words[0]
     if getattr(arguments, "sanitize", False):

@@ -74,9 +74,8 @@ def _resolved(declared: Implementation, arguments: argparse.Namespace) -> Implem
     if not isinstance(declared, Pending):
         return declared
     try:
-        return as_called(declared).resolved(
-            project_settings(declared.file, **given_settings(arguments))
-        )
+        settings = project_settings(declared.file, **given_settings(arguments))
+        return as_called(declared).resolved(settings)
     except Unavailable as reason:
         raise UsageError(f"{declared.name} cannot run here: {reason}") from None
 

@@ -49,9 +49,8 @@ class _Child:
         code, spec = self.process.exitcode or 0, self._spec.value.decode(errors="replace")
         how = f"was killed by {signal_name(-code)}" if code < 0 else f"exited with status {code}"
         if spec:
-            return DiffcheckError(
-                f"{spec} " + ("did not return" if self.overdue else f"ran when its process {how}")
-            )
+            what = "did not return" if self.overdue else f"ran when its process {how}"
+            return DiffcheckError(f"{spec} {what}")
         doing = "ran this check" if self.prepared else "imported the targets"
         return DiffcheckError(f"the process that {doing} {how}")
 
@@ -79,7 +78,8 @@ class _Child:
 
         for number in STOP_SIGNALS:  # the parent hears the others, and passes them on as this one
             signal.signal(number, stop if number == signal.SIGTERM else lambda *_: None)
-        os.environ |= {SHARING: str(processes)} if processes > 1 else {}
+        if processes > 1:
+            os.environ[SHARING] = str(processes)
         try:
             server_for((), {})  # it loads numpy while we do
             from ..generate import watchdog
@@ -98,9 +98,8 @@ class _Child:
         except (KeyboardInterrupt, EOFError, ConnectionError):
             pass
         except Exception as error:
-            connection.send(
-                ("error", str(error) if isinstance(error, DiffcheckError) else unforeseen(error))
-            )
+            message = str(error) if isinstance(error, DiffcheckError) else unforeseen(error)
+            connection.send(("error", message))
         finally:
             listening = False
             atexit._run_exitfuncs()  # multiprocessing would not, and the user's files may have some
@@ -118,9 +117,9 @@ class Supervisor:
     def run(self) -> None:
         try:
             with self._console.on_signal(self._stop):
-                self._hire(min(self._processes, _AT_FIRST))
+                self._start(min(self._processes, _AT_FIRST))
                 while self._children and time.monotonic() < self._stop_by:
-                    self._attend()
+                    self._poll()
         finally:
             for child in self._children:
                 child.process.kill()
@@ -129,29 +128,31 @@ class Supervisor:
     def _stop(self) -> None:
         """A second signal does not wait."""
         first = self._stop_by == math.inf
-        self._stop_by = time.monotonic() + _GRACE_SECONDS * first
+        self._stop_by = time.monotonic() + (_GRACE_SECONDS if first else 0)
         self._console.interrupted = True
         for child in self._children:
             child.process.terminate()
 
-    def _hire(self, count: int) -> None:
-        for _ in range(0 if self._console.interrupted else count):
+    def _start(self, count: int) -> None:
+        if self._console.interrupted:
+            return
+        for _ in range(count):
             self._children.append(_Child(self._prepare, self._processes))
 
-    def _attend(self) -> None:
+    def _poll(self) -> None:
         wait([child.connection for child in self._children], _POLL_SECONDS)
         for child in list(self._children):
             child.kill_if_overdue()
             ended = not child.process.is_alive()  # first, so that its last message is not missed
             try:
                 while child.connection.poll():
-                    self._hear(child, *child.connection.recv())
+                    self._receive(child, *child.connection.recv())
             except (EOFError, ConnectionError):
                 ended = True
             if ended:
-                self._bury(child)
+                self._reap(child)
 
-    def _hear(self, child: _Child, subject: str, content: Any) -> None:
+    def _receive(self, child: _Child, subject: str, content: Any) -> None:
         if subject == "error":
             raise DiffcheckError(content)
         if subject == "progress":
@@ -171,7 +172,7 @@ class Supervisor:
         if self._work is None:
             self._work, self._waiting = work, list(range(len(work.checks)))
             self._console.begin(work)
-            self._hire(min(self._processes, len(work.checks)) - len(self._children))
+            self._start(min(self._processes, len(work.checks)) - len(self._children))
         elif work.checks != self._work.checks:
             raise DiffcheckError("the targets declare other kernels each time they are imported")
 
@@ -182,7 +183,7 @@ class Supervisor:
         else:
             taken = [child.check for child in self._children if child.check is not None]
             chosen = self._waiting[0]
-            if len(taken) and chosen - 1 in taken:
+            if chosen - 1 in taken:
                 chosen = self._waiting[len(self._waiting) // 2]
         self._waiting.remove(chosen)
         return chosen
@@ -191,7 +192,7 @@ class Supervisor:
         assert self._work is not None and child.check is not None
         return self._work.checks[child.check].result
 
-    def _bury(self, child: _Child) -> None:
+    def _reap(self, child: _Child) -> None:
         death = child.death()
         self._children.remove(child)
         child.connection.close()
@@ -200,9 +201,9 @@ class Supervisor:
         if child.check is not None:
             from ..engine.status import decide
 
-            self._console.add(
-                decide(dataclasses.replace(self._unstarted(child)), (), death), child.check
-            )
-            self._hire(bool(self._waiting))
+            result = decide(dataclasses.replace(self._unstarted(child)), (), death)
+            self._console.add(result, child.check)
+            if self._waiting:
+                self._start(1)
         elif not child.prepared and not self._children and (self._work is None or self._waiting):
             raise death

@@ -31,19 +31,15 @@ class Selection:
 
 def select(selection: Selection) -> tuple[list[Implementation], list[Result]]:
     """The implementations, with their dtypes as selected, and an error for each broken plugin."""
-    dtypes = tuple(
-        dict.fromkeys(float_name(d) for text in selection.dtypes for d in text.split(","))
-    )
+    dtypes = dict.fromkeys(float_name(d) for text in selection.dtypes for d in text.split(","))
     found, broken = ([], []) if selection.targets else bundled()
     for target in selection.targets:
         found += _in_target(target, selection)
     # Only now, as a target may declare the operator or the backend.
     references = {declared.operator.name for declared in found if isinstance(declared, Pending)}
-    operator = (
-        selection.op
-        if selection.op in (None, *references)
-        else registry.get_operator(selection.op).name
-    )
+    operator = selection.op
+    if operator is not None and operator not in references:
+        operator = registry.get_operator(operator).name
     backend = selection.backend and backend_name(selection.backend)
     device = selection.device and parse_device(selection.device)
     chosen = []
@@ -59,24 +55,18 @@ def select(selection: Selection) -> tuple[list[Implementation], list[Result]]:
             narrowed.dtypes = tuple(
                 d for d in dtypes if d in declared.dtypes or not declared.declares_dtypes
             )
-            dropped = [dtype for dtype in dtypes if dtype not in narrowed.dtypes]
-            narrowed.notes += tuple(
-                f"not checked in {d}, which it does not declare" for d in dropped
-            )
-        if (
-            operator in (None, declared.operator.name)
-            and backend in (None, declared.backend)
-            and narrowed.dtypes
-        ):
+            dropped = [d for d in dtypes if d not in narrowed.dtypes]
+            notes = (f"not checked in {d}, which it does not declare" for d in dropped)
+            narrowed.notes += tuple(notes)
+        is_wanted = operator in (None, declared.operator.name) and narrowed.dtypes
+        if is_wanted and backend in (None, declared.backend):
             chosen.append(narrowed)
     if not chosen and not broken:
-        offers = (
+        offers = "; ".join(
             f"{d.name} ({d.operator.name}, {d.backend}, {d.device}, {' '.join(d.dtypes)})"
             for d in found[:8]
         )
-        raise UsageError(
-            f"no implementation matches the filters. Some that exist: {'; '.join(offers)}"
-        )
+        raise UsageError(f"no implementation matches the filters. Some that exist: {offers}")
     return chosen, broken
 
 
@@ -119,27 +109,22 @@ def _in_target(target: str, selection: Selection) -> list[Implementation]:
     place, name = _split(target)
     module = import_place(place)
     declared = declared_in(module)
-    functions = [
-        key
+    functions = {
+        key: value
         for key, value in vars(module).items()
         if callable(value) and not key.startswith("_") and not isinstance(value, type)
-    ]
+    }
     if not name:
-        if not declared:
-            own = [
-                f
-                for f in functions
-                if getattr(getattr(module, f), "__module__", "") == module.__name__
-            ]
-            if hasattr(module, "ModelNew"):
-                raise UsageError(f"{place} is a benchmark's solution: add --against PROBLEM")
-            raise UsageError(
-                f"{place} declares no implementation. Decorate a kernel with "
-                "@diffcheck.implementation(...), or name one: "
-                f"{place}::{(own or ['FUNCTION'])[-1]} "
-                f"--op {selection.op or 'OPERATOR'}"
-            )
-        return declared
+        if declared:
+            return declared
+        own = [k for k, f in functions.items() if getattr(f, "__module__", "") == module.__name__]
+        if hasattr(module, "ModelNew"):
+            raise UsageError(f"{place} is a benchmark's solution: add --against PROBLEM")
+        raise UsageError(
+            f"{place} declares no implementation. Decorate a kernel with "
+            "@diffcheck.implementation(...), or name one: "
+            f"{place}::{own[-1] if own else 'FUNCTION'} --op {selection.op or 'OPERATOR'}"
+        )
     kernel = getattr(module, name, None)
     elsewhere = getattr(kernel, "__globals__", {}).get(DECLARED, ())
     if named := [d for d in (*declared, *elsewhere) if d.kernel is kernel or d.name == name]:
@@ -185,22 +170,19 @@ def _import_file(file: Path) -> ModuleType:
     root, parts = file.parent, [] if file.name == "__init__.py" else [file.stem]
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root, parts = root.parent, [root.name, *parts]
-    if (root != file.parent and parts[0] not in sys.modules) or (
-        len(parts) > 1 and str(root) in sys.path
-    ):
+    is_in_new_package = root != file.parent and parts[0] not in sys.modules
+    if is_in_new_package or (len(parts) > 1 and str(root) in sys.path):
         sys.path.insert(0, str(root))
         module = importlib.import_module(".".join(parts))
         if not file.samefile(module.__file__ or root):
             raise UsageError(f"{file} is hidden by {module.__file__}, which has the same name")
         return module
     sys.path.append(str(file.parent))
-    name = file.stem.replace(".", "_")
+    name, path = file.stem.replace(".", "_"), str(file)
     # A file called "softmax.py" is common, and one called "torch.py" must not replace torch.
-    while name in sys.modules or getattr(
-        importlib.util.find_spec(name), "origin", str(file)
-    ) != str(file):
+    while name in sys.modules or getattr(importlib.util.find_spec(name), "origin", path) != path:
         name += "_"
-    spec = importlib.util.spec_from_file_location(name, file, loader=SourceLoader(name, str(file)))
+    spec = importlib.util.spec_from_file_location(name, file, loader=SourceLoader(name, path))
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
