@@ -59,17 +59,18 @@ def dependencies(
     """Files, which need not exist, and variables. `own` are the solution and the problem."""
     files = {*map(_source_of, uses["read"]), *(str(file.absolute()) for file in own)}
     # An earlier audit in this process may have imported them.
-    modules = (
-        getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]
-    )
-    files |= {file for file in modules if isinstance(file, str) and is_users(file)}
+    files |= users_module_files()
     folders = {file.absolute().parent for file in own}
     for name in {name.partition(".")[0] for name in uses["imported"]} - sys.stdlib_module_names:
         files |= {str(f / end) for f in folders for end in (f"{name}.py", f"{name}/__init__.py")}
     for folder, *words in uses["ran"]:
         files.update(_read_by_command(Path(folder), words))
     ignored = tuple(f"{path.absolute()}/" for path in (*outputs, *_caches()))
-    files = {file for file in files - {*uses["written"]} if not f"{file}/".startswith(ignored)}
+
+    def without_outputs(found: set[str]) -> set[str]:
+        return {file for file in found - {*uses["written"]} if not f"{file}/".startswith(ignored)}
+
+    files = without_outputs(files)
     variables: set[str] = set()
     # Compiled libraries open files unseen, so a file also counts if the code names it.
     for source in [Path(f) for f in files if is_users(f) and f.endswith((".py", ".json"))]:
@@ -77,8 +78,12 @@ def dependencies(
         variables.update(_VARIABLE.findall(text))
         for name in set(_FILE_NAME.findall(text)):
             files |= {os.path.normpath(folder / name) for folder in (source.parent, Path.cwd())}
-    files -= {*uses["written"]}
-    return {file for file in files if not f"{file}/".startswith(ignored)}, variables
+    return without_outputs(files), variables
+
+
+def users_module_files() -> set[str]:
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
+    return {file for file in files if isinstance(file, str) and is_users(file)}
 
 
 def _source_of(file: str) -> str:
@@ -111,8 +116,9 @@ def _read_by_command(folder: Path, words: list[str]) -> Iterator[str]:
     while waiting:
         if (file := waiting.pop().resolve()) not in seen:
             seen.add(file)
-            for name in _INCLUDE.findall(_text(file)) if file.suffix in _C_SUFFIXES else ():
-                waiting += [f / name for f in (file.parent, *includes) if (f / name).is_file()]
+            if file.suffix in _C_SUFFIXES:
+                names, folders = _INCLUDE.findall(_text(file)), (file.parent, *includes)
+                waiting += [f / name for name in names for f in folders if (f / name).is_file()]
     yield from map(str, seen)
 
 

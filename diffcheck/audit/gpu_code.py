@@ -151,8 +151,7 @@ def _on_a_cpu(test: ast.expr, flags: dict[str, ast.expr]) -> bool | None:
 
 
 def _is_housekeeping(node: ast.If | ast.IfExp) -> bool:
-    parts: list[ast.AST] = [node.body, node.orelse] if isinstance(node, ast.IfExp) else []
-    parts += [*node.body, *node.orelse] if isinstance(node, ast.If) else []
+    parts = [node.body, node.orelse] if isinstance(node, ast.IfExp) else [*node.body, *node.orelse]
     return all(_HOUSEKEEPING.fullmatch(ast.unparse(part)) for part in parts)
 
 

@@ -15,7 +15,7 @@ import torch
 from ..backends import get_backend
 from ..backends.adapter import Adapter
 from ..backends.convention import Misfit, leaves, rebuilt
-from ..errors import DiffcheckError, describe, is_users, users_line
+from ..errors import DiffcheckError, describe, users_line
 from ..faults import Kind
 from ..infer.reference_worker import preloaded
 from ..run import transport
@@ -24,6 +24,7 @@ from ..run.limits import COLD_SECONDS
 from ..run.runner import WorkerRunner
 from ..run.worker import Request
 from .copies import CopyTest
+from .dependencies import users_module_files
 from .gpu_code import is_for_want_of_a_gpu, lacks_cuda_toolkit
 from .problem import Setup
 from .solutions.function import FunctionSolution
@@ -145,8 +146,7 @@ def _observe(held: list[Solution], setup: Setup, calls: bool) -> Seen | Outcome:
 
 
 def _users_files() -> set[Path]:
-    files = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
-    return {Path(f) for f in files if isinstance(f, str) and f.endswith(".py") and is_users(f)}
+    return {Path(file) for file in users_module_files() if file.endswith(".py")}
 
 
 def _reference(setup: Setup, solution: Solution) -> Any:
@@ -157,7 +157,9 @@ def _reference(setup: Setup, solution: Solution) -> Any:
 def _best_call(solution: ModuleSolution, setup: Setup, reference: Any) -> Seen:
     """With its inputs in the first of the types that suits it."""
     best = _first_call(solution, setup, reference)
-    for casts in [] if best.agrees else setup.casts()[1:]:
+    if best.agrees:
+        return best
+    for casts in setup.casts()[1:]:
         usual, solution.casts = solution.casts, casts
         seen = _first_call(solution, setup, _reference(setup, solution))
         if seen.is_better_than(best):

@@ -13,9 +13,7 @@ from .strays import CODE_SUFFIXES, unreferenced
 
 _SUFFIXES = (".py", ".json")
 _GENERIC = ("definition", "reference", "problem", "model")  # such a file is named by its folder
-_SAMPLE = re.compile(
-    r"level_?(\d+)_problem_(\d+)_"
-)  # as KernelBench names what a model has written
+_SAMPLE = re.compile(r"level_?(\d+)_problem_(\d+)_")  # as KernelBench names a model's samples
 _SOLUTION = re.compile(rb"\bModelNew\b|^class Model\b|^def run\b", re.MULTILINE)
 _NEW_MODEL = re.compile(rb"^\s*(class ModelNew\b|ModelNew\s*=)", re.MULTILINE)
 _ANY_MODEL = re.compile(rb"\bdef forward\b")
@@ -108,9 +106,7 @@ def _solutions_in(
 
 def _is_expected(file: Path) -> bool:
     """Whether it is a report of diffcheck's, or has its place in a benchmark's folders."""
-    if file.suffix == ".json" and file.is_file() and "schema" in (_json(file) or {}):
-        return True
-    return file.name in ("__init__.py", "reference.py", "config.json")
+    return "schema" in _fields(file) or file.name in ("__init__.py", "reference.py", "config.json")
 
 
 def _pair(file: Path, root: Path, own: list[Path], against: Path, workloads: Path | None) -> Pair:
@@ -144,6 +140,11 @@ def _json(file: Path) -> dict[str, object] | None:
     return None
 
 
+def _fields(file: Path) -> dict[str, object]:
+    """Empty unless the file holds a JSON object."""
+    return (_json(file) or {}) if file.suffix == ".json" and file.is_file() else {}
+
+
 def _is_problem(file: Path) -> bool:
     if not file.is_file():
         return False
@@ -163,8 +164,7 @@ def _is_solution(file: Path, own: list[Path], by_name: bool) -> bool:
 
 def _sources_named(file: Path) -> list[Path]:
     """A solution's JSON may have its sources beside it, and they are no solutions of their own."""
-    is_json = file.suffix == ".json" and file.is_file()
-    sources = (_json(file) or {}).get("sources") if is_json else None
+    sources = _fields(file).get("sources")
     listed = [s for s in sources if isinstance(s, dict)] if isinstance(sources, list) else []
     return [file.parent / str(source.get("path")) for source in listed]
 
@@ -176,8 +176,7 @@ def name_of(problem: Path) -> str:
 def _problems_for(file: Path, root: Path, problems: list[Path], against: Path) -> list[Path]:
     """By the first rule that any meets."""
     place = file.relative_to(root if root.is_dir() else root.parent).with_suffix("")
-    solved = (_json(file) or {}).get("definition") if file.suffix == ".json" else None
-    definitions = [p for p in problems if solved and p.suffix == ".json"]
+    solved = _fields(file).get("definition")
     sample = _SAMPLE.match(file.name)
     numbered = [p for p in problems if sample and p.name.startswith(f"{sample[2]}_")]
     level = sample and f"level{sample[1]}"
@@ -187,7 +186,7 @@ def _problems_for(file: Path, root: Path, problems: list[Path], against: Path) -
     ]
     longest = max((len(name_of(problem)) for problem in parts), default=0)
     rules = (
-        [p for p in definitions if (_json(p) or {}).get("name") == solved],
+        [p for p in problems if solved and _fields(p).get("name") == solved],
         [p for p in problems if p.relative_to(against).with_suffix("") == place],
         [p for p in problems if name_of(p) == file.stem],
         [p for p in numbered if p.absolute().parent.name == level],
@@ -203,7 +202,8 @@ def _workloads_of(problem: Path) -> Path | None:
     """Beside it, as in SOL-ExecBench, or in the same place under workloads/, as in a trace set."""
     file = problem.absolute()
     places = [file.with_suffix(".jsonl")]
-    places += [file.with_name("workload.jsonl")] * (file.stem == "definition")
+    if file.stem == "definition":
+        places.append(file.with_name("workload.jsonl"))
     places += [
         folder.with_name("workloads") / file.relative_to(folder).with_suffix(".jsonl")
         for folder in file.parents

@@ -40,9 +40,8 @@ def shared_weights(
     if not all(_equal(theirs[name], own[pairs[name]]) for name in pairs) and agrees:
         return Weights({}, [], _held("it keeps them in another form"))
     if not agrees and differing:
-        return Weights(
-            pairs | differing, [], _held("its buffers had to be loaded too") * bool(pairs)
-        )
+        note = _held("its buffers had to be loaded too") if pairs else ""
+        return Weights(pairs | differing, [], note)
     spare = Counter(map(_shape, _floats_held(model, namespace)))
     spare -= Counter(map(_shape, _floats_held(reference, {})))
     doubtful = [name for name in pairs if _is_doubtful(name, pairs[name], theirs, own)]
@@ -110,7 +109,9 @@ def _paired(theirs: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, str]
     free = dict(own)
     for by_name, by_value in ((True, True), (False, True), (True, False), (False, False)):
         for name, tensor in theirs.items():
-            options = () if name in pairs else [name] * (name in free) if by_name else list(free)
+            if name in pairs or (by_name and name not in free):
+                continue
+            options = [name] if by_name else list(free)
             fitting = [o for o in options if (_equal if by_value else _fits)(tensor, free[o])]
             if fitting:
                 named = (o for o in fitting if by_value and _last_part(o) == _last_part(name))

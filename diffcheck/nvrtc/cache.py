@@ -36,8 +36,9 @@ def entry(settings: object, sources: Sequence[Path], folders: Sequence[Path]) ->
                 if header.is_file():
                     # A linked header finds its neighbours beside the link, not beside its target.
                     header = header.parent.resolve() / header.name
-                    waiting += [] if header in seen else [header]
-                    seen.add(header)
+                    if header not in seen:
+                        waiting.append(header)
+                        seen.add(header)
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return root / "diffcheck" / "cuda" / key.hexdigest()
 

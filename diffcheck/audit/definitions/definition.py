@@ -9,27 +9,11 @@ from pathlib import Path
 from ..solutions.interface import Interface, Shaped
 from .fields import Fields
 
-_DTYPES: tuple[str, ...] = (
-    "float64",
-    "float32",
-    "float16",
-    "bfloat16",
-    "float8_e4m3fn",
-    "float8_e5m2",
-)
-_DTYPES += ("int64", "int32", "int16", "int8", "uint8", "bool")
+_FLOATS = ("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
+_DTYPES = (*_FLOATS, "int64", "int32", "int16", "int8", "uint8", "bool")
 _PACKED = ("float4_e2m1", "float4_e2m1fn_x2")
-_KNOWN: tuple[str, ...] = (
-    "name",
-    "op_type",
-    "description",
-    "tags",
-    "hf_id",
-    "axes",
-    "constraints",
-    "inputs",
-)
-_KNOWN += ("outputs", "reference", "custom_inputs_entrypoint")
+_METADATA = ("name", "op_type", "description", "tags", "hf_id")
+_CONTENTS = ("axes", "constraints", "inputs", "outputs", "reference", "custom_inputs_entrypoint")
 _ARITHMETIC = (ast.BinOp, ast.UnaryOp, ast.Constant, ast.Name, ast.operator, ast.unaryop, ast.Load)
 
 
@@ -65,11 +49,9 @@ def read_definition(file: Path) -> Definition:
         if kind == "const":
             constants[axis] = own.get("value", int)
         elif kind == "expr":
-            formulas[axis] = own.get("expression", str)
-            if not _is_arithmetic(_parsed(own, "expression", formulas[axis]), fields.data["axes"]):
-                raise own.error(
-                    "expression", f"is {formulas[axis]!r}, which is no arithmetic on axes"
-                )
+            formula = formulas[axis] = own.get("expression", str)
+            if not _is_arithmetic(_parsed(own, "expression", formula), fields.data["axes"]):
+                raise own.error("expression", f"is {formula!r}, which is no arithmetic on axes")
     inputs, outputs = (_tensors(fields, key, axes) for key in ("inputs", "outputs"))
     shapes = (shape for shape, _ in (*inputs.values(), *outputs.values()))
     constants |= {axis: int(axis) for shape in shapes for axis in shape or () if axis.isdecimal()}
@@ -94,7 +76,7 @@ def read_definition(file: Path) -> Definition:
         reference,
         fields.get("custom_inputs_entrypoint", str, default=None),
         {name: own.get("description", str, default="") for name, own in fields.parts("inputs")},
-        fields.ignored(_KNOWN),
+        fields.ignored(_METADATA + _CONTENTS),
     )
 
 
@@ -107,8 +89,8 @@ def _tensors(fields: Fields, key: str, axes: list[str]) -> dict[str, Shaped]:
     tensors: dict[str, Shaped] = {}
     for name, own in fields.parts(key):
         shape = own.strings("shape", None)
-        for axis in (axis for axis in shape or () if axis not in axes and not axis.isdecimal()):
-            raise own.error("shape", f"names the axis {axis!r}, which axes does not define")
+        if undefined := [axis for axis in shape or () if axis not in axes and not axis.isdecimal()]:
+            raise own.error("shape", f"names the axis {undefined[0]!r}, which axes does not define")
         if own.data.get("dtype") in _PACKED:
             raise own.error("dtype", "is packed float4, on which a reference cannot be replayed")
         tensors[_identifier(fields, key, name)] = (shape, own.choice("dtype", _DTYPES))
@@ -128,9 +110,8 @@ def _parsed(fields: Fields, key: str, text: str, mode: str = "eval") -> ast.AST:
         tree = ast.parse(text.strip() if mode == "eval" else text, mode=mode)
     except SyntaxError as error:
         line = (error.text or text).strip()[:80]
-        raise fields.error(
-            key, f"is no Python: {error.msg}, at line {error.lineno}: {line}"
-        ) from None
+        problem = f"is no Python: {error.msg}, at line {error.lineno}: {line}"
+        raise fields.error(key, problem) from None
     return tree.body if isinstance(tree, ast.Expression) else tree
 
 

@@ -39,7 +39,7 @@ class Fields:
     @classmethod
     def read(cls, file: Path) -> "Fields":
         fields = cls.parse(file.read_bytes(), file)
-        for key in (key for key in _VERSIONS if key in fields.data):
+        if key := next((key for key in _VERSIONS if key in fields.data), None):
             raise fields.error(
                 key,
                 f"is {_shown(fields.data[key])}, but the formats that diffcheck reads have no "
@@ -87,9 +87,8 @@ class Fields:
     def ignored(self, known: Collection[str]) -> list[str]:
         unknown = ", ".join(key for key in self.data if key not in known)
         name = Path(str(self._file)).name
-        return [f"{name} has fields that diffcheck does not know, and ignored: {unknown}"] * bool(
-            unknown
-        )
+        note = f"{name} has fields that diffcheck does not know, and ignored: {unknown}"
+        return [note] if unknown else []
 
     def _inner(self, key: str, data: Any) -> "Fields":
         return Fields(data, self._file, f"{self._place}.{key}".lstrip("."))

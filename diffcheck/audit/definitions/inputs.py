@@ -45,9 +45,9 @@ def stored_input(definition: Definition, workload: Workload, name: str) -> Any:
         with safe_open(file, "pt") as tensors:
             tensor = tensors.get_tensor(key)
     except Exception as error:
-        cause = (
-            "it is a Git LFS pointer; run git lfs pull" if _is_pointer(file) else describe(error)
-        )
+        cause = describe(error)
+        if _is_pointer(file):
+            cause = "it is a Git LFS pointer; run git lfs pull"
         raise UsageError(f"cannot read {key} from {file}: {cause}") from None
     axes, dtype = definition.interface.inputs[name]
     shape = [workload.sizes[axis] for axis in axes or ()]

@@ -25,9 +25,8 @@ class Named(NamedTuple):
 
 def _is_causal_mask(x: Named) -> bool:
     is_square = len(x.shape) > 1 and x.shape[-1] == x.shape[-2]
-    return is_square and (
-        x.is_called("(attention|causal)_mask") or x.says("attention mask", "causal")
-    )
+    is_mask = x.is_called("(attention|causal)_mask") or x.says("attention mask", "causal")
+    return is_square and is_mask
 
 
 def _is_binary_mask(x: Named) -> bool:

@@ -15,6 +15,7 @@ from ...generate.domain import show_sizes
 from ...infer.survey import INFERRED
 from ..problem import INPUT_COPIES, OUTPUT_COPIES, Inputs, memory_orders
 from ..solutions.function import FunctionSolution
+from ..solutions.interface import Shaped
 from ..solutions.sampling import SamplingSolution
 from ..solutions.solution import Solution
 from .benchmarks import Benchmark, benchmark_of
@@ -49,7 +50,7 @@ class DefinitionSetup:
     def facts(self) -> dict[str, Any]:
         sizes = self.workloads[-1].sizes
         largest = show_sizes({axis: sizes[axis] for axis in self.definition.free})
-        ran = len(self.workloads) * (self.fitting > 0)
+        ran = len(self.workloads) if self.fitting else 0
         return {"ran_size": largest, "workloads": self.published, "workloads_run": ran}
 
     def notes(self, why_smaller: str) -> list[str]:
@@ -122,13 +123,12 @@ class DefinitionSetup:
             if axis in named and needs and named.issuperset(needs):
                 # Any one of them alone is refused, so that it would be taken for fixed.
                 dims = dict.fromkeys(needs, range(1, UNBOUNDED)) | dims
-                dims[axis] = eval(
-                    f"lambda {', '.join(needs)}: int({formula})", {**interface.constants}
-                )
+                source = f"lambda {', '.join(needs)}: int({formula})"
+                dims[axis] = eval(source, {**interface.constants})
         return {"inputs": inputs, "dims": dims}
 
     def _sampling_inputs(self, shapes: Mapping[str, str]) -> dict[str, Array]:
-        """The reference does not filter, so the ranges cannot be learnt from it."""
+        """The reference does not filter, so the ranges cannot be inferred from it."""
         declared = self.definition.interface.inputs
         tokens = self.small.sizes[(declared["probs"][0] or ())[-1]]
         ranges: dict[str, dict[str, Any]] = {
@@ -165,11 +165,8 @@ class DefinitionProblem:
         fitting = [own for own in self._workloads if _bytes(definition, own) <= room]
         if not fitting:
             small = made_up_workload(definition)
-            small = (
-                dataclasses.replace(small, scalars=self._workloads[0].scalars)
-                if published
-                else small
-            )
+            if published:
+                small = dataclasses.replace(small, scalars=self._workloads[0].scalars)
             if (needed := _bytes(definition, small)) > room:
                 raise UsageError(
                     f"the problem does not fit: checking it takes {needed / 2**30:,.2g} GiB at "
@@ -178,9 +175,7 @@ class DefinitionProblem:
             yield DefinitionSetup(definition, small, [small], published, 0)
         while fitting:
             # An axis of 1 shows nothing of how it relates to the others.
-            small = min(
-                fitting, key=lambda own: sum(own.sizes[axis] < 2 for axis in definition.free)
-            )
+            small = min(fitting, key=lambda w: sum(w.sizes[axis] < 2 for axis in definition.free))
             places = {round(n * (len(fitting) - 1) / (self._most - 1)) for n in range(self._most)}
             chosen = [fitting[place] for place in sorted(places)]
             yield (setup := DefinitionSetup(definition, small, chosen, published, len(fitting)))
@@ -210,14 +205,11 @@ def _under_rules(
 
 
 def _bytes(definition: Definition, workload: Workload) -> int:
-    interface = definition.interface
-    return sum(
-        copies
-        * math.prod(workload.sizes[axis] for axis in axes or ())
-        * getattr(torch, dtype).itemsize
-        for tensors, copies in (
-            (interface.inputs, INPUT_COPIES),
-            (interface.outputs, OUTPUT_COPIES),
+    def total(tensors: Mapping[str, Shaped]) -> int:
+        return sum(
+            math.prod(workload.sizes[axis] for axis in axes or ()) * getattr(torch, dtype).itemsize
+            for axes, dtype in tensors.values()
         )
-        for axes, dtype in tensors.values()
-    )
+
+    interface = definition.interface
+    return INPUT_COPIES * total(interface.inputs) + OUTPUT_COPIES * total(interface.outputs)

@@ -58,15 +58,14 @@ def build_options(file: Path, definition: Definition) -> dict[str, Any]:
         raise fields.error("sources", "has no C++ or CUDA file to compile")
     has_cuda = any(path.suffix == ".cu" for path in compiled)
     targets = [target.lower() for target in spec.strings("target_hardware", [])]
-    options["links_cuda"] = spec.data.get("language") == "cuda" or "cuda" in targets
+    options["links_cuda"] = has_cuda or spec.data.get("language") == "cuda" or "cuda" in targets
     flags = {}
     if spec.get("compile_options", dict, default=None) is not None:
         given = spec.part("compile_options")
         flags = {name: given.strings(own, usual) for own, (name, usual) in _FLAGS.items()}
     elif has_cuda and is_sol:
         flags = {"extra_ldflags": ["-lcuda"]}
-    options["links_cuda"] |= has_cuda
-    if cutlass := os.environ.get("CUTLASS_DIR", "/usr/local/cutlass" * is_sol):
+    if cutlass := os.environ.get("CUTLASS_DIR", "/usr/local/cutlass" if is_sol else ""):
         flags["extra_include_paths"] = [f"{cutlass}/include", f"{cutlass}/tools/util/include"]
     return options | {"binding": binding, "flags": flags}
 

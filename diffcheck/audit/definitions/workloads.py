@@ -23,9 +23,8 @@ _ENDS_AT = re.compile(r"(\w+)\[-1\](?:\.item\(\))?")
 class Workload:
     sizes: dict[str, int]
     scalars: dict[str, Any] = dataclasses.field(default_factory=dict)
-    stored: dict[str, tuple[Path, str]] = dataclasses.field(
-        default_factory=dict
-    )  # a file and a key, by input
+    # A file and a key, by input.
+    stored: dict[str, tuple[Path, str]] = dataclasses.field(default_factory=dict)
     custom: tuple[str, ...] = ()
     plain: tuple[str, ...] = ()  # the random integer inputs that are not kept valid as indices
     by_name: bool = False  # a random input's name tells how it is drawn
@@ -42,10 +41,8 @@ def read_workloads(definition: Definition, file: Path) -> list[Workload]:
     for number, line in enumerate(lines, 1):
         fields = Fields.parse(line.strip() or "{}", f"{file}, line {number}")
         # FlashInfer-Bench wraps each in a trace.
-        if (
-            fields.data
-            and fields.get("definition", str, default=definition.name) == definition.name
-        ):
+        name = fields.get("definition", str, default=definition.name)
+        if fields.data and name == definition.name:
             own = fields.part("workload") if "workload" in fields.data else fields
             workload = _workload(definition, own, file)
             workloads.append(dataclasses.replace(workload, is_in_trace=own is not fields))
@@ -56,12 +53,9 @@ def read_workloads(definition: Definition, file: Path) -> list[Workload]:
 
 def _workload(definition: Definition, fields: Fields, file: Path) -> Workload:
     axes, interface = fields.part("axes"), definition.interface
+    given = {axis: axes.get(axis, int) for axis in [*definition.free, *axes.data]}
     try:
-        sizes = interface.completed(
-            {axis: axes.get(axis, int) for axis in [*definition.free, *axes.data]}
-        )
-    except UsageError:
-        raise
+        sizes = interface.completed(given)
     except ValueError as error:
         raise fields.error("axes", f"do not fit {definition.name}: {error}") from None
     scalars, stored, custom = {}, {}, []
@@ -118,9 +112,8 @@ def made_up_workload(definition: Definition) -> Workload:
     for chosen in itertools.islice(itertools.product(*orders), _MOST_COMBINATIONS):
         with contextlib.suppress(ValueError):
             sizes = interface.completed(dict(zip(free, chosen, strict=True)))
-            if min(sizes.values(), default=1) > 0 and all(
-                eval(r.strip(), {**sizes}) for r in rules
-            ):
+            are_positive = min(sizes.values(), default=1) > 0
+            if are_positive and all(eval(rule.strip(), {**sizes}) for rule in rules):
                 return Workload(sizes, custom=custom, is_made_up=True)
     raise UsageError(
         f"{definition.file}: no small sizes meet its constraints. Give some with --workloads"

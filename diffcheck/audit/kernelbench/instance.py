@@ -59,14 +59,11 @@ class Instance:
     def __getitem__(self, size_parameter: str) -> Number:
         return self.changes.get(size_parameter, self.source.size_parameters[size_parameter])
 
-    def turned(self, size_parameter: str, value: Number) -> "Instance":
-        if size_parameter.startswith("="):
-            return dataclasses.replace(self, keywords={**self.keywords, size_parameter[1:]: value})
-        changes = {
-            k: v
-            for k, v in {**self.changes, size_parameter: value}.items()
-            if v != self.source.size_parameters[k]
-        }
+    def with_value(self, name: str, value: Number) -> "Instance":
+        if name.startswith("="):
+            return dataclasses.replace(self, keywords={**self.keywords, name[1:]: value})
+        own = self.source.size_parameters
+        changes = {k: v for k, v in {**self.changes, name: value}.items() if v != own[k]}
         return dataclasses.replace(self, changes=changes)
 
     @functools.cached_property

@@ -50,11 +50,14 @@ class ModelSetup:
         return self.told
 
     def notes(self, why_smaller: str) -> list[str]:
-        notes = ["it ran in eval(), as the reference is random in training"] * (not self.training)
-        notes += ["the reference keeps state, so each call was made as a first one"] * self.forgets
+        notes = []
+        if not self.training:
+            notes.append("it ran in eval(), as the reference is random in training")
+        if self.forgets:
+            notes.append("the reference keeps state, so each call was made as a first one")
         if not self.is_own:
             own, ran = (self.told[key] or "too large to learn" for key in ("own_size", "ran_size"))
-            changed = f", with {self.told['arguments']}" * bool(self.told["arguments"])
+            changed = f", with {self.told['arguments']}" if self.told["arguments"] else ""
             notes.append(
                 f"the problem's own size ({own}) was not judged. The largest that was is "
                 f"{ran}{changed}, as {why_smaller}"
@@ -72,9 +75,8 @@ class ModelSetup:
 
         Problems with integer inputs mostly cannot run so, and are graded by other harnesses.
         """
-        given = {
-            n: x for n, x in enumerate(self.small.sketch.inputs) if isinstance(x, torch.Tensor)
-        }
+        inputs = self.small.sketch.inputs
+        given = {n: x for n, x in enumerate(inputs) if isinstance(x, torch.Tensor)}
         floats = [x.dtype for x in given.values() if x.is_floating_point() and x.itemsize > 1]
         dtype = self.full.dtype or str([*floats, torch.float32][0]).removeprefix("torch.")
         masks = {n: dtype for n, x in given.items() if x.dtype == torch.bool}
@@ -134,7 +136,7 @@ class ModelProblem:
             source = Source(file)
             names = cheaply(lambda: source.run({}), room)
             if missing := [name for name in ("Model", *MAKERS) if name not in names]:
-                advice = ". Is it the solution? That comes first" * ("ModelNew" in names)
+                advice = ". Is it the solution? That comes first" if "ModelNew" in names else ""
                 raise UsageError(
                     f"{file} is no KernelBench problem: it defines no {', '.join(missing)}{advice}"
                 )
@@ -170,16 +172,15 @@ class ModelProblem:
             last, room = fitting, fitting.weight.to_check // _SMALLER
 
     def variants(self, one_by_one: bool) -> Iterator[ModelSetup]:
-        scaling, size_parameters = self._scaling, list(self._scaling.arguments())
-        plans = (
-            [([k], 0) for k in size_parameters]
-            if one_by_one
-            else [(size_parameters, n) for n in range(_TURNS)]
-        )
-        # Few cases fit a heavy model, so a light one of the same make gets the rest.
-        plans = [([], 0)] * (self._is_heavy() and not one_by_one) + plans
+        scaling, names = self._scaling, list(self._scaling.arguments())
+        plans = [([k], 0) for k in names] if one_by_one else [(names, n) for n in range(_TURNS)]
+        # Few cases fit a heavy model, so a light one of the same kind gets the rest.
+        if self._is_heavy() and not one_by_one:
+            plans.insert(0, ([], 0))
         seen = [scaling.base.arguments()]
-        for varied, turn in plans if size_parameters else ():
+        if not names:
+            return
+        for varied, turn in plans:
             instance = scaling.varied(self._light, varied, turn)
             if repr(instance.arguments()) not in map(repr, seen):
                 seen.append(instance.arguments())

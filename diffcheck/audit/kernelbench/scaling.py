@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
@@ -23,19 +24,12 @@ class Scaling:
         self._sizes = [k for k, v in own.source.size_parameters.items() if type(v) is int and v > 1]
         self.base = self._sketchable(own)  # the instance on which each size parameter is tried
         self.needs_values = not self.base.weight.ran
-        turned = {
-            size_parameter: self._nudged(size_parameter)
-            for size_parameter in own.source.size_parameters
-        }
-        self._turned = {size_parameter: other for size_parameter, other in turned.items() if other}
-        usual = repr(self.base.sketch.args)
-        self.of_model = [k for k, other in self._turned.items() if repr(other.sketch.args) != usual]
-        self.of_inputs = [
-            size_parameter
-            for size_parameter, other in self._turned.items()
-            if size_parameter not in self.of_model
-            and other.sketch.shapes != self.base.sketch.shapes
-        ]
+        nudged = {name: self._nudged(name) for name in own.source.size_parameters}
+        self._changed = {name: other for name, other in nudged.items() if other}
+        usual, sketches = self.base.sketch, {k: other.sketch for k, other in self._changed.items()}
+        self.of_model = [k for k in sketches if repr(sketches[k].args) != repr(usual.args)]
+        others = (name for name in sketches if name not in self.of_model)
+        self.of_inputs = [name for name in others if sketches[name].shapes != usual.shapes]
 
     def _sketchable(self, instance: Instance) -> Instance:
         while True:
@@ -43,17 +37,17 @@ class Scaling:
                 instance.weight  # noqa: B018 (it raises now, if ever)
                 return instance
             except TooLarge:
-                size_parameter = max(self._sizes, key=instance.__getitem__, default=None)
-                if size_parameter is None or instance[size_parameter] < 2:
+                name = max(self._sizes, key=instance.__getitem__, default=None)
+                if name is None or instance[name] < 2:
                     raise
-                instance = instance.turned(size_parameter, instance[size_parameter] // 2)
+                instance = instance.with_value(name, instance[name] // 2)
 
-    def _nudged(self, size_parameter: str) -> Instance | None:
-        own = self.base[size_parameter]
-        halved = [own // 2] * (size_parameter in self._sizes)
+    def _nudged(self, name: str) -> Instance | None:
+        own = self.base[name]
+        halved = [own // 2] if name in self._sizes else []
         for value in (*halved, *_other_values(own, 0)):
             with contextlib.suppress(Exception):
-                if (other := self.base.turned(size_parameter, value)).sketch:
+                if (other := self.base.with_value(name, value)).sketch:
                     return other
         return None
 
@@ -62,30 +56,18 @@ class Scaling:
     ) -> Instance:
         """Until it is small enough, or none can be: first the batch, and then the largest."""
         stuck: set[str] = set()
-        for size_parameters, floor in (
-            (size_parameters, floor) for floor in _FLOORS for size_parameters in groups
-        ):
+        for floor, group in itertools.product(_FLOORS, groups):
             while not is_enough(instance):
-                sizes = (
-                    size_parameter
-                    for size_parameter in size_parameters
-                    if size_parameter in self._sizes and size_parameter not in stuck
-                )
+                sizes = (name for name in group if name in self._sizes and name not in stuck)
                 free = [k for k in sizes if instance[k] // 2 >= (2 if _is_batch(k) else floor)]
                 if not free:
                     break
-                size_parameter = max(
-                    free,
-                    key=lambda size_parameter: (
-                        _is_batch(size_parameter),
-                        instance[size_parameter],
-                    ),
-                )
-                smaller = instance.turned(size_parameter, instance[size_parameter] // 2)
+                name = max(free, key=lambda k: (_is_batch(k), instance[k]))
+                smaller = instance.with_value(name, instance[name] // 2)
                 if smaller.is_valid(self.needs_values):
                     instance = smaller
                 else:
-                    stuck.add(size_parameter)
+                    stuck.add(name)
         return instance
 
     def largest(self, instance: Instance, room: int) -> Instance:
@@ -93,17 +75,11 @@ class Scaling:
         small = self.halved(
             instance, lambda i: i.weight.to_check <= room, self.of_inputs, self.of_model
         )
-        for size_parameter in reversed(list(small.changes)):
-            sizes = (
-                instance[size_parameter] // 2**n
-                for n in range(int(instance[size_parameter]).bit_length())
-            )
-            larger = (
-                small.turned(size_parameter, size) for size in sizes if size > small[size_parameter]
-            )
-            fitting = (
-                i for i in larger if i.is_valid(self.needs_values) and i.weight.to_check <= room
-            )
+        for name in reversed(list(small.changes)):
+            sizes = (instance[name] // 2**n for n in range(int(instance[name]).bit_length()))
+            larger = (small.with_value(name, size) for size in sizes if size > small[name])
+            valid = (other for other in larger if other.is_valid(self.needs_values))
+            fitting = (other for other in valid if other.weight.to_check <= room)
             small = next(fitting, small)
         return small
 
@@ -111,27 +87,22 @@ class Scaling:
         """The size parameters that reach the constructor. Those for its defaults start with "="."""
         given = list(self.base.arguments().items())[len(self.base.sketch.args) :]
         defaults = {f"={name}": value for name, value in given if isinstance(value, (int, float))}
-        return {
-            size_parameter: self.own[size_parameter] for size_parameter in self.of_model
-        } | defaults
+        return {name: self.own[name] for name in self.of_model} | defaults
 
-    def varied(self, instance: Instance, size_parameters: Sequence[str], turn: int) -> Instance:
+    def varied(self, instance: Instance, names: Sequence[str], turn: int) -> Instance:
         """With as many of these changed as the reference allows."""
-        tries, own, waiting = 0, self.arguments(), list(size_parameters)
+        tries, own, waiting = 0, self.arguments(), list(names)
         most = max(2 * instance.weight.to_check, _LIGHT)
-        for size_parameter in [
-            *size_parameters,
-            *size_parameters,
-        ]:  # a change may be possible only after another
-            for value in (
-                _other_values(own[size_parameter], turn) if size_parameter in waiting else ()
-            ):
+        for name in [*names, *names]:  # a change may be possible only after another
+            if name not in waiting:
+                continue
+            for value in _other_values(own[name], turn):
                 tries += 1
-                other = instance.turned(size_parameter, value)
+                other = instance.with_value(name, value)
                 is_valid = tries <= _MOST_TRIES and other.is_valid(self.needs_values, runs=True)
                 if is_valid and other.weight.to_check <= most:
                     instance = other
-                    waiting.remove(size_parameter)
+                    waiting.remove(name)
                     break
         return instance
 
@@ -150,34 +121,26 @@ class Scaling:
             inputs = instance.sketch.inputs[position : position + 1]
             return [n for x in inputs for n in getattr(x, "shape", ())[axis : axis + 1]]
 
-        moving = [
-            size_parameter
-            for size_parameter, other in self._turned.items()
-            if size(other) != size(self.base)
-        ]
-        if all(size_parameter in self.of_model for size_parameter in moving):
+        moving = [name for name, other in self._changed.items() if size(other) != size(self.base)]
+        if all(name in self.of_model for name in moving):
             return None
-        size_parameter, *others = moving
-        is_it = all(
-            size(each) == [each[size_parameter]]
-            for each in (self.base, self._turned[size_parameter])
-        )
-        return (
-            size_parameter if is_it and not others and size_parameter.isidentifier() else INFERRED
-        )
+        name, *others = moving
+        is_it = all(size(each) == [each[name]] for each in (self.base, self._changed[name]))
+        return name if is_it and not others and name.isidentifier() else INFERRED
 
 
-def _is_batch(size_parameter: str) -> bool:
-    return "batch" in size_parameter.lower()
+def _is_batch(name: str) -> bool:
+    return "batch" in name.lower()
 
 
 def _other_values(own: Number, turn: int) -> list[Number]:
     """In the first turn, small and odd sizes; in the second, sizes just past a tile."""
     if isinstance(own, bool):
-        return [not own] * (turn == 0)
+        return [not own] if turn == 0 else []
     if isinstance(own, float):
         scaled = float(f"{own * (0.5, 3)[turn]:.6g}") if own else (0.25, -0.5)[turn]
-        return [1.5] * (turn == 1 and 0 < own < 1) + [scaled]  # a shortcut may hold below 1 only
+        # A shortcut may hold below 1 only.
+        return [1.5, scaled] if turn == 1 and 0 < own < 1 else [scaled]
     if own < _SETTING:
         nearby = ([own + 1, own - 1], [own - 1, own + 2])[turn]
         return [value for value in nearby if value >= min(own, 0)]

@@ -13,7 +13,7 @@ from ..solutions.imports import import_from
 Number = int | float | bool
 
 MAKERS = ("get_inputs", "get_init_inputs")
-_TABLE = "__knobs__"
+_TABLE = "__size_parameters__"
 _SHAPED = ("rand", "randn", "zeros", "ones", "empty", "randint", "full")
 _TIED_FROM = 8  # equal literals this large are taken for one size
 
@@ -40,9 +40,8 @@ class Source:
     def run(self, changes: Mapping[str, Number]) -> dict[str, Any]:
         # It is dropped from sys.modules again, so that its classes go to a worker by value.
         module = sys.modules["audited_problem"] = types.ModuleType("audited_problem")
-        vars(module).update(
-            {"__file__": str(self.file), _TABLE: {**self.size_parameters, **changes}}
-        )
+        module.__file__ = str(self.file)
+        vars(module)[_TABLE] = {**self.size_parameters, **changes}
         import_from(self.file.parent)
         try:
             exec(self._code, vars(module))
@@ -90,18 +89,14 @@ class Source:
             return part
 
         for node in ast.walk(function):
-            if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in _SHAPED:
-                has_bounds = getattr(node.func, "attr", "") in ("randint", "full")
-                node.args = [
-                    a
-                    if has_bounds and not isinstance(a, (ast.Tuple, ast.List))
-                    else literal(a, True)
-                    for a in node.args
-                ]
-            is_list = isinstance(node, ast.Return) and isinstance(node.value, (ast.List, ast.Tuple))
-            if is_list and function.name == MAKERS[1]:
-                returned: Any = node
-                returned.value.elts = [literal(part, False) for part in returned.value.elts]
+            match node:
+                case ast.Call(ast.Attribute(attr=called), args) if called in _SHAPED:
+                    has_bounds = called in ("randint", "full")
+                    for place, argument in enumerate(args):
+                        if not has_bounds or isinstance(argument, (ast.Tuple, ast.List)):
+                            args[place] = literal(argument, True)
+                case ast.Return(ast.List(parts) | ast.Tuple(parts)) if function.name == MAKERS[1]:
+                    parts[:] = [literal(part, False) for part in parts]
 
     def _size_parameter(self, name: str, number: Number, node: ast.expr) -> ast.expr:
         while self.size_parameters.setdefault(name, number) != number:

@@ -46,7 +46,9 @@ class Interface(NamedTuple):
         """Of the axes that the inputs' shapes settle."""
         sizes: dict[str, int] = {}
         for (axes, _), argument in zip(self.inputs.values(), arguments, strict=True):
-            for axis, size in zip(axes, argument.shape, strict=True) if axes else ():
+            if not axes:
+                continue
+            for axis, size in zip(axes, argument.shape, strict=True):
                 if sizes.setdefault(axis, size) != size:
                     raise ValueError(f"{axis} is both {sizes[axis]} and {size}")
         return self.completed(sizes)
@@ -70,9 +72,8 @@ class Interface(NamedTuple):
         for axis in self.hidden:
             for target in (name for name in self.formulas if name in seen):
                 size = functools.partial(self._size_with, target, seen | guess, axis)
-                guesses.append(
-                    guess | {axis: 1 + bisect.bisect_left(_AXIS_SIZES, seen[target], key=size)}
-                )
+                place = bisect.bisect_left(_AXIS_SIZES, seen[target], key=size)
+                guesses.append(guess | {axis: 1 + place})
         for each in guesses:
             with contextlib.suppress(ValueError):
                 return self.completed(seen | each)

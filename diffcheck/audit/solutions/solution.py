@@ -159,9 +159,8 @@ def _own_build_folder(file: Path) -> Iterator[Path]:
     os.environ["PATH"] += f"{os.pathsep}{Path(sys.executable).parent}"  # where pip puts ninja
     with (folder / "in use").open("w") as claim:
         fcntl.flock(claim, fcntl.LOCK_EX)
-        for lock in folder.glob(
-            "*/lock"
-        ):  # a killed build leaves it, and torch would wait for ever
+        # A killed build leaves its lock, and torch would wait for ever.
+        for lock in folder.glob("*/lock"):
             lock.unlink()
         yield folder
 
