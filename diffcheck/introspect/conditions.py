@@ -4,7 +4,7 @@ import ast
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from .formulas import Formula, formulas_of, is_arithmetic
 from .own_code import syntax_of
@@ -65,7 +65,7 @@ def _outline(module: ast.Module) -> Outline:
     for function in ast.walk(module):
         if not isinstance(function, ast.FunctionDef):
             continue
-        named: dict[str, ast.expr] = {}  # what is worked out before its use
+        named: dict[str, ast.expr] = {}  # what is computed before its use
         names = (node for node in ast.walk(function) if isinstance(node, ast.Name))
         assigned = {name.id for name in names if isinstance(name.ctx, ast.Store)}
         for node in _statements(function):
@@ -81,9 +81,9 @@ def _outline(module: ast.Module) -> Outline:
 
 def _assigned(node: ast.stmt) -> Iterator[tuple[str, ast.expr]]:
     match node:
-        case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
-            ast.Name(name), _, ast.expr() as value
-        ):
+        case ast.Assign([ast.Name(name)], value):
+            yield name, value
+        case ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
             yield name, value
         case ast.Assign([ast.Tuple(targets)], value):
             for place, target in enumerate(targets):
@@ -108,14 +108,8 @@ def _add(outline: Outline, node: ast.stmt, named: dict[str, ast.expr], assigned:
         arms = [_lines(*arm) if arm else None for arm in (node.body, node.orelse)]
         for arm, own, word in zip((node.body, node.orelse), arms, ("if", "unless"), strict=True):
             if own and own.start >= lines.stop and not isinstance(arm[-1], ast.Raise):
-                outline.branches.append(
-                    Branch(
-                        lines,
-                        own,
-                        f"{word} {ast.unparse(node.test)}",
-                        _reads_settings(node.test, assigned),
-                    )
-                )
+                text, on_a_setting = ast.unparse(node.test), _reads_settings(node.test, assigned)
+                outline.branches.append(Branch(lines, own, f"{word} {text}", on_a_setting))
     elif isinstance(node, (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr)):
         lines, tests = _lines(node), list(_tests_in(node))
     elif isinstance(node, ast.For):
@@ -130,7 +124,8 @@ def _add(outline: Outline, node: ast.stmt, named: dict[str, ast.expr], assigned:
         Way(term, arm)
         for test in tests
         for truth, arm in zip((True, False), arms, strict=True)
-        for term in (() if refuses and truth else _terms(test, truth))
+        if not (refuses and truth)
+        for term in _terms(test, truth)
     ]
     for lookup in _lookups(getattr(node, "test", None) or getattr(node, "iter", node)):
         tests.append(lookup)
@@ -157,7 +152,7 @@ def _is_test(node: ast.AST) -> bool:
     return isinstance(node, (ast.Compare, ast.BoolOp)) or _is_negation(node)
 
 
-def _is_negation(node: ast.AST) -> bool:
+def _is_negation(node: ast.AST) -> TypeGuard[ast.UnaryOp]:
     return isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not)
 
 
@@ -183,7 +178,7 @@ def _lookups(header: ast.AST) -> Iterator[ast.expr]:
 def _spelt_out(test: ast.expr, named: dict[str, ast.expr]) -> ast.expr:
     if isinstance(test, ast.BoolOp):
         return ast.BoolOp(test.op, [_spelt_out(part, named) for part in test.values])
-    if isinstance(test, ast.UnaryOp) and _is_negation(test):
+    if _is_negation(test):
         return ast.UnaryOp(test.op, _spelt_out(test.operand, named))
     earlier = named.get(test.id, test) if isinstance(test, ast.Name) else test
     return earlier if _is_test(earlier) else test
@@ -192,36 +187,25 @@ def _spelt_out(test: ast.expr, named: dict[str, ast.expr]) -> ast.expr:
 def _conditions(test: ast.expr, named: dict[str, ast.expr]) -> Iterator[Condition]:
     if isinstance(test, ast.BoolOp):
         yield from (each for part in test.values for each in _conditions(part, named))
-    elif isinstance(test, ast.UnaryOp) and _is_negation(test):
+    elif _is_negation(test):
         yield from _conditions(test.operand, named)
     else:
-        compare = (
-            test if isinstance(test, ast.Compare) else ast.Compare(test, [ast.NotEq()], [_ZERO])
-        )
-        pairs = itertools.pairwise([compare.left, *compare.comparators])
-        for place, ((left, right), relation) in enumerate(zip(pairs, compare.ops, strict=True)):
-            left, modulus = _divided(named.get(getattr(left, "id", ""), left), left)
-            yield Condition(
-                (test.lineno, test.col_offset, place),
-                left,
-                modulus,
-                _RELATIONS.get(type(relation), ""),
-                right,
-                formulas_of(
-                    left, _ZERO if isinstance(relation, (ast.In, ast.NotIn)) else right, named
-                ),
-            )
-
-
-def _divided(meaning: ast.expr, node: ast.expr) -> tuple[ast.expr, ast.expr | None]:
-    if isinstance(meaning, ast.BinOp) and isinstance(meaning.op, ast.Mod):
-        return meaning.left, meaning.right
-    return node, None
+        site = test.lineno, test.col_offset
+        if not isinstance(test, ast.Compare):
+            test = ast.Compare(test, [ast.NotEq()], [_ZERO])
+        pairs = itertools.pairwise([test.left, *test.comparators])
+        for place, ((left, right), operation) in enumerate(zip(pairs, test.ops, strict=True)):
+            meaning, modulus = named.get(getattr(left, "id", ""), left), None
+            if isinstance(meaning, ast.BinOp) and isinstance(meaning.op, ast.Mod):
+                left, modulus = meaning.left, meaning.right
+            relation = _RELATIONS.get(type(operation), "")
+            formulas = formulas_of(left, _ZERO if relation in ("in", "not in") else right, named)
+            yield Condition((*site, place), left, modulus, relation, right, formulas)
 
 
 def _terms(test: ast.expr, truth: bool) -> list[Term]:
     """The disjunctive normal form of `test`, or of its negation."""
-    if isinstance(test, ast.UnaryOp) and _is_negation(test):
+    if _is_negation(test):
         return _terms(test.operand, not truth)
     if isinstance(test, ast.BoolOp):
         parts = [_terms(part, truth) for part in test.values]

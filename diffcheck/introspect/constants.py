@@ -18,12 +18,12 @@ from .own_code import OwnCode, gpu_kernel_name, syntax_of
 from .static import (
     attributes_of,
     bases_of,
-    codes_in,
     container_type,
     contents_of,
     enclosed,
     is_a,
     module_of,
+    names_in,
     namespace_of,
 )
 
@@ -74,8 +74,8 @@ class Constants:
             return
         self._read_strings(file)
         for node in ast.walk(syntax_of(file)):
-            if isinstance(node, (ast.Constant, ast.BinOp)):
-                self._read_numbers(ast.unparse(node) if _is_literal(node) else "")
+            if _is_literal(node):
+                self._read_numbers(ast.unparse(node))
             elif isinstance(node, ast.FunctionDef):
                 is_triton = any("jit" in ast.unparse(each) for each in node.decorator_list)
                 if is_triton and "program_id" in ast.unparse(node):
@@ -114,7 +114,8 @@ class Constants:
             self._read_native(attributes["path"])
         if module_of(kind).startswith("triton") or name:
             self.has_triton |= bool(name) and "fn" in attributes
-            self.gpu_kernels.update([name] if name and _is_launched(value) else ())
+            if name and _is_launched(value):
+                self.gpu_kernels.add(name)
             return [attributes.get(key) for key in ("fn", "configs", "kwargs", "value", "values")]
         if self._own.has_module(module_of(kind)) or kind is types.SimpleNamespace:
             return [kind, *attributes.values()]
@@ -129,8 +130,7 @@ class Constants:
         self.ranks.update(ranks_named_in(file, function.__code__))
         found += [function.__code__, function.__defaults__, function.__kwdefaults__]
         found += enclosed(function)
-        spaces = [function.__globals__]
-        names = {name for code in codes_in(function.__code__) for name in code.co_names}
+        spaces, names = [function.__globals__], names_in(function.__code__)
         for space in spaces:
             for value in (space[name] for name in sorted(names & space.keys())):
                 members = namespace_of(value)
@@ -192,7 +192,3 @@ def _is_launched(kernel: Any) -> bool:
     while "fn" in namespace_of(kernel):
         kernel = namespace_of(kernel)["fn"]
     return type(kernel) is not types.FunctionType or "program_id" in kernel.__code__.co_names
-
-
-def state_of(kernel: Any) -> list[object]:
-    return Constants(kernel).state

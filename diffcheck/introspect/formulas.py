@@ -1,4 +1,4 @@
-"""The two sides of a comparison as arithmetic on a few numbers, so that they can be foreseen."""
+"""The two sides of a comparison as arithmetic on a few numbers, so that they can be predicted."""
 
 import ast
 from collections import ChainMap
@@ -54,13 +54,9 @@ def spelt_out(node: ast.expr, named: Mapping[str, ast.expr], through_helpers: bo
 def is_arithmetic(node: ast.AST, through_helpers: bool = True) -> bool:
     if isinstance(node, ast.Call):
         is_helper = through_helpers and isinstance(node.func, ast.Name) and node.func.id != "len"
-        is_simple = all(not isinstance(each, ast.GeneratorExp) for each in node.args)
-        return (
-            (is_helper or is_known(node.func))
-            and bool(node.args)
-            and not node.keywords
-            and is_simple
-        )
+        has_generator = any(isinstance(each, ast.GeneratorExp) for each in node.args)
+        is_simple = bool(node.args) and not node.keywords and not has_generator
+        return is_simple and (is_helper or is_known(node.func))
     if isinstance(node, ast.Subscript):
         return is_arithmetic(node.value, through_helpers) and isinstance(node.slice, ast.Constant)
     return isinstance(node, (ast.BinOp, ast.UnaryOp, ast.IfExp, ast.Compare, ast.BoolOp))

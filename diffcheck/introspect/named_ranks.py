@@ -16,8 +16,9 @@ def ranks_named_in(file: str, code: CodeType) -> Iterator[int]:
     lines = {line for _, _, line in code.co_lines()}
     for branch in ast.walk(syntax_of(file)):
         if isinstance(branch, ast.If) and branch.test.lineno in lines:
-            refuses = any(isinstance(node, ast.Raise) for node in (*branch.body, *branch.orelse))
-            for node in () if refuses else ast.walk(branch.test):
+            if any(isinstance(node, ast.Raise) for node in (*branch.body, *branch.orelse)):
+                continue
+            for node in ast.walk(branch.test):
                 yield from _named(node, code.co_varnames[: code.co_argcount])
 
 

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import is_users
-from .static import derives_from, file_of, is_a, module_of, namespace_of
+from .static import file_of, is_a, is_triton_kernel, module_of, namespace_of, package_of
 
 _FRAMEWORKS = ("torch", "jax", "jaxlib", "numpy", "scipy", "triton", "diffcheck")
-_TRITON_KERNELS = ("KernelInterface", "JITCallable")
 
 
 class OwnCode:
@@ -20,9 +19,7 @@ class OwnCode:
 
     def __init__(self, kernel: Any) -> None:
         inner = kernel.func if is_a(kernel, functools.partial) else kernel
-        package = module_of(inner.__self__ if is_a(inner, types.MethodType) else inner).split(".")[
-            0
-        ]
+        package = package_of(inner.__self__ if is_a(inner, types.MethodType) else inner)
         is_library = package in _FRAMEWORKS or package in sys.stdlib_module_names
         folders = () if is_library else namespace_of(sys.modules.get(package)).get("__path__", ())
         self._folders = tuple(f"{folder}/" for folder in folders)
@@ -54,8 +51,7 @@ def gpu_kernel_name(value: Any) -> str | None:
     module, attributes = module_of(type(value)), namespace_of(value)
     if module == "diffcheck.cuda" and isinstance(attributes.get("path"), Path):
         return str(attributes["name"]).partition("<")[0]
-    is_triton = any(derives_from(value, "triton", base) for base in _TRITON_KERNELS)
-    if is_triton and "fn" in attributes:
+    if is_triton_kernel(value) and "fn" in attributes:
         inner = attributes["fn"]
         return inner.__name__ if type(inner) is types.FunctionType else gpu_kernel_name(inner)
     return None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .static import container_type, contents_of, is_a, module_of
+from .static import container_type, contents_of, is_a, package_of
 
 _FACTS = {"shape", "size", "ndim", "strides", "itemsize", "nbytes", "dtype", "flags"}
 _FACTS |= {"c_contiguous", "f_contiguous", "numel", "stride", "dim", "element_size"}
@@ -53,16 +53,14 @@ def plain_key(key: Any) -> Any:
     if is_a(key, tuple):
         return tuple(map(plain_key, items_of(key)))
     is_dtype = is_array(key) and (is_a(key, np.dtype) or type(key).__name__ == "dtype")
-    return (
-        key if key is None or type(key) is str or is_dtype or is_a(key, enum.Enum) else number(key)
-    )
+    is_plain = key is None or type(key) is str or is_dtype or is_a(key, enum.Enum)
+    return key if is_plain else number(key)
 
 
 def is_array(value: Any) -> bool:
     """Or its dtype, or its flags. A user's subclass is none, as it may have code of its own."""
     kind = type(value)
-    is_owned = module_of(kind).partition(".")[0] in _OWNERS
-    return is_owned and any(base.__name__ in _ARRAYS for base in kind.__mro__)
+    return package_of(kind) in _OWNERS and any(base.__name__ in _ARRAYS for base in kind.__mro__)
 
 
 def fact_of(array: Any, name: str) -> Any:
@@ -76,7 +74,3 @@ def counts(value: Any) -> np.ndarray:
     if type(value) is np.ndarray and value.dtype.kind in "iu" and value.size <= _MOST_COUNTS:
         return value
     raise Opaque
-
-
-def extreme_of(value: Any, name: str) -> int:
-    return int(getattr(counts(value), name)())

@@ -93,6 +93,11 @@ def codes_in(code: types.CodeType) -> list[types.CodeType]:
     return codes
 
 
+def names_in(code: types.CodeType) -> set[str]:
+    """The globals and attributes that a function, and all that it defines, refer to."""
+    return {name for each in codes_in(code) for name in each.co_names}
+
+
 def module_of(value: Any) -> str:
     """The name of the module that defines a function, a class, or another object's class."""
     if is_a(value, types.FunctionType, types.BuiltinFunctionType):
@@ -104,15 +109,22 @@ def module_of(value: Any) -> str:
     return name if type(name) is str else ""
 
 
+def package_of(value: Any) -> str:
+    return module_of(value).partition(".")[0]
+
+
 def file_of(module: object) -> str:
     """The file of the loaded module of that name, or an empty string."""
     file = namespace_of(sys.modules.get(str(module))).get("__file__")
     return file if type(file) is str else ""
 
 
-def derives_from(value: Any, package: str, name: str) -> bool:
-    """`isinstance` for a class of a package that may not be imported."""
-    return any(
-        base.__name__ == name and module_of(base).partition(".")[0] == package
-        for base in _MRO.__get__(type(value))
-    )
+def derives_from(value: Any, package: str, *names: str) -> bool:
+    """`isinstance` for classes of a package that may not be imported."""
+    bases = _MRO.__get__(type(value))
+    return any(base.__name__ in names and package_of(base) == package for base in bases)
+
+
+def is_triton_kernel(value: Any) -> bool:
+    """A jitted or interpreted function, or a wrapper of one such as an Autotuner."""
+    return derives_from(value, "triton", "KernelInterface", "JITCallable")

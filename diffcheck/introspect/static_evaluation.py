@@ -1,4 +1,4 @@
-"""Works out an expression of the kernel's code by reading it, without running any of that code."""
+"""Evaluates an expression of the kernel's code by reading it, without running any of that code."""
 
 import ast
 import bisect
@@ -15,17 +15,7 @@ from typing import Any
 import numpy as np
 
 from .own_code import syntax_of
-from .plain_values import (
-    Opaque,
-    counts,
-    extreme_of,
-    fact_of,
-    is_array,
-    items_of,
-    number,
-    numbers,
-    plain_key,
-)
+from .plain_values import Opaque, counts, fact_of, is_array, items_of, number, numbers, plain_key
 from .static import class_member, is_a, unwrapped
 
 Names = Mapping[str, Any]
@@ -53,7 +43,7 @@ _TUPLE_FIELD = type(vars(namedtuple("_", "field"))["field"])
 
 
 def static_value(node: ast.expr, names: Names) -> Any:
-    """Raises Opaque, or whatever the expression would, if it cannot be told."""
+    """Raises Opaque, or whatever the expression would, if it cannot be evaluated."""
     match node:
         case ast.Name(name):
             return names[name]
@@ -64,27 +54,24 @@ def static_value(node: ast.expr, names: Names) -> Any:
         case ast.Attribute(owner, name):
             return _attribute(static_value(owner, names), name, names)
         case ast.UnaryOp(ast.USub() | ast.Not() as operation, operand):
-            value = number(static_value(operand, names))
+            value = _number(operand, names)
             return -value if isinstance(operation, ast.USub) else not value
         case ast.Compare(left, relations, rights):
             sides = [static_value(side, names) for side in (left, *rights)]
             return all(map(_related, relations, sides, sides[1:]))
         case ast.BoolOp(operation, parts):
             for part in parts:
-                if bool(value := number(static_value(part, names))) == isinstance(
-                    operation, ast.Or
-                ):
+                value = _number(part, names)
+                if bool(value) == isinstance(operation, ast.Or):
                     break
             return value
         case ast.IfExp(test, body, otherwise):
-            return static_value(body if number(static_value(test, names)) else otherwise, names)
+            return static_value(body if _number(test, names) else otherwise, names)
         case ast.Tuple(parts) | ast.List(parts) | ast.Set(parts):
             return tuple(static_value(part, names) for part in parts)
         case ast.GeneratorExp(element, [loop]) | ast.ListComp(element, [loop]):
             turns = _turns(loop.target, loop.iter, ChainMap({}, names))  # type: ignore[arg-type]
-            kept = (
-                own for own in turns if all(number(static_value(test, own)) for test in loop.ifs)
-            )
+            kept = (own for own in turns if all(_number(test, own) for test in loop.ifs))
             return tuple(static_value(element, own) for own in kept)
         case ast.Slice(lower, upper, None):
             return slice(lower and static_value(lower, names), upper and static_value(upper, names))
@@ -95,12 +82,16 @@ def static_value(node: ast.expr, names: Names) -> Any:
             if is_a(container, tuple):
                 return tuple.__getitem__(container, plain_key(static_value(key, names)))
         case ast.Call(ast.Attribute(owner, "max" | "min" as name), []):
-            return extreme_of(static_value(owner, names), name)
+            return int(getattr(counts(static_value(owner, names)), name)())
         case ast.Call(ast.Attribute(_, "diff"), [argument], []):
             return np.diff(counts(static_value(argument, names)))
         case ast.Call(function, arguments, []):
             return _called(function, [static_value(each, names) for each in arguments], names)
     raise Opaque
+
+
+def _number(node: ast.expr, names: Names) -> Any:
+    return number(static_value(node, names))
 
 
 def is_known(function: ast.expr) -> bool:
@@ -200,13 +191,13 @@ def _returns(body: Sequence[ast.stmt], names: MutableMapping[str, Any]) -> Itera
             case ast.AugAssign(ast.Name(name), operation, value):
                 names[name] = _applied(operation, names[name], static_value(value, names))
             case ast.If(test, arm, otherwise):
-                yield from _returns(arm if number(static_value(test, names)) else otherwise, names)
+                yield from _returns(arm if _number(test, names) else otherwise, names)
             case ast.For(target, source, arm, []):
                 for _ in _turns(target, source, names):
                     yield from _returns(arm, names)
             case ast.While(test, arm, []):
                 for _ in range(_MOST_TURNS):
-                    if not number(static_value(test, names)):
+                    if not _number(test, names):
                         break
                     yield from _returns(arm, names)
             case ast.Expr(ast.Constant()) | ast.Assert():

@@ -86,7 +86,7 @@ class Tracer:
 
     @contextlib.contextmanager
     def following(self) -> Iterator[Callable[[], Trace | None]]:
-        """Gives what tells the trace. There is none under a debugger or a coverage tool."""
+        """Yields a function that returns the trace, or None under a debugger or coverage tool."""
         if sys.gettrace() is not None:
             yield lambda: None
             return
@@ -105,9 +105,8 @@ class Tracer:
     def _read(self, code: CodeType) -> _Function:
         file = code.co_filename
         if not self._own.has_file(file) or file.startswith("<string"):
-            is_launcher = code.co_name in _LAUNCHERS and (
-                "triton" in file or file.endswith("cuda.py")
-            )
+            is_gpu_code = "triton" in file or file.endswith("cuda.py")
+            is_launcher = is_gpu_code and code.co_name in _LAUNCHERS
             return _Function(code, None, launches=is_launcher or _DYNAMO in file)
         has_tests = any("_IF_" in step.opname for step in dis.get_instructions(code))
         outline, lines = self._outline(file), {line for _, _, line in code.co_lines()}
@@ -229,7 +228,9 @@ def _comparison(condition: Condition, names: Any) -> Comparison:
     comparison.holds  # noqa: B018 (it raises now, if ever)
     sides = (left, 0 if type(right) is tuple else right)
     is_bare = type(left) is bool and isinstance(condition.left, ast.Attribute)
-    for place, formula in enumerate(() if type(left) is tuple or is_bare else condition.formulas):
+    if type(left) is tuple or is_bare:
+        return comparison
+    for place, formula in enumerate(condition.formulas):
         with contextlib.suppress(Exception):
             operands = tuple(numbers(static_value(each, names)) for each in formula.operands)
             if formula.at(operands, names) == sides:

@@ -47,7 +47,8 @@ def differing(fingerprints: Mapping[Place, str]) -> list[Place]:
             same = fingerprint(inspect.getattr_static(holder, name)) == theirs
         except Exception:
             same = False
-        found += [] if same else [place]
+        if not same:
+            found.append(place)
     return found
 
 

@@ -21,6 +21,7 @@ from ..introspect.static import (
     is_a,
     module_of,
     namespace_of,
+    package_of,
 )
 from . import triton_objects
 from .modules import is_network, is_users_module
@@ -58,7 +59,7 @@ def _fingerprint(value: Any, depth: int, room: int) -> str:
             depth -= triton_objects.settings_of(value) is None
             inner = [_fingerprint(part, depth, room // len(parts) - 1) for part in parts]
         text = " ".join(sorted(inner) if is_a(value, set, frozenset) else inner)
-        return f"{kind} {_digest(text.encode())}" + OPAQUE * (OPAQUE in text)
+        return f"{kind} {_digest(text.encode())}" + (OPAQUE if OPAQUE in text else "")
     except Exception:
         return kind + OPAQUE
 
@@ -66,7 +67,7 @@ def _fingerprint(value: Any, depth: int, room: int) -> str:
 def _of_a_leaf(value: Any) -> str:
     kind = type(value).__name__
     is_tensor = derives_from(value, "torch", "Tensor") or kind == "ArrayImpl"
-    is_trusted = module_of(type(value)).partition(".")[0] in _TRUSTED
+    is_trusted = package_of(type(value)) in _TRUSTED
     if is_a(value, np.ndarray) or (is_tensor and is_trusted):
         array = np.asarray(value) if is_a(value, np.ndarray) else value
         modest = np.prod(array.shape) <= _MOST_ELEMENTS
@@ -119,7 +120,7 @@ def _parts(value: Any) -> list[Any] | None:
     is_record |= type(value).__name__ in ("SimpleNamespace", "Namespace")
     if is_record or (attributes and is_users_module(module_of(type(value)))):
         return [part for item in attributes.items() for part in item]
-    is_trusted = module_of(type(value)).partition(".")[0] in _TRUSTED
+    is_trusted = package_of(type(value)) in _TRUSTED
     if not is_trusted and type(class_member(type(value), "__repr__")) is types.FunctionType:
         # A library's settings, as its repr would show them.
         public = (item for item in attributes.items() if not item[0].startswith("_"))

@@ -62,6 +62,10 @@ class Outcome(NamedTuple):
         return Outcome, (outputs, *self[1:])
 
 
+def _result_parts(result: Any) -> list[Any]:
+    return list(result) if isinstance(result, (tuple, list)) else [result]
+
+
 def failed(kind: Kind, message: str, cause: str = "", detail: str = "") -> Outcome:
     return Outcome([], Fault(kind, message, cause, detail=detail))
 
@@ -105,9 +109,8 @@ class GuardedArray:
             with contextlib.suppress(RuntimeError):  # a donated array is gone, not changed
                 after = self.adapter.from_device(self.value)
                 if not writable and after.dtype == self.array.dtype:
-                    return _mutation(
-                        name, bits(after).reshape(self.array.shape) != bits(self.array)
-                    )
+                    differs = bits(after).reshape(self.array.shape) != bits(self.array)
+                    return _mutation(name, differs)
             return None
         changed = bits(self.adapter.from_device(self.buffer)) != self.before
         if not changed.any():
@@ -136,9 +139,8 @@ def _mutation(name: str, changed: np.ndarray) -> Fault | None:
     if not changed.any():
         return None
     first = ", ".join(map(str, np.argwhere(changed)[0]))
-    return Fault(
-        Kind.INPUT_MUTATED, f"changed its input {name}, first at {name}[{first}]", output=name
-    )
+    message = f"changed its input {name}, first at {name}[{first}]"
+    return Fault(Kind.INPUT_MUTATED, message, output=name)
 
 
 def _far_apart(adapter: Adapter, device: str, array: np.ndarray) -> Any:
@@ -148,9 +150,8 @@ def _far_apart(adapter: Adapter, device: str, array: np.ndarray) -> Any:
     if axis is None or not array.size:
         return adapter.to_device(array.copy(), device)
     strides[axis] += (2**31 // (array.shape[axis] - 1) // 256 + 1) * 256
-    buffer = adapter.allocate(
-        strides[axis] * (array.shape[axis] - 1) + array.size, array.dtype, device
-    )
+    length = strides[axis] * (array.shape[axis] - 1) + array.size
+    buffer = adapter.allocate(length, array.dtype, device)
     view = adapter.view(buffer, array.shape, tuple(strides), 0)
     view[...] = adapter.to_device(array.copy(), device)
     return view
@@ -167,11 +168,9 @@ class LastResult:
             changed = any(adapter.from_device(old).tobytes() != was for old, was in self._parts)
         except (RuntimeError, TypeError):  # it was donated, or freed
             changed = False
-        parts = zip(
-            result if isinstance(result, (tuple, list)) else [result], outputs, strict=False
-        )
+        parts = zip(_result_parts(result), outputs, strict=False)
         self._parts = [(part, got.tobytes()) for part, got in parts if got.size <= GUARD]
-        return "a call writes over the result that the one before it returned" * changed
+        return "a call writes over the result that the one before it returned" if changed else ""
 
 
 def perform(
@@ -204,11 +203,8 @@ def perform(
         blank = np.empty(shape, dtype)
         bits(blank)[...] = poison_bits(blank.dtype, "unwritten")
         # A guard unlike any value that a stray read or an unwritten element could put there.
-        outs.append(
-            GuardedArray(
-                adapter, device, blank, "", "huge" if call.poison == "nan" else "nan", call.guard
-            )
-        )
+        poison = "huge" if call.poison == "nan" else "nan"
+        outs.append(GuardedArray(adapter, device, blank, "", poison, call.guard))
     values = {
         name: inputs[name].value if name in inputs else a for name, a in call.arguments.items()
     }
@@ -260,7 +256,7 @@ def _with_written(
     adapter: Adapter, call: Call, result: Any, inputs: Mapping[str, GuardedArray]
 ) -> list[Any]:
     """The results, and what the kernel has left in its inputs. A JAX kernel returns that too."""
-    parts = list(result) if isinstance(result, (tuple, list)) else [result] * (result is not None)
+    parts = [] if result is None else _result_parts(result)
     if call.mutated and not adapter.has_views and len(parts) != call.results:
         return parts
     if not call.results or len(parts) == call.results + len(call.mutated):
@@ -278,7 +274,7 @@ def _returned(
     adapter: Adapter, result: Any, outs: list[GuardedArray], outputs: list[np.ndarray]
 ) -> tuple[np.ndarray, ...]:
     """`outputs` as a caller would get them who used the result. Empty if they are the same."""
-    parts = list(result) if isinstance(result, (tuple, list)) else [result]
+    parts = _result_parts(result)
     if any(part is out.value for part in parts for out in outs) and len(parts) != len(outs):
         return ()  # it returns `out` with something else, such as statistics
     seen = list(outputs)
@@ -295,7 +291,7 @@ def _returned(
 
 def _fetch(adapter: Adapter, result: Any) -> Outcome:
     outputs = []
-    for part in result if isinstance(result, (tuple, list)) else [result]:
+    for part in _result_parts(result):
         try:
             outputs.append(np.asarray(adapter.from_device(part), order="C"))
         except TypeError as error:
@@ -306,9 +302,8 @@ def _fetch(adapter: Adapter, result: Any) -> Outcome:
 def _raised(error: BaseException, adapter: Adapter, device: str) -> Outcome:
     name = type(error).__name__
     # By name, as a reproducer has only a stand-in. Compilers have an Unsupported too.
-    if "diffcheck.errors.Unsupported" in (
-        f"{b.__module__}.{b.__name__}" for b in type(error).__mro__
-    ):
+    bases = (f"{base.__module__}.{base.__name__}" for base in type(error).__mro__)
+    if "diffcheck.errors.Unsupported" in bases:
         return Outcome([], refusal=str(error))
     own_frames = error.__traceback__.tb_next if error.__traceback__ else None
     detail = "".join(traceback.format_exception(type(error), error, own_frames, limit=-4))

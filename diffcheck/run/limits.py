@@ -57,14 +57,13 @@ class AdaptiveTimeout:
         building = min(3 * (self.first_call or 0.0), _MOST_PREDICTED)
         predicted = min(self._predicted(cost), _MOST_PREDICTED)
         limit = self._timeout or max(WARM_SECONDS, predicted, building)
-        provisional &= (
-            self.has_hung
-        )  # until then, a call that is merely slow must not pass for a hang
+        # Until one has hung, a call that is merely slow must not pass for a hang.
+        provisional &= self.has_hung
         if provisional:
             limit = min(limit, max(SHRINKING_SECONDS, predicted))
         if cold and self.first_call is None and not provisional:
             return max(limit, COLD_SECONDS)
-        return limit + building * cold
+        return limit + building if cold else limit
 
     def _predicted(self, cost: int) -> float:
         # Only calls of comparable size count, as those far smaller are all overhead.

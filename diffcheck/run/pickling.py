@@ -30,7 +30,16 @@ from typing import Any
 
 import cloudpickle
 
-from ..introspect.static import codes_in, derives_from, enclosed, is_a, module_of, namespace_of
+from ..introspect.static import (
+    codes_in,
+    derives_from,
+    enclosed,
+    is_a,
+    is_triton_kernel,
+    module_of,
+    names_in,
+    namespace_of,
+)
 from . import torch_ops, triton_objects
 from .modules import Place, copied_modules, has_a_source, loaded_libraries, running_modules
 
@@ -97,7 +106,7 @@ class _Pickler(cloudpickle.Pickler):
         if kind is _CACHED_FUNCTION and not self._has_a_name(thing):
             cache = Later(functools.partial(functools.lru_cache, **thing.cache_parameters()))
             return operator.call, (cache, thing.__wrapped__)
-        if triton_objects.is_kernel(thing):
+        if is_triton_kernel(thing):
             return self._triton_kernel(thing)
         for reducer in _REDUCERS:
             if reduced := reducer(thing):
@@ -134,14 +143,8 @@ class _Pickler(cloudpickle.Pickler):
                 attributes[name] = getattr(function, name)
         submodules = _submodules(function, [*values.values(), *enclosed(function)])
         arguments = function.__code__, namespace, function.__closure__
-        return (
-            _new_function,
-            arguments,
-            (attributes, values, submodules),
-            None,
-            None,
-            _fill_function,
-        )
+        state = attributes, values, submodules
+        return _new_function, arguments, state, None, None, _fill_function
 
     def _code(self, code: types.CodeType) -> Reduced:
         file = code.co_filename
@@ -194,10 +197,10 @@ def _globals_read(function: Any) -> list[str]:
 
 def _submodules(function: Any, values: Iterable[Any]) -> list[Any]:
     """Those that the function reaches as attributes, which importing their package may not give."""
-    names = {name for code in codes_in(function.__code__) for name in code.co_names}
+    names = sorted(names_in(function.__code__))
     modules = [value for value in values if is_a(value, types.ModuleType)]
     for module in modules:
-        children = (f"{namespace_of(module).get('__name__')}.{name}" for name in sorted(names))
+        children = (f"{namespace_of(module).get('__name__')}.{name}" for name in names)
         found = (sys.modules[child] for child in children if has_a_source(child))
         modules += [child for child in found if all(child is not known for known in modules)]
     return modules
@@ -251,9 +254,10 @@ def _extension_function(thing: Any) -> Reduced | None:
     module = sys.modules.get(name)
     if namespace_of(module).get(thing.__name__) is thing and _module(module):
         return getattr, (module, thing.__name__)
-    for file in loaded_libraries() if module is None else ():  # as by torch's load_inline
-        if Path(file).name.partition(".")[0] == name:
-            return getattr, (Later(_extension, name, file), thing.__name__)
+    if module is None:  # as by torch's load_inline
+        for file in loaded_libraries():
+            if Path(file).name.partition(".")[0] == name:
+                return getattr, (Later(_extension, name, file), thing.__name__)
     return None
 
 
@@ -281,12 +285,10 @@ def _context_variable(name: str, value: Any) -> contextvars.ContextVar[Any]:
 
 
 def _torchscript(thing: Any) -> Reduced | None:
-    if not any(derives_from(thing, "torch", name) for name in ("ScriptFunction", "ScriptModule")):
+    if not derives_from(thing, "torch", "ScriptFunction", "ScriptModule"):
         return None
-    return operator.call, (
-        Later(_imported, "torch.jit", "load"),
-        io.BytesIO(thing.save_to_buffer()),
-    )
+    saved = io.BytesIO(thing.save_to_buffer())
+    return operator.call, (Later(_imported, "torch.jit", "load"), saved)
 
 
 def _set_attributes(thing: Any, attributes: Mapping[str, Any]) -> None:
@@ -306,8 +308,8 @@ def _needing_arguments(thing: Any) -> Reduced | None:
 def as_bits(thing: Any) -> Reduced | None:
     """torch pickles a tensor of its newer types, such as float8, and then cannot load it."""
     torch = sys.modules.get("torch")
-    is_tensor = torch is not None and type(thing) is getattr(torch, "Tensor", None)
-    if torch is None or not is_tensor or not _NEWER_TYPES.match(str(thing.dtype)):
+    is_tensor = type(thing) is getattr(torch, "Tensor", None)
+    if not is_tensor or not _NEWER_TYPES.match(str(thing.dtype)):
         return None
     bits = thing.detach().view(getattr(torch, f"int{8 * thing.element_size()}"))
     return operator.call, (operator.methodcaller("view", thing.dtype), bits)
@@ -330,10 +332,8 @@ def _copying_running_modules() -> Iterator[None]:
     names = running_modules() - {"__main__", "__mp_main__"}
     names -= cloudpickle.list_registry_pickle_by_value()
     modules = [sys.modules[name] for name in names if name in sys.modules]
-    for module in modules:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        yield
-    finally:
+    with contextlib.ExitStack() as undo:
         for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
+            cloudpickle.register_pickle_by_value(module)
+            undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield

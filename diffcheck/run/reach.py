@@ -16,6 +16,7 @@ from ..introspect.static import (
     enclosed,
     file_of,
     is_a,
+    is_triton_kernel,
     module_of,
     namespace_of,
 )
@@ -133,7 +134,7 @@ class Reach:
         is_function, is_class = _is_function(value), is_a(value, type)
         owner: Any = value if is_class or is_function else type(value)
         is_record = is_users_module(module_of(owner)) or owner.__name__.endswith("Namespace")
-        is_record &= not triton_objects.is_kernel(value)
+        is_record &= not is_triton_kernel(value)
         attributes = attributes_of(value)
         if is_network(value) or is_function or not is_record or not attributes:
             self._found[place] = value
@@ -152,7 +153,8 @@ class Reach:
         inner += [attributes.get("__wrapped__"), attributes.get("fn")]
         if _is_function(value):
             inner += [*enclosed(value), value.__defaults__, value.__kwdefaults__]
-            inner += attributes["registry"].values() if dispatches(value) else ()
+            if dispatches(value):
+                inner += attributes["registry"].values()
             if _is_users_code(value.__globals__.get("__name__", "")):
                 self._read(value)
         elif is_a(value, type):
@@ -176,7 +178,7 @@ class Reach:
             inner += triton_objects.settings_of(value) or ()
             if _is_users_code(module) or is_network(value) or type(value) is types.SimpleNamespace:
                 inner += attributes.values()
-            if triton_objects.is_kernel(value):
+            if is_triton_kernel(value):
                 place = triton_objects.place_of(value)
                 if place and is_users_module(place[0]) and "." not in place[1]:
                     self._record(place, value)

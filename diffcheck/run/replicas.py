@@ -35,6 +35,4 @@ class Replica:
 
     def stop(self) -> None:
         self._connection.close()
-        if self._server.healthy:
-            with contextlib.suppress(OSError):
-                self._server.reap(self._pid)
+        self._server.reap(self._pid)

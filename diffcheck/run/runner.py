@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import os
 import select
-import signal
 import socket
 import tempfile
 import time
@@ -98,13 +97,9 @@ class WorkerRunner(Runner):
         self._state = state or CallerState(None, None)
         self._preload, self._variables = preload, variables
         context = transport.Context.here(worker_environment(variables))
+        pickled, switches = transport.by_value(adapter), adapter.switches()
         self._shipment = transport.Shipment(
-            context,
-            transport.by_value(adapter),
-            device,
-            kernel,
-            adapter.switches(),
-            self._state.fingerprints,
+            context, pickled, device, kernel, switches, self._state.fingerprints
         )
         self._pid: int | None = None
         self._set_up_by: list[Any] = []
@@ -169,10 +164,7 @@ class WorkerRunner(Runner):
             return self._server.fork(connection, log)
 
     def _reap(self, pid: int) -> int:
-        if self._server.healthy:
-            with contextlib.suppress(OSError):
-                return self._server.reap(pid)
-        return -signal.SIGKILL
+        return self._server.reap(pid)
 
     def run(self, call: Call, seconds: Callable[[], float], meanwhile: Meanwhile = None) -> Outcome:
         self.start()
@@ -180,9 +172,8 @@ class WorkerRunner(Runner):
         self.calls += 1
         plain = _is_plain([call.config, call.arguments, call.convention])
         size = sum(getattr(argument, "nbytes", 0) for argument in call.arguments.values())
-        reply = self._exchange(
-            call if plain else transport.by_value(call), seconds, size, meanwhile
-        )
+        message = call if plain else transport.by_value(call)
+        reply = self._exchange(message, seconds, size, meanwhile)
         if isinstance(reply, str):
             self.stop()
             raise UsageError(reply)
@@ -277,7 +268,7 @@ class WorkerRunner(Runner):
         return bool(poller.poll(1000 * within))
 
     def _stacks(self, asking: int, patience: float) -> list[str]:
-        """Where the worker's threads are now. Empty if it does not tell in time."""
+        """Where the worker's threads are now. Empty if it does not answer in time."""
         log, deadline = self._log.fileno(), time.monotonic() + patience
         start = os.fstat(log).st_size
         self._signal(asking)

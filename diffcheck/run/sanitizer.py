@@ -91,7 +91,8 @@ class SanitizedRunner(WorkerRunner):
         variables = {**self._variables, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
         options = ["--tool", self.tool, "--show-backtrace", "device", "--print-limit", "10"]
         options += ["--report-api-errors", "no"]  # frameworks probe with calls that may fail
-        options += ["--padding", "4096"] * (self.tool == "memcheck")
+        if self.tool == "memcheck":
+            options += ["--padding", "4096"]
         # Apart from what the kernel prints, and never emptied, so that no report can be lost.
         self._reports = tempfile.TemporaryFile()  # noqa: SIM115 (closed by _reap)
         self._process = subprocess.Popen(

@@ -48,7 +48,10 @@ class Server:
 
     def reap(self, pid: int) -> int:
         """Kills a worker and all that it started. Returns its exit code, or minus its signal."""
-        return self._ask(pid, [])
+        if self.healthy:
+            with contextlib.suppress(OSError):
+                return self._ask(pid, [])
+        return -signal.SIGKILL
 
     def _ask(self, pid: int, descriptors: list[int]) -> int:
         with self._lock:

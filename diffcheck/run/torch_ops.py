@@ -31,7 +31,7 @@ _copied_keys: set[str] = set()
 
 
 class Operator(NamedTuple):
-    """How a worker comes by one overload."""
+    """How a worker obtains one overload."""
 
     name: str  # namespace::name, or namespace::name.overload
     modules: list[str]  # that may register it
@@ -118,9 +118,8 @@ def _python_keys(name: str) -> list[str]:
     import torch
 
     prefix = name.replace("::", "/") + "/"
-    return sorted(
-        key.removeprefix(prefix) for key in torch.library._impls if key.startswith(prefix)
-    )
+    keys = (key for key in torch.library._impls if key.startswith(prefix))
+    return sorted(key.removeprefix(prefix) for key in keys)
 
 
 def registrations(name: str) -> list[Registration]:
@@ -294,9 +293,7 @@ def define(operators: Sequence[Operator], first: Sequence[str]) -> None:
     for each in operators:
         for module in (*first, *each.modules):
             if not _exists(each.name):
-                with contextlib.suppress(
-                    Exception
-                ):  # it may itself need an operator that is missing
+                with contextlib.suppress(Exception):  # it may itself need a missing operator
                     importlib.import_module(module)
     for each in operators:
         if _exists(each.name):

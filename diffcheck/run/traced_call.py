@@ -1,4 +1,4 @@
-"""A guarded call that also tells which path it took, and how it came to raise."""
+"""A guarded call that also reports which path it took, and how it came to raise."""
 
 import contextlib
 import copy

@@ -81,7 +81,7 @@ def _intercept(undo: contextlib.ExitStack, interceptor: Interceptor) -> None:
                 return run(*args, **kwargs)
             if not any(isinstance(layer, module.Autotuner) for layer in _layers(kernel)):
                 return interceptor.plain(kernel, run, args, kwargs)
-            # FlagGems' libentry goes round the autotuner with whatever it launched last time.
+            # FlagGems' libentry bypasses the autotuner with whatever it launched last time.
             caches = vars(kernel).get("kernel_cache")
             empty: dict[str, Any] = {}
             if type(caches) is tuple:

@@ -13,7 +13,14 @@ import textwrap
 from collections import defaultdict
 from typing import Any
 
-from ..introspect.static import attributes_of, derives_from, is_a, module_of, namespace_of
+from ..introspect.static import (
+    attributes_of,
+    derives_from,
+    is_a,
+    is_triton_kernel,
+    module_of,
+    namespace_of,
+)
 from .modules import Place
 
 # What launching has left behind: compiled code, timings, and the last call's tensors.
@@ -24,17 +31,12 @@ _SETTINGS = ["fn", "configs", "keys", "values", "reset_to_zero", "restore_value"
 _SETTINGS += ["post_hook", "early_config_prune", "perf_model", "pre_run_hooks"]
 
 
-def is_kernel(value: Any) -> bool:
-    """A jitted or interpreted function, or a wrapper of one such as an Autotuner."""
-    return any(derives_from(value, "triton", base) for base in ("KernelInterface", "JITCallable"))
-
-
 def settings_of(value: Any) -> list[Any] | None:
     """What decides how a kernel, a config or a constexpr acts. None for anything else."""
-    if is_kernel(value):
+    if is_triton_kernel(value):
         parts = map(namespace_of(value).get, _SETTINGS)
         return [None if type(part) is list and not part else part for part in parts]
-    if derives_from(value, "triton", "Config") or derives_from(value, "triton", "constexpr"):
+    if derives_from(value, "triton", "Config", "constexpr"):
         return list(attributes_of(value).values())
     return None
 
@@ -57,7 +59,7 @@ def place_of(kernel: Any) -> Place | None:
     """Where the module of its function holds it."""
     module = module_of(_layers(kernel)[-1])
     for name, value in list(namespace_of(sys.modules.get(module)).items()):
-        if is_kernel(value):
+        if is_triton_kernel(value):
             for depth, layer in enumerate(_layers(value)):
                 if layer is kernel:
                     return module, name + ".fn" * depth
