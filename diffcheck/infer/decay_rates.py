@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..backends.convention import leaves, rebuilt
+from ..introspect.static import names_in
 
 Convert = Callable[[float], float]
 _Holder = tuple[Any, Callable[[Any], Any]]  # a value, and how to put another in its place
@@ -49,7 +50,7 @@ def _holders(function: Any, seen: set[int]) -> Iterator[_Holder]:
     elif isinstance(function, FunctionType):
         code, namespace = function.__code__, function.__globals__
         own: list[_Holder] = [(code, functools.partial(setattr, function, "__code__"))]
-        own += _entries(namespace, [name for name in _names(code) if name in namespace])
+        own += _entries(namespace, [name for name in names_in(code) if name in namespace])
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # it is empty
                 own.append((cell.cell_contents, functools.partial(setattr, cell, "cell_contents")))
@@ -63,11 +64,6 @@ def _holders(function: Any, seen: set[int]) -> Iterator[_Holder]:
 
 def _entries(mapping: dict[str, Any], names: list[str]) -> list[_Holder]:
     return [(mapping[name], functools.partial(mapping.__setitem__, name)) for name in names]
-
-
-def _names(code: CodeType) -> set[str]:
-    inner = (_names(each) for each in code.co_consts if isinstance(each, CodeType))
-    return set(code.co_names).union(*inner)
 
 
 def _holds_one(value: Any) -> bool:

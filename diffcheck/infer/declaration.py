@@ -92,9 +92,8 @@ def _bounds(form: Array) -> str:
             return ""
     lower = "positive" if form.role == "positive" else ""
     lower = lower if form.low is None else f"at least {form.low:g}"
-    return " and ".join(
-        filter(None, [lower, "" if form.high is None else f"at most {form.high:g}"])
-    )
+    upper = "" if form.high is None else f"at most {form.high:g}"
+    return " and ".join(filter(None, [lower, upper]))
 
 
 def frozen_in(arrays: Mapping[str, Array], scalars: Collection[str]) -> list[str]:

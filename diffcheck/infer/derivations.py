@@ -24,10 +24,8 @@ class Derivation(NamedTuple):
     @property
     def is_habit(self) -> bool:
         """Whether it is only so in the plainest call, as in a prefill with no context."""
-        is_plainest = self.words.startswith(
-            ("the lengths", "the bounds of", "equal", "each token's p")
-        )
-        return is_plainest and self.counts != "bins" and "," not in self.words
+        plainest = ("the lengths", "the bounds of", "equal", "each token's p")
+        return self.words.startswith(plainest) and self.counts != "bins" and "," not in self.words
 
 
 def _positions(lengths: np.ndarray) -> np.ndarray:
@@ -50,6 +48,17 @@ _OF_LENGTHS: dict[str, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {
     "the last place in each segment of {}": ("segments", lambda n: np.cumsum(n) - 1),
     "each token's segment in {}": ("tokens", lambda n: np.repeat(np.arange(len(n)), n)),
     "each token's place in its segment of {}": ("tokens", _positions),
+}
+_AFTER_A_CONTEXT: dict[str, tuple[str, Callable[[np.ndarray, np.ndarray], np.ndarray]]] = {
+    "each token's place in its segment of {0}, which ends at {1}": (
+        "tokens",
+        lambda n, ends: _positions(n) + np.repeat(ends - n, n),
+    ),
+    "each token's place in its segment of {0}, which starts at {1}": (
+        "tokens",
+        lambda n, starts: _positions(n) + np.repeat(starts, n),
+    ),
+    "{1} plus the lengths in {0}": ("segments", lambda n, context: n + context),
 }
 _OF_IDS: dict[str, tuple[str, Callable[[np.ndarray, int], np.ndarray]]] = {
     "the count of each value in {}": ("bins", _bins),
@@ -105,38 +114,21 @@ def _options(survey: Survey, source: str, target: str, others: list[str]) -> Ite
         for words, (counts, make) in _OF_LENGTHS.items():
             if is_cut or counts == "segments":
                 yield Derivation(words.format(source), source, _from_lengths(read, make), counts)
-        for other in others if is_cut else ():
+        if is_cut:
             count = len(survey.probe.offsets[source].lengths(array))
-            if other not in (source, target) and survey.given[other].shape == (count,):
-                yield from _after_a_context(source, other, read)
+            for other in others:
+                if other not in (source, target) and survey.given[other].shape == (count,):
+                    for words, (counts, after) in _AFTER_A_CONTEXT.items():
+                        made = _from_lengths(read, after, other)
+                        yield Derivation(words.format(source, other), source, made, counts)
     elif array.size > 2 and array.max() < 2**20 and array.itemsize > 1:
         for words, (counts, of_ids) in _OF_IDS.items():
             yield Derivation(words.format(source), source, _from_ids(source, of_ids), counts)
 
 
-def _from_lengths(read: Callable[..., np.ndarray], make: Callable[..., np.ndarray]) -> Any:
-    return lambda arguments, totals, size: make(read(arguments, totals))
+def _from_lengths(read: Callable[..., Any], make: Callable[..., Any], *others: str) -> Any:
+    return lambda given, totals, size: make(read(given, totals), *(given[name] for name in others))
 
 
 def _from_ids(source: str, make: Callable[..., np.ndarray]) -> Any:
     return lambda arguments, totals, size: make(arguments[source], size)
-
-
-def _after_a_context(
-    source: str, other: str, read: Callable[..., np.ndarray]
-) -> Iterator[Derivation]:
-    def ending(arguments: Arguments, totals: Totals, size: int) -> np.ndarray:
-        lengths = read(arguments, totals)
-        return _positions(lengths) + np.repeat(arguments[other] - lengths, lengths)
-
-    def starting(arguments: Arguments, totals: Totals, size: int) -> np.ndarray:
-        lengths = read(arguments, totals)
-        return _positions(lengths) + np.repeat(arguments[other], lengths)
-
-    def added(arguments: Arguments, totals: Totals, size: int) -> np.ndarray:
-        return read(arguments, totals) + arguments[other]
-
-    words = f"each token's place in its segment of {source}"
-    yield Derivation(f"{words}, which ends at {other}", source, ending, "tokens")
-    yield Derivation(f"{words}, which starts at {other}", source, starting, "tokens")
-    yield Derivation(f"{other} plus the lengths in {source}", source, added, "segments")

@@ -78,11 +78,8 @@ def tied_axes(
         return len(own) > 1 and not any(size % min(own) for size in own) and grows(axes)
 
     take(rest, in_ratio)
-    ones = [
-        a
-        for a, size in sizes.items()
-        if size == 1 and ranks.get(a.argument, 0) > 1 and a.position is not None
-    ]
+    ones = [axis for axis, size in sizes.items() if size == 1 and axis.position is not None]
+    ones = [axis for axis in ones if ranks.get(axis.argument, 0) > 1]
     return sorted(groups + _tied_ones(ones, accepts, ranks), key=lambda g: list(sizes).index(g[0]))
 
 
@@ -112,12 +109,8 @@ def _tied_ones(ones: list[Axis], accepts: Accepts, ranks: Mapping[str, int]) -> 
         sizes = [size for size in (2, 4, 3) if unused and accepts(dict.fromkeys(subset, size))]
         if len(sizes) > 1:
             size, grown = sizes[0], dict.fromkeys(subset, sizes[0])
-            others = (axis for axis in ones if axis not in subset)
-            met = [
-                a
-                for a in others
-                if accepts(grown | {a: size}) and not accepts(grown | {a: 2 * size + 1})
-            ]
+            others = (a for a in ones if a not in subset and accepts(grown | {a: size}))
+            met = [a for a in others if not accepts(grown | {a: 2 * size + 1})]
             together = [*subset, *met]
             if all(axis in free for axis in met) and accepts(dict.fromkeys(together, size)):
                 groups.append(together)
@@ -139,12 +132,18 @@ class Dimensions:
 
     def changed(self, sizes: Mapping[str, int], name: str, size: int) -> dict[str, int]:
         """With one dimension at `size`, and its multiples in proportion."""
-        sizes = {**sizes} | {
-            own: max(sizes[own], size) for own, n in self.above.items() if n == name
-        }
+        raised = {own: max(sizes[own], size) for own, n in self.above.items() if n == name}
+        sizes = {**sizes, **raised}
         sizes |= {own: size + 1 for own, leader in self.ahead.items() if leader == name}
         followers = (own for own, leader in self.follows.items() if leader == name)
         return {**sizes, name: size} | {own: sizes[own] // sizes[name] * size for own in followers}
+
+
+def rule_source(names: Sequence[str], expression: str, offset: int = 0) -> str:
+    """The text of a function of those dimensions, which gives `expression` plus `offset`."""
+    if offset:
+        expression += f" {'+' if offset > 0 else '-'} {abs(offset)}"
+    return f"lambda {', '.join(names)}: {expression}" if names else f"lambda: {expression}"
 
 
 def named(
@@ -156,9 +155,8 @@ def named(
         for size in sorted({sizes[axis] for axis in group}):
             axes = [axis for axis in group if sizes[axis] == size]
             first = next((axis for axis in axes if axis.position is not None), axes[0])
-            name = next((given[a] for a in axes if a in given), None) or fresh(
-                first.argument, first.position or 0
-            )
+            name = next((given[a] for a in axes if a in given), None)
+            name = name or fresh(first.argument, first.position or 0)
             found.names |= {axis: given.get(axis, name) for axis in axes}
         least = min(group, key=lambda axis: sizes[axis])
         for axis in group:
@@ -210,10 +208,8 @@ def _relate(found: Dimensions, takes: Callable[[Mapping[str, int]], bool]) -> No
             found.rules[name] = f"lambda {leader}: range({leader}, 2**31, {leader})"
             found.follows[name] = leader
         elif is_above(name, leader):
-            found.rules[name], found.above[name] = (
-                f"lambda {leader}: range({leader}, 2**31)",
-                leader,
-            )
+            found.rules[name] = f"lambda {leader}: range({leader}, 2**31)"
+            found.above[name] = leader
 
 
 def learn_rules(found: Dimensions, accepts: Accepts) -> dict[str, int]:

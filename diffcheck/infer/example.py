@@ -43,9 +43,8 @@ class Example:
     @property
     def dtype(self) -> str:
         """That of the first float array of 16 bits or more. Arrays of another type keep theirs."""
-        return next(
-            (a.dtype.name for a in self.arrays.values() if a.dtype.name in FLOATS), "float32"
-        )
+        dtypes = (array.dtype.name for array in self.arrays.values())
+        return next((dtype for dtype in dtypes if dtype in FLOATS), "float32")
 
 
 def name_of(function: Any) -> str:
@@ -105,7 +104,8 @@ def whereabouts(given: Any) -> tuple[str, str, str]:
     """The framework, device and first float type of some arguments."""
     arrays = [leaf for _, leaf in leaves(given) if framework_of(leaf)]
     frameworks = {str(framework_of(array)) for array in arrays}
-    frameworks -= {"numpy"} if "jax" in frameworks else set()
+    if "jax" in frameworks:
+        frameworks.discard("numpy")
     if len(frameworks) != 1:
         raise UsageError(
             f"the example mixes arrays of {' and '.join(sorted(frameworks))}"
@@ -122,11 +122,8 @@ def whereabouts(given: Any) -> tuple[str, str, str]:
 def _device_of(array: Any) -> str:
     if framework_of(array) == "jax":
         device = next(iter(array.devices()))
-        return (
-            f"{'cuda' if device.platform == 'gpu' else device.platform}:{device.id}".removesuffix(
-                ":0"
-            )
-        )
+        platform = "cuda" if device.platform == "gpu" else device.platform
+        return f"{platform}:{device.id}".removesuffix(":0")
     return str(array.device).removesuffix(":0")
 
 
@@ -159,7 +156,6 @@ def read_example(
     framework, device, _ = whereabouts(given)
     fresh, found = Names(), {}
     owners: dict[str, str] = {}
-
     lists: list[tuple[str, str]] = []
     held_lists: list[list[str]] = []
     sizes = {size for _, leaf in leaves(given) if framework_of(leaf) for size in leaf.shape}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .dimensions import Axis
+from .dimensions import Axis, rule_source
 from .segmentation import COUNTS
 from .survey import Survey
 
@@ -57,9 +57,7 @@ class Extent(NamedTuple):
         if self.less and offset:
             names, text = [*names, self.less[0]], f"{text} - {self.less[0]}"
             offset += self.less[1]
-        if offset:
-            text += f" {'+' if offset > 0 else '-'} {abs(offset)}"
-        return f"{' '.join(['lambda', ', '.join(names)]).strip()}: {text}"
+        return rule_source(names, text, offset)
 
     def function(self, value: int) -> Callable[..., int]:
         function = eval(self.source(value))  # its names are identifiers of our making
@@ -87,10 +85,8 @@ class _Raiser:
         elif grown is not None:
             sizes = {Axis(grown, None): 2 * self._survey.given[grown]}
         sizes = {a: n for a, n in sizes.items() if n != self._survey.probe.sizes.get(a)}
-        is_array = isinstance(self._survey.given[self._name], np.ndarray)
-        return self._survey.probe.totals_with(
-            {self._name: array if is_array else int(array)}, sizes
-        )
+        raised = array if isinstance(self._survey.given[self._name], np.ndarray) else int(array)
+        return self._survey.probe.totals_with({self._name: raised}, sizes)
 
     def end(self, least: int, grown: str | None = None) -> tuple[int, bool] | None:
         """The first value past `least` that is refused or changes nothing more, and which it is."""
@@ -103,7 +99,7 @@ class _Raiser:
                 return None
         values = range(least, far + 1)
         end = values[bisect.bisect(values, False, key=lambda v: self.totals(v, grown) == there)]
-        if end == values[0]:  # nothing shows of it, at least in the totals
+        if end == values[0]:  # it has no visible effect, at least on the totals
             return None
         return end, there is None
 

@@ -52,9 +52,10 @@ class Footprint:
 
     def _results(self, sizes: Mapping[str, int]) -> dict[tuple[str, int], float]:
         """By step, and by how many of that name came before it."""
-        study, seen = self._survey.probe.study(self._survey.at(sizes)), Counter[str]()
-        results = {}
-        for name, elements in study.held if study else ():
+        if (study := self._survey.probe.study(self._survey.at(sizes))) is None:
+            return {}
+        results, seen = {}, Counter[str]()
+        for name, elements in study.held:
             seen[name] += 1
             results[name, seen[name]] = max(elements, 1)
         return results

@@ -8,10 +8,8 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 
-from ..backends import get_backend
 from ..backends.convention import Convention
 from ..backends.torch_call import torch_forward, with_parameters
 
@@ -68,14 +66,9 @@ def _strays(shape: torch.Size, key: Any) -> Iterator[str]:
 
 
 def forgiven(
-    reference: Any, device: str, convention: Convention, arguments: Mapping[str, Any]
+    reference: Any, convention: Convention, arguments: Mapping[str, Any], arrays: Mapping[str, Any]
 ) -> set[Event]:
-    to_device = get_backend("torch").to_device
-    arrays = {
-        name: to_device(array.copy(), device)
-        for name, array in arguments.items()
-        if isinstance(array, np.ndarray)
-    }
+    """`arrays` are the arguments' tensors, on the reference's device."""
     values = with_parameters(reference, convention, {**arguments, **arrays})
     with _Watcher(list(arrays.values())) as watcher:
         torch_forward(reference, convention._replace(wanted=()), values, {})

@@ -100,8 +100,9 @@ def _as_given(survey: Survey, name: str, given: Array) -> Array:
 def scalar_values(survey: Survey, name: str) -> list[Any]:
     """The example's value, and others on which the reference gives results of the same kind."""
     accepted, usual = [survey.given[name]], survey.probe.describe_call(survey.trial) or {}
-    annotation = survey.example.annotations.get(name)
-    for variant in variants(name, accepted[0], annotation) if survey.varies else ():
+    if not survey.varies:
+        return accepted
+    for variant in variants(name, accepted[0], survey.example.annotations.get(name)):
         arguments = {**survey.trial, name: variant}
         described = survey.probe.describe_call(arguments)
         if described is None or any(described[n][1] != dtype for n, (_, dtype) in usual.items()):
@@ -128,7 +129,8 @@ def upstream_form(survey: Survey, result: str, gradient: np.ndarray) -> Array:
     axes: list[str] = []
     for axis, size in enumerate(gradient.shape):
         same = [d for d in survey.small if all(sizes[d] == own[axis] for sizes, own in seen)]
-        same += [str(size)] * all(own[axis] == size for _, own in seen)
+        if all(own[axis] == size for _, own in seen):
+            same.append(str(size))
         plain = (d for d in grown if d.isidentifier() and d not in (*axes, *survey.starred))
         near = [d for d in plain if grown[d][axis] != small[axis]]
         survey.irregular |= not same

@@ -3,7 +3,7 @@
 import copy
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -164,7 +164,9 @@ def _no_sentinel(survey: Survey, name: str, form: Array) -> Iterator[Habit]:
         return
     if survey.given[name].dtype.kind == "u" or name not in survey.probe.ranks:
         return
-    for pad in (-1, -100) if refuses_the_end(survey, name, form.into) else ():
+    if not refuses_the_end(survey, name, form.into):
+        return
+    for pad in (-1, -100):
         if honours(survey, name, form.into, pad):
             yield Habit(f"{name} holding {pad}", {"pad": pad})
             return
@@ -192,7 +194,7 @@ def _no_padding(survey: Survey, name: str, form: Array) -> Iterator[Habit]:
         yield Habit(f"{name} ending before the last of {form.total}", {"padded": True})
 
 
-_RULES: tuple[Callable[[Survey, str, Array], Iterator[Habit]], ...] = (
+_RULES = (
     _drawn_range,
     _integer_range,
     _counting_up,

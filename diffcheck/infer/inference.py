@@ -44,12 +44,8 @@ class Inference:
     def __init__(
         self, worker: ReferenceWorker, example: Example, reference: Any, kernel: Any, wishes: Wishes
     ) -> None:
-        self._worker, self._example, self._reference, self._wishes = (
-            worker,
-            example,
-            reference,
-            wishes,
-        )
+        self._worker, self._example = worker, example
+        self._reference, self._wishes = reference, wishes
         self.notes: list[str] = []
         terms: Terms | None = wishes.terms
         state = example.convention.state
@@ -68,11 +64,8 @@ class Inference:
         if terms:
             self.notes.clear()
         # A large example is vetted in small, which takes its dimensions.
-        self._vanishing = (
-            None
-            if is_slow(study.held, example.arguments)
-            else ask_on_example(worker, example, "vet", contract)
-        )
+        is_large = is_slow(study.held, example.arguments)
+        self._vanishing = None if is_large else ask_on_example(worker, example, "vet", contract)
         self._survey = Survey(worker, example, study, wishes.inputs, wishes.params)
         if not self._survey.varies:
             self.notes.append(_NOT_VARIED)
@@ -135,19 +128,18 @@ class Inference:
             operator.doubt = f"{_NOT_VARIED}. Say what its arrays hold with inputs"
         operator.set_aside = [] if found.sets_aside else None
         self._describe_example(operator)
-        widths = () if wishes.terms else key_and_value_widths(survey)
-        # A kernel may keep a state of keys by values, which its reference never makes.
-        operator.own_work += [functools.partial(_product, pair) for pair in widths]
+        if not wishes.terms:
+            # A kernel may keep a state of keys by values, which its reference never makes.
+            widths = key_and_value_widths(survey)
+            operator.own_work += [functools.partial(_product, pair) for pair in widths]
         shaping = {name for name, values in scalars.items() if type(values[0]) is not float}
         operator.irregular = survey.irregular or bool(shaping & wishes.params.keys())
         operator.irregular |= bool(found.summaries or (found.guesses and survey.probe.offsets))
         varied = any(len(scalars[name]) > 1 for name in shaping)
         operator.constrained = any([rules, varied, wishes.inputs, wishes.dims, operator.irregular])
         self._describe_domain(operator, found, arrays, rules)
-        vanishing = self._vanishing
-        operator.vanishing = frozenset(
-            self._vet_small(operator) if vanishing is None else vanishing
-        )
+        vanishing = self._vet_small(operator) if self._vanishing is None else self._vanishing
+        operator.vanishing = frozenset(vanishing)
         return operator
 
     def _vet_small(self, operator: ReferenceOperator) -> set[str]:
@@ -224,13 +216,9 @@ class Inference:
         grown = {n: sizes for n, sizes in survey.grown.items() if "." not in n}
 
         def studied(sizes: Mapping[str, int]) -> Study:
-            arguments = survey.at(sizes)
+            arguments, all_sizes = survey.at(sizes), survey.found.sizes | dict(sizes)
             longest = {  # the work depends on them
-                name: np.full(
-                    arguments[name].shape,
-                    form.longest(survey.found.sizes | dict(sizes)),
-                    form.dtype,
-                )
+                name: np.full(arguments[name].shape, form.longest(all_sizes), form.dtype)
                 for name, form in operator.arrays.items()
                 if isinstance(form, Lengths) and name in survey.extents
             }

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import unknown
@@ -26,7 +26,7 @@ _ANY = "range(1, 2**31)"
 
 @dataclass(frozen=True)
 class Terms:
-    """What a benchmark's problem settles beyond its example. Its audit tells of these itself."""
+    """What a benchmark's problem settles beyond its example. Its audit reports these itself."""
 
     pairs: Mapping[str, str]  # the kernel's names for the reference's parameters and buffers
     redrawn: Collection[str]  # those of them that may take other values
@@ -46,6 +46,10 @@ class Wishes:
     grad: Any
     terms: Terms | None = None
     tile_sizes: Mapping[str, int] = field(default_factory=dict)  # the kernel's own defaults
+
+
+def _assumed_or_not(words: str) -> tuple[str, str]:
+    return option_text("assume", {words: "True"}), option_text("assume", {words: "False"})
 
 
 class InferredDomain:
@@ -74,7 +78,8 @@ class InferredDomain:
             self.arrays[name].store_as(dtype)
         size_derived_arrays(survey, self.arrays, derived)
         self._is_frozen = hold_unexplained(survey, self.arrays, derived)
-        self._go_beyond_habits(derived)
+        if self._guesses:
+            self._go_beyond_habits(derived)
         if not self._is_frozen:
             self._relate(derived)
         self.sets_aside = self._may_set_aside()
@@ -94,11 +99,13 @@ class InferredDomain:
 
     def _go_beyond_habits(self, derived: Mapping[str, Derivation]) -> None:
         related = {*derived, *(each.source for each in derived.values())}
-        for name in self.arrays if self._guesses else ():
+        for name in self.arrays:
             if name in self._survey.settled:
                 continue
             self.arrays[name], guesses = with_habits(self._survey, name, self.arrays[name])
-            for guess in guesses if name not in derived else ():
+            if name in derived:
+                continue
+            for guess in guesses:
                 wide = guess.forms[name]
                 # What follows from it would have to be padded too, in some way of its own.
                 is_padded = getattr(wide, "padded", False) or getattr(wide, "pad", None)
@@ -115,7 +122,9 @@ class InferredDomain:
             self.notes.append(f'the example does not show that "{words}", so assume ignores it')
         self.relations = [relation for relation in found if assume.get(relation.words, True)]
         self._dropped = {relation.target for relation in found if relation not in self.relations}
-        for relation in self.relations if self._guesses else ():
+        if not self._guesses:
+            return
+        for relation in self.relations:
             own = derived.get(relation.target)
             if not own or not own.is_habit or relation.words != f"{relation.target} is {own.words}":
                 continue
@@ -124,9 +133,7 @@ class InferredDomain:
             # Where the reference ignores one of the two, only the relation gives it a meaning.
             is_redundant = any(map(survey.probe.is_unused, (relation.target, own.source)))
             if relation.words not in assume and not is_redundant:
-                kept, dropped = (
-                    option_text("assume", {relation.words: repr(holds)}) for holds in (True, False)
-                )
+                kept, dropped = _assumed_or_not(relation.words)
                 beyond = f"{relation.target} other than {own.words}"
                 self.guesses.append(Guess(beyond, kept, dropped, dropped=relation))
                 self.guessed.add(relation.words)
@@ -137,7 +144,7 @@ class InferredDomain:
         metadata = [name for name in survey.probe.integers if survey.given[name].itemsize > 1]
         if holds is not None or self._wishes.terms or not metadata:
             return bool(holds)
-        kept, dropped = (option_text("assume", {_IN_RANGE: repr(each)}) for each in (True, False))
+        kept, dropped = _assumed_or_not(_IN_RANGE)
         self.guesses.insert(0, Guess("indices out of range", kept, dropped, of_set_aside=True))
         return True
 
@@ -211,8 +218,8 @@ class InferredDomain:
             return
         rules[name] = habit.rule
         kept, freed = (option_text("dims", {name: source}) for source in (habit.rule, wide))
-        guess = Guess(habit.beyond, kept, freed, dims={name: eval(wide)})
-        self.guesses.append(replace(guess, shown_by_shape=habit.shown_by_shape))
+        dims, is_shown = {name: eval(wide)}, habit.shown_by_shape
+        self.guesses.append(Guess(habit.beyond, kept, freed, dims=dims, shown_by_shape=is_shown))
         self.guessed.add(name)
 
     def size_rules(self) -> tuple[dict[str, Any], dict[str, str]]:

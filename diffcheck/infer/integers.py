@@ -9,7 +9,7 @@ import numpy as np
 from ..generate.arguments import Array, Lengths
 from ..generate.by_name import parameter_names
 from . import values
-from .dimensions import Axis
+from .dimensions import Axis, rule_source
 from .example import is_module
 from .extents import Extent, extent_of
 from .replayer import Blank
@@ -191,15 +191,13 @@ def _indexed_dimension(survey: Survey, name: str, size: int) -> str:
     usual = length(small)
     lengths = {d: length(survey.at(sizes)) for d, sizes in survey.grown.items()}
     moved = [d for d in lengths if lengths[d] not in (usual, None)]
-    for dimension in moved:
-        if (
-            found.sizes[dimension] == size
-            and lengths[dimension] == survey.grown[dimension][dimension]
-        ):
-            return dimension
-    for scalar, value in () if moved else survey.free_scalars().items():
-        if value == size and length({**small, scalar: 2 * size}) == 2 * size:  # as of segments
-            return survey.dimension_of_scalar(scalar)
+    for d in moved:
+        if found.sizes[d] == size and lengths[d] == survey.grown[d][d]:
+            return d
+    if not moved:
+        for scalar, value in survey.free_scalars().items():  # such as a number of segments
+            if value == size and length({**small, scalar: 2 * size}) == 2 * size:
+                return survey.dimension_of_scalar(scalar)
     factors = [d for d in moved if d not in found.follows.values() and d.isidentifier()]
     multiple, odd = divmod(size, math.prod(found.sizes[d] for d in factors))
     is_one_more = len(factors) == 1 and size == found.sizes[factors[0]] + 1
@@ -207,10 +205,10 @@ def _indexed_dimension(survey: Survey, name: str, size: int) -> str:
         return factors[0]  # the last is a bin of the reference's own, for what it discards
     into = survey.dimension_for(Axis(name, None), size)
     if is_one_more:
-        found.rules[into] = f"lambda {factors[0]}: {factors[0]} + 1"
+        found.rules[into] = rule_source(factors, factors[0], 1)
     elif factors and not odd:  # as in a flattened cache
-        terms = [str(multiple)] * (multiple > 1) + factors
-        found.rules[into] = f"lambda {', '.join(factors)}: {' * '.join(terms)}"
+        terms = [str(multiple), *factors] if multiple > 1 else factors
+        found.rules[into] = rule_source(factors, " * ".join(terms))
     else:
         _keep_room(survey, name, size)
     return into

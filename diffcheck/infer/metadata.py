@@ -1,11 +1,12 @@
 """Fits the integer arrays of an example together: which follow from others, and which must stay."""
 
+import math
 from collections.abc import Iterable, Mapping
 
 from ..generate.arguments import Array, Indices, Offsets
 from ..generate.inferred import Frozen
 from .derivations import Derivation
-from .dimensions import Axis
+from .dimensions import Axis, rule_source
 from .integers import dimensions_behind
 from .segmentation import looks_like_offsets
 from .survey import Survey
@@ -18,8 +19,8 @@ def size_derived_arrays(
     for target, (_, source, _, counts) in derived.items():
         own, other = forms[target], forms[source]
         if len(own.tokens) > 1:
-            for token, leader in zip(own.tokens, other.tokens, strict=False):
-                if survey.given[target].shape == survey.given[source].shape:
+            if survey.given[target].shape == survey.given[source].shape:
+                for token, leader in zip(own.tokens, other.tokens, strict=False):
                     _follow(survey, token, [leader])
         elif counts == "bins":
             _count_bins(survey, forms, target, source)
@@ -27,10 +28,10 @@ def size_derived_arrays(
             _follow(survey, own.tokens[0], [other.total])
         else:
             _follow(survey, own.tokens[0], other.tokens)
-        if isinstance(own, Offsets) and (counts == "bins" or isinstance(other, Offsets)):
-            _follow(
-                survey, own.total, [other.total] if isinstance(other, Offsets) else other.tokens
-            )
+        if isinstance(own, Offsets) and isinstance(other, Offsets):
+            _follow(survey, own.total, [other.total])
+        elif isinstance(own, Offsets) and counts == "bins":
+            _follow(survey, own.total, other.tokens)
 
 
 def _count_bins(survey: Survey, forms: dict[str, Array], target: str, source: str) -> None:
@@ -57,11 +58,8 @@ def _follow(survey: Survey, token: str, factors: Iterable[str]) -> None:
         for name in names if token.isdigit() else [token.lstrip("*")]:
             survey.fix(name, found.sizes[name])
         return
-    product = f"lambda {', '.join(names)}: {' * '.join(factors)}"
-    offset = found.sizes[token] - eval(product)(*(found.sizes[name] for name in names))
-    found.rules[token] = product + (
-        f" {'+' if offset > 0 else '-'} {abs(offset)}" if offset else ""
-    )
+    product = math.prod(int(each) if each.isdigit() else found.sizes[each] for each in factors)
+    found.rules[token] = rule_source(names, " * ".join(factors), found.sizes[token] - product)
 
 
 def hold_unexplained(
@@ -76,7 +74,8 @@ def hold_unexplained(
     explained |= {
         d.source for d in derived.values() if d.counts == "bins" or d.source in probe.offsets
     }
-    explained |= set(probe.offsets) if len(probe.integers) == 1 else set()
+    if len(probe.integers) == 1:
+        explained.update(probe.offsets)
     unexplained = [name for name in probe.integers if name not in explained]
     is_tangled = not survey.varies and len(unexplained) > 1
     is_tangled |= any(

@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 from ..backends import get_backend
 from ..backends.adapter import Adapter
 from ..backends.convention import Convention
@@ -21,6 +19,7 @@ from ..run.tuned_call import choosing_configs
 from ..run.worker import Request
 from .example import Example
 from .reference_worker import preloaded
+from .replayer import arrays_on_device
 
 _NO_BACKWARD = re.compile(
     "not (yet )?(implemented|supported)|no autograd formula|inference|forward.only|unsupported"
@@ -73,12 +72,7 @@ def _ask(
     arguments: Mapping[str, Any],
     config: Mapping[str, Any],
 ) -> list[str]:
-    to_device = get_backend(framework).to_device
-    arrays = {
-        name: to_device(array.copy(), device)
-        for name, array in arguments.items()
-        if isinstance(array, np.ndarray)
-    }
+    arrays = arrays_on_device(framework, device, arguments)
     scalars = {name: value for name, value in arguments.items() if name not in arrays}
     try:
         with choosing_configs():

@@ -24,15 +24,12 @@ def kernel_call(
     `pairs` has the kernel's names for the reference's parameters, where those are known.
     """
     convention, signature = example.convention, signature_of(kernel)
-    own = (
-        [p.name for p in signature.parameters.values() if p.kind not in _VARIADIC]
-        if signature
-        else []
-    )
+    parameters = list(signature.parameters.values()) if signature else []
+    own = [p.name for p in parameters if p.kind not in _VARIADIC]
     theirs = signature_of(reference)
     # An autograd function's apply seems to take keywords, and takes none.
-    kinds = [p.kind for p in signature.parameters.values()] if signature else []
-    takes_any_name = _VARIADIC[1] in kinds and getattr(kernel, "__name__", "") != "apply"
+    takes_any_name = any(p.kind == p.VAR_KEYWORD for p in parameters)
+    takes_any_name = takes_any_name and getattr(kernel, "__name__", "") != "apply"
     if theirs and not takes_any_name and not convention.kwargs.keys() <= set(own):
         bound = theirs.bind(*convention.args, **convention.kwargs)
         convention = convention._replace(args=bound.args, kwargs=bound.kwargs)

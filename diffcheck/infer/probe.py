@@ -41,14 +41,10 @@ class Probe:
         self._worker, self._example, self._given = worker, example, given
         self._structure, self.written = _structure(study), study.written
         self._contract = default_contract(example.dtype)
-        self._usual: list[list[float] | None] = []
         self._unused: dict[str, bool] = {}
         self._described: dict[frozenset[tuple[Axis, int]], dict[str, Described] | None] = {}
-        arrays = {
-            n: a
-            for n, a in example.arrays.items()
-            if n in given.keys() - example.convention.state.keys()
-        }
+        state = example.convention.state
+        arrays = {n: a for n, a in example.arrays.items() if n in given and n not in state}
         self.ranks = {name: array.ndim for name, array in arrays.items()}
         self.integers = [name for name, array in arrays.items() if array.dtype.kind in "iu"]
         self.masks = [name for name, array in arrays.items() if array.dtype.kind == "b"]
@@ -64,11 +60,8 @@ class Probe:
         self.offsets = self._segmentations(offsets, settled, study)
         for name, found in self.offsets.items():
             self.sizes[Axis(name, 0)] -= found.given_as == "bounds"
-            ends = (
-                a
-                for a, size in self.sizes.items()
-                if size == found.total and a.argument not in self.offsets
-            )
+            uncut = (axis for axis in self.sizes if axis.argument not in self.offsets)
+            ends = (axis for axis in uncut if self.sizes[axis] == found.total)
             self.totals[name] = min(ends, key=lambda a: a.position or 0, default=Axis(name, None))
             self.sizes[self.totals[name]] = found.total
         scalars = {n: v for n, v in given.items() if type(v) is int and n not in settled}
@@ -142,22 +135,27 @@ class Probe:
         None if the reference refuses that.
         """
         if not values and not sizes:
-            self._usual = self._usual or [self.totals_of(self._given)]
-            return self._usual[0]
-        arguments = dict(self._given)
-        for name, blank in self.arguments(sizes).items() if sizes else ():
-            if name in self.offsets:
-                is_moved = any(a in (sizes or ()) for a in (Axis(name, 0), self.totals[name]))
-                arguments[name] = blank.values if is_moved else arguments[name]
-            elif isinstance(blank, Blank):
-                arguments[name] = fitted_to(arguments[name], blank.shape)
-            else:
-                arguments[name] = blank
+            return self._usual_totals
+        arguments = self._repeated_to(sizes) if sizes else dict(self._given)
         for name, value in values.items():
             is_resized = sizes and name in self.ranks
             arguments[name] = fitted_to(value, arguments[name].shape) if is_resized else value
         totals = {n: (self.sizes | dict(sizes or {}))[axis] for n, axis in self.totals.items()}
         return self.totals_of(self.blanks.summed_up(arguments, totals))
+
+    @functools.cached_property
+    def _usual_totals(self) -> list[float] | None:
+        return self.totals_of(self._given)
+
+    def _repeated_to(self, sizes: Mapping[Axis, int]) -> dict[str, Any]:
+        arguments = self.arguments(sizes)
+        for name, blank in arguments.items():
+            if name in self.offsets:
+                is_moved = Axis(name, 0) in sizes or self.totals[name] in sizes
+                arguments[name] = blank.values if is_moved else self._given[name]
+            elif isinstance(blank, Blank):
+                arguments[name] = fitted_to(self._given[name], blank.shape)
+        return arguments
 
     def totals_of(self, arguments: Mapping[str, Any]) -> list[float] | None:
         study = self.study(arguments)
@@ -199,10 +197,9 @@ class Probe:
         return self._described[key]
 
     def describe_call(self, arguments: Mapping[str, Any]) -> dict[str, Described] | None:
+        convention, size = self._example.convention, _size(arguments)
         try:
-            found = self._worker.ask(
-                "describe", self._example.convention, arguments, size=_size(arguments)
-            )
+            found = self._worker.ask("describe", convention, arguments, size=size)
         except OutsideDomain:
             return None
         return found if not found or any(0 not in shape for shape, _ in found.values()) else None
@@ -225,11 +222,9 @@ class Probe:
 
     def study(self, arguments: Mapping[str, Any]) -> Study | None:
         """Of the forward alone."""
-        convention = self._example.convention._replace(upstream=())
+        convention, size = self._example.convention._replace(upstream=()), _size(arguments)
         try:
-            return self._worker.ask(
-                "study", convention, arguments, self._contract, size=_size(arguments)
-            )
+            return self._worker.ask("study", convention, arguments, self._contract, size=size)
         except (OutsideDomain, NoOracle):
             return None
 

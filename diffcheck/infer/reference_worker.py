@@ -1,4 +1,4 @@
-"""Runs a reference apart from its kernel, and tells its troubles as its own."""
+"""Runs a reference apart from its kernel, and reports its failures as the reference's."""
 
 import contextlib
 import functools
@@ -77,10 +77,8 @@ class ReferenceWorker:
                 "rounding of a long sum"
             )
         if self._own_ratio >= 1:
-            by = {
-                1: "is less precise than the tolerance admits",
-                math.inf: "is NaN or infinite",
-            }.get(self._own_ratio)
+            named = {1: "is less precise than the tolerance admits", math.inf: "is NaN or infinite"}
+            by = named.get(self._own_ratio)
             by = by or f"is off by {show_ratio(self._own_ratio)} times the tolerance"
             notes.append(
                 f"in some cases the reference's own result {by}, and the kernel was allowed as much"
@@ -262,6 +260,5 @@ def _ran_out(reply: Any) -> str | None:
 
 
 def _widened(expected: Expected) -> Expected:
-    return expected._replace(
-        tolerance=np.asarray(expected.tolerance * _UNSETTLED), bounds=None, in_bulk=False
-    )
+    tolerance = np.asarray(expected.tolerance * _UNSETTLED)
+    return expected._replace(tolerance=tolerance, bounds=None, in_bulk=False)

@@ -15,25 +15,28 @@ from ..generate.space import SizeRule
 from .derivations import Arguments, Derivation, lengths_reader
 from .extents import Extent, extent_of
 from .integers import honours, writes_at
+from .segmentation import Summary
 from .survey import Survey
 
 Forms = Mapping[str, Array]
+Derived = Mapping[str, Derivation]
 
 _VALID_COUNT = re.compile("^(n|num)_|valid|actual|real|count", re.IGNORECASE)
 
 
-def relations(survey: Survey, forms: Forms, derived: Mapping[str, Derivation]) -> list[Relation]:
+def relations(survey: Survey, forms: Forms, derived: Derived) -> list[Relation]:
     """In the order in which they are made to hold: a later one reads what an earlier one wrote."""
     found = [relation for rule in _CONSTRAINTS for relation in rule(survey, forms, derived)]
     found += [_derived(forms, target, derivation) for target, derivation in derived.items()]
-    return [*found, *_padded_tables(survey, forms), *_summaries(survey, forms)]
+    summaries = (_summary(forms, *item) for item in survey.probe.blanks.summaries.items())
+    return [*found, *_padded_tables(survey, forms), *summaries]
 
 
 def _totals(forms: Forms, sizes: Sizes) -> dict[str, int]:
     return {name: sizes[form.total] for name, form in forms.items() if isinstance(form, Offsets)}
 
 
-def _cut(survey: Survey, forms: Forms, derived: Mapping[str, Derivation]) -> dict[str, np.ndarray]:
+def _cut(survey: Survey, forms: Forms, derived: Derived) -> dict[str, np.ndarray]:
     """The example's lengths, in each array that cuts an axis of tokens."""
     probe = survey.probe
     return {
@@ -68,9 +71,7 @@ def _room_for(form: Array, extent: Extent | None) -> tuple[SizeRule, ...]:
     return (SizeRule(first, (form.count, form.total, *rest), allowed),)
 
 
-def _no_shorter(
-    survey: Survey, forms: Forms, derived: Mapping[str, Derivation]
-) -> Iterator[Relation]:
+def _no_shorter(survey: Survey, forms: Forms, derived: Derived) -> Iterator[Relation]:
     """Keys that are as many as their queries, or more."""
     cut = _cut(survey, forms, derived)
     for (source, lengths), (target, form) in itertools.product(cut.items(), forms.items()):
@@ -111,9 +112,7 @@ def _at_least(forms: Forms, source: str, target: str, extent: Extent | None) -> 
     return Relation(f"no length in {target} is below that in {source}", target, enforce, rules)
 
 
-def _within_capacity(
-    survey: Survey, forms: Forms, derived: Mapping[str, Derivation]
-) -> Iterator[Relation]:
+def _within_capacity(survey: Survey, forms: Forms, derived: Derived) -> Iterator[Relation]:
     """A context, and the new tokens after it, share one table."""
     for name, extent in survey.extents.items():
         form = forms[name]
@@ -132,9 +131,7 @@ def _each_within(name: str, form: Offsets, extent: Extent) -> Relation:
     return Relation(words, name, enforce, _room_for(form, extent))
 
 
-def _within_their_pages(
-    survey: Survey, forms: Forms, derived: Mapping[str, Derivation]
-) -> Iterator[Relation]:
+def _within_their_pages(survey: Survey, forms: Forms, derived: Derived) -> Iterator[Relation]:
     """New tokens are among those of their sequence, whose pages are listed in segments."""
     probe, tokens = survey.probe, _cut(survey, forms, derived)
     listed = [name for name in probe.offsets if name not in (*tokens, *derived)]
@@ -159,9 +156,8 @@ def _paged(survey: Survey, forms: Forms, source: str, pages: str, last: str) -> 
     extent = survey.extents[last]
 
     def allowed(total: int, *factors: int) -> range:
-        return range(
-            -(-total // extent.at(dict(zip(extent.factors, factors, strict=True)))), UNBOUNDED
-        )
+        page = extent.at(dict(zip(extent.factors, factors, strict=True)))
+        return range(-(-total // page), UNBOUNDED)
 
     rule = SizeRule(listed.total, (new.total, *extent.factors), allowed)
     words = f"the lengths in {source} fit the pages of {pages} and {last}"
@@ -186,9 +182,7 @@ def _sharing(survey: Survey, forms: Forms, name: str, extent: Extent) -> Relatio
     return Relation(words, name, enforce, _room_for(form, extent))
 
 
-def _disjoint(
-    survey: Survey, forms: Forms, derived: Mapping[str, Derivation]
-) -> Iterator[Relation]:
+def _disjoint(survey: Survey, forms: Forms, derived: Derived) -> Iterator[Relation]:
     """Places that are read, and others that are written in the same call."""
     indices = {n: f for n, f in forms.items() if isinstance(f, Indices) and n not in derived}
     for (first, a), (second, b) in itertools.combinations(indices.items(), 2):
@@ -224,9 +218,7 @@ def _replaced(array: np.ndarray, where: np.ndarray, taken: np.ndarray, size: int
     return changed
 
 
-def _pointing_back(
-    survey: Survey, forms: Forms, derived: Mapping[str, Derivation]
-) -> Iterator[Relation]:
+def _pointing_back(survey: Survey, forms: Forms, derived: Derived) -> Iterator[Relation]:
     """The parents in a tree, which come before their children."""
     for name, form in forms.items():
         if not isinstance(form, Indices) or form.ascending or name in derived:
@@ -251,11 +243,11 @@ def _backward(name: str, form: Indices, root: int) -> Relation:
     return Relation(f"each of {name} points to an earlier place", name, enforce, rules)
 
 
-def _valid_counts(
-    survey: Survey, forms: Forms, derived: Mapping[str, Derivation]
-) -> Iterator[Relation]:
+def _valid_counts(survey: Survey, forms: Forms, derived: Derived) -> Iterator[Relation]:
     """A number of rows that count, past which the reference's slice stops unseen."""
-    for name in filter(_VALID_COUNT.search, survey.free_scalars() if survey.varies else ()):
+    if not survey.varies:
+        return
+    for name in filter(_VALID_COUNT.search, survey.free_scalars()):
         extent = extent_of(survey, name)
         if extent and not extent.is_refused and (limit := extent.dimension(0)):
             yield Relation(f"{name} is at most {limit}", name, _capped(name, limit))
@@ -291,7 +283,7 @@ def _derived(forms: Forms, target: str, derivation: Derivation) -> Relation:
         return {target: made}
 
     rules: tuple[SizeRule, ...] = ()
-    is_place = isinstance(form, Indices) and "place in its" in derivation.words
+    is_place = "place in its" in derivation.words
     if is_place and isinstance(form, Indices) and isinstance(source, Offsets):
         needs = (source.count, source.total)
         rules = (SizeRule(form.into, needs, lambda n, total: range(-(-total // n), UNBOUNDED)),)
@@ -316,15 +308,13 @@ def _pages(survey: Survey, forms: Forms, name: str) -> Callable[..., np.ndarray]
     read = lengths_reader(survey, name)
 
     def pages(arguments: Arguments, sizes: Sizes, width: int) -> np.ndarray:
-        capacity = extent.at(dimensions(sizes))
+        capacity, totals = extent.at(dimensions(sizes)), _totals(forms, sizes)
         if isinstance(form, Lengths):
             tokens = arguments[name] + (capacity - form.longest(sizes))
         else:
-            tokens = read(arguments, _totals(forms, sizes))
+            tokens = read(arguments, totals)
         if extent.beside:
-            tokens = tokens + lengths_reader(survey, extent.beside)(
-                arguments, _totals(forms, sizes)
-            )
+            tokens = tokens + lengths_reader(survey, extent.beside)(arguments, totals)
         return -(-tokens // max(capacity // width, 1))
 
     return pages
@@ -363,14 +353,10 @@ def _padded(survey: Survey, forms: Forms, name: str, reader: str | None) -> Rela
     return Relation(f"{name} is padded only {place}", name, enforce)
 
 
-def _summaries(survey: Survey, forms: Forms) -> Iterator[Relation]:
-    for name, summary in survey.probe.blanks.summaries.items():
+def _summary(forms: Forms, name: str, summary: Summary) -> Relation:
+    def enforce(arguments: Arguments, sizes: Sizes) -> dict[str, int]:
+        total = _totals(forms, sizes).get(summary.source, 0)
+        return {name: summary.of(arguments[summary.source], total, arguments[name])}
 
-        def enforce(
-            arguments: Arguments, sizes: Sizes, name: str = name, summary: Any = summary
-        ) -> dict[str, int]:
-            total = _totals(forms, sizes).get(summary.source, 0)
-            return {name: summary.of(arguments[summary.source], total, arguments[name])}
-
-        of = "of the lengths" if summary.kind == "the sum" else "length"
-        yield Relation(f"{name} is {summary.kind} {of} in {summary.source}", name, enforce)
+    of = "of the lengths" if summary.kind == "the sum" else "length"
+    return Relation(f"{name} is {summary.kind} {of} in {summary.source}", name, enforce)

@@ -69,12 +69,17 @@ class Study(NamedTuple):
     work: list[tuple[str, float]]
     indexed: dict[str, Indexing]
     written: list[str]
-    finite: bool
-    rounding_points: list[str]
-    totals: list[float]  # of each output's magnitudes
-    cut_into_blocks: bool
     held: list[tuple[str, float]]
     segments: dict[str, Segments]
+    # The rest takes a replay.
+    rounding_points: list[str]
+    totals: list[float]  # of each output's magnitudes
+    finite: bool = True
+    cut_into_blocks: bool = False
+
+
+def _study_of(found: Recording) -> Study:
+    return Study(found.work, found.indexed, found.written, found.held, found.segments, [], [])
 
 
 class Verdict(NamedTuple):
@@ -105,19 +110,24 @@ class _Kept(NamedTuple):
         return self.verdict(self.bias.added_to(expected, outputs))
 
     def verdict(self, outputs: list[Expected]) -> Verdict:
-        sampler = self.sampler
+        sampler, arithmetic = self.sampler, self.sampler.arithmetic
         # Another path or choice may store elsewhere.
-        untouched = (
-            {} if sampler.arithmetic.undecided or sampler.arithmetic.selects else self.untouched
-        )
+        untouched = {} if arithmetic.undecided or arithmetic.selects else self.untouched
         outputs = [e._replace(untouched=untouched.get(e.name)) for e in outputs]
-        return Verdict(outputs, sampler.arithmetic, self.unknown, sampler.own_ratio)
+        return Verdict(outputs, arithmetic, self.unknown, sampler.own_ratio)
 
 
 def is_slow(held: Sequence[tuple[str, float]], arguments: Arguments) -> bool:
     """Whether a replay of these steps would take seconds."""
     given = (array.size for array in arguments.values() if isinstance(array, np.ndarray))
     return max([0, *given, *(elements for _, elements in held)]) > SLOW_REPLAY
+
+
+def arrays_on_device(framework: str, device: str, arguments: Arguments) -> dict[str, Any]:
+    """Copies of those arguments that are arrays."""
+    to_device = get_backend(framework).to_device
+    arrays = {name: a for name, a in arguments.items() if isinstance(a, np.ndarray)}
+    return {name: to_device(array.copy(), device) for name, array in arrays.items()}
 
 
 def front_end_module(framework: str) -> str:
@@ -141,7 +151,8 @@ class Replayer:
             return set()
         from .forgiven import forgiven
 
-        return forgiven(self.reference, self._device, convention, arguments)
+        arrays = arrays_on_device(self._framework, self._device, arguments)
+        return forgiven(self.reference, convention, arguments, arrays)
 
     def free_memory(self) -> int | None:
         """Forgets every case, as a large one holds memory that its kernel may need."""
@@ -175,35 +186,19 @@ class Replayer:
         skips = low_budget and not recording.needs_replay and is_slow(recording.held, arguments)
         values = [] if skips else recording.replay(Noise(arrays, arithmetic, (), 0), ())
         outputs = [arrays.to_numpy(value.samples[0]).astype(np.float64) for value in values]
-        return Study(
-            recording.work,
-            recording.indexed,
-            recording.written,
+        return _study_of(recording)._replace(
             finite=not any(np.isnan(x).any() for x in outputs),
             rounding_points=list(arithmetic.rounding_points),
             totals=[float(np.abs(x).sum(where=np.isfinite(x))) for x in outputs],
             cut_into_blocks=arithmetic.cut_into_blocks,
-            held=recording.held,
-            segments=recording.segments,
         )
 
     def steps(self, convention: Convention, arguments: Arguments) -> Study:
         """A study without a replay."""
-        found = self._front.record(convention, arguments)
-        return Study(
-            found.work,
-            found.indexed,
-            found.written,
-            True,
-            [],
-            [],
-            False,
-            found.held,
-            found.segments,
-        )
+        return _study_of(self._front.record(convention, arguments))
 
     def vet(self, convention: Convention, arguments: Arguments, contract: Contract) -> set[str]:
-        """Raises unless the replay tells what the reference gives on its example.
+        """Raises unless the replay predicts what the reference gives on its example.
 
         Returns the outputs that cancel to 0, as the gradient of a bias before a norm does.
         """
@@ -213,9 +208,8 @@ class Replayer:
             if not _astray(expected, result):
                 continue
             followed = kept.ties.followed(result, PASSES)
-            if name := _astray(
-                followed.outputs if followed else kept.sampler.sampled_for(result), result
-            ):
+            resampled = followed.outputs if followed else kept.sampler.sampled_for(result)
+            if name := _astray(resampled, result):
                 raise Unreplayable(
                     f"gives another {name} each time, or than its recorded steps do. It is random, "
                     "keeps state, or computes outside its framework"
@@ -254,10 +248,8 @@ class Replayer:
             del self._kept[next(iter(self._kept))]
         whole = front.record(convention, arguments)
         recording = excerpt(whole)
-        if unjudged := set(recording.written) & {*arguments} - {
-            *convention.written,
-            *convention.state,
-        }:
+        judged = {*convention.written, *convention.state}
+        if unjudged := set(recording.written) & {*arguments} - judged:
             raise ValueError(f"it writes into {min(unjudged)}, as it did not on the example")
         arithmetic = Arithmetic(contract)
         arithmetic.relevant.add(REFORMULATED)
@@ -293,15 +285,8 @@ class Replayer:
         alone = passed_through(recording, front.arrays, contract, places, masks) if places else {}
         untouched = {n: (np.asarray(alone[n] & same[n]), arguments[n]) for n in alone}
         bias = BiasLimits(recording, front.arrays, arithmetic, masks, variants, own)
-        self._kept[token] = _Kept(
-            sampler,
-            Ties(sampler, recording, under),
-            gradients,
-            recording.unknown,
-            untouched,
-            bias,
-            own,
-        )
+        ties = Ties(sampler, recording, under)
+        self._kept[token] = _Kept(sampler, ties, gradients, recording.unknown, untouched, bias, own)
         return self._kept[token].verdict(expected)
 
     def settle(

@@ -21,19 +21,18 @@ _PATIENCE = 16  # times spec_seconds, for a reference that is known to return
 
 def ask_on_example(worker: ReferenceWorker, example: Example, method: str, *more: Any) -> Any:
     size = sum(array.size for array in example.arrays.values())
+    call = example.convention, example.arguments
     worker.expenses.example = example.arguments
     try:
         try:
-            return worker.ask(method, example.convention, example.arguments, *more, size=size)
+            return worker.ask(method, *call, *more, size=size)
         except TooExpensive:
             if method == "vet":
                 return set()
             if method != "study":
                 raise
         # Its steps are needed, but not their replay.
-        return worker.ask(
-            "steps", example.convention, example.arguments, size=size, patience=_PATIENCE
-        )
+        return worker.ask("steps", *call, size=size, patience=_PATIENCE)
     except OutsideDomain as error:
         raise SpecError(f"on its own example, {error}") from None
 
@@ -59,9 +58,8 @@ def learn_results(
         )
     example.convention = example.convention._replace(written=tuple(study.written))
     if example.convention.wanted:
-        upstream = tuple(
-            (n, fresh("grad", n)) for n in ask_on_example(worker, example, "differentiable")
-        )
+        differentiable = ask_on_example(worker, example, "differentiable")
+        upstream = tuple((name, fresh("grad", name)) for name in differentiable)
         example.convention = example.convention._replace(upstream=upstream)
         rng = np.random.default_rng(0)
         for result, name in upstream:

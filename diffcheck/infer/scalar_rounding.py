@@ -68,11 +68,10 @@ def _rounding_at(chosen: int, steps: list[float], unit: float | None) -> type:
 
         return apply
 
-    methods: dict[str, Any] = {
-        f"__{'r' * reflected}{name}__": method(getattr(operator, name), reflected)
-        for name in ("add", "sub", "mul", "truediv", "pow")
-        for reflected in (False, True)
-    }
+    methods = {}
+    for name in ("add", "sub", "mul", "truediv", "pow"):
+        methods[f"__{name}__"] = method(getattr(operator, name), reflected=False)
+        methods[f"__r{name}__"] = method(getattr(operator, name), reflected=True)
     kind = type("Rounding", (float,), methods)
     return kind
 
@@ -81,15 +80,17 @@ def _with_defaults(
     reference: Any, convention: Convention, arguments: Arguments
 ) -> tuple[Convention, Arguments]:
     """The floats that the example leaves to their defaults, as arguments too."""
-    signature, more, keywords = signature_of(reference), {}, dict(convention.kwargs)
+    if (signature := signature_of(reference)) is None:
+        return convention, arguments
+    more, keywords = {}, dict(convention.kwargs)
 
     def named(key: str, place: Place, value: Any) -> str:
         more[name := f"{key}{place}"] = value
         return name
 
     with contextlib.suppress(TypeError):
-        given = signature.bind(*convention.args, **keywords).arguments if signature else {}
-        for key, parameter in signature.parameters.items() if signature else ():
+        given = signature.bind(*convention.args, **keywords).arguments
+        for key, parameter in signature.parameters.items():
             is_numeric = isinstance(parameter.default, (float, tuple))
             if is_numeric and key not in given and parameter.kind != parameter.POSITIONAL_ONLY:
                 keywords[key] = rebuilt(parameter.default, functools.partial(named, key))

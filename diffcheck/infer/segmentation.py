@@ -58,13 +58,13 @@ def segmentation_of(
     total = int(values.sum())
     if total > 1 and total in sizes and (COUNTS.search(name) or "split" in name):
         # Lengths into a padded axis may add up to some size by chance, but can each be longer.
-        is_free = array.size > 1 and _counts_past(name, array, total, totals)
+        is_free = array.size > 1 and _counts_past(name, array, totals)
         return None if is_free else Segmentation("lengths", total)
     return None
 
 
-def _counts_past(name: str, array: np.ndarray, total: int, totals: Totals) -> bool:
-    """Whether the reference reads on where the lengths add up to more than `total`."""
+def _counts_past(name: str, array: np.ndarray, totals: Totals) -> bool:
+    """Whether the reference reads on where the lengths add up to more than the example's."""
     results = []
     for more in (1, 2):
         longer = array.copy()
@@ -93,11 +93,8 @@ def _ending_early(
 
     for size in sorted(size for size in sizes if size > array[-1]):
         whole, usual = ending_at(size), totals({})
-        if (
-            whole is None
-            or whole == ending_at(size - 1)
-            or ending_at(size + 1) not in (None, whole)
-        ):
+        is_read = whole is not None and whole != ending_at(size - 1)
+        if not is_read or ending_at(size + 1) not in (None, whole):
             continue
         further = totals({name: np.append(array, size).astype(array.dtype)})
         if usual is not None and further is not None and np.allclose(further, usual, rtol=1e-9):

@@ -1,7 +1,7 @@
 """Sizes that an example may have only by habit, though its reference takes others."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from .dimensions import Axis
@@ -73,9 +73,4 @@ def _shortest_state(survey: Survey) -> Iterator[SizeHabit]:
             yield SizeHabit(name, found.rules[name], f"{name} below {short} + 1", wide)
 
 
-_RULES: tuple[Callable[[Survey], Iterator[SizeHabit]], ...] = (
-    _one_sequence,
-    _values_as_wide_as_keys,
-    _multiples_of_one,
-    _shortest_state,
-)
+_RULES = (_one_sequence, _values_as_wide_as_keys, _multiples_of_one, _shortest_state)

@@ -5,7 +5,7 @@ A loop over one array lets another be longer, and no kernel expects that.
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from .defaults import TILE_NAME
 from .dimensions import Axis
@@ -50,18 +50,22 @@ def _read_together(probe: Probe, groups: Groups) -> Iterable[list[Axis]]:
     if not probe.is_modest or not (probe.integers or any(a.position is None for a in probe.sizes)):
         return
     usual = probe.totals_with({})
+    if not usual or not any(usual):
+        return
 
     def totals(parts: Groups) -> list[float] | None:
         return probe.totals_with({}, _doubled(probe, itertools.chain(*parts)))
 
-    for axes in _equal_axes(probe) if usual and any(usual) else ():
+    for axes in _equal_axes(probe):
         metadata = {other for axis in _metadata(probe, axes) for other in _group_of(groups, axis)}
         own = {tuple(_group_of(groups, axis)) for axis in axes if axis not in metadata}
         parts = [sorted(metadata, key=list(probe.sizes).index)] if metadata else []
         parts += [list(part) for part in sorted(own, key=lambda p: list(probe.sizes).index(p[0]))]
         slack = [part for part in parts if len(parts) > 1 and totals([part]) == usual]
+        if not slack:
+            continue
         tied: Groups = []
-        for leader in [[], *(part for part in parts if part not in slack)] if slack else ():
+        for leader in [[], *(part for part in parts if part not in slack)]:
             if (together := totals([leader, *slack])) is None:
                 continue
             rest = [part for part in slack if part not in tied]
@@ -83,21 +87,27 @@ def _per_sequence(probe: Probe, groups: Groups) -> Iterable[list[Axis]]:
 def _same_rows(probe: Probe, groups: Groups) -> Iterable[list[Axis]]:
     """A scatter or a loop may cover only the first rows of an array, and a kernel covers all."""
     for axes in _equal_axes(probe):
-        for first in _metadata(probe, axes)[:1]:
-            own = _group_of(groups, first)
-            rows = (_group_of(groups, a) for a in axes if a.position == 0 and a not in own)
-            for other in () if probe.accepts(_doubled(probe, own)) else rows:
-                if probe.accepts(_doubled(probe, [*own, *other])):
-                    yield [*own, *other]
-                    break
+        if not (metadata := _metadata(probe, axes)):
+            continue
+        own = _group_of(groups, metadata[0])
+        if probe.accepts(_doubled(probe, own)):
+            continue
+        for other in (_group_of(groups, a) for a in axes if a.position == 0 and a not in own):
+            if probe.accepts(_doubled(probe, [*own, *other])):
+                yield [*own, *other]
+                break
 
 
 def _indexed_alike(probe: Probe, groups: Groups) -> Iterable[list[Axis]]:
     """Arrays that one index points into, as into an adapter's two matrices."""
-    for axes in _equal_axes(probe) if probe.is_modest else ():
+    if not probe.is_modest:
+        return
+    for axes in _equal_axes(probe):
         size = probe.sizes[axes[0]]
         leading = [g for g in groups if any(a.position == 0 and a in axes for a in g)]
-        for name in probe.integers if len(leading) > 1 else ():
+        if len(leading) < 2:
+            continue
+        for name in probe.integers:
             parts = [part for part in leading if Axis(name, 0) not in part]
 
             def takes(grown: Groups, name: str = name, size: int = size) -> bool:
@@ -150,14 +160,16 @@ def _unused_sizes(probe: Probe, groups: Groups) -> Iterable[list[Axis]]:
 
 def _unused_arrays(probe: Probe, groups: Groups) -> Iterable[list[Axis]]:
     """The reference says nothing of their axes, so each goes with those that are as long."""
-    for axes in _equal_axes(probe) if probe.is_modest else ():
+    if not probe.is_modest:
+        return
+    for axes in _equal_axes(probe):
         shaped = [axis for axis in axes if axis.position is not None]
         alone = (axis for axis in shaped if len(shaped) > 1 and _group_of(groups, axis) == [axis])
         if any(probe.is_unused(axis.argument) for axis in alone):
             yield shaped
 
 
-_RULES: tuple[Callable[[Probe, Groups], Iterable[list[Axis]]], ...] = (
+_RULES = (
     _read_together,
     _per_sequence,
     _same_rows,
@@ -204,7 +216,9 @@ def one_sequence(probe: Probe) -> list[Axis]:
 
     wide = [axis for axis in ones if axis in metadata or probe.ranks[axis.argument] > 1]
     axes = next((each for each in (wide, ones, metadata) if grows(each)), [])
-    for axis in [axis for axis in axes if axis not in metadata] if cut else ():
+    if not cut:
+        return axes if len(axes) > 1 else []
+    for axis in [axis for axis in axes if axis not in metadata]:
         # A packed array may have a batch axis of 1, which stays so.
         is_packed = any(total.argument == axis.argument for total in probe.totals.values())
         rest = [other for other in axes if other != axis]
@@ -214,4 +228,4 @@ def one_sequence(probe: Probe) -> list[Axis]:
         )
         if (is_packed or has_total) and grows(rest):
             axes = rest
-    return axes if len(axes) > 1 or cut else []
+    return axes

@@ -164,9 +164,7 @@ class Survey:
     def _grown(self) -> Iterator[tuple[str, dict[str, int]]]:
         found = self.found
         for name, size in self.small.items():
-            others = (
-                n for n in (2 * size, found.sizes[name], size + 1, size // 2) if 0 < n != size
-            )
-            options = (found.changed(self.small, name, n) for n in others)
+            others = (2 * size, found.sizes[name], size + 1, size // 2)
+            options = (found.changed(self.small, name, n) for n in others if 0 < n != size)
             if sizes := next((s for s in options if self.probe.accepts(found.by_axis(s))), None):
                 yield name, sizes

@@ -24,8 +24,6 @@ _CACHE = re.compile("cache|kv|^[kv]($|_)|pool|state|buf|page|block|slot", re.IGN
 _VALID_COUNT = re.compile("^(n|num)_|valid|actual|len|count|start", re.IGNORECASE)
 
 Test = Callable[[np.ndarray], bool]  # whether NaN at those cells changes nothing
-
-
 Forward = Callable[[Case], dict[str, np.ndarray]]  # the reference's plain results, by name
 
 
@@ -46,19 +44,16 @@ class UnusedMemory:
         self._addressed = {name for form in pointers for name in dimensions_behind(form)}
         for name in list(self._addressed):
             rule = operator.dims.get(name)
-            self._addressed |= set(parameter_names(rule) if callable(rule) else ())
+            if callable(rule):
+                self._addressed.update(parameter_names(rule))
         scalars = operator.example.scalars.items()
         self._by_scalar = any(type(v) is int and _VALID_COUNT.search(n) for n, v in scalars)
         self._is_addressed = bool(pointers) or self._by_scalar
         # A weight or a table that this call does not use still holds numbers.
         looked_up = {form.into for form in pointers if isinstance(form, Indices)}
         looked_up |= {form.count for form in pointers if isinstance(form, Offsets)}
-        cut = {
-            name
-            for form in pointers
-            if isinstance(form, Lengths)
-            for name in dimensions_behind(form)
-        }
+        lengths = [form for form in pointers if isinstance(form, Lengths)]
+        cut = {name for form in lengths for name in dimensions_behind(form)}
 
         def is_a_table(name: str, form: Array) -> bool:
             is_state = name in operator.convention.written or _CACHE.search(name)
@@ -104,9 +99,8 @@ class UnusedMemory:
         for name in self._names:
 
             def ignores(mask: np.ndarray, name: str = name) -> bool:
-                return self._is_unchanged(
-                    usual, _filled(case, {name: mask}, math.nan), {name: mask}
-                )
+                masks = {name: mask}
+                return self._is_unchanged(usual, _filled(case, masks, math.nan), masks)
 
             shape = self._cells(name, case.sizes)
             # A cache of values is as full as that of its keys.
@@ -147,9 +141,9 @@ class UnusedMemory:
         self, usual: Mapping[str, np.ndarray], case: Case, masks: Mapping[str, np.ndarray]
     ) -> bool:
         """A cache that is written may keep what was put there."""
-        results = self._results(case)
-        for name, before in usual.items() if results is not None else ():
-            assert results is not None
+        if (results := self._results(case)) is None:
+            return False
+        for name, before in usual.items():
             after = results[name]
             if after.shape != before.shape:
                 return False
@@ -160,7 +154,7 @@ class UnusedMemory:
                 same &= ~np.isnan(after) | np.isnan(given)
             if not same.all():
                 return False
-        return results is not None
+        return True
 
 
 def _filled(case: Case, masks: Mapping[str, np.ndarray], value: float) -> Case:
@@ -188,9 +182,8 @@ def _unused(shape: tuple[int, ...], ignores: Test) -> np.ndarray:
 
     for line in range(len(found)):
         if ends_unused(line, length - 1):
-            start = bisect.bisect(
-                range(length - 1), False, key=functools.partial(ends_unused, line)
-            )
+            key = functools.partial(ends_unused, line)
+            start = bisect.bisect(range(length - 1), False, key=key)
             found[line, start:] = True
         # Slots are scattered, and a window leaves the start of a line behind.
         for cell in range(min(length, _MOST_LINES if len(found) == 1 else length)):

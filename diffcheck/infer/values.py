@@ -53,20 +53,20 @@ def float_form(
         telling &= values.size >= _TELLING or (least == most and values.size > learned)
     if least == most == 1 and "mask" in name.lower():
         array, trait = np.array([0, 1], array.dtype), Trait.LEVELS
+    not_negative: dict[str, Any] = {"role": "positive"} if least > 0 else {"low": 0}
     if trait is Trait.LEVELS:
         options = {}
     elif telling and least >= 0 and _sums_to_one(values, array.dtype.name):
         options["role"] = "probabilities"
     elif any_sign and least >= 0:
-        options |= {} if takes(-_FAR) else {"role": "positive"} if least > 0 else {"low": 0}
-        options |= {"high": 1} if most <= 1 and not takes(_FAR) else {}
+        if not takes(-_FAR):
+            options |= not_negative
+        if most <= 1 and not takes(_FAR):
+            options["high"] = 1
     elif least >= 0 and (telling or not takes(-_FAR)):
-        options |= {"role": "positive"} if least > 0 else {"low": 0}
-        options |= (
-            {"high": _LARGEST_SCALE if "scale" in name.lower() else 1}
-            if telling and most <= 1 and (computed or least == most or values.size >= 2 * _TELLING)
-            else {}
-        )
+        options |= not_negative
+        if telling and most <= 1 and (computed or least == most or values.size >= 2 * _TELLING):
+            options["high"] = _LARGEST_SCALE if "scale" in name.lower() else 1
     elif telling and most <= 0:
         options["high"] = 0
     return Shown(shape, array, trait, learned, dtype=dtype, **options)
@@ -83,12 +83,9 @@ def leading_rows(array: np.ndarray) -> np.ndarray:
 
 def _sums_to_one(values: np.ndarray, dtype: str) -> bool:
     near = max(4 * limits(dtype).unit, 1e-5)
-    return (
-        values.ndim > 0
-        and values.shape[-1] > 1
-        and bool((np.abs(values.sum(-1) - 1) < near).all())
-        and values.min() < values.max()
-    )
+    if not values.ndim or values.shape[-1] < 2:
+        return False
+    return bool((np.abs(values.sum(-1) - 1) < near).all()) and values.min() < values.max()
 
 
 def _trait(values: np.ndarray, unit: float) -> Trait | None:
@@ -116,10 +113,8 @@ def _trait(values: np.ndarray, unit: float) -> Trait | None:
         return Trait.PAIRS
     if most <= 0 and (np.abs(np.logaddexp.reduce(values, axis=-1)) < max(16 * unit, 1e-5)).all():
         return Trait.LOG_PROBABILITIES
-    if (
-        values.ndim > 1
-        and (np.abs(np.linalg.norm(values, axis=-1) - 1) < max(4 * unit, 1e-4)).all()
-    ):
+    near = max(4 * unit, 1e-4)
+    if values.ndim > 1 and (np.abs(np.linalg.norm(values, axis=-1) - 1) < near).all():
         return Trait.UNIT_ROWS
     if _is_sorted(-values) and length > _TELLING // 2:
         return Trait.DESCENDING
