@@ -103,11 +103,12 @@ def format_of(spelling: object) -> Format:
     if isinstance(spelling, str) and spelling in ALL_FLOATS:
         return _format(spelling)
     name = _spelt(spelling)
-    for given in () if name in (*ALL_FLOATS, *NIBBLES, *PACKED) else (spelling, name):
-        with contextlib.suppress(TypeError):
-            if (dtype := np.dtype(typed(Any, given))).kind in "biu":
-                return _format(dtype.name)
     narrow = (*NIBBLES, *PACKED)
+    if name not in (*ALL_FLOATS, *narrow):
+        for given in (spelling, name):
+            with contextlib.suppress(TypeError):
+                if (dtype := np.dtype(typed(Any, given))).kind in "biu":
+                    return _format(dtype.name)
     return _format(name if name in narrow else float_name(spelling, (*narrow, *_USUAL_INTEGERS)))
 
 

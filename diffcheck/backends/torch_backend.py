@@ -75,10 +75,9 @@ class TorchBackend:
         # A mere default does not undo what a variable asks for.
         forced = os.environ.get("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE") == "1"
         forced = forced and switches.get("float32_matmul_precision") == "highest"
+        of_tf32 = ("matmul_precision", "matmul.allow_tf32", "matmul.fp32_precision")
         for name, (read, write) in _torch_switches().items():
-            if forced and name.endswith(
-                ("matmul_precision", "matmul.allow_tf32", "matmul.fp32_precision")
-            ):
+            if forced and name.endswith(of_tf32):
                 continue
             if name in switches and _read_switch(read) != switches[name]:
                 write(switches[name])
@@ -134,11 +133,10 @@ class TorchBackend:
     def allocate(self, length: int, dtype: np.dtype[Any], device: str) -> Any:
         import torch
 
-        if device.startswith("cuda"):
-            torch.cuda.empty_cache()
-            # Others may share the card, so half of what is free stays free.
-            if 2 * length * dtype.itemsize > torch.cuda.mem_get_info(torch.device(device))[0]:
-                raise MemoryError
+        free = self.free_memory(device)
+        # Others may share the card, so half of what is free stays free.
+        if free is not None and 2 * length * dtype.itemsize > free:
+            raise MemoryError
         try:
             return torch.empty(length, dtype=getattr(torch, dtype.name), device=device)
         except RuntimeError as error:
@@ -153,11 +151,10 @@ class TorchBackend:
             return
         with _guarding_mode()() as mode:
             yield overruns
-        for allocation in mode.allocations.values():
-            if allocation.overrun():
-                overruns.append(
-                    f"wrote past the end of a {allocation.shape} tensor that it allocated"
-                )
+        shapes = [each.shape for each in mode.allocations.values() if each.overrun()]
+        overruns += [
+            f"wrote past the end of a {shape} tensor that it allocated" for shape in shapes
+        ]
 
 
 def _torch_switches() -> dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]]:
@@ -366,10 +363,9 @@ def _guarding_mode() -> Any:
         overrides.has_torch_function = has_other_torch_function if asks else has_torch_function
 
     def can_guard(tensor: Any) -> bool:
-        plain = type(tensor) is torch.Tensor and not tensor.requires_grad
-        numbers = plain and (
-            tensor.is_floating_point() or tensor.dtype in (torch.int8, torch.uint8)
-        )
+        if type(tensor) is not torch.Tensor or tensor.requires_grad:
+            return False
+        numbers = tensor.is_floating_point() or tensor.dtype in (torch.int8, torch.uint8)
         return bool(numbers and _extent(tensor)[0] and tensor.numel() < 2**26)
 
     class Guarding(torch.overrides.TorchFunctionMode):
@@ -402,7 +398,9 @@ def _guarding_mode() -> Any:
             return result
 
         def _note(self, values: Iterable[Any], may_grow: bool) -> None:
-            for tensor in _tensors_in(values) if self.allocations else ():
+            if not self.allocations:
+                return
+            for tensor in _tensors_in(values):
                 plain = type(tensor) is torch.Tensor
                 address, reach = _extent(tensor) if plain else _without_overrides(_extent, tensor)
                 if address in self.allocations:

@@ -81,18 +81,16 @@ def call_torch(
 ) -> list[Any]:
     import torch
 
-    values = with_parameters(function, convention, given)
-    others = None
+    def halved(value: Any) -> Any:
+        """Halving keeps a sign and a range, so the value is as valid as the first call's."""
+        if not isinstance(value, torch.Tensor):
+            return value
+        is_wide_float = value.is_floating_point() and value.element_size() > 1
+        return value * 0.5 if is_wide_float else value.clone()
+
+    values, others = with_parameters(function, convention, given), None
     if convention.upstream and values.get(SECOND_FORWARD):
-        # Halving keeps a sign and a range, so these are as valid as the first call's.
-        others = {
-            name: value
-            if not isinstance(value, torch.Tensor)
-            else value * 0.5
-            if value.is_floating_point() and value.element_size() > 1
-            else value.clone()
-            for name, value in values.items()
-        }
+        others = {name: halved(value) for name, value in values.items()}
     results = torch_forward(function, convention, values, config)
     outputs = [*results.values(), *(values[name] for name in convention.written)]
     if others is not None:
