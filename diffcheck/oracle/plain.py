@@ -5,7 +5,7 @@ import numpy as np
 from ..dtypes import is_float, name_of
 from ..generate.case import Case
 from ..generate.operator import Operator
-from .bound.outputs import results_of
+from .bound.outputs import outputs_of
 
 
 def plain_outputs(operator: Operator, case: Case) -> list[np.ndarray]:
@@ -20,9 +20,7 @@ def plain_outputs(operator: Operator, case: Case) -> list[np.ndarray]:
                 wide = array.copy() if name in copied else array.view()
                 wide.flags.writeable = name in copied
             given[name] = wide
-        written = {name: given[name] for name in operator.mutates}
-        parts = [*results_of(operator, operator.spec(**given), written), *written.values()]
-        return [np.asarray(part) for part in parts]
+        return [np.asarray(part) for part in outputs_of(operator, given)]
 
     with np.errstate(all="ignore"):
         try:

@@ -1,4 +1,4 @@
-"""How the radius passes through arithmetic and the elementary functions."""
+"""How the radius passes through arithmetic and the elementary functions, by ufunc."""
 
 import math
 from collections.abc import Callable
@@ -43,12 +43,20 @@ _VANISHING = 100  # as an exponent
 _UNDERFLOW = float(np.finfo(np.float64).smallest_normal)
 
 
-def add(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
-    return _add_in_any_order(arithmetic, a, b, subtracts=False)
+def add(arithmetic: Arithmetic, a: Interval, b: Interval, subtracts: bool = False) -> Interval:
+    """a + b or a - b, whose terms a kernel may add in any order."""
+    chain, reordering = chains.joined(arithmetic, a, b, subtracts)
+    result = _add(arithmetic, a, b, a.value - b.value if subtracts else a.value + b.value)
+    if reordering is not None:
+        exact = result.whole and highest(chain.mass) <= arithmetic.whole_limit
+        radius = np.asarray(result.spread + reordering)
+        ordinary = result.ordinary and result.peak + highest(radius) <= arithmetic.largest
+        result = result._replace(radius=radius, ordinary=ordinary, whole=exact)
+    return result._replace(chain=chain)
 
 
 def subtract(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
-    return _add_in_any_order(arithmetic, a, b, subtracts=True)
+    return add(arithmetic, a, b, subtracts=True)
 
 
 def subtract_maximum(arithmetic: Arithmetic, a: Interval, maximum: Interval) -> Interval:
@@ -82,19 +90,6 @@ def square(arithmetic: Arithmetic, x: Interval) -> Interval:
 def _without_rounding(x: Interval) -> Interval:
     """`x` with no radius but where it promises nothing."""
     return x._replace(radius=None if x.ordinary else np.where(np.isinf(x.spread), np.inf, 0.0))
-
-
-def _add_in_any_order(
-    arithmetic: Arithmetic, a: Interval, b: Interval, subtracts: bool
-) -> Interval:
-    chain, reordering = chains.joined(arithmetic, a, b, subtracts)
-    result = _add(arithmetic, a, b, a.value - b.value if subtracts else a.value + b.value)
-    if reordering is not None:
-        exact = result.whole and highest(chain.mass) <= arithmetic.whole_limit
-        radius = np.asarray(result.spread + reordering)
-        ordinary = result.ordinary and result.peak + highest(radius) <= arithmetic.largest
-        result = result._replace(radius=radius, ordinary=ordinary, whole=exact)
-    return result._replace(chain=chain)
 
 
 def _add(arithmetic: Arithmetic, a: Interval, b: Interval, value: np.ndarray) -> Interval:
@@ -341,9 +336,8 @@ def power(arithmetic: Arithmetic, base: Interval, exponent: Interval) -> Interva
         # numpy's own value has the sign, and 0 ** 0.
         value = np.asarray(np.power(base.value, exponent.value))
         radius = np.where(np.isnan(general.value) | unsure_sign(base), np.inf, general.spread)
-        return measure(
-            value, np.where(exponent.value == 0, exponent.spread, radius), arithmetic.largest
-        )
+        radius = np.where(exponent.value == 0, exponent.spread, radius)
+        return measure(value, radius, arithmetic.largest)
     degree = float(exponent.value)
     if degree == 2:
         return square(arithmetic, base)
@@ -365,5 +359,71 @@ def logaddexp(arithmetic: Arithmetic, a: Interval, b: Interval) -> Interval:
     return settle(arithmetic, value, inherited + own, function_units=FOLD_UNITS)
 
 
+def _constant(arithmetic: Arithmetic, number: float) -> Interval:
+    return measure(np.array(number), None, arithmetic.largest)
+
+
 log = monotone(np.log, absolute=FUNCTION_UNITS)
 sqrt = monotone(np.sqrt, relative=DIVISION_UNITS)
+
+RULES: dict[str, Rule] = {
+    "add": add,
+    "subtract": subtract,
+    "multiply": multiply,
+    "divide": divide,
+    "power": power,
+    "float_power": power,
+    "exp": exp,
+    "log": log,
+    "sqrt": sqrt,
+    "logaddexp": logaddexp,
+    "square": square,
+    "tanh": tanh,
+    "cbrt": monotone(np.cbrt, per_log=POWER_UNITS_PER_LOG),
+    **{
+        ufunc.__name__: monotone(ufunc, absolute=FUNCTION_UNITS, per_log=EXP_UNITS_PER_ARGUMENT)
+        for ufunc in (np.sinh, np.expm1)
+    },
+    "reciprocal": lambda m, x: divide(m, _constant(m, 1.0), x),
+    "exp2": lambda m, x: exp(m, multiply(m, x, _constant(m, math.log(2)))),
+    "hypot": lambda m, a, b: sqrt(m, add(m, square(m, a), square(m, b))),
+    "tan": lambda m, x: divide(m, RULES["sin"](m, x), RULES["cos"](m, x)),
+    "floor_divide": lambda m, a, b: RULES["floor"](m, divide(m, a, b)),
+    "remainder": lambda m, a, b: subtract(m, a, multiply(m, b, RULES["floor_divide"](m, a, b))),
+    "copysign": lambda m, a, b: multiply(
+        m, RULES["absolute"](m, a), stepwise(lambda x: np.copysign(1.0, x))(m, b)
+    ),
+    "cosh": lambda m, x: multiply(
+        m, add(m, exp(m, x), exp(m, RULES["negative"](m, x))), _constant(m, 0.5)
+    ),
+    **{name: periodic(getattr(np, name)) for name in ("sin", "cos")},
+    **{name: extreme(getattr(np, name)) for name in ("maximum", "minimum", "fmax", "fmin")},
+    **{name: stepwise(getattr(np, name)) for name in ("floor", "ceil", "trunc", "rint", "sign")},
+    **{
+        name: sign_only(getattr(np, name))
+        for name in ("negative", "positive", "absolute", "fabs", "conjugate")
+    },
+}
+
+# These are matched by name, so that scipy.special's ufuncs work without importing scipy. Kernels
+# compute most of them by way of 1 + x or 1 - x, which makes their error absolute.
+MONOTONE_UNITS = {
+    **dict.fromkeys(("deg2rad", "rad2deg", "radians", "degrees"), 0),
+    **dict.fromkeys(("log2", "log10", "log1p", "logit"), FUNCTION_UNITS),
+    **dict.fromkeys(("arctan", "arcsin", "arccos"), FUNCTION_UNITS),
+    **dict.fromkeys(("arcsinh", "arccosh", "arctanh", "log_expit"), FUNCTION_UNITS),
+    **dict.fromkeys(("erf", "erfc", "ndtr"), ERF_UNITS),
+}
+
+
+def rule_for(ufunc: np.ufunc) -> Rule | None:
+    name = ufunc.__name__
+    if name == "expit":
+        rule = monotone(ufunc, absolute=FUNCTION_UNITS)
+        return lambda m, x: logistic(m, rule(m, x), _constant(m, 1.0))
+    if name == "erfinv":  # XLA computes it from 1 - x * x, whose rounding counts as one of x
+        rule = monotone(ufunc, absolute=FUNCTION_UNITS)
+        return lambda m, x: rule(m, multiply(m, x, _constant(m, 1.0))._replace(whole=False))
+    if name in MONOTONE_UNITS:
+        return monotone(ufunc, absolute=MONOTONE_UNITS[name])
+    return RULES.get(name)

@@ -48,9 +48,8 @@ def _in_pieces(
         several = isinstance(result, (tuple, list))
         types = _cast_types(operator, case, arguments) if arithmetic.narrows else []
         parts = expected_results(operator, results_of(operator, result, written), types, arithmetic)
-        parts += [
-            expected_argument(operator, n, x, arguments[n], arithmetic) for n, x in written.items()
-        ]
+        for name, after in written.items():
+            parts.append(expected_argument(operator, name, after, arguments[name], arithmetic))
         if arithmetic.undecided:
             if length > 1 and chunk == CHUNK:  # so that a doubt costs its own slice alone
                 finer = min(case.elements // _PIECES_IN_DOUBT, CHUNK - 1)
@@ -133,11 +132,8 @@ def _with_tracked_integers(
         if type(form) in (Array, Indices) and arguments[name].dtype.kind in "iu"
     ]
     if names and arithmetic.contract.tolerance is None:
-        given = {
-            name: Integers.of(arithmetic, arguments[name])
-            for name in names
-            if name not in operator.mutates
-        }
+        read = (name for name in names if name not in operator.mutates)
+        given = {name: Integers.of(arithmetic, arguments[name]) for name in read}
         with contextlib.suppress(Exception):  # the plain run raises it again, if it is the spec's
             called = _call_spec(operator, {**arguments, **given}, arithmetic)
             # A count in doubt would be lost, where a code or an index in doubt is still judged.
@@ -154,9 +150,7 @@ def _with_tracked_integers(
 def _call_spec(
     operator: Operator, arguments: Mapping[str, Any], arithmetic: Arithmetic, writable: bool = False
 ) -> Called:
-    given = {
-        name: _argument(operator, name, value, arithmetic) for name, value in arguments.items()
-    }
+    given = {name: _argument(operator, name, x, arithmetic) for name, x in arguments.items()}
     for name, argument in given.items():
         if isinstance(argument, Tracked):
             argument.value.flags.writeable = writable or name in operator.mutates
@@ -178,10 +172,9 @@ def _argument(operator: Operator, name: str, value: Any, arithmetic: Arithmetic)
     if not isinstance(value, np.ndarray):
         return Parameter(value) if derived and type(value) is float else value
     if not is_float(value.dtype):
+        # The codes that a spec stores may be in doubt.
         is_store = derived and name in operator.mutates and value.itemsize == 1
-        return (
-            lifted(arithmetic, value.copy()) if is_store else value.copy()
-        )  # codes may be in doubt
+        return lifted(arithmetic, value.copy()) if is_store else value.copy()
     wide = widen(value)
     arithmetic.has_float8 |= name_of(value.dtype) in FLOAT8
     if not derived:
@@ -192,11 +185,9 @@ def _argument(operator: Operator, name: str, value: Any, arithmetic: Arithmetic)
     else:
         x = x._replace(whole=x.ordinary and is_whole(wide, arithmetic.whole_limit))
     floor = max(arithmetic.floor, arithmetic.contract.flushed_below(name_of(value.dtype)))
-    if (
-        least(x.magnitude) < floor
-        and (flushable := (x.magnitude < floor) & (x.magnitude > 0)).any()
-    ):
-        x = x._replace(radius=np.asarray(x.spread + x.magnitude * flushable))
+    size = x.magnitude
+    if least(size) < floor and (flushable := (size < floor) & (size > 0)).any():
+        x = x._replace(radius=np.asarray(x.spread + size * flushable))
     return Tracked.of(arithmetic, x)
 
 
@@ -209,10 +200,8 @@ def _explain(operator: Operator, case: Case, error: Exception) -> str:
     if cause is None and "Tracked" in str(error):
         cause = Untracked(f"it hands a tracked array to code that is not numpy's ({error})")
     if cause is None:
-        return (
-            f"the spec of {operator.name} raised {describe(error)} "
-            f"at {show_sizes(case.sizes)}{place}"
-        )
+        sizes = show_sizes(case.sizes)
+        return f"the spec of {operator.name} raised {describe(error)} at {sizes}{place}"
     return (
         f"the spec of {operator.name} cannot be tracked: {cause}.{place}\n"
         "  Or pass tolerance=(rtol, atol) to check without a derived bound."

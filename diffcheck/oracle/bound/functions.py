@@ -85,14 +85,12 @@ def _mean(
     if not isinstance(x, Tracked) or x.origin is Origin.SQUARE:
         return mean
     # Welford's running mean rounds at the size of the earlier means, even when a term is zero.
-    mass = np.sum(
-        x.interval.magnitude, axis=axis, keepdims=keepdims, where=getattr(where, "value", where)
-    )
-    radius = sums.ROUNDINGS_PER_TERM * x.arithmetic.sum_unit * mass
+    sizes, rounding = x.interval.magnitude, sums.ROUNDINGS_PER_TERM * x.arithmetic.sum_unit
+    mass = np.sum(sizes, axis=axis, keepdims=keepdims, where=getattr(where, "value", where))
+    radius = rounding * mass
     if (length := x.size / max(mean.size, 1)) > LONG:
         # So many means are merged from parts, and the sum's radius covers the merges.
-        largest = np.max(x.interval.magnitude, axis=axis, keepdims=keepdims)
-        per_part = sums.ROUNDINGS_PER_TERM * x.arithmetic.sum_unit * largest
+        per_part = rounding * np.max(sizes, axis=axis, keepdims=keepdims)
         radius = np.minimum(radius, radius * (SHORT / length) + per_part)
     return _at_least(mean, radius)
 
@@ -229,18 +227,16 @@ def _contraction(function: Function, operand_count: int | None) -> Function:
         operands = [interval_of(arithmetic, args[position]) for position in positions]
         quantised = [origin_of(args[position]) is Origin.QUANTISED for position in positions]
         result = sums.multilinear(arithmetic, on_plain, operands)
-        return Tracked.of(
-            arithmetic, chains.quantised_apart(arithmetic, result, on_plain, operands, quantised)
-        )
+        result = chains.quantised_apart(arithmetic, result, on_plain, operands, quantised)
+        return Tracked.of(arithmetic, result)
 
     return contract
 
 
 implements(np.einsum)(_contraction(np.einsum, None))
-for _function in (np.dot, np.vdot, np.inner, np.outer, np.tensordot, np.kron):
+_PRODUCTS = (np.dot, np.vdot, np.inner, np.outer, np.tensordot, np.kron, np.convolve, np.correlate)
+for _function in _PRODUCTS:
     implements(_function)(_contraction(_function, 2))
-for _sliding in (np.convolve, np.correlate):
-    implements(_sliding)(_contraction(_sliding, 2))
 
 
 @implements(np.sort)

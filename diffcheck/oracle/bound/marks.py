@@ -10,9 +10,8 @@ import numpy as np
 from ...dtypes import FLOAT8, LOW_BIT_FLOATS, Format, format_of, is_float, limits
 from ..points import Point, marked
 from .comparisons import truth_of
-from .elementwise import ERF_UNITS, monotone, stepped
+from .elementwise import ERF_UNITS, RULES, monotone, stepped
 from .interval import bounded, highest, measure
-from .rule_table import RULES
 from .tracked import EVALUATING, Origin, Tracked, from_condition, interval_of, lifted
 
 T = TypeVar("T")
@@ -59,9 +58,8 @@ def rounded(
         return x
     if point.to is not None:
         old = bounded(arithmetic, x.interval)
-        radius = old.spread + point.error(
-            np.where(np.isfinite(old.value), old.magnitude + old.spread, np.inf)
-        )
+        size = np.where(np.isfinite(old.value), old.magnitude + old.spread, np.inf)
+        radius = old.spread + point.error(size)
         radius = np.where(np.isnan(radius), np.inf, radius)
         result = Tracked.of(arithmetic, measure(old.value.copy(), radius, arithmetic.largest))
         result.origin = Origin.QUANTISED

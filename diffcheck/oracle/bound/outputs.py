@@ -22,6 +22,12 @@ def results_of(operator: Operator, result: Any, written: Mapping[str, Any]) -> l
     return [part for part in parts if not any(part is other for other in unneeded)]
 
 
+def outputs_of(operator: Operator, arguments: Mapping[str, Any]) -> list[Any]:
+    """Calls the spec. Its results come first, and then the arguments that it mutates."""
+    written = {name: arguments[name] for name in operator.mutates}
+    return [*results_of(operator, operator.spec(**arguments), written), *written.values()]
+
+
 def expected_results(
     operator: Operator, results: list[Any], types: Sequence[str], arithmetic: Arithmetic
 ) -> list[Expected]:
@@ -35,12 +41,8 @@ def expected_results(
     if unknown := own.keys() - set(names):
         raise SpecError(f"outputs names {min(unknown)}, but the spec gives {', '.join(names)}")
     casts = {n: t for n, t in zip(names, types, strict=False) if t in (*LOW_BIT_FLOATS, *NIBBLES)}
-    return [
-        _one(
-            name, own.get(name) or operator.outputs.get(name) or casts.get(name), result, arithmetic
-        )
-        for name, result in zip(names, results, strict=True)
-    ]
+    declared = [own.get(name) or operator.outputs.get(name) or casts.get(name) for name in names]
+    return [_one(*each, arithmetic) for each in zip(names, declared, results, strict=True)]
 
 
 def expected_argument(

@@ -31,11 +31,8 @@ class Parameter(float):
             return NotImplemented  # a tracked array takes it from here
         plain = [float(item) if isinstance(item, Parameter) else item for item in inputs]
         result = getattr(ufunc, method)(*plain, **options)
-        return (
-            _by_slopes(ufunc, inputs)
-            if isinstance(result, float) and method == "__call__"
-            else result
-        )
+        is_scalar = isinstance(result, float) and method == "__call__"
+        return _by_slopes(ufunc, inputs) if is_scalar else result
 
 
 def _by_slopes(function: Callable[..., Any], inputs: Sequence[Any]) -> Parameter:
@@ -45,10 +42,8 @@ def _by_slopes(function: Callable[..., Any], inputs: Sequence[Any]) -> Parameter
         value = function(*plain)
         error = _FUNCTION_UNITS * abs(value)
         for position, item in enumerate(inputs):
-            nudged = [
-                x + _NUDGE * getattr(item, "error", 0) * (n == position)
-                for n, x in enumerate(plain)
-            ]
+            step = _NUDGE * getattr(item, "error", 0)
+            nudged = [x + step * (n == position) for n, x in enumerate(plain)]
             error += abs(function(*nudged) - value) / _NUDGE
     return Parameter(value, float(error) if np.isfinite(error) else 0.0)
 

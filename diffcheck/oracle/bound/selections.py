@@ -34,9 +34,8 @@ def _argsort(x: Tracked, axis: int | None = -1, kind: str | None = None, stable:
 
 @implements(np.argpartition)
 def _argpartition(x: Tracked, kth: Any, axis: int | None = -1, **_: Any) -> Any:
-    return _chosen(
-        x, Selecting(axis, False, ordered=False), np.argsort(x.value, axis, kind="stable")
-    )
+    how = Selecting(axis, False, ordered=False)
+    return _chosen(x, how, np.argsort(x.value, axis, kind="stable"))
 
 
 def _position(find: Function, descending: bool) -> Function:

@@ -107,10 +107,9 @@ class Tracked(NDArrayOperatorsMixin):
         if isinstance(value, (list, tuple)):
             radii = [None] * len(value) if radius is None else radius
             parts = type(value)(map(self._part, value, radii))
-            for part, written in zip(
-                parts, () if self.written is None else move(self.written), strict=False
-            ):
-                part.written = written
+            if self.written is not None:
+                for part, written in zip(parts, move(self.written), strict=False):
+                    part.written = written
             return parts
         part = self._part(value, radius)
         if self.written is not None and np.may_share_memory(part.value, self.value):
@@ -321,9 +320,8 @@ def interval_of(arithmetic: Arithmetic, item: Any) -> Interval:
         error = item.error if isinstance(item, Parameter) else 0.0
         return _number(arithmetic.contract, float(item).hex(), error)
     value = np.asarray(item)
-    return _constant(
-        arithmetic, widen(value) if is_float(value.dtype) else value.astype(np.float64)
-    )
+    wide = widen(value) if is_float(value.dtype) else value.astype(np.float64)
+    return _constant(arithmetic, wide)
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,5 +1,6 @@
 """Routes numpy's ufuncs, and their reduce, accumulate, reduceat, outer and at, to the rules."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,6 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..contract import Arithmetic
 from . import chains, comparisons, elementwise, sums
 from .interval import Interval
-from .rule_table import rule_for
 from .tracked import (
     UFUNC_METHODS,
     Origin,
@@ -46,7 +46,7 @@ def _call(arithmetic: Arithmetic, ufunc: np.ufunc, *inputs: Any, **options: Any)
     if name in comparisons.CONNECTIVES:
         connective = comparisons.CONNECTIVES[name]
         return from_condition(arithmetic, comparisons.connect(connective, *operands))
-    rule = sums.matmul if ufunc is np.matmul else rule_for(ufunc)
+    rule = sums.matmul if ufunc is np.matmul else elementwise.rule_for(ufunc)
     if rule is None:
         raise Untracked(f"{name} has no error rule. Write it with simpler numpy calls")
     origins = [origin_of(item) for item in inputs]
@@ -142,13 +142,8 @@ def _reduce(
     if initial is not None and 0 in shape:
         empty = np.sum(interval.value, axis=axis, keepdims=keepdims)
         return np.full_like(x, initial, shape=np.shape(empty))
-    result = _fold(
-        arithmetic,
-        ufunc,
-        interval,
-        lambda combine, values: _reduced(combine, values, axis, keepdims),
-        lambda reduced: reduced.reshape(kept),
-    )
+    fold = functools.partial(_reduced, axis=axis, keepdims=keepdims)
+    result = _fold(arithmetic, ufunc, interval, fold, lambda reduced: reduced.reshape(kept))
     result = _as_count(result) if _are_counts(x) else result
     return result if initial is None else ufunc(result, initial)
 
@@ -204,12 +199,5 @@ def _at(arithmetic: Arithmetic, ufunc: np.ufunc, target: Any, key: Any, items: A
 
 
 UFUNC_METHODS.update(
-    {
-        "__call__": _call,
-        "reduce": _reduce,
-        "accumulate": _accumulate,
-        "reduceat": _reduceat,
-        "outer": _outer,
-        "at": _at,
-    }
+    __call__=_call, reduce=_reduce, accumulate=_accumulate, reduceat=_reduceat, outer=_outer, at=_at
 )
