@@ -69,6 +69,11 @@ def unjudged(expected: Expected) -> Expected:
 
 def disagreeing(expected: Expected, got: np.ndarray) -> np.ndarray:
     """Where `got` is wrong. An expected infinity, overflow or judged NaN must appear."""
+    return compared(expected, got)[0]
+
+
+def compared(expected: Expected, got: np.ndarray) -> tuple[np.ndarray, str | None]:
+    """`disagreeing`, and the description of a bias if that alone makes `got` wrong."""
     wrong = _beyond_tolerance(expected, got)
     if expected.bounds is not None:
         wide = got.astype(np.float64)
@@ -81,9 +86,10 @@ def disagreeing(expected: Expected, got: np.ndarray) -> np.ndarray:
     if expected.untouched is not None:
         alone, before = expected.untouched
         wrong = np.where(alone, bits(got) != bits(before), wrong)
-    if expected.bias is not None and not wrong.any() and bias_of(expected, got):
+    bias = None if expected.bias is None or wrong.any() else bias_of(expected, got)
+    if bias:
         wrong = np.isfinite(expected.tolerance + expected.value + got.astype(np.float64))
-    return np.asarray(wrong)
+    return np.asarray(wrong), bias
 
 
 def bias_of(expected: Expected, got: np.ndarray) -> str | None:

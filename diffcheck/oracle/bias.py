@@ -49,9 +49,8 @@ def tested_positions(size: int) -> np.ndarray:
 def testable(expected: Expected, positions: np.ndarray) -> np.ndarray:
     """Which of those elements are judged, and normal numbers of the output's type."""
     size = np.abs(expected.value.flat[positions])
-    normal = (size >= max(limits(expected.dtype).smallest_normal, 1e-25)) & (
-        size < expected.largest / 2
-    )
+    smallest = max(limits(expected.dtype).smallest_normal, 1e-25)
+    normal = (size >= smallest) & (size < expected.largest / 2)
     return np.asarray(normal & np.isfinite(expected.tolerance.flat[positions]))
 
 

@@ -6,7 +6,6 @@ runs once more with the kernel's choice. A choice that no output shows leaves it
 but see hidden_choices.py.
 """
 
-import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -57,10 +56,9 @@ class Site:
         self.ranks = how.first + np.arange(picks.shape[1])
         nan_wins = np.take_along_axis(nan, picks[:, :1], 1) & (how.first == 0)
         self.keys = np.where(nan, np.where(nan_wins, np.inf, -np.inf), self.keys)
-        self.order = np.argsort(-self.keys, axis=1, kind="stable")
-        self.order = completed(
-            Ranking(self.keys, self.keys, self.order, self.ranks, picks, True), picks
-        )[0]
+        order = np.argsort(-self.keys, axis=1, kind="stable")
+        ranking = Ranking(self.keys, self.keys, order, self.ranks, picks, True)
+        self.order = completed(ranking, picks)[0]
 
     def fits(self, how: Selecting, keys: np.ndarray) -> bool:
         return how == self.how and self.rows(keys).shape == self.keys.shape
@@ -227,9 +225,10 @@ def _shown(sites: list[Site], outputs: list[Expected]) -> Iterator[tuple[list[in
     candidates += [numbers for numbers in alike.values() if len(numbers) > 1]
     for place, expected in enumerate(outputs):
         if expected.value.dtype.kind in "iu" and expected.value.size:
-            found = functools.partial(_ranking, sites, expected.value)
-            pairs = ((numbers, found(numbers)) for numbers in candidates)
-            yield from next(([(n, place, ranking)] for n, ranking in pairs if ranking), ())
+            for numbers in candidates:
+                if ranking := _ranking(sites, expected.value, numbers):
+                    yield numbers, place, ranking
+                    break
 
 
 def _ranking(sites: list[Site], value: np.ndarray, numbers: list[int]) -> Ranking | None:

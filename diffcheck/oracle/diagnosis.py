@@ -50,7 +50,9 @@ class Loosening(NamedTuple):
     def options(self) -> dict[str, Any]:
         contract, options = self.contract, dict[str, Any]()
         if contract.scoped:
-            scopes = [("*", contract.allow)] * bool(contract.allow) + list(contract.scoped)
+            scopes = (
+                [("*", contract.allow), *contract.scoped] if contract.allow else contract.scoped
+            )
             options["allow"] = {output: sorted(names) for output, names in scopes}
         elif contract.allow:
             options["allow"] = sorted(contract.allow)
@@ -69,9 +71,9 @@ def loosenings(arithmetic: Arithmetic) -> Iterator[Loosening]:
     if contract.tolerance is not None:
         return
 
-    def allowing(*names: str) -> Contract:
-        kept = contract.allow - {f"-{name}" for name in names}
-        return dataclasses.replace(contract, allow=kept | set(names))
+    def allowing(name: str, instead_of: str | None = None) -> Contract:
+        kept = contract.allow - {f"-{name}", instead_of}
+        return dataclasses.replace(contract, allow=kept | {name})
 
     if dtype == "float16" and FLUSH not in contract.allow:
         yield Loosening("float16 subnormals being flushed to 0", allowing(FLUSH), Signature.FLUSHES)
@@ -82,31 +84,23 @@ def loosenings(arithmetic: Arithmetic) -> Iterator[Loosening]:
         cause = "float8 tensor cores, which accumulate in about 14 bits and not in float32"
         if FP8_SUMS not in contract.allow:
             yield Loosening(cause, allowing(FP8_SUMS), Signature.TRUNCATES)
-        whole = allowing(FP8_FAST_SUMS)
-        whole = dataclasses.replace(whole, allow=whole.allow - {FP8_SUMS})
+        whole = allowing(FP8_FAST_SUMS, instead_of=FP8_SUMS)
         yield Loosening(f"{cause}, over the whole sum", whole, Signature.TRUNCATES)
     for point, storage in arithmetic.quantising.items():
         if not contract.allows(point, arithmetic.rounding_points[point]):
             cause = f"the {point} being quantised to {storage}"
             yield Loosening(cause, allowing(point), Signature.QUANTISES)
-    if (
-        limits(dtype).unit > limits(contract.accumulate).unit
-        and INTERMEDIATES not in contract.allow
-    ):
-        off = [
-            p
-            for p, default in arithmetic.rounding_points.items()
-            if not contract.allows(p, default) and p not in arithmetic.quantising
-        ]
-        for point in off:
-            yield Loosening(f"the {point} being rounded to {dtype}", allowing(point))
+    is_narrow = limits(dtype).unit > limits(contract.accumulate).unit
+    if is_narrow and INTERMEDIATES not in contract.allow:
+        for point, default in arithmetic.rounding_points.items():
+            if not contract.allows(point, default) and point not in arithmetic.quantising:
+                yield Loosening(f"the {point} being rounded to {dtype}", allowing(point))
         yield Loosening(f"every step being rounded to {dtype}", allowing(INTERMEDIATES))
     if dtype == "float32" and TF32 in arithmetic.relevant - contract.allow:
         if TF32X3 not in contract.allow:
             cause = "three passes of TF32 in a matrix product"
             yield Loosening(cause, allowing(TF32X3), Signature.SCATTERS)
-        single = allowing(TF32)
-        single = dataclasses.replace(single, allow=single.allow - {TF32X3})
+        single = allowing(TF32, instead_of=TF32X3)
         yield Loosening("TF32 operands in a matrix product", single, Signature.SCATTERS)
     if dtype == "float32" and BF16_PRODUCTS in arithmetic.relevant - contract.allow:
         cause = "bfloat16 operands in a matrix product"

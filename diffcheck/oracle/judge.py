@@ -15,7 +15,7 @@ from ..generate.operator import Operator
 from ..generate.watchdog import running_spec
 from ..limits import SLOW_LAWS
 from ..results import show_ratio
-from .agreement import Expected, bias_of, disagreeing, for_laws, same_type
+from .agreement import Expected, compared, disagreeing, for_laws, same_type
 from .bias import BIAS, may_be_biased
 from .expectation import Expectation
 
@@ -48,8 +48,7 @@ def looks_wrong(expectation: Expectation, outputs: Sequence[np.ndarray]) -> bool
 
 def mismatch(expectation: Expectation, outputs: Sequence[np.ndarray]) -> Fault | None:
     for expected, got in zip(expectation.outputs, outputs, strict=True):
-        if (wrong := disagreeing(expected, got)).any():
-            fault = _mismatch(expected, got, wrong, expectation.arithmetic.selects)
+        if fault := _mismatch(expected, got, expectation.arithmetic.selects):
             if expectation.arithmetic.tried_each_way and expected.value.dtype.kind not in "iu":
                 fault = replace(fault, message=f"{fault.message}; no way to break a tie gives this")
             return fault
@@ -60,35 +59,35 @@ def garbage(
     expectation: Expectation, outputs: Sequence[np.ndarray], tightened: Tightened
 ) -> Fault | None:
     """NaN or an infinity where the tolerance is lost, but nothing comes near an overflow."""
-    pairs = zip(expectation.outputs, outputs, strict=True)
-    for position, (expected, got) in enumerate(
-        () if expectation.arithmetic.sampled_only else pairs
-    ):
+    if expectation.arithmetic.sampled_only:
+        return None
+    for position, (expected, got) in enumerate(zip(expectation.outputs, outputs, strict=True)):
         lost = np.isinf(expected.tolerance)
-        if lost.any() and (lost & np.isfinite(expected.value) & ~np.isfinite(got)).any():
-            expected = tightened()[position]
-            if (wrong := disagreeing(expected, got)).any():
-                return _mismatch(expected, got, wrong)
+        suspect = lost.any() and (lost & np.isfinite(expected.value) & ~np.isfinite(got)).any()
+        if suspect and (fault := _mismatch(tightened()[position], got)):
+            return fault
     return None
 
 
-def _mismatch(
-    expected: Expected, got: np.ndarray, wrong: np.ndarray, selects: bool = False
-) -> Fault:
+def _mismatch(expected: Expected, got: np.ndarray, selects: bool = False) -> Fault | None:
+    wrong, bias = compared(expected, got)
+    if not wrong.any():
+        return None
     values = widen(got)
     with np.errstate(all="ignore"):
-        ratios = np.where(wrong, np.abs(values - expected.value * 1.0) / expected.tolerance, -1.0)
+        errors = np.abs(values - expected.value * 1.0)
+        ratios = np.where(wrong, errors / expected.tolerance, -1.0)
     # A narrow type's poison is a value that a kernel may well compute.
     telling = got.itemsize >= (4 if got.dtype.kind in "biu" else 2)
     unwritten = wrong & (bits(got) == poison_bits(got.dtype, "unwritten")) & telling
     non_finite = wrong & ~(np.isfinite(values) & np.isfinite(expected.value))
     kind, worst = Kind.VALUE, ratios
-    if not np.isfinite(ratios).all():  # no tolerance to compare by, as for codes
-        worst = np.where(wrong, np.nan_to_num(np.abs(values - expected.value * 1.0)), -1.0)
-    if unwritten.any() or non_finite.any():
-        kind, worst = (
-            (Kind.UNWRITTEN, unwritten) if unwritten.any() else (Kind.NON_FINITE, non_finite)
-        )
+    if unwritten.any():
+        kind, worst = Kind.UNWRITTEN, unwritten
+    elif non_finite.any():
+        kind, worst = Kind.NON_FINITE, non_finite
+    elif not np.isfinite(ratios).all():  # no tolerance to compare by, as for codes
+        worst = np.where(wrong, np.nan_to_num(errors), -1.0)
     index = tuple(int(i) for i in np.unravel_index(np.argmax(worst), got.shape))
     place, want = element(expected.name, index), expected.value[index]
     ratio = float(ratios[index]) if kind == Kind.VALUE and np.isfinite(ratios[index]) else None
@@ -97,11 +96,11 @@ def _mismatch(
     cause = ""
     if kind == Kind.UNWRITTEN:
         message = f"{place} was never written, or read before it was; expected {want:{digits}}"
-    elif (bias := bias_of(expected, got)) and not _has_wrong_element(expected, got):
+    elif bias:
         cause, ratio, message = BIAS, None, f"{bias}; for example, {message}"
     elif expected.untouched and expected.untouched[0][index]:
-        ratio, same = None, " in other bits" * bool(values[index] == want or want != want)
-        message += f"{same and ','}{same}: the spec leaves it untouched"
+        same = ", in other bits" if values[index] == want or want != want else ""
+        ratio, message = None, f"{message}{same}: the spec leaves it untouched"
     elif selects and want.dtype.kind in "iu":
         ratio, message = None, f"{message}; no tie explains that"
     elif (
@@ -110,17 +109,14 @@ def _mismatch(
         and (ratio is None or ratio <= 1 or got.itemsize == 1)
     ):
         ratio, (low, high) = None, (end[index] for end in expected.bounds)
-        message += f" (or from {low:.8g} to {high:.8g})" * bool(low < high)
+        if low < high:
+            message += f" (or from {low:.8g} to {high:.8g})"
     elif ratio is not None and ratio <= 1:
         message += f" +- {expected.tolerance[index]:.2g}; too many near it are that far off"
         ratio = None
     elif ratio is not None:
         message += f" +- {expected.tolerance[index]:.2g} ({show_ratio(ratio)} times the tolerance)"
     return Fault(kind, message, cause, expected.name, index, ratio, wrong)
-
-
-def _has_wrong_element(expected: Expected, got: np.ndarray) -> bool:
-    return bool(disagreeing(expected._replace(bias=None), got).any())
 
 
 def element(name: str, index: Sequence[int]) -> str:

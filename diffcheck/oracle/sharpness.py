@@ -27,21 +27,22 @@ class Sharpness(NamedTuple):
 
 
 def sharpness_of(expected: Expected) -> Sharpness:
-    value, tolerance = expected.value.reshape(-1), expected.tolerance.reshape(-1)
-    if value.size > _SAMPLE.size:
-        sample = (_SAMPLE * value.size).astype(int)
-        sampled = _measured(expected, value[sample], tolerance[sample])
-        if sampled.telling and sampled.has_answer:
-            return sampled
-    return _measured(expected, value, tolerance)
+    sampled = _measured(expected, *_sample(expected))
+    if expected.value.size <= _SAMPLE.size or (sampled.telling and sampled.has_answer):
+        return sampled
+    return _measured(expected, expected.value.reshape(-1), expected.tolerance.reshape(-1))
+
+
+def _sample(expected: Expected) -> tuple[np.ndarray, np.ndarray]:
+    """Values and their tolerances. Of a small output, all of them."""
+    size = expected.value.size
+    kept = (_SAMPLE * size).astype(int) if size > _SAMPLE.size else slice(None)
+    return expected.value.reshape(-1)[kept], expected.tolerance.reshape(-1)[kept]
 
 
 def relative_tolerance(expected: Expected) -> float:
     """The smallest error, as a share of the value, that a tenth of the answer would show."""
-    value, tolerance = expected.value.reshape(-1), expected.tolerance.reshape(-1)
-    if value.size > _SAMPLE.size:
-        sample = (_SAMPLE * value.size).astype(int)
-        value, tolerance = value[sample], tolerance[sample]
+    value, tolerance = _sample(expected)
     size = np.abs(value.astype(np.float64))
     if not (answers := has_answer(expected, size)).any():
         return 0.0
