@@ -25,8 +25,7 @@ class Arrays:
         self._pools: dict[tuple[float, float], Any] = {}
 
     def wide(self, array: np.ndarray) -> Any:
-        is_real = array.dtype.kind not in "biuc"
-        return array.astype(np.float64) if is_real else array.copy()
+        return array.copy() if array.dtype.kind in "biuc" else array.astype(np.float64)
 
     def beside(self, array: np.ndarray, other: Any) -> Any:
         """`wide`, on the device of `other`."""
@@ -37,6 +36,9 @@ class Arrays:
 
     def is_inexact(self, x: Any) -> bool:
         return x.dtype.kind in "fc"
+
+    def is_real(self, x: Any) -> bool:
+        return bool(x.dtype.kind == "f")
 
     def is_complex(self, x: Any) -> bool:
         return bool(x.dtype.kind == "c")

@@ -48,6 +48,9 @@ class TorchArrays(Arrays):
     def is_inexact(self, x: Any) -> bool:
         return x.dtype in (torch.float64, torch.complex128)
 
+    def is_real(self, x: Any) -> bool:
+        return x.dtype is torch.float64
+
     def is_complex(self, x: Any) -> bool:
         return x.dtype is torch.complex128
 
@@ -112,9 +115,8 @@ class TorchFrontEnd:
     ) -> dict[str, Any]:
         def tensor(array: np.ndarray | Repeated) -> Any:
             if meta:
-                return torch.empty(
-                    array.shape, dtype=getattr(torch, array.dtype.name), device="meta"
-                )
+                dtype = getattr(torch, array.dtype.name)
+                return torch.empty(array.shape, dtype=dtype, device="meta")
             return _tensor(array, self._device)
 
         values = {n: tensor(a) if isinstance(a, _ARRAYS) else a for n, a in arguments.items()}
@@ -202,19 +204,15 @@ class TorchFrontEnd:
     def _unfused(self) -> Iterator[None]:
         """Fused attention and RNNs hide their sums, and have no form in float64."""
         backends: Any = torch.backends
-        libraries = (backends.cudnn, backends.mkldnn) if self._has_fused_rnn else ()
-        enabled = [library.enabled for library in libraries]
-        fast_path = backends.mha.get_fastpath_enabled()
-        try:
+        with contextlib.ExitStack() as restore:
+            restore.callback(backends.mha.set_fastpath_enabled, backends.mha.get_fastpath_enabled())
             backends.mha.set_fastpath_enabled(False)
-            for library in libraries:
-                library.enabled = False
+            if self._has_fused_rnn:
+                for library in (backends.cudnn, backends.mkldnn):
+                    restore.callback(setattr, library, "enabled", library.enabled)
+                    library.enabled = False
             with sdpa_kernel(SDPBackend.MATH):
                 yield
-        finally:
-            backends.mha.set_fastpath_enabled(fast_path)
-            for library, before in zip(libraries, enabled, strict=True):
-                library.enabled = before
 
 
 def _dtype_name(tensor: Any) -> str:

@@ -50,9 +50,8 @@ def bound(func: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Call
         if len(tensors) == leading:
             returned = func(*tensors, *rest, **kwargs)
         else:
-            returned = func(
-                *_fill(args, tensors), **{k: _fill(v, tensors) for k, v in kwargs.items()}
-            )
+            named = {key: _fill(arg, tensors) for key, arg in kwargs.items()}
+            returned = func(*_fill(args, tensors), **named)
         results = [returned] if type(returned) is torch.Tensor else tensors_in(returned)
         if results and results[0].dtype in _NARROW:
             raise TypeError(f"it returns {results[0].dtype}")

@@ -10,6 +10,7 @@ from .recording import Segments
 from .torch_internals import DispatchMode
 
 _BAGS = ("embedding_bag", "embedding_bag_forward_only")
+_ALONG_AN_AXIS = ("gather", "index_select", "index_add", "index_copy", "index_fill")
 UNCHECKED = (*_BAGS, "ctc_loss", "grouped_mm")  # torch trusts their integers on a CPU too
 
 
@@ -21,13 +22,7 @@ def indexings(name: str, args: Sequence[Any]) -> list[tuple[Any, int]]:
         return [(args[1], args[0].shape[-1])]
     if name == "take":
         return [(args[1], args[0].numel())]
-    if name in (
-        "gather",
-        "index_select",
-        "index_add",
-        "index_copy",
-        "index_fill",
-    ) or name.startswith("scatter"):
+    if name in _ALONG_AN_AXIS or name.startswith("scatter"):
         return [(args[2], args[0].shape[args[1]])] if args[0].ndim else []
     if name in ("index", "index_put", "index_put_impl", "unsafe_index", "unsafe_index_put"):
         found, axis = [], 0

@@ -23,7 +23,7 @@ from .aten_indices import (
     segments_of,
 )
 from .aten_tape import FLOAT_NAMES, Entry, Tape, widened
-from .recording import Indexing, Unreplayable, chosen_from
+from .recording import Unreplayable, chosen_from
 from .rules import CAST, EXACT, EXP, JUMP, MULTIPLY, OPAQUE, TO_CODE, UNKNOWN, Step, Way
 from .torch_internals import (
     DispatchMode,
@@ -162,10 +162,8 @@ class Recorder(DispatchMode):
             returned = func(*args, **kwargs)
             return [*_written(func, args, kwargs), *tensors_in(returned)]
 
-        targets, returned = (
-            _written(func, args, kwargs),
-            func(*map_leaves(_copy, args), **map_leaves(_copy, kwargs)),
-        )
+        targets = _written(func, args, kwargs)
+        returned = func(*map_leaves(_copy, args), **map_leaves(_copy, kwargs))
         results = self._record(func, name, OPAQUE, args, kwargs, copied)
         with self:
             for target, result in zip(targets, results, strict=False):
@@ -189,9 +187,8 @@ class Recorder(DispatchMode):
                 if tape.memory[source] in stored:
                     tape.stored_into.add(tape.memory[target])
                     store = functools.partial(_store, _bit_cast(old, new))
-                    tape.entries.append(
-                        Entry("copy", Step(EXACT, None), store, [target, source], [])
-                    )
+                    entry = Entry("copy", Step(EXACT, None), store, [target, source], [])
+                    tape.entries.append(entry)
 
     def _read(self, func: Any, tensor: Any) -> Any:
         number, slot = func(tensor), self.slot_of(tensor)
@@ -225,23 +222,13 @@ class Recorder(DispatchMode):
         name = func.__name__.partition(".")[0]
         targets = [args[at] if at < len(args) else kwargs[key] for at, key in written]
         rest = {key: value for key, value in kwargs.items() if key not in dict(written).values()}
-        if name == "copy_":
-            plain: Any = lambda target, source, *_: source.to(target.dtype)  # noqa: E731
-        elif "index_put" in name:
-            plain = lambda *given: torch.ops.aten.index_put(*given[:4])  # noqa: E731
-        elif (
-            "_foreach_" in name
-            or not (name.endswith("_") or len(rest) < len(kwargs))
-            or (plain := getattr(getattr(torch.ops, func.namespace), name.removesuffix("_"), None))
-            is None
-        ):
+        plain = _without_store(func, name, has_out=len(rest) < len(kwargs))
+        if plain is None:
             return NotImplemented
 
         def compute_and_store() -> Any:
-            results = plain(*args, **rest)
-            for target, result in zip(
-                targets, results if len(targets) > 1 else [results], strict=True
-            ):
+            results = plain(*args, **rest) if len(targets) > 1 else [plain(*args, **rest)]
+            for target, result in zip(targets, results, strict=True):
                 if target.shape != result.shape and not name.endswith("_"):
                     target.resize_(result.shape)
                 target.copy_(result)
@@ -257,18 +244,16 @@ class Recorder(DispatchMode):
         tensors: list[Any] = []
         positional = template_of(args, tensors)
         wide = func if aten_steps.is_custom(func) else IN_FLOAT64.get(name, func)
-        function = bound(
-            pure or wide, name, positional, {k: template_of(v, tensors) for k, v in kwargs.items()}
-        )
+        named = {key: template_of(arg, tensors) for key, arg in kwargs.items()}
+        function = bound(pure or wide, name, positional, named)
         operands = [self.slot_of(tensor) for tensor in tensors]
         indices = [] if aten_steps.is_custom(func) else indexings(name, args)
         if indices or (name in UNCHECKED and rule is not OPAQUE):
             self._check_indices(name, rule, args)
         returned = (pure or func)(*args, **kwargs)
         if name == "convolution_backward":  # some devices give more than was asked for
-            returned = tuple(
-                x if wanted else None for x, wanted in zip(returned, args[-1], strict=True)
-            )
+            pairs = zip(returned, args[-1], strict=True)
+            returned = tuple(x if wanted else None for x, wanted in pairs)
         results = tensors_in(returned)
         written, is_view = [] if pure else _written(func, args, kwargs), aliasing_of(func)[1]
         stored = {tape.memory[self.slot_of(target)] for target in written}
@@ -290,12 +275,11 @@ class Recorder(DispatchMode):
         terms = 0 if is_view or not inexact else aten_steps.terms_of(name, rule, args, results)
         tf32 = rule.way is Way.MATRIX and aten_steps.uses_tf32(name, tensors[0])
         inside = self.in_backward or self._in_narrow_composite
-        step = Step(rule, _NAMES[inexact[0].dtype] if inexact else None, terms, inside, tf32)
-        step = step._replace(
-            selecting=aten_steps.selecting_of(name, args, kwargs), point=self._point
-        )
-        if step.selecting and step.selecting.axis is not None:
-            self._origins[slots[-1]] = frozenset([chosen_from(args[0].shape[step.selecting.axis])])
+        dtype = _NAMES[inexact[0].dtype] if inexact else None
+        how = aten_steps.selecting_of(name, args, kwargs)
+        step = Step(rule, dtype, terms, inside, tf32, how, self._point)
+        if how and how.axis is not None:
+            self._origins[slots[-1]] = frozenset([chosen_from(args[0].shape[how.axis])])
         varies = torch.Tag.dynamic_output_shape in func.tags and results
         shape, self._point = results[0].shape if varies else None, None
         ranges = [
@@ -315,20 +299,13 @@ class Recorder(DispatchMode):
             for origin in self._origins.get(self.slot_of(used), frozenset()) & self._given.keys():
                 if found := segments_of(self._given[origin], used, how):
                     self.tape.segments.setdefault(origin, found)
+        if self.in_backward:
+            return
+        stores = name in ("scatter", "index_put", "index_copy") and rule.way is Way.EXACT
+        overwrites = stores and self._depth <= 1 and isinstance(args[-1], (torch.Tensor, bool))
         for index, size in indexings(name, args):
-            overwrites = name in ("scatter", "index_put", "index_copy") and rule.way is Way.EXACT
-            for origin in (
-                self._origins.get(self.slot_of(index), ()) if not self.in_backward else ()
-            ):
-                seen = self.tape.indexed.get(origin, Indexing(size, False))
-                overwrites = (
-                    overwrites
-                    and not self._depth > 1
-                    and isinstance(args[-1], (torch.Tensor, bool))
-                )
-                self.tape.indexed[origin] = Indexing(
-                    min(seen.size, size), seen.overwrites or overwrites
-                )
+            for origin in self._origins.get(self.slot_of(index), ()):
+                self.tape.note_index(origin, size, overwrites)
 
 
 def _call_site() -> tuple[Any, int] | None:
@@ -340,6 +317,17 @@ def _call_site() -> tuple[Any, int] | None:
     while frame and frame.f_code is PlainForms.__torch_function__.__code__:
         frame = frame.f_back
     return (frame.f_code, frame.f_lasti) if frame else None
+
+
+def _without_store(func: Any, name: str, has_out: bool) -> Callable[..., Any] | None:
+    """The form of an operation that returns what it would store, if it has one."""
+    if name == "copy_":
+        return lambda target, source, *_: source.to(target.dtype)
+    if "index_put" in name:
+        return lambda *given: torch.ops.aten.index_put(*given[:4])
+    if "_foreach_" in name or not (name.endswith("_") or has_out):
+        return None
+    return getattr(getattr(torch.ops, func.namespace), name.removesuffix("_"), None)
 
 
 def _written(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

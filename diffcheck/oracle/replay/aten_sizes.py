@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from .aten_steps import name_of
+from .recording import MULTIPLIES_PER_ELEMENT
 from .torch_internals import DispatchMode
 
 _MOST_ELEMENTS = 2**24
-_MULTIPLIES_PER_ELEMENT = 16
 _FACTORIES = ("empty", "zeros", "ones", "full")
 
 
@@ -35,10 +35,10 @@ def _elements(func: Any, args: Sequence[Any]) -> float:
         return sizes[0] * math.prod(args[1])
     if name in ("mm", "bmm", "addmm", "baddbmm"):
         a, b = tensors[-2:]
-        return math.prod(a.shape[:-1]) * b.shape[-1] * (1 + a.shape[-1] / _MULTIPLIES_PER_ELEMENT)
+        return math.prod(a.shape[:-1]) * b.shape[-1] * (1 + a.shape[-1] / MULTIPLIES_PER_ELEMENT)
     if name == "convolution":
         places = math.prod(side + 2 * max(args[4]) for side in args[0].shape[2:])
-        return len(args[0]) * places * sizes[1] / _MULTIPLIES_PER_ELEMENT
+        return len(args[0]) * places * sizes[1] / MULTIPLIES_PER_ELEMENT
     if torch.Tag.pointwise in func.tags and math.prod(sizes) > _MOST_ELEMENTS:
         return math.prod(torch.broadcast_shapes(*(tensor.shape for tensor in tensors)))
     return max(sizes, default=0)

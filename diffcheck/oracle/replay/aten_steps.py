@@ -9,11 +9,10 @@ from typing import Any
 import torch
 
 from ..choices import Selecting
-from .recording import CONVOLUTION_PRODUCTS
+from .recording import CONVOLUTION_PRODUCTS, MULTIPLIES_PER_ELEMENT
 from .rules import CAST, FLOOR, OPAQUE, RULES, SUM, Rule, Way, power_rule
 from .torch_internals import decomposition_of
 
-_MULTIPLIES_A_SECOND = 16  # of a matrix product, in the time of one elementwise operation
 _SELECTIONS = {  # with their parameters after the first
     **dict.fromkeys(("argmax", "argmin", "max", "min", "median"), ("dim",)),
     "topk": ("k", "dim", "largest", "sorted"),
@@ -37,9 +36,8 @@ def rule_of(operation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> R
     if name == "div" and kwargs.get("rounding_mode"):
         return FLOOR
     if name.endswith(("index_put", "index_put_impl")):
-        return (
-            SUM if kwargs.get("accumulate") or (len(args) > 3 and args[3]) else RULES["index_put"]
-        )
+        accumulates = kwargs.get("accumulate") or (len(args) > 3 and args[3])
+        return SUM if accumulates else RULES["index_put"]
     if name == "scatter_reduce" or (name == "scatter" and "reduce" in kwargs):
         how = kwargs.get("reduce") or args[4]
         return SUM if how in ("sum", "add", "mean") else RULES["amax"] if how[0] == "a" else OPAQUE
@@ -142,11 +140,11 @@ def work_of(
         side = args[backward] if transposed else args[0] if backward else None
         products = (sizes[-1] if side is None else side.numel()) * weight[:1].numel() * 4
         # Apart, or at small sizes it would not show that padding makes them grow as a square.
-        return [(name, max(sizes)), (CONVOLUTION_PRODUCTS, products / _MULTIPLIES_A_SECOND)]
+        return [(name, max(sizes)), (CONVOLUTION_PRODUCTS, products / MULTIPLIES_PER_ELEMENT)]
     rule = RULES.get(name, CAST)
     multiplies = rule.way in (Way.MATRIX, Way.SOLVE) or "pool" in name
     products = sizes[-1] * terms if multiplies else 0
-    return [(name, max(sizes) + products / _MULTIPLIES_A_SECOND)]
+    return [(name, max(sizes) + products / MULTIPLIES_PER_ELEMENT)]
 
 
 def uses_tf32(name: str, tensor: Any) -> bool:
@@ -208,11 +206,8 @@ def _scaled_mm(
     out_dtype: Any = None,
     use_fast_accum: bool = False,
 ) -> Any:
-    if (
-        scale_result is not None
-        or a_scale.numel() not in (1, len(a))
-        or b_scale.numel() not in (1, b.shape[1])
-    ):
+    by_row = a_scale.numel() in (1, len(a)) and b_scale.numel() in (1, b.shape[1])
+    if scale_result is not None or not by_row:
         return NotImplemented  # scales by block come in layouts of their own
     product = (a.float() @ b.float()) * a_scale.reshape(-1, 1) * b_scale.reshape(1, -1)
     return (product if bias is None else product + bias).to(out_dtype or a.dtype)
@@ -232,8 +227,6 @@ def composite(operation: Any) -> Callable[..., Any] | None:
     name = name_of(operation)
     if name.startswith("foreach_"):
         return _each(operation)
-    return (
-        _OWN[name]
-        if name in _OWN and operation.namespace == "aten"
-        else decomposition_of(operation)
-    )
+    if name in _OWN and operation.namespace == "aten":
+        return _OWN[name]
+    return decomposition_of(operation)

@@ -1,16 +1,16 @@
 """The ATen operations of one torch call, and their replay in float64."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from ...dtypes import ALL_FLOATS
 from .noise import Noise
-from .recording import Arguments, Recording, Unreplayable, ran_out_of_memory
+from .recording import Arguments, Recording, not_in_float64, ran_out_of_memory
 from .rules import Step
-from .values import InDoubt, Value
+from .values import Function, InDoubt, Value
 
 FLOAT_NAMES = {getattr(torch, name): name for name in ALL_FLOATS if hasattr(torch, name)}
 WIDE = {torch.complex64: torch.complex128} | dict.fromkeys(FLOAT_NAMES, torch.float64)
@@ -19,7 +19,7 @@ WIDE = {torch.complex64: torch.complex128} | dict.fromkeys(FLOAT_NAMES, torch.fl
 class Entry(NamedTuple):
     name: str
     step: Step
-    function: Callable[..., Sequence[Any]]
+    function: Function
     operands: list[int]  # slots
     results: list[int]
     read: Any = None  # what Python got, if this step hands it a number
@@ -102,14 +102,9 @@ def _run(entry: Entry, noise: Noise, operands: list[Value]) -> list[Value]:
         headline = str(error).partition("\n")[0]
         if noise.arithmetic.selects and "out of bounds" in headline:
             raise IndexError(headline) from None  # as the reference would, at another tie order
-        raise Unreplayable(
-            f"calls {entry.name}, which cannot run in float64 ({headline})"
-        ) from None
-    if (
-        may_differ
-        and entry.shape is not None
-        and any(x.shape != entry.shape for x in results[0].samples)
-    ):
+        raise not_in_float64(entry.name, error) from None
+    checks_shape = may_differ and entry.shape is not None
+    if checks_shape and any(x.shape != entry.shape for x in results[0].samples):
         raise InDoubt
     return results
 

@@ -16,10 +16,10 @@ from ..bias import may_be_biased, rounding_type, testable, tested_positions
 from ..contract import Arithmetic
 from ..points import Point
 from .arrays import Arrays
-from .noise import Function, Noise
+from .noise import Noise
 from .recording import Recording
 from .rules import EXP, TANH, Step, Way
-from .values import InDoubt, Sample, Value
+from .values import Function, InDoubt, Results, Sample, Value
 
 _PASSES = 12  # of two samples each
 _SAFETY = 2  # times the largest mean error of a sample
@@ -57,7 +57,7 @@ class RealRounding(Noise):
 
     def _operand(self, step: Step, operand: Value, sample: int) -> Any:
         x = operand.samples[sample]
-        if not self._is_real(x) or operand.binary:
+        if not self.arrays.is_real(x) or operand.binary:
             return x
         if step.rule.way is Way.MATRIX:
             if (self.arrays.stored(x, self._dtype) != x).any():
@@ -72,16 +72,11 @@ class RealRounding(Noise):
         return super()._operand(step, Value([x] * (sample + 1), operand.storage), sample)
 
     def _inexact(
-        self,
-        step: Step,
-        function: Function,
-        operands: Sequence[Value],
-        exact: Sequence[Any],
-        storage: str | None,
-    ) -> list[Sequence[Any]]:
-        samples = super()._inexact(step, function, operands, exact, storage)
+        self, step: Step, function: Function, operands: Sequence[Value], exact: Results, unit: float
+    ) -> list[Results]:
+        samples = super()._inexact(step, function, operands, exact, unit)
         way, constant = step.rule.way, None
-        if samples and len(operands) == len(exact) == 1 and self._is_real(exact[0]):
+        if len(operands) == len(exact) == 1 and self.arrays.is_real(exact[0]):
             # A Python number is no operand, but shows in what the step makes of 1 or of 0.
             x = operands[0].samples[0]
             if way is Way.ADD:
@@ -92,7 +87,7 @@ class RealRounding(Noise):
                 constant = self.arrays.library.ones_like(exact[0]) / step.terms
 
         def rounded(y: Any) -> Any:
-            if not self._is_real(y):
+            if not self.arrays.is_real(y):
                 return y
             if constant is not None:
                 error = self._constant_error(constant)
@@ -102,9 +97,6 @@ class RealRounding(Noise):
             return self._stored(y)
 
         return [[rounded(y) for y in results] for results in samples]
-
-    def _is_real(self, x: Any) -> bool:
-        return self.arrays.is_inexact(x) and not self.arrays.is_complex(x)
 
     def _constant_error(self, constant: Any) -> Any:
         size = self._random.choice([-1, 1]) * limits(self._dtype).unit / _SAFETY
@@ -188,9 +180,8 @@ class BiasLimits:
     ) -> tuple[list[list[np.ndarray]], bool]:
         samples, may_use_tf32 = [], False
         for seed in range(_PASSES):
-            noise = RealRounding(
-                self._arrays, Arithmetic(self._arithmetic.contract), 2, seed, dtype
-            )
+            arithmetic = Arithmetic(self._arithmetic.contract)
+            noise = RealRounding(self._arrays, arithmetic, 2, seed, dtype)
             noise.looped = self._recording.looped
             exact, *noisy = self._replayed(self._recording, noise, positions)
             samples += [[x - y for x, y in zip(sample, exact, strict=True)] for sample in noisy]
@@ -218,11 +209,9 @@ class BiasLimits:
     ) -> list[list[np.ndarray]]:
         """By sample and output, the values at those positions."""
         pairs = list(zip(recording.replay(noise, self._masks), positions, strict=True))
+        to_numpy = self._arrays.to_numpy
         return [
-            [
-                self._arrays.to_numpy(v.samples[sample]).flat[at].astype(np.float64)
-                for v, at in pairs
-            ]
+            [to_numpy(value.samples[sample]).flat[at].astype(np.float64) for value, at in pairs]
             for sample in (0, *noise.noisy)
         ]
 

@@ -21,9 +21,6 @@ class Excerpted(Recording):
         for place, (value, kept) in enumerate(zip(values, self._positions, strict=True)):
             if kept is not None:
                 index = self._arrays.beside(kept, value.samples[0])
-                parts = {id(sample): sample.reshape(-1)[index] for sample in value.samples}
-                values[place] = Value(
-                    [parts[id(sample)] for sample in value.samples], value.storage
-                )
-                values[place].owed = value.owed
+                samples = value.mapped(lambda sample: sample.reshape(-1)[index])  # noqa: B023
+                values[place] = Value(samples, value.storage, owed=value.owed)
         return values

@@ -1,8 +1,8 @@
 """Where a numpy spec is replayed too, because its bound says too little or too much."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ...generate.case import Case
 from ...generate.operator import Operator
 from ...generate.watchdog import running_spec
 from ..agreement import Expected
-from ..bound.outputs import results_of
+from ..bound.outputs import outputs_of
 from ..contract import REFORMULATED, Arithmetic
 from .arrays import Arrays
 from .bias_limits import BiasLimits
@@ -31,6 +31,7 @@ class SpecReplay:
     ) -> None:
         self._operator, self._case, self._arithmetic = operator, case, arithmetic
         self._outputs, self._bound = outputs, list(outputs)
+        self._running = functools.partial(running_spec, f"the spec of {operator.name}", case.sizes)
         self._sampler: Sampler | None = None
         self._bias = BiasLimits(self._rerun(), Arrays(), arithmetic)
         self._replaced: list[bool] = [False] * len(outputs)
@@ -51,29 +52,22 @@ class SpecReplay:
         if not self._widens and self._plain and self._arithmetic.exponentials > 1:
             self._widens = self._started().looped  # a recurrence, which kernels run in chunks
         if self._widens or any(self._replaced):
-            with running_spec(f"the spec of {self._operator.name}", self._case.sizes):
+            with self._running():
                 self._combine(self._started().settled(outputs, provisional))
         self._outputs[:] = self._bias.kept_in(self._outputs)
         if outputs is not None:
-            spec = running_spec(f"the spec of {self._operator.name}", self._case.sizes)
-            with (
-                spec,
-                contextlib.suppress(Exception),
-            ):  # a spec that cannot be replayed has its bound
+            # A spec that cannot be replayed has its bound.
+            with self._running(), contextlib.suppress(Exception):
                 self._outputs[:] = self._bias.added_to(self._outputs, outputs)
 
     def _rerun(self) -> Rerun:
-        def call(arguments: dict[str, Any]) -> Sequence[Any]:
-            result = self._operator.spec(**arguments)
-            written = {name: arguments[name] for name in self._operator.mutates}
-            return [*results_of(self._operator, result, written), *written.values()]
-
+        call = functools.partial(outputs_of, self._operator)
         return Rerun(call, self._case.arguments, [e.dtype for e in self._bound], None)
 
     def _started(self) -> Sampler:
         if self._sampler is None:
             names, own = [e.name for e in self._bound], Arithmetic(self._arithmetic.contract)
-            with running_spec(f"the spec of {self._operator.name}", self._case.sizes):
+            with self._running():
                 self._sampler = Sampler(self._rerun(), Arrays(), own, names)
         return self._sampler
 

@@ -1,16 +1,46 @@
 """What a gradient is excused beyond rounding. It is worked out only once a kernel needs it."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import numpy as np
 
 from ...backends.convention import Convention
 from ..agreement import Expected, disagreeing
-from ..contract import Contract
+from ..contract import Arithmetic, Contract
 from .arrays import Arrays
 from .kinks import Kinks
-from .nan_results import flowing_from_nan
+from .noise import Noise
 from .recording import Recording
+from .rules import SELECT, Step
+from .values import Function, InDoubt, Sample, Value
+
+
+class _Spreading(Noise):
+    """In its second sample the upstream gradient of a NaN is NaN, which no selection stops."""
+
+    def __init__(
+        self, arrays: Arrays, contract: Contract, seeds: Sequence[tuple[Any, Any]]
+    ) -> None:
+        super().__init__(arrays, Arithmetic(contract), (Sample.INDEPENDENT,), 0)
+        self._seeds = seeds
+
+    def given(self, array: np.ndarray, mask: bool = False) -> Value:
+        x = self.arrays.wide(array)
+        for upstream, is_nan in self._seeds:
+            if upstream is array:
+                return Value([x, self.arrays.library.where(is_nan, math.nan, x)])
+        return Value([x, x])
+
+    def apply(self, step: Step, function: Function, operands: Sequence[Value]) -> list[Value]:
+        exact = function(*[operand.samples[0] for operand in operands])
+        (results,) = self._in_each_sample(function, operands, exact)
+        if step.rule is SELECT and step.dtype:
+            for before, x in (operand.samples for operand in operands):
+                if x is not before:
+                    results = [self.arrays.library.where(x != x, math.nan, results[0])]
+        return [Value(list(samples)) for samples in zip(exact, results, strict=True)]
 
 
 class GradientAllowance:
@@ -27,9 +57,10 @@ class GradientAllowance:
     ) -> None:
         names, wanted = convention.outputs, convention.wanted if convention.upstream else ()
         self._gradients = dict(enumerate(wanted, len(names) - len(wanted)))
-        upstream = {names.index(result): name for result, name in convention.upstream}
-        self._nan_question = (recording, whole, arrays, contract, upstream, masks)
-        self._results, self._is_whole = list(upstream), recording is whole
+        # For the place of each result, the name of its upstream gradient.
+        self._upstream = {names.index(result): name for result, name in convention.upstream}
+        self._recording, self._whole, self._arrays = recording, whole, arrays
+        self._contract, self._masks = contract, masks
         self._from_nan: list[np.ndarray] | None = None
         self._kinks = Kinks(recording, arrays, contract, self._gradients, masks)
 
@@ -43,9 +74,9 @@ class GradientAllowance:
         if got is None or not self._gradients or self._explains(expected := for_rounding(), got):
             return settle()
         if self._from_nan is None:
-            has_nan = any(np.isnan(expected[place].value).any() for place in self._results)
-            may_flow = has_nan or not self._is_whole
-            self._from_nan = flowing_from_nan(*self._nan_question) if may_flow else []
+            has_nan = any(np.isnan(expected[place].value).any() for place in self._upstream)
+            may_flow = has_nan or self._recording is not self._whole
+            self._from_nan = self._flowing_from_nan() if may_flow else []
         expected = self._without_nan(expected)
         if self._explains(expected, got):
             return settle()
@@ -61,6 +92,23 @@ class GradientAllowance:
 
     def _explains(self, expected: list[Expected], got: Sequence[np.ndarray]) -> bool:
         return not any(disagreeing(expected[place], got[place]).any() for place in self._gradients)
+
+    def _flowing_from_nan(self) -> list[np.ndarray]:
+        """For each output, the elements that flow from a result that is NaN. Empty if none does.
+
+        The reference may stop that NaN by a mask in its backward, and a correct kernel need not.
+        """
+        whole, arrays, contract, masks = self._whole, self._arrays, self._contract, self._masks
+        results = whole.replay(Noise(arrays, Arithmetic(contract), (), 0), masks)
+        exact = {name: results[place].samples[0] for place, name in self._upstream.items()}
+        seeds = [(whole.arguments[name], x != x) for name, x in exact.items() if (x != x).any()]
+        if not seeds:
+            return []
+        try:
+            values = self._recording.replay(_Spreading(arrays, contract, seeds), masks)
+        except InDoubt:
+            return []
+        return [np.isnan(arrays.to_numpy(value.samples[1])) for value in values]
 
     def _without_nan(self, expected: list[Expected]) -> list[Expected]:
         if not self._from_nan:

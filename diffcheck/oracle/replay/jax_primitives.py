@@ -10,30 +10,11 @@ import numpy as np
 
 from ...dtypes import LOW_BIT_FLOATS, format_of
 from .jax_nested import wide_params, wide_type
-from .recording import Unreplayable, ran_out_of_memory
+from .recording import not_in_float64, ran_out_of_memory
+from .values import Function
 
-Function = Callable[..., Sequence[Any]]
-
-_UFUNCS: dict[str, Callable[..., Any]] = {
-    name: getattr(np, name)
-    for name in [
-        "add",
-        "abs",
-        "sign",
-        "floor",
-        "ceil",
-        "exp",
-        "exp2",
-        "expm1",
-        "log",
-        "log1p",
-        "sqrt",
-        "sin",
-        "cos",
-        "tanh",
-        "square",
-    ]
-}
+_NAMED_ALIKE = "add abs sign floor ceil exp exp2 expm1 log log1p sqrt sin cos tanh square"
+_UFUNCS: dict[str, Callable[..., Any]] = {name: getattr(np, name) for name in _NAMED_ALIKE.split()}
 _UFUNCS |= {"add_any": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative}
 _UFUNCS |= {"max": np.maximum, "min": np.minimum, "pow": np.power, "is_finite": np.isfinite}
 _UFUNCS |= {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal}
@@ -230,9 +211,6 @@ def _compiled(equation: Any) -> Function:
         except Exception as error:
             if ran_out_of_memory(error):
                 raise
-            headline = str(error).partition("\n")[0]
-            raise Unreplayable(
-                f"calls {primitive.name}, which cannot run in float64 ({headline})"
-            ) from None
+            raise not_in_float64(primitive.name, error) from None
 
     return function

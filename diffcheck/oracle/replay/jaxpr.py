@@ -1,7 +1,7 @@
 """The front end for JAX references: a jaxpr, with its backward, run one primitive at a time."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
@@ -15,26 +15,25 @@ from ...dtypes import FLOATS, is_16_bit
 from ..contract import Arithmetic, Contract
 from .arrays import Arrays
 from .jax_nested import body_of, wide_type
-from .jax_primitives import Function, function_for
+from .jax_primitives import function_for
 from .jax_steps import rule_of, step_of
 from .noise import Noise
 from .recording import (
+    MULTIPLIES_PER_ELEMENT,
     Arguments,
     Described,
-    Indexing,
     Recording,
     Segments,
     Unreplayable,
     chosen_from,
 )
 from .rules import EXACT, MULTIPLY, OPAQUE, Step
-from .values import InDoubt, Value
+from .values import Function, InDoubt, Value
 
 _OPAQUE = ("pallas_call", "pure_callback", "io_callback", "ffi_call")
 _MOST_TURNS = 100_000  # of a while loop
 _USUAL_TURNS = 16
 _MOST_TRACES = 64
-_MULTIPLIES_A_SECOND = 16  # of a matrix product, in the time of one elementwise operation
 
 
 def _scan_counts(params: Any) -> tuple[int, int]:
@@ -43,6 +42,11 @@ def _scan_counts(params: Any) -> tuple[int, int]:
         return params["num_consts"], params["num_carry"]
     constants, carried, _ = params["ft_in"].unpack()  # since JAX 0.11
     return len(list(constants)), len(list(carried))
+
+
+def _moved(noise: Noise, function: Callable[..., Any], *operands: Value) -> Value:
+    """The result of a step that does not round."""
+    return noise.apply(Step(EXACT, None), lambda *samples: [function(*samples)], operands)[0]
 
 
 def _sort_with_labels(
@@ -55,12 +59,8 @@ def _sort_with_labels(
     shared = all(sample is labels for sample in operands[1].samples)
     if not shared or labels.dtype.kind not in "iu" or (np.argsort(back, axis) != labels).any():
         return noise.apply(step._replace(selecting=None), function, operands)
-    by_label = noise.apply(
-        Step(EXACT, None), lambda x: [np.take_along_axis(x, back, axis)], operands[:1]
-    )
-    return noise.apply(
-        step, lambda x: function(np.take_along_axis(x, labels, axis), labels), by_label
-    )
+    keys = [_moved(noise, lambda x: np.take_along_axis(x, back, axis), operands[0])]
+    return noise.apply(step, lambda x: function(np.take_along_axis(x, labels, axis), labels), keys)
 
 
 class Traced(Recording):
@@ -105,21 +105,17 @@ class Traced(Recording):
                 self._survey(params["jaxpr"], given, turns * params["length"])
             elif name == "while":
                 self.looped = True
-                self._survey(
-                    params["body_jaxpr"], given[params["cond_nconsts"] :], turns * _USUAL_TURNS
-                )
-                self._survey(
-                    params["cond_jaxpr"], [frozenset()] * len(params["cond_jaxpr"].in_avals), turns
-                )
+                loop, condition = params["body_jaxpr"], params["cond_jaxpr"]
+                self._survey(loop, given[params["cond_nconsts"] :], turns * _USUAL_TURNS)
+                self._survey(condition, [frozenset()] * len(condition.in_avals), turns)
             elif name == "cond":
                 for branch in params["branches"]:
                     self._survey(branch, given[1:], turns)
             elif equation.outvars:
                 self._note(equation, given, turns)
                 if how := self._steps[id(equation)][0].selecting:
-                    results = [
-                        frozenset([chosen_from(equation.invars[0].aval.shape[how.axis])])
-                    ] * len(results)
+                    length = equation.invars[0].aval.shape[how.axis]
+                    results = [frozenset([chosen_from(length)])] * len(results)
             known.update(zip(equation.outvars, results, strict=True))
         return [origin(var) for var in jaxpr.outvars]
 
@@ -129,20 +125,15 @@ class Traced(Recording):
         if step.rule is OPAQUE and step.dtype and rule_of(equation) is None:
             self.unknown.add(name)
         sizes = [var.aval.size for var in (*equation.invars, *equation.outvars)]
-        terms = (
-            step.terms
-            if name == "dot_general"
-            else sizes[1] // 4
-            if name.startswith("conv_")
-            else 0
-        )
-        self.work += [(name, max(sizes) + sizes[-1] * terms / _MULTIPLIES_A_SECOND)] * turns
+        terms = step.terms if name == "dot_general" else 0
+        if name.startswith("conv_"):
+            terms = sizes[1] // 4
+        self.work += [(name, max(sizes) + sizes[-1] * terms / MULTIPLIES_PER_ELEMENT)] * turns
         self.held.append((name, sizes[-1]))
         if name.startswith("ragged_dot"):
             numbers = equation.params.get("ragged_dot_dimension_numbers")
-            total = equation.invars[0].aval.shape[
-                numbers.lhs_ragged_dimensions[0] if numbers else 0
-            ]
+            axis = numbers.lhs_ragged_dimensions[0] if numbers else 0
+            total = equation.invars[0].aval.shape[axis]
             for origin in origins[2] - self.indexed.keys():
                 if self._shapes.get(origin) == equation.invars[2].aval.shape:
                     self.segments[origin] = Segments("sizes", total)
@@ -151,12 +142,10 @@ class Traced(Recording):
             axes: Any = getattr(numbers, "start_index_map", None) or getattr(
                 numbers, "scatter_dims_to_operand_dims", ()
             )
-            for origin in origins[1] if len(axes) == 1 else ():
+            if len(axes) == 1:
                 size = equation.invars[0].aval.shape[axes[0]]
-                seen = self.indexed.get(origin, Indexing(size, False))
-                self.indexed[origin] = Indexing(
-                    min(seen.size, size), seen.overwrites or name == "scatter"
-                )
+                for origin in origins[1]:
+                    self.note_index(origin, size, overwrites=name == "scatter")
 
     def replay(self, noise: Noise, masks: Collection[str]) -> list[Value]:
         inputs = [noise.given(self.arguments[name], name in masks) for name in self._names]
@@ -192,7 +181,7 @@ class Traced(Recording):
         if body := self._bodies.get(id(equation)):
             return self._run(body[0], [operands[place] for place in body[1]], noise)
         if name == "scatter-sub":  # it is run as a sum, whose terms' sizes add up
-            operands[2:] = noise.apply(Step(EXACT, None), lambda x: [np.asarray(-x)], operands[2:])
+            operands[2] = _moved(noise, lambda x: np.asarray(-x), operands[2])
         if name == "scan":
             return self._scan(equation, operands, noise)
         if name == "while":
@@ -209,7 +198,7 @@ class Traced(Recording):
     def _scan(self, equation: Any, operands: list[Value], noise: Noise) -> list[Value]:
         params, (fixed, count) = equation.params, _scan_counts(equation.params)
         carried, sliced = operands[fixed : fixed + count], operands[fixed + count :]
-        order, moving = -1 if params["reverse"] else 1, Step(EXACT, None)
+        order = -1 if params["reverse"] else 1
         turns = []
         for turn in range(params["length"])[::order]:
             rows = [value.part(turn) for value in sliced]
@@ -217,9 +206,7 @@ class Traced(Recording):
             carried = results[:count]
             turns.append(results[count:])
         stacked = [
-            noise.apply(
-                moving, lambda *rows: [np.stack(rows)], [turn[n] for turn in turns[::order]]
-            )[0]
+            _moved(noise, lambda *rows: np.stack(rows), *(turn[n] for turn in turns[::order]))
             if turns
             else noise.constant(np.zeros(var.aval.shape, wide_type(var.aval.dtype)))
             for n, var in enumerate(equation.outvars[count:])
@@ -235,18 +222,16 @@ class Traced(Recording):
             if not any(sample.any() for sample in going.samples):
                 return carried
             after = self._run(params["body_jaxpr"], [*operands[asking:fixed], *carried], noise)
-            carried = [
-                noise.apply(Step(EXACT, None), _where_going, [going, new, old])[0]
-                for new, old in zip(after, carried, strict=True)
-            ]
+            pairs = zip(after, carried, strict=True)
+            carried = [_moved(noise, _where_going, going, new, old) for new, old in pairs]
         if going.samples[0].any():
             raise ValueError(f"its while loop does not end within {_MOST_TURNS:,} turns")
         raise InDoubt
 
 
-def _where_going(going: Any, new: Any, old: Any) -> list[Any]:
+def _where_going(going: Any, new: Any, old: Any) -> Any:
     """Under vmap each row has a condition of its own."""
-    return [np.where(going.reshape(going.shape + (1,) * (new.ndim - going.ndim)), new, old)]
+    return np.where(going.reshape(going.shape + (1,) * (new.ndim - going.ndim)), new, old)
 
 
 def _by_sample(results: list[list[Value]]) -> list[Value]:
@@ -294,9 +279,8 @@ class JaxFrontEnd:
         return self._described[key]
 
     def differentiable(self, convention: Convention, arguments: Arguments) -> list[Any]:
-        return [
-            n for n, (_, dtype) in self.describe(convention, arguments).items() if dtype in FLOATS
-        ]
+        described = self.describe(convention, arguments)
+        return [name for name, (_, dtype) in described.items() if dtype in FLOATS]
 
     def own(self, convention: Convention, arguments: Arguments) -> list[np.ndarray]:
         place = functools.partial(get_backend("jax").to_device, device=self._device)
@@ -307,9 +291,8 @@ class JaxFrontEnd:
         """A second trace differs if Python draws random numbers, and needs no compiling."""
         self._traces.clear()
         noise = Noise(self.arrays, Arithmetic(Contract("float64", "float64")), (), 0)
-        return [
-            [value.samples[0] for value in self.record(convention, arguments).replay(noise, ())]
-        ]
+        values = self.record(convention, arguments).replay(noise, ())
+        return [[value.samples[0] for value in values]]
 
     def record(self, convention: Convention, arguments: Arguments, nudge: float = 0.0) -> Recording:
         shapes, scalars = self._abstract(arguments)

@@ -17,7 +17,7 @@ from ..points import Point, marking
 from .arrays import Arrays
 from .noise import Noise
 from .picking import Picker
-from .recording import Arguments, Described, Recording, Unreplayable
+from .recording import MULTIPLIES_PER_ELEMENT, Arguments, Described, Recording, Unreplayable
 from .rules import (
     CAST,
     EXACT,
@@ -77,11 +77,10 @@ class _Keys(np.ndarray):
         how = Selecting(axis, func is np.argmax, 0, func is not np.argpartition, bool(stable))
         run.noise.arithmetic.selects, turn, picks = True, next(run.selections), run.rerun.picks
         if not run.noise.noisy:
-            own = (
-                np.argsort(keys, axis, kind="stable")
-                if is_sort
-                else np.asarray(func(keys, *args[1:], **kwargs))
-            )
+            if is_sort:
+                own = np.argsort(keys, axis, kind="stable")
+            else:
+                own = np.asarray(func(keys, *args[1:], **kwargs))
             picks.append(run.picker.index(how, keys, own) if run.picker else own)
         elif turn >= len(picks):
             raise InDoubt
@@ -114,12 +113,8 @@ class Jittered(_Keys):
     def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
         name, run = np.dtype(dtype).name, _running.get()
         if name in LOW_BIT_FLOATS:
-            return _step(
-                Step(TO_CODE, name),
-                lambda x: x.astype(name).astype(np.float64),
-                [self],
-                run.dtype or "float32",
-            )
+            step, nominal = Step(TO_CODE, name), run.dtype or "float32"
+            return _step(step, lambda x: x.astype(name).astype(np.float64), [self], nominal)
         if name not in FLOATS:
             plain, whole = np.asarray(self), np.rint(np.asarray(self))
             if run.noise.rounded:  # it is whole in a kernel too
@@ -134,9 +129,8 @@ class Jittered(_Keys):
         nominal = _nominal(inputs)
         if options.get("dtype") is not None and np.dtype(options["dtype"]).name in FLOATS:
             nominal, options["dtype"] = np.dtype(options["dtype"]).name, np.float64
-        rule = (
-            power_rule(inputs[1]) if name == "power" and np.isscalar(inputs[1]) else RULES.get(name)
-        )
+        is_power = name == "power" and np.isscalar(inputs[1])
+        rule = power_rule(inputs[1]) if is_power else RULES.get(name)
         if method not in ("__call__", "outer") and name in ("add", "multiply"):
             rule = SUM if name == "add" else RULES["prod"]
         if rule is None:
@@ -190,9 +184,8 @@ def _jittered(x: Any, nominal: str | None) -> Any:
     if not isinstance(x, (np.ndarray, np.generic)) or x.dtype.name not in ALL_FLOATS:
         return _plain(x)
     made = np.asarray(x, np.float64).view(Jittered)
-    is_own = x.dtype != np.float64
-    made.nominal = x.dtype.name if is_own else nominal
-    made.nominal = "float32" if made.nominal in LOW_BIT_FLOATS else made.nominal
+    own = nominal if x.dtype == np.float64 else x.dtype.name
+    made.nominal = "float32" if own in LOW_BIT_FLOATS else own
     return made
 
 
@@ -222,7 +215,8 @@ def _step(step: Step, function: Callable[..., Any], inputs: Sequence[Any], nomin
     values = noise.apply(step, on_sample, operands)
     results = [_jittered(np.asarray(value.samples[-1]), nominal) for value in values]
     size = max(array.size for array in (*results, *(inputs[n] for n in places)))
-    run.rerun.work.append((step.rule.way.name, size + results[0].size * step.terms / 16))
+    products = results[0].size * step.terms
+    run.rerun.work.append((step.rule.way.name, size + products / MULTIPLIES_PER_ELEMENT))
     run.rerun.held.append((step.rule.way.name, results[0].size))
     return results[0] if len(results) == 1 else tuple(results)
 
@@ -305,9 +299,8 @@ class NumpyFrontEnd:
         return []
 
     def own(self, convention: Convention, arguments: Arguments) -> list[np.ndarray]:
-        return [
-            np.asarray(x) for x in call_forward(self._reference, convention, _copies(arguments), {})
-        ]
+        outputs = call_forward(self._reference, convention, _copies(arguments), {})
+        return [np.asarray(x) for x in outputs]
 
     def vetted(self, convention: Convention, arguments: Arguments) -> list[list[np.ndarray]]:
         first, second = (self.own(convention, arguments) for _ in range(2))
@@ -322,9 +315,7 @@ class NumpyFrontEnd:
         dtype = next((a.dtype.name for a in arrays.values() if a.dtype.name in FLOATS), "float32")
         call = functools.partial(call_forward, self._reference, convention, config={})
         rerun = Rerun(call, arguments, [np.asarray(x).dtype.name for x in own], dtype)
-        rerun.written = [
-            name for name, a in arrays.items() if a.tobytes() != copies[name].tobytes()
-        ]
+        rerun.written = [n for n, a in arrays.items() if a.tobytes() != copies[n].tobytes()]
         return rerun
 
 

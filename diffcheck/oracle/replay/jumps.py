@@ -6,11 +6,10 @@ from typing import Any
 
 from ..choices import Selecting
 from .arrays import Arrays
-from .picking import Picker
+from .picking import PUSH, Picker
 from .rules import FLOOR, MULTIPLY, ROUND, Rule, Way
-from .values import Value
+from .values import Value, distinct
 
-PUSH = 3  # at a jump an operand's error counts so many times, or samples would miss a rare flip
 _ANY_CODE = 100  # and its negative: far enough apart to leave an integer open
 
 
@@ -23,17 +22,15 @@ def pushed(arrays: Arrays, operand: Value, sample: int) -> Any:
     if x is exact or not arrays.is_inexact(x):
         return x
     further = x + (PUSH - 1) * finite(arrays, x - exact)
+    if not operand.whole:
+        return further
     library = arrays.library
-    return (
-        library.where(exact == library.round(exact), library.round(x), further)
-        if operand.whole
-        else further
-    )
+    return library.where(exact == library.round(exact), library.round(x), further)
 
 
 def stays_whole(arrays: Arrays, rule: Rule, operands: Sequence[Value], exact: Any) -> bool:
     """Whether a kernel gets whole numbers too, as in floor(x) + 1, and compares them exactly."""
-    if not arrays.is_inexact(exact) or arrays.is_complex(exact):
+    if not arrays.is_real(exact):
         return False
     if rule is FLOOR or rule is ROUND:
         return True
@@ -63,9 +60,9 @@ def selected(
     arrays: Arrays, picker: Picker | None, how: Selecting, keys: Value, exact: Sequence[Any]
 ) -> list[Value]:
     """The values, if the operation gives them, and the indices."""
-    index, distinct = exact[-1], {id(sample): sample for sample in keys.samples}
+    index = exact[-1]
     if picker is not None:
-        first, *others = map(arrays.to_numpy, distinct.values())
+        first, *others = map(arrays.to_numpy, distinct(keys.samples))
         index = arrays.beside(picker.index(how, first, arrays.to_numpy(index)), index)
         for sample in others:
             picker.widen(picker.turn, how, sample)
@@ -74,9 +71,6 @@ def selected(
         return [indices]
     shape = list(keys.samples[0].shape)
     shape[how.axis] = -1
-    taken = {
-        key: arrays.taken(sample, index.reshape(shape), how.axis).reshape(index.shape)
-        for key, sample in distinct.items()
-    }
-    samples = [taken[id(sample)] for sample in keys.samples]
+    axis, at = how.axis, index.reshape(shape)
+    samples = keys.mapped(lambda sample: arrays.taken(sample, at, axis).reshape(index.shape))
     return [Value(samples, keys.storage, False, keys.in_backward), indices]

@@ -15,10 +15,10 @@ from ...dtypes import limits
 from ..agreement import Expected
 from ..contract import Arithmetic, Contract
 from .arrays import Arrays
-from .noise import Function, Noise
+from .noise import Noise
 from .recording import Recording
 from .rules import MULTIPLY, Step, Way
-from .values import InDoubt, Sample, Value
+from .values import Function, InDoubt, Sample, Value
 
 _NUDGE = 2.0**-30  # relative; less than the gap between two float32 numbers
 _BESIDE_ZERO, _NEARLY_ZERO = 1e-100, 1e-60
@@ -36,11 +36,7 @@ class _Direction(NamedTuple):
 _ORDERED = [_Direction(pattern="rising"), _Direction((-1, -1, -1), "rising")]
 _PROBES = [_Direction(), _Direction((-1, -1, -1)), *_ORDERED]
 _OTHERS = [
-    *(
-        _Direction((a, b, c))
-        for a, b, c in itertools.product((1, -1), repeat=3)
-        if a + b + c in (1, -1)
-    ),
+    *(_Direction((a, b, c)) for a, b, c in itertools.product((1, -1), repeat=3) if not a == b == c),
     _Direction(pattern="falling"),
     _Direction((-1, -1, -1), "falling"),
     *(_Direction(None, how, n) for how in ("even", "random") for n in range(_RANDOM_DIRECTIONS)),
@@ -125,9 +121,8 @@ class Kinks:
         for place, part in self._parts(expected):
             if self._refuted[part].any() and np.isinf(expected[place].tolerance).any():
                 refuted = self._refuted[part].reshape(own[place].value.shape)
-                narrowed[place] = own[place]._replace(
-                    tolerance=np.where(refuted, own[place].tolerance, np.inf), in_bulk=False
-                )
+                tolerance = np.where(refuted, own[place].tolerance, np.inf)
+                narrowed[place] = own[place]._replace(tolerance=tolerance, in_bulk=False)
         return narrowed
 
     @property
@@ -196,17 +191,15 @@ class Kinks:
         width, moved = high - low, high > low
         judged = np.isfinite(tolerance) & (np.abs(value) > tolerance)
         usual = np.median(tolerance[judged] / np.abs(value[judged])) if judged.any() else 0.0
-        share = min(
-            max(_LEAST_SLACK, 8 * limits(self._contract.dtype).unit, 2 * usual), _MOST_SLACK
-        )
+        unit = limits(self._contract.dtype).unit
+        share = min(max(_LEAST_SLACK, 8 * unit, 2 * usual), _MOST_SLACK)
         slack = share * (width + np.median(width[moved]))
         low, high = value + low, value + high
         # Where it matters which of the equal elements is nudged furthest, they compete.
         least, most = _hull([jump for how, jump in found if how.pattern == "even"], value)
         competing = (low < value + least - slack) | (high > value + most + slack)
-        if sum(array.size for array in self._inputs) == value.size and all(
-            isinstance(array, np.ndarray) for array in self._inputs
-        ):
+        on_host = all(isinstance(array, np.ndarray) for array in self._inputs)
+        if on_host and sum(array.size for array in self._inputs) == value.size:
             inputs = np.concatenate([x.reshape(-1).astype(np.float64) for x in self._inputs])
             groups = self._groups = np.unique(inputs, return_inverse=True)[1]
             rounding = np.where(np.isfinite(tolerance), tolerance, 0.0)

@@ -8,25 +8,18 @@ from typing import Any
 import numpy as np
 
 from ...dtypes import ALL_FLOATS, FLOAT8, is_16_bit, limits, name_of
+from ..bound.elementwise import HARDWARE_TANH
 from ..bound.sums import TF32_UNIT, float8_sums, operand_unit
-from ..contract import (
-    FAST_MATH,
-    FLUSH,
-    INTERMEDIATES,
-    Arithmetic,
-    default_accumulator,
-)
+from ..contract import FAST_MATH, FLUSH, INTERMEDIATES, Arithmetic, default_accumulator
 from ..points import Point
 from . import opaque
 from .arrays import POOL, Arrays
-from .jumps import PUSH, before_truncation, finite, pushed, selected, stays_whole
-from .picking import Picker
+from .jumps import before_truncation, finite, pushed, selected, stays_whole
+from .picking import PUSH, Picker
 from .quantising import error_of_terms
 from .rules import EXP, FACTORISATION, MULTIPLY, ROUND, RULES, TANH, TO_CODE, Rule, Step, Way
 from .sum_terms import counted_terms
-from .values import InDoubt, Sample, Value
-
-Function = Callable[..., Sequence[Any]]
+from .values import Function, InDoubt, Results, Sample, Value
 
 _ROUNDING = 1.5  # units; as a root mean square, nearly three times what a real rounding has
 _ARGUMENT_UNITS = 3  # a function's argument may be scaled first, as by log2(e)
@@ -34,7 +27,6 @@ _FLUSH_MARGIN = 2.0**10  # a kernel's own intermediate may be so much smaller, a
 _OVERFLOW_MARGIN = 2.0**-8  # or so much larger
 _STEEP, _OVERFLOWING = 0.5, 40  # errors in the argument of exp
 _PRESCALED = 16  # a kernel may scale an operand down before it rounds it, as by 1 / sqrt(d)
-_FAST_TANH = 2.0**-11
 _CARRIED_UNITS = 64  # a recurrence's factors may be multiplied by adding their logarithms
 _LONGEST_CHUNK = 256
 _MASK = 1e6  # an exponent past this stands for -inf
@@ -81,9 +73,8 @@ class Noise:
             least = self._contract.flushed_below(dtype) or self._wide.smallest_normal
             if (((size := abs(samples[0])) < least) & (size > 0)).any():
                 samples[1] = self.arrays.flushed(samples[0], least)
-        return Value(
-            samples, dtype if is_16_bit(dtype) else None, mask and self._is_binary(samples[0])
-        )
+        binary = mask and self._is_binary(samples[0])
+        return Value(samples, dtype if is_16_bit(dtype) else None, binary)
 
     def constant(self, wide: Any) -> Value:
         single = math.prod(wide.shape) == 1 and not self.arrays.is_complex(wide)
@@ -112,8 +103,10 @@ class Noise:
             others = self._at_a_jump(step.rule, function, operands, exact)
         elif way is Way.EXACT or step.dtype is None or binary:
             others = self._in_each_sample(function, operands, exact)
+        elif self.noisy:
+            others = self._inexact(step, function, operands, exact, self._unit_of(step, storage))
         else:
-            others = self._inexact(step, function, operands, exact, storage)
+            others = []
         if way is Way.CAST and step.dtype and not storage and _is_shared(operands):
             binary = binary or self._is_binary(exact[0])
         results = [
@@ -123,29 +116,25 @@ class Noise:
         if self.noisy and len(results) == 1:
             results[0].whole = stays_whole(self.arrays, step.rule, operands, exact[0])
         if self._quantises and len(results) == 1:
-            samples, spread = (
-                results[0].samples,
-                error_of_terms(step, function, operands, results[0]),
-            )
-            for sample in self.noisy if spread is not None else ():
-                samples[sample] = self._shifted(samples[sample], spread, sample)
+            spread = error_of_terms(step, function, operands, results[0])
+            if spread is not None:
+                samples = results[0].samples
+                samples[1:] = [self._shifted(samples[n], spread, n) for n in self.noisy]
         return results
 
     def _is_binary(self, x: Any) -> bool:
         return not self.arrays.is_complex(x) and bool(((x == 0) | (x == 1)).all())
 
-    def _stays_binary(self, step: Step, exact: Sequence[Any]) -> bool:
+    def _stays_binary(self, step: Step, exact: Results) -> bool:
         simple = step.rule.way in (Way.EXACT, Way.CAST, Way.ADD) or step.rule is MULTIPLY
         return simple and len(exact) == 1 and self._is_binary(abs(exact[0] * 1))
 
     def _in_each_sample(
-        self, function: Function, operands: Sequence[Value], exact: Sequence[Any]
-    ) -> list[Sequence[Any]]:
+        self, function: Function, operands: Sequence[Value], exact: Results
+    ) -> list[Results]:
         if _is_shared(operands):
             return [exact for _ in self.noisy]
-        return [
-            function(*[operand.samples[sample] for operand in operands]) for sample in self.noisy
-        ]
+        return [function(*[operand.samples[n] for operand in operands]) for n in self.noisy]
 
     def _at_a_point(self, point: Point, operand: Value, exact: Any) -> Value:
         arrays, samples = self.arrays, [exact, *(sample * 1 for sample in operand.samples[1:])]
@@ -159,9 +148,8 @@ class Noise:
         for sample in self.noisy:
             x = samples[sample]
             if point.to is None:
-                samples[sample] = self._scaled(
-                    x, _ROUNDING * limits(self._contract.dtype).unit, sample
-                )
+                size = _ROUNDING * limits(self._contract.dtype).unit
+                samples[sample] = self._scaled(x, size, sample)
             elif self._kinds[sample] is Sample.BY_VALUE and self._seed % 4 == 0:
                 # The real thing errs with one sign where small values share a scale with a large.
                 samples[sample] = arrays.beside(point.applied(arrays.to_numpy(x)), x)
@@ -170,25 +158,20 @@ class Noise:
         return result
 
     def _at_a_jump(
-        self, rule: Rule, function: Function, operands: Sequence[Value], exact: Sequence[Any]
-    ) -> list[Sequence[Any]]:
+        self, rule: Rule, function: Function, operands: Sequence[Value], exact: Results
+    ) -> list[Results]:
         way, arithmetic, inexact = rule.way, self.arithmetic, self.arrays.is_inexact
         self.rounded |= way is Way.JUMP and rule is not TO_CODE and inexact(exact[0])
         arithmetic.rounds |= rule in (ROUND, TO_CODE)
         arithmetic.has_float8 |= rule is TO_CODE
         of_floats = bool(operands) and inexact(operands[0].samples[0])
         if way is Way.CAST and of_floats and "bool" not in str(exact[0].dtype):
-            truncated = (
-                before_truncation(self.arrays, operands[0], n, self.rounded) for n in self.noisy
-            )
-            return [function(x) for x in truncated]
+            x, rounded = operands[0], self.rounded
+            return [function(before_truncation(self.arrays, x, n, rounded)) for n in self.noisy]
         loose = of_floats and (rule is TO_CODE or (rule is ROUND and self.apart))
         if (_is_shared(operands) and not loose) or (way is Way.CHOICE and all(map(inexact, exact))):
             return self._in_each_sample(function, operands, exact)
-        moved = [
-            function(*[self._at_the_edge(rule, o, sample) for o in operands])
-            for sample in self.noisy
-        ]
+        moved = [function(*[self._at_the_edge(rule, o, n) for o in operands]) for n in self.noisy]
         if way is not Way.CHOICE:
             return moved
         plain = self._in_each_sample(function, operands, exact)
@@ -201,30 +184,21 @@ class Noise:
         x, unit = pushed(self.arrays, operand, sample), self.arithmetic.function_unit
         if rule.relative and self.arrays.is_inexact(x):
             return self._scaled(x, rule.relative * unit, sample)
-        return (
-            self._shifted(x, rule.absolute * unit, sample)
-            if rule.absolute and self.arrays.is_inexact(x)
-            else x
-        )
+        if rule.absolute and self.arrays.is_inexact(x):
+            return self._shifted(x, rule.absolute * unit, sample)
+        return x
 
     def _inexact(
-        self,
-        step: Step,
-        function: Function,
-        operands: Sequence[Value],
-        exact: Sequence[Any],
-        storage: str | None,
-    ) -> list[Sequence[Any]]:
-        if not self.noisy:
-            return []
+        self, step: Step, function: Function, operands: Sequence[Value], exact: Results, unit: float
+    ) -> list[Results]:
+        """The noisy samples of a step that rounds its results by `unit`."""
         assert step.dtype is not None
         own = step.dtype if limits(step.dtype).unit > self._unit else self._contract.accumulate
-        unit = self._unit_of(step, storage)
         halves = "float16" in (own, self._contract.dtype if self._everywhere else None)
         spreads = self._spreads(step, function, operands, exact)
         overflows = [self._overflow(y, own) for y in exact]
         exponents = self._running_exponents(operands[0]) if self._is_decay(step) else None
-        samples: list[Sequence[Any]] = []
+        samples: list[Results] = []
         if step.rule.way not in _HIDDEN:  # factors and their pivots belong together
             operands = [*operands[:1], *map(self._recomputed, operands[1:])]
         for sample in self.noisy:
@@ -266,15 +240,12 @@ class Noise:
             return operand
         if not self.arrays.is_inexact(operand.samples[0]):
             return operand
-        traded = Value(
-            [operand.samples[0], *operand.samples[:0:-1]], operand.storage, operand.binary
-        )
-        traded.owed = operand.owed
-        return traded
+        traded = [operand.samples[0], *operand.samples[:0:-1]]
+        return Value(traded, operand.storage, operand.binary, owed=operand.owed)
 
     def _saturating(self, step: Step, exact: Any, x: Any, sample: int) -> Any:
         """An error far past the width of the function's slope would never land on it by chance."""
-        if not self.arrays.is_inexact(x) or self.arrays.is_complex(x):
+        if not self.arrays.is_real(x):
             return x
         error = abs(finite(self.arrays, x - exact))
         if self.arrays.peak(error) < _STEEP:
@@ -282,10 +253,10 @@ class Noise:
         library, gap = self.arrays.library, (abs(exact) - PUSH * error).clip(0, None)
         if step.rule is EXP:  # a kernel that takes the maximum of rounded scores may overflow
             x = library.where((error > _OVERFLOWING) & (gap == 0), math.nan, x)
+        if sample != self._flushing:
+            return x
         inward = (error >= _STEEP) & (x == x) & ((exact <= 0) | (step.rule is TANH))
-        return (
-            library.where(inward, library.sign(exact) * gap, x) if sample == self._flushing else x
-        )
+        return library.where(inward, library.sign(exact) * gap, x)
 
     def _operand(self, step: Step, operand: Value, sample: int) -> Any:
         x, way = operand.samples[sample], step.rule.way
@@ -294,18 +265,14 @@ class Noise:
         if way is Way.ADD:
             return self._jittered(operand, x, _ROUNDING * self._unit, sample)
         if way is Way.FUNCTION:
-            return self._jittered(
-                operand, x, _ARGUMENT_UNITS * self.arithmetic.function_unit, sample
-            )
+            size = _ARGUMENT_UNITS * self.arithmetic.function_unit
+            return self._jittered(operand, x, size, sample)
         if way in _HIDDEN:
             return self._hidden_operand(step, operand, sample)
         if way is not Way.MATRIX:
             # What the forward rounded may have underflowed, and a backward is built on that.
-            return (
-                self._as_half(x, sample)
-                if step.inside and operand.storage == "float16" and step.rule is MULTIPLY
-                else x
-            )
+            underflows = step.inside and operand.storage == "float16" and step.rule is MULTIPLY
+            return self._as_half(x, sample) if underflows else x
         unit = max(operand_unit(self.arithmetic), TF32_UNIT * step.tf32)
         if operand.storage is None:
             return self._scaled(x, _ROUNDING * unit, sample) if unit else x
@@ -318,20 +285,19 @@ class Noise:
     def _hidden_operand(self, step: Step, operand: Value, sample: int) -> Any:
         unit = self._unit_of(step, operand.storage) if step.rule.way is Way.OPAQUE else 0.0
         size = _ROUNDING * max(unit, operand_unit(self.arithmetic))
-        x = self._scaled(
-            operand.samples[sample], size + opaque.operand_units(step) * self._unit, sample
-        )
+        size += opaque.operand_units(step) * self._unit
+        x = self._scaled(operand.samples[sample], size, sample)
         if step.rule is FACTORISATION:
             return self._shifted(x, opaque.fill_in(self.arrays, x) * self._unit, sample)
         return x
 
     def _spreads(
-        self, step: Step, function: Function, operands: Sequence[Value], exact: Sequence[Any]
+        self, step: Step, function: Function, operands: Sequence[Value], exact: Results
     ) -> list[Any]:
         """For each result, the error that is not in proportion to it."""
         rule, arrays, unit = step.rule, self.arrays, self.arithmetic.function_unit
 
-        def on(change: Callable[[Any], Any]) -> Sequence[Any]:
+        def on(change: Callable[[Any], Any]) -> Results:
             given = (operand.samples[0] for operand in operands)
             return function(*[change(x) if arrays.is_inexact(x) else x for x in given])
 
@@ -342,51 +308,38 @@ class Noise:
         if rule is RULES["logcumsumexp"]:
             return [(abs(finite(self.arrays, exact[0])) + rule.absolute) * (step.terms * unit)]
         if rule.way in (Way.SUM, Way.MEAN, Way.MATRIX):
-            masses = [
-                abs(mass)
-                for mass in on(lambda x: abs(x) + 0 * x if arrays.is_complex(x) else abs(x))
-            ]
+            sums = on(lambda x: abs(x) + 0 * x if arrays.is_complex(x) else abs(x))
+            masses, accumulator = [abs(mass) for mass in sums], self._contract.accumulate
             # A mean may be taken about one of its terms, as by Welford, and so err by the largest.
             share = 0.5 if step.inside or rule.way is Way.MATRIX else 2
             # A 16-bit accumulator leaves nothing to judge unless zeros count for nothing.
-            counted = not step.terms or (
-                is_16_bit(self._contract.accumulate) and rule.way is not Way.MEAN
-            )
+            counted = not step.terms or (is_16_bit(accumulator) and rule.way is not Way.MEAN)
             if counted and not any(map(arrays.is_complex, exact)):
                 terms = [abs(count) for count in on(arrays.nonzero)]
             else:
                 given = [operand.samples[0] for operand in operands]
                 terms = counted_terms(arrays, step, function, given, masses, self._unit)
-            cut = [
-                float8_sums(self.arithmetic, abs, [mass / 2], n) if rule.way is Way.MATRIX else 0.0
-                for mass, n in zip(masses, terms, strict=True)
-            ]
-            return [
-                self._overflowed(
-                    mass * ((n * share + 2) * self._unit) + lost,
-                    self._overflow(mass, self._contract.accumulate),
-                )
-                for mass, n, lost in zip(masses, terms, cut, strict=True)
-            ]
+            spreads, is_matrix = [], rule.way is Way.MATRIX
+            for mass, n in zip(masses, terms, strict=True):
+                cut = float8_sums(self.arithmetic, abs, [mass / 2], n) if is_matrix else 0.0
+                spread = mass * ((n * share + 2) * self._unit) + cut
+                spreads.append(self._overflowed(spread, self._overflow(mass, accumulator)))
+            return spreads
         if rule.per_log:
             size = abs(exact[0])
-            return [
-                finite(self.arrays, size * abs(arrays.library.log(size))) * (rule.per_log * unit)
-            ]
+            return [finite(arrays, size * abs(arrays.library.log(size))) * (rule.per_log * unit)]
         if rule is TANH:
             self.arithmetic.relevant.add(FAST_MATH)
             if self._contract.allows(FAST_MATH):
-                return [_FAST_TANH]
+                return [HARDWARE_TANH]
         return [rule.absolute * unit or None] * len(exact)
 
-    def _of_product(self, step: Step, exact: Any, on: Callable[..., Sequence[Any]]) -> Any:
+    def _of_product(self, step: Step, exact: Any, on: Callable[..., Results]) -> Any:
         """Where some order of the factors leaves the type's range, any result is fair."""
-        library = self.arrays.library
         (most,) = on(lambda x: abs(x).clip(1, None))
         (least,) = on(lambda x: (abs(x) + (x == 0)).clip(None, 1))
-        lost = (most > self._accumulator.largest) | (least < self._least)
         spread = abs(exact) * (step.terms * self._unit) + most * self._least * (least < self._least)
-        return library.where(lost & (most > self._accumulator.largest), math.nan, spread)
+        return self.arrays.library.where(most > self._accumulator.largest, math.nan, spread)
 
     def _is_decay(self, step: Step) -> bool:
         return self.looped and step.rule is EXP and not step.inside
@@ -415,12 +368,8 @@ class Noise:
         if halves:
             y = self._as_half(y, sample)
         if rule.way is Way.CAST and step.dtype is not None:
-            kept = (
-                self.arrays.stored(
-                    before, step.dtype if is_16_bit(step.dtype) else self._contract.accumulate
-                )
-                == before
-            )
+            dtype = step.dtype if is_16_bit(step.dtype) else self._contract.accumulate
+            kept = self.arrays.stored(before, dtype) == before
             return self.arrays.library.where(kept, before, y)
         return self._underflowed(y) if sample == self._flushing else y
 
@@ -440,7 +389,7 @@ class Noise:
 
     def _overflow(self, exact: Any, dtype: str) -> Any:
         """Where a result may be too large for its type, or None if nowhere."""
-        if not self.arrays.is_inexact(exact) or self.arrays.is_complex(exact):
+        if not self.arrays.is_real(exact):
             return None
         top = limits(dtype).largest * (0.98 if limits(dtype).largest < _MASK else _OVERFLOW_MARGIN)
         if self.arrays.peak(exact) <= top:
@@ -456,9 +405,8 @@ class Noise:
 
     def _scaled(self, x: Any, size: float, sample: int) -> Any:
         if self.arrays.is_complex(x):
-            return x * (
-                self._draw(x.real, size, 1.0, sample) + 1j * self._draw(x.imag, size, 0.0, sample)
-            )
+            real = self._draw(x.real, size, 1.0, sample)
+            return x * (real + 1j * self._draw(x.imag, size, 0.0, sample))
         return x * self._draw(x, size, 1.0, sample)
 
     def _shifted(self, y: Any, spread: Any, sample: int) -> Any:

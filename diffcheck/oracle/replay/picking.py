@@ -4,7 +4,7 @@ import numpy as np
 
 from ..choices import Choices, Selecting, Site
 
-_PUSH = 3  # a key's error counts so many times, as at any jump
+PUSH = 3  # at a jump or a selection an error counts so many times, or samples miss a rare flip
 _UNDERFLOW = 2.0**-100  # computed keys nearer than this are not told apart
 USUAL_ALTERNATIVES = 3
 SAMPLED_ALTERNATIVES = 16
@@ -40,7 +40,7 @@ class Picker:
         if site.fits(how, keys):
             sample = site.rows(keys).astype(np.float64) * (1 if how.descending else -1)
             same = (sample == site.keys) | (np.isnan(sample) & np.isinf(site.keys))
-            site.widen(np.where(same, 0.0, _PUSH * np.abs(sample - site.keys) + _UNDERFLOW))
+            site.widen(np.where(same, 0.0, PUSH * np.abs(sample - site.keys) + _UNDERFLOW))
 
 
 def _within(groups: np.ndarray, alternative: int) -> np.ndarray:

@@ -1,15 +1,13 @@
 """In x * (q * s - z), a kernel may quantise x for one term and take it whole for the other."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from .rules import MULTIPLY, Step, Way
-from .values import Value
+from .values import Function, Value
 
 
-def error_of_terms(
-    step: Step, function: Callable[..., Sequence[Any]], operands: Sequence[Value], result: Value
-) -> Any:
+def error_of_terms(step: Step, function: Function, operands: Sequence[Value], result: Value) -> Any:
     """What that adds to a product, or None. Other steps note on `result` what a later one needs."""
     way, exact = step.rule.way, [operand.samples[0] for operand in operands]
     if way is Way.ADD and step.dtype and all(x.dtype == result.samples[0].dtype for x in exact):

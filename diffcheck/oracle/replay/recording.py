@@ -15,6 +15,7 @@ Arguments = Mapping[str, Any]  # by name: numpy arrays and scalars
 Described = tuple[tuple[int, ...], str]  # a shape and a dtype
 
 CONVOLUTION_PRODUCTS = "convolution products"  # stands in `work` beside such a step
+MULTIPLIES_PER_ELEMENT = 16  # of a matrix product, in the time of one elementwise operation
 
 
 class Unreplayable(Exception):
@@ -26,6 +27,11 @@ def ran_out_of_memory(error: BaseException) -> bool:
     said = f"{type(error).__name__} {error}"
     signs = ("MemoryError", "can't allocate memory", "RESOURCE_EXHAUSTED", "std::bad_alloc")
     return any(sign in said for sign in signs)
+
+
+def not_in_float64(name: str, error: Exception) -> Unreplayable:
+    headline = str(error).partition("\n")[0]
+    return Unreplayable(f"calls {name}, which cannot run in float64 ({headline})")
 
 
 class Indexing(NamedTuple):
@@ -68,6 +74,10 @@ class Recording:
         other = copy.copy(self)
         other.arguments = arguments
         return other
+
+    def note_index(self, origin: str, size: int, overwrites: bool) -> None:
+        seen = self.indexed.get(origin, Indexing(size, False))
+        self.indexed[origin] = Indexing(min(seen.size, size), seen.overwrites or overwrites)
 
     def replay(self, noise: Noise, masks: Collection[str]) -> list[Value]:
         """The outputs. `masks` names the float arguments that hold only 0 and 1."""

@@ -10,9 +10,9 @@ from typing import Any
 
 from ..contract import Arithmetic
 from .arrays import Arrays
-from .noise import Function, Noise
+from .noise import Noise
 from .rules import Step, Way
-from .values import Sample, Value
+from .values import Function, Results, Sample, Value
 
 _LARGEST_OWED = 2.0**-14
 _MAGNIFYING = (Way.ADD, Way.FUNCTION)
@@ -29,30 +29,25 @@ class RoughNoise(Noise):
         results = super().apply(step, function, operands)
         carried = [] if step.rule.way in _MAGNIFYING else [operand.owed for operand in operands]
         owed = math.hypot(self._owed, *carried) if self._owed else max(carried, default=0.0)
-        for value in results if owed else ():
-            value.owed = owed
+        if owed:
+            for value in results:
+                value.owed = owed
         return results
 
     def _inexact(
-        self,
-        step: Step,
-        function: Function,
-        operands: Sequence[Value],
-        exact: Sequence[Any],
-        storage: str | None,
-    ) -> list[Sequence[Any]]:
+        self, step: Step, function: Function, operands: Sequence[Value], exact: Results, unit: float
+    ) -> list[Results]:
         if step.rule.way is Way.SCALE and not step.rule.absolute:
-            size = self._relative_error(step, self._unit_of(step, storage))
+            size = self._relative_error(step, unit)
             if size < _LARGEST_OWED:
                 self._owed = size
                 return self._in_each_sample(function, operands, exact)
-        return super()._inexact(step, function, operands, exact, storage)
+        return super()._inexact(step, function, operands, exact, unit)
 
     def _jittered(self, operand: Value, x: Any, size: float, sample: int) -> Any:
         size = math.hypot(size, operand.owed)
-        return self._scaled(
-            x, 2 ** (round(2 * math.log2(size)) / 2), sample
-        )  # few sizes, few pools
+        coarse = 2 ** (round(2 * math.log2(size)) / 2)  # few sizes, few pools
+        return self._scaled(x, coarse, sample)
 
     def _rounded(
         self, step: Step, y: Any, unit: float, halves: bool, operands: int, sample: int

@@ -19,7 +19,7 @@ from .noise import Noise
 from .picking import Picker
 from .recording import Recording
 from .rough_noise import RoughNoise
-from .values import InDoubt, Sample
+from .values import InDoubt, Sample, distinct
 
 _ROUGH_PASSES = 2
 PASSES = _ROUGH_PASSES + 16  # of two samples each
@@ -52,18 +52,12 @@ class Sampler:
     ) -> None:
         self._gradients = gradients
         self._recording, self._arrays, self.arithmetic = recording, arrays, arithmetic
-        self._names, self._masks, self._variants, self._own = (
-            names,
-            masks,
-            variants,
-            None if arithmetic.contract.tolerance else own,
-        )
+        self._names, self._masks, self._variants = names, masks, variants
+        self._own = None if arithmetic.contract.tolerance else own
         self._tried_float32 = variants is None
         self._choices, own_types = choices, dict(arithmetic.contract.outputs)
-        self._formats = [
-            format_of(own_types.get(n, dtype))
-            for n, dtype in zip(names, recording.dtypes, strict=True)
-        ]
+        outputs = zip(names, recording.dtypes, strict=True)
+        self._formats = [format_of(own_types.get(name, dtype)) for name, dtype in outputs]
         self.passes = 0 if choices is None else _ROUGH_PASSES  # those would hide a key's error
         self.own_ratio = 0.0  # the reference's own error over the tolerance, once it is known
         self._values = self.exact(recording) if arithmetic.contract.tolerance else []
@@ -102,19 +96,14 @@ class Sampler:
             expected = self.expected()
             count, ratio = (1, math.inf) if outputs is None else wrongness(expected, outputs)
             # More samples may yet explain a few elements, or many by a little.
-            enough = (
-                CONFIRMING_PASSES if ratio < (_MARGINAL if count <= _FEW else _BARELY) else PASSES
-            )
+            is_near = ratio < (_MARGINAL if count <= _FEW else _BARELY)
+            enough = CONFIRMING_PASSES if is_near else PASSES
             if count <= _FEW and any(storage.is_code for storage in self._formats):
                 enough = CONFIRMING_PASSES  # a code has no tolerance to be nearly within
             if provisional:
                 enough = PROVISIONAL_PASSES if ratio > _GROSS else PASSES
-            if (
-                not count
-                or self.passes >= enough
-                or self.arithmetic.undecided
-                or self.arithmetic.contract.tolerance
-            ):
+            is_fixed = self.arithmetic.undecided or self.arithmetic.contract.tolerance
+            if not count or self.passes >= enough or is_fixed:
                 return expected
             del expected  # it would add to the peak of the next samples
             if self.passes > _ROUGH_PASSES and not self._tried_float32 and outputs is not None:
@@ -161,17 +150,14 @@ class Sampler:
             if self._formats[place].is_code:
                 self._deviations[place] = self._hull(value.samples, largest)
                 continue
-            for sample in {id(sample): sample for sample in value.samples[1:]}.values():
+            for sample in distinct(value.samples[1:]):
                 deviation = self._distance(exact, sample)
                 largest = deviation if largest is None else library.maximum(largest, deviation)
                 del deviation
             self._deviations[place] = largest
 
     def _hull(self, samples: list[Any], before: Any) -> tuple[np.ndarray, np.ndarray]:
-        seen = [
-            self._arrays.to_numpy(x).astype(np.float64)
-            for x in {id(x): x for x in samples}.values()
-        ]
+        seen = [self._arrays.to_numpy(x).astype(np.float64) for x in distinct(samples)]
         seen += before or ()
         return functools.reduce(np.minimum, seen), functools.reduce(np.maximum, seen)
 
@@ -182,6 +168,10 @@ class Sampler:
             return distance
         alike = (sample == exact) | ((sample != sample) & (exact != exact))
         return self._arrays.library.where(alike, 0.0, distance)
+
+    def _admit_codes(self, place: int, codes: np.ndarray) -> None:
+        ends = (*self._deviations[place], codes.astype(np.float64))
+        self._deviations[place] = np.min(ends, axis=0), np.max(ends, axis=0)
 
     def _admit_variants(self, in_float32: bool = False) -> None:
         """Python computes 1 - beta in float64, and a kernel need not."""
@@ -195,8 +185,7 @@ class Sampler:
                 for place, other in enumerate(self.exact(recording)):
                     value = self._values[place]
                     if other.shape == value.shape and self._formats[place].is_code:
-                        ends = (*self._deviations[place], other.astype(np.float64))
-                        self._deviations[place] = np.min(ends, axis=0), np.max(ends, axis=0)
+                        self._admit_codes(place, other)
                     elif other.shape == value.shape:
                         shift = np.nan_to_num(np.abs(other - value), posinf=0.0)
                         before = self._extras[place]
@@ -214,8 +203,7 @@ class Sampler:
             lost = wrong & ~np.isfinite(ratios)
             worst = float(np.max(ratios, where=wrong & ~lost, initial=0.0))
             if self._formats[place].is_code:
-                ends = (*self._deviations[place], got.astype(np.float64))
-                self._deviations[place] = np.min(ends, axis=0), np.max(ends, axis=0)
+                self._admit_codes(place, got)
                 self.own_ratio = max(self.own_ratio, 1.0 * wrong.any())
                 continue
             self.own_ratio = max(self.own_ratio, math.inf if lost.any() else worst)
@@ -284,9 +272,8 @@ class Sampler:
             tolerance *= self._factors[place]
         if not tolerance.max(initial=0.0) <= storage.largest:
             tolerance[~(tolerance <= storage.largest)] = np.inf
-            tolerance[
-                np.isinf(value) & (spread <= storage.largest) & np.isfinite(self._factors[place])
-            ] = 0.0
+            is_certain = np.isinf(value) & (spread <= storage.largest)
+            tolerance[is_certain & np.isfinite(self._factors[place])] = 0.0
         return tolerance
 
     def _largest_deviation(self) -> float:

@@ -1,12 +1,13 @@
 """The terms of a long sum that count toward its error. See ../long_sums.py."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..long_sums import LONG, SHORT, UNCANCELLED, aligned_roundings
 from .arrays import Arrays
 from .rules import Step, Way
+from .values import Function
 
 _SAMPLE = 65_521  # terms of a lone sum, from which the rest are estimated
 
@@ -14,7 +15,7 @@ _SAMPLE = 65_521  # terms of a lone sum, from which the rest are estimated
 def counted_terms(
     arrays: Arrays,
     step: Step,
-    function: Callable[..., Sequence[Any]],
+    function: Function,
     operands: Sequence[Any],
     masses: Sequence[Any],
     unit: float,

@@ -57,15 +57,12 @@ class Ties:
     ) -> list[Followed]:
         """Each way of breaking some hidden tie, if none of them gives that result."""
         ways: list[Followed] = []
-        if suspect := suspect_row(self._glance, followed.choices, got):
+        if suspect := suspect_row(lambda c: self._under(c).expected(), followed.choices, got):
             for passes in (PROVISIONAL_PASSES, PASSES if provisional else CONFIRMING_PASSES):
                 evaluate = functools.partial(self._evaluate, passes)
                 if not (ways := refuting(suspect, evaluate, followed.choices, got)):
                     break
         return ways
-
-    def _glance(self, choices: Choices) -> list[Expected]:
-        return self._under(choices).expected()
 
     def followed(self, got: Sequence[np.ndarray] | None, passes: int) -> Followed | None:
         if not _may_tie(self._sampler.arithmetic):
@@ -78,28 +75,28 @@ class Ties:
         sampler.sample_up_to(passes)
         outputs = sampler.expected()
         self._opened = sampler.arithmetic.undecided
-        for alternative in () if self._opened else _alternatives(choices, passes):
+        if self._opened:
+            return outputs
+        for alternative in _alternatives(choices, passes):
             try:
                 others = sampler.exact(self._recording, alternative)
             except InDoubt:
                 self._opened = True
                 return [unjudged(expected) for expected in outputs]
             # Taken anew each time, as another choice here may have opened a later selection.
-            lengths = {
-                site.order.shape[1] for site, run in _open_ties(choices) if run > USUAL_ALTERNATIVES
-            }
-            outputs = [
-                self._admitting(*pair, lengths) for pair in zip(outputs, others, strict=True)
-            ]
+            ties = _open_ties(choices)
+            lengths = {site.order.shape[1] for site, run in ties if run > USUAL_ALTERNATIVES}
+            pairs = zip(outputs, others, strict=True)
+            outputs = [self._admitting(*pair, lengths) for pair in pairs]
         return outputs
 
     def _admitting(self, expected: Expected, other: np.ndarray, lengths: set[int]) -> Expected:
         """The alternatives miss candidates of a long run, so there whole rows are left open."""
         value, other = expected.value.astype(np.float64), other.astype(np.float64)
         shift = np.where((other == value) | np.isnan(value), 0.0, np.abs(other - value))
-        moved = ~(shift <= _MATERIAL * expected.tolerance) | (
-            (shift > 0) & (expected.bounds is not None)
-        )
+        moved = ~(shift <= _MATERIAL * expected.tolerance)
+        if expected.bounds is not None:
+            moved = moved | (shift > 0)
         axes = {axis for axis, size in enumerate(value.shape) if size in lengths}
         axes |= {value.ndim - 1} if lengths and value.ndim > 1 else set()
         moved = moved.any(axis=tuple(axes), keepdims=True) | np.zeros(value.shape, bool)
@@ -115,9 +112,8 @@ class Ties:
 def _alternatives(choices: Choices, passes: int) -> Iterator[int]:
     """Before a kernel is blamed, each tied key has stood in each place, if that is cheap."""
     if any(_open_ties(choices)):
-        yield from range(
-            USUAL_ALTERNATIVES if passes == PROVISIONAL_PASSES else SAMPLED_ALTERNATIVES
-        )
+        is_provisional = passes == PROVISIONAL_PASSES
+        yield from range(USUAL_ALTERNATIVES if is_provisional else SAMPLED_ALTERNATIVES)
     if passes == CONFIRMING_PASSES:
         turns = [
             min(run - USUAL_ALTERNATIVES, _MOST_TURNS, _MOST_KEYS_TURNED // site.keys.size)
