@@ -27,7 +27,7 @@ from .loaded import LoadedKernel
 
 _MOST_EXPECTING = 3  # helpers
 _ALONE = 20  # cases before any is started: many a fault has shown by then
-_QUESTIONS = 6  # that each helper has in hand
+_QUESTIONS = 16  # that each helper has in hand
 _PATIENCE, _COMPILING_PATIENCE = 3.0, 20.0  # seconds, after which the helpers are given up
 
 

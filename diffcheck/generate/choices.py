@@ -5,8 +5,9 @@ import functools
 import hashlib
 import itertools
 import random
+import struct
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -19,7 +20,7 @@ T = TypeVar("T")
 
 MOST_VALUES = 64  # a strategy with more is sampled, and not run through
 _POOL_SIZE = 48
-_NUMBERED = 8192  # draws of a larger strategy: few enough to look a saved value up among them
+_BLOCKS, _MOST_BLOCKS = st.binary(min_size=32, max_size=32), 16
 _PATIENCE = 12  # draws without a new value, for each value seen
 
 QUIET = settings(
@@ -70,12 +71,7 @@ class SeededChooser:
 
     def draw(self, strategy: st.SearchStrategy[T]) -> T:
         values = pool(strategy)
-        if _takes_the_first(self, values):
-            return values[0]
-        if all_values(strategy, MOST_VALUES) is None:
-            fresh = _numbered(strategy, self.below(_NUMBERED))
-            return fresh[0] if fresh else one_of(self, values)
-        return one_of(self, values)
+        return values[0] if _takes_the_first(self, values) else one_of(self, values)
 
 
 class HypothesisChooser:
@@ -88,6 +84,27 @@ class HypothesisChooser:
     def draw(self, strategy: st.SearchStrategy[T]) -> T:
         values = pool(strategy)
         return values[0] if _takes_the_first(self, values) else self._draw(strategy)
+
+
+class BlockChooser(HypothesisChooser):
+    """Takes its choices from blocks of bytes, as Hypothesis needs 20 us for each draw of any size.
+
+    Smaller bytes give earlier options, so the choices still shrink.
+    """
+
+    def __init__(self, draw: Callable[[Any], Any]) -> None:
+        super().__init__(draw)
+        self._words = self._read()
+
+    def below(self, count: int) -> int:
+        return next(self._words) * count >> 16
+
+    def _read(self) -> Iterator[int]:
+        for _ in range(_MOST_BLOCKS):
+            yield from struct.unpack(">16H", block := self._draw(_BLOCKS))
+        rest = random.Random(block)  # a test case has a limit, which a large model's arrays pass
+        while True:
+            yield rest.getrandbits(16)
 
 
 def _takes_the_first(chooser: Chooser, values: Sequence[T]) -> bool:
@@ -121,34 +138,6 @@ def all_values(strategy: st.SearchStrategy[T], most: int) -> list[T] | None:
 @functools.lru_cache(maxsize=256)
 def _distinct(strategy: st.SearchStrategy[T]) -> list[T]:
     return list({repr(value): value for value in pool(strategy)}.values())
-
-
-def can_draw(strategy: st.SearchStrategy[T], value: Any) -> bool:
-    """Whether a planned case may have it. Of a large strategy, a random one may have others."""
-    if value in pool(strategy):
-        return True
-    is_open = all_values(strategy, MOST_VALUES) is None
-    return is_open and any(value in _numbered(strategy, n) for n in range(_NUMBERED))
-
-
-def _numbered(strategy: st.SearchStrategy[T], number: int) -> list[T]:
-    """The value that those bytes give, or none if the strategy rejects them."""
-    values, fuzz = outside_any_test(lambda: _fuzzer(strategy))
-    values.clear()
-    outside_any_test(lambda: fuzz(random.Random(number).randbytes(512)))
-    return values[:1]
-
-
-@functools.lru_cache(maxsize=256)
-def _fuzzer(strategy: st.SearchStrategy[T]) -> tuple[list[T], Callable[[bytes], Any]]:
-    values: list[T] = []
-
-    @QUIET
-    @given(strategy)
-    def collect(value: T) -> None:
-        values.append(value)
-
-    return values, collect.hypothesis.fuzz_one_input  # type: ignore[attr-defined]
 
 
 def pool(strategy: st.SearchStrategy[T]) -> list[T]:

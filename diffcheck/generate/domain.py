@@ -18,7 +18,7 @@ from .arguments import UNBOUNDED, Sizes, axes_of, dimension_of, dimensions
 from .assumptions import Guess
 from .by_name import call_by_name, listed, parameter_names, require_known
 from .case import Case
-from .choices import MOST_VALUES, all_values, can_draw, listing
+from .choices import MOST_VALUES, all_values, listing, pool
 from .layouts import HUGE, LAYOUTS
 from .operator import Operator
 from .sizes import SMALLEST, granted
@@ -228,9 +228,7 @@ class Domain:
             if name in self.computed_scalars:
                 if name not in self.operator.derived and value != self.computed(case.sizes)[name]:
                     return f"{name}={value!r} is outside the declared params"
-            elif name in drawn or strategy is self.operator.scalars[name]:
-                continue
-            elif not can_draw(strategy, value):
+            elif name in self.declared_params and not (name in drawn or value in pool(strategy)):
                 return f"{name}={value!r} is outside the declared params"
         for name, array in case.arrays.items():
             form = self.operator.arrays[name]

@@ -1,6 +1,5 @@
 """The strategy for random recipes. `strategies.cases` and the search both draw from it."""
 
-import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
@@ -9,7 +8,16 @@ import hypothesis
 from hypothesis import strategies as st
 
 from ..hypothesis_plugin import BACKEND, register
-from .choices import QUIET, Chooser, HypothesisChooser, Table, chance, derive_seed, outside_any_test
+from .choices import (
+    QUIET,
+    BlockChooser,
+    Chooser,
+    HypothesisChooser,
+    Table,
+    chance,
+    derive_seed,
+    outside_any_test,
+)
 from .domain import Domain
 from .recipe import CallSignature, Recipe, draw_recipe, with_first_scalars
 from .signatures import large_signature, medium_signature, model_signature, wide_signature
@@ -47,21 +55,15 @@ _CAPS, _EXACT_CAPS = 2**16, 2**11
 @st.composite
 def recipes(draw: st.DrawFn, domain: Domain, name: str | None = None) -> Recipe:
     """Of the kind of that `name`, or of any."""
-    chooser = HypothesisChooser(draw)
+    chooser = BlockChooser(draw)
     kind = KINDS[name or _WEIGHTS.pick(chooser)]
-    signature = _capped(chooser, domain, kind.signature(chooser, domain))
+    signature = _capped(HypothesisChooser(draw), domain, kind.signature(chooser, domain))
     return draw_recipe(chooser, domain, signature, sweep=kind.is_mild, near_zero=kind.is_near_zero)
 
 
 @st.composite
-def groups(draw: st.DrawFn, domain: Domain, name: str, count: int) -> list[Recipe]:
-    """So many recipes with one signature."""
-    first, chooser = draw(recipes(domain, name)), HypothesisChooser(draw)
-    if count == 1 and name == "wide" and chance(chooser, 10):
-        # New values in the last call's shapes and layouts show stale state.
-        second = draw_recipe(chooser, domain, first.signature)
-        return [first, dataclasses.replace(second, layouts=first.layouts)]
-    return [first, *(draw_recipe(chooser, domain, first.signature) for _ in range(count - 1))]
+def contents(draw: st.DrawFn, domain: Domain, signature: CallSignature) -> Recipe:
+    return draw_recipe(BlockChooser(draw), domain, signature)
 
 
 def _capped(chooser: Chooser, domain: Domain, signature: CallSignature) -> CallSignature:

@@ -12,7 +12,7 @@ from .choices import SeededChooser, derive_seed, one_of
 from .domain import Domain
 from .layouts import HUGE
 from .listed import Aspect, Listed
-from .random_cases import KINDS, groups, sampled
+from .random_cases import KINDS, contents, recipes, sampled
 from .recipe import (
     CallSignature,
     Recipe,
@@ -35,6 +35,7 @@ from .sizes import (
 
 Group = list[tuple[str, Recipe]]  # recipes that share a signature, each with its source
 
+_SAME_SHAPE_EVERY = 10
 _BATCH = 32  # recipes that Hypothesis draws in one run
 _OPEN_ENDED = 2**20  # an axis that may be longer has no edge worth reaching
 _LONG = 12_288
@@ -242,10 +243,19 @@ class Plan:
 
     def _random(self, source: str, count: int | None, stage: int = 0) -> Iterator[Group]:
         """So many shapes, or without end."""
-        strategy = groups(self.domain, source, self.per_signature)
+        domain, seed = self.domain, derive_seed(*self._key, source, stage)
         batch = min(max(_BATCH // self.per_signature, 2), count or _BATCH)
-        drawn = sampled(strategy, derive_seed(*self._key, source, stage), batch)
-        return ([(source, each) for each in group] for group in itertools.islice(drawn, count))
+        firsts = itertools.islice(sampled(recipes(domain, source), seed, batch), count)
+        for index, first in enumerate(firsts):
+            # New values in the last call's shapes and layouts show stale state.
+            is_due = source == "wide" and index % _SAME_SHAPE_EVERY == 1
+            repeats = is_due and self.per_signature == 1
+            others = 1 if repeats else self.per_signature - 1
+            drawn = sampled(contents(domain, first.signature), seed + index, others)
+            more: Iterable[Recipe] = itertools.islice(drawn, others)
+            if repeats:
+                more = (dataclasses.replace(each, layouts=first.layouts) for each in more)
+            yield [(source, recipe) for recipe in (first, *more)]
 
     def group(self, source: str, chooser: SeededChooser, first: Recipe) -> Group:
         more = (

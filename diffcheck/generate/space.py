@@ -59,12 +59,15 @@ class SizeSpace:
     def __init__(self, axes: Sequence[str], rules: Sequence[SizeRule]) -> None:
         self.axes = tuple(axes)
         self._order = _in_dependency_order(axes, rules)
+        self._fixed: dict[str, Allowed] = dict.fromkeys(axes, range(UNBOUNDED))
         self._narrowing: dict[str, list[SizeRule]] = {axis: [] for axis in axes}
         self._checks: dict[str, list[tuple[str, SizeRule]]] = {axis: [] for axis in axes}
         for rule, axis in itertools.product(rules, axes):
             if rule.governs(axis, rules):
                 involved = [a for a in self._order if a == axis or dimension_of(a) in rule.needs]
-                if involved[-1] == axis and dimension_of(axis) not in rule.needs:
+                if not rule.needs:
+                    self._fixed[axis] = intersection(self._fixed[axis], rule.given({}))
+                elif involved[-1] == axis and dimension_of(axis) not in rule.needs:
                     self._narrowing[axis].append(rule)
                 else:
                     self._checks[involved[-1]].append((axis, rule))
@@ -72,8 +75,8 @@ class SizeSpace:
     def fixing(self, sizes: Sizes) -> "SizeSpace":
         """The part of this space in which some axes have these sizes."""
         part = copy.copy(self)
-        fixed = {axis: [SizeRule.parse(axis, size, ())] for axis, size in sizes.items()}
-        part._narrowing = {a: [*fixed.get(a, ()), *own] for a, own in self._narrowing.items()}
+        fixed = {axis: intersection(self._fixed[axis], (n,)) for axis, n in sizes.items()}
+        part._fixed = self._fixed | fixed
         return part
 
     def solve(self, pick: Pick) -> dict[str, int] | None:
@@ -111,7 +114,7 @@ class SizeSpace:
         )
 
     def _allowed(self, axis: str, sizes: Sizes) -> Allowed:
-        allowed: Allowed = range(UNBOUNDED)
+        allowed = self._fixed[axis]
         for rule in self._narrowing[axis]:
             allowed = intersection(allowed, rule.given(sizes))
         return allowed

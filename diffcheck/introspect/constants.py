@@ -3,10 +3,8 @@
 import ast
 import dis
 import functools
-import itertools
 import re
 import types
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -48,25 +46,15 @@ class Constants:
         self.ranks: set[int] = set()  # of an argument, for which some branch is meant
         self._own, self._files = OwnCode(kernel), set[str]()
         self._seen: dict[int, Any] = {}
-        waiting, self._scalars = [kernel], 0
+        waiting = [kernel]
         while waiting and len(self._seen) < _MOST_OBJECTS:
             value = waiting.pop()
             if is_a(value, int, np.integer):
                 number = (int if is_a(value, int) else np.integer).__int__(value)
                 self._add(number)
-                self._scalars += hash((self._scalars, number)) % 2**32
             elif id(value) not in self._seen:
                 self._seen[id(value)] = value
                 waiting += self._inside(value)
-
-    @property
-    def state(self) -> list[object]:
-        """Differs after a call that has left something behind in the kernel's Python objects."""
-        objects = self._seen.values()
-        lengths = [len(each) for each in objects if type(each) in (list, dict, set)]
-        arrays = [each for each in objects if type(each) is np.ndarray and each.nbytes < 2**24]
-        counters = [repr(each) for each in objects if type(each) is itertools.count]
-        return [self._scalars, lengths, counters, [zlib.crc32(array.tobytes()) for array in arrays]]
 
     def read_file(self, file: str) -> None:
         """For one that is imported inside a call, and so has no objects here."""

@@ -65,6 +65,7 @@ def _serve(connection: socket.socket, work: Callable[[Any], object]) -> NoReturn
     try:
         die_with_parent()
         keep_freed_memory()
+        os.nice(10)  # or each question would take the core from the search that asks it
         sender = ThreadPoolExecutor(1)  # so that a full socket does not stop the work
         while True:
             question, answer = channel.receive(connection), None

@@ -10,9 +10,9 @@ from .inquiry import Finding, Inquiry
 
 
 def bisect(inquiry: Inquiry) -> None:
-    if not inquiry.is_large:
-        return
     finding, bisection = inquiry.finding, _Bisection(inquiry)
+    if not (inquiry.is_large or finding.at_sizes):
+        return
     bisection.run()
     if inquiry.is_large:
         finding.minimal, finding.depends = bisection.finished, bisection.depends()

@@ -4,6 +4,8 @@ import dataclasses
 import time
 from collections.abc import Callable
 
+import numpy as np
+
 from ..faults import WRONG_NUMBERS, Kind
 from ..generate.case import Case
 from ..generate.choices import SeededChooser
@@ -11,7 +13,7 @@ from ..generate.expansion import build_case
 from ..generate.ordinary import ordinary_case
 from ..generate.recipe import CallSignature, draw_recipe
 from ..model.executor import Executor
-from ..model.verdict import Verdict, difference
+from ..model.verdict import Verdict
 from .inquiry import Inquiry, Priming
 
 _CONFIRMATIONS = 3
@@ -24,7 +26,7 @@ def confirm(inquiry: Inquiry) -> None:
     if inquiry.fault.kind == Kind.TIMEOUT or _is_repeatable(inquiry, case):
         return
     inquiry.is_explained, inquiry.priming = True, _find_priming(inquiry, case)
-    finding.depends = []
+    finding.minimal, finding.depends = False, []  # whatever a bisection made of it
     if inquiry.priming is not None:
         finding.kind, finding.primers = Kind.STATEFUL, inquiry.priming(case)
         return
@@ -58,13 +60,14 @@ def _is_repeatable(inquiry: Inquiry, case: Case) -> bool:
     if not first.fails_as(inquiry.fault):
         inquiry.fault = first.fault
         inquiry.finding.go_on_from(first)
-    if first.fault.kind not in WRONG_NUMBERS or inquiry.is_large:
+    if first.fault.kind not in WRONG_NUMBERS:
         return True
-    again = [inquiry.run(case) for _ in range(_CONFIRMATIONS)]
+    turns = range(1 if inquiry.is_large else _CONFIRMATIONS)
+    again = [inquiry.run(case) for _ in turns]
     if all(a.fault is not None and not differs_widely(first, a) for a in again):
         return True
     # Wrong on a first call only, or differently on later ones, is still repeatable.
-    afresh = (inquiry.run_fresh(case) for _ in range(_CONFIRMATIONS))
+    afresh = (inquiry.run_fresh(case) for _ in turns)
     return all(a.fault is not None and not differs_widely(first, a) for a in afresh)
 
 
@@ -118,10 +121,19 @@ def _fewest(
 
 def differs_widely(first: Verdict, second: Verdict) -> bool:
     """Whether two wrong answers differ by more than atomics in another order would make them."""
-    changed = difference(first.expectation, first.outputs, second.outputs)
-    if changed is None or changed.wrong is None:
-        return changed is not None
-    position = [e.name for e in first.expectation.outputs].index(changed.output or "")
-    a, b = (verdict.outputs[position][changed.wrong].astype(float) for verdict in (first, second))
-    tolerance = first.expectation.outputs[position].tolerance[changed.wrong]
-    return not ((abs(a - b) <= 2 * tolerance) | (tolerance == float("inf"))).all()
+    if [x.dtype for x in first.outputs] != [x.dtype for x in second.outputs]:
+        return True
+    outputs = first.expectation.outputs, second.expectation.outputs
+    for expected, other, a, b in zip(*outputs, first.outputs, second.outputs, strict=False):
+        tolerance = expected.tolerance
+        if expected.excerpt and other.excerpt:  # each keeps the elements that were wrong in it
+            positions = expected.excerpt.positions, other.excerpt.positions
+            _, ours, theirs = np.intersect1d(*positions, return_indices=True)
+            a, b, tolerance = a[ours], b[theirs], tolerance[ours]
+        if a.shape != b.shape:
+            return True
+        a, b = a.astype(float), b.astype(float)
+        is_near = (abs(a - b) <= 2 * tolerance) | (a == b) | (np.isnan(a) & np.isnan(b))
+        if not (is_near | (tolerance == np.inf)).all():
+            return True
+    return False

@@ -27,7 +27,7 @@ SOLUTIONS = {
 # A solution that is loading gets two minutes, as it may be compiling.
 IMPATIENT = """
 from diffcheck.cli import main
-from diffcheck.execution import limits
+from diffcheck.run import limits
 limits.COLD_SECONDS = 1
 raise SystemExit(main())
 """

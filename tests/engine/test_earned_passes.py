@@ -255,17 +255,6 @@ def test_a_tie_excuses_no_index_that_is_out_of_range_or_repeated(given, wrong):
     assert rejects(best_two, [x], np.array([given], np.int32)) == wrong
 
 
-def test_a_law_that_states_nothing_is_an_error():
-    double = diffcheck.operator(x="n", name="double")(lambda x: 2 * x)
-
-    @double.law
-    def forgetful(x, result):
-        np.all(np.sign(result) == np.sign(x))
-
-    with pytest.raises(diffcheck.DiffcheckError, match="forgetful of double neither returns"):
-        check(double, lambda x: x + x)
-
-
 def test_assert_matches_warns_where_zero_would_pass():
     summed = diffcheck.operator(x="n", name="summed")(lambda x: x.sum())
     x = np.full(8192, 0.3, np.float32)

@@ -46,8 +46,8 @@ def test_an_error_in_one_of_the_repeated_calls_is_found(monkeypatch):
 
     def kernel(x):
         out = x * 2
-        calls.append(len(x))
-        if len(x) == 299 and calls.count(299) == 2:
+        calls.append(x.shape)
+        if x.shape == (299, 64) and calls.count(x.shape) == 2:
             out[200, 7] += 1
         return out
 

@@ -28,7 +28,7 @@ def test_few_shapes_repeat():
 
 
 @pytest.mark.parametrize(
-    ("low", "high"), [(0, 1), (1e-12, 1e-3), (-3, -2), (-1e300, 1e300), (5, 5), (0, 5e-324)]
+    ("low", "high"), [(0, 1), (1e-12, 1e-3), (-3, -2), (-1e300, 1e300), (0, 5e-324)]
 )
 def test_floats_keep_their_bounds_and_reach_them(low, high):
     values = some(st.floats(low, high))

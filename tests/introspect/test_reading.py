@@ -76,7 +76,7 @@ def test_no_method_of_a_value_is_called(make):
             with contextlib.suppress(Exception):
                 static_value(ast.parse(text, mode="eval").body, {"it": value, "table": {1: 2}})
         for kernel in (uses_a_global, functools.partial(uses_a_global, [value])):
-            assert Constants(kernel).state
+            Constants(kernel)
             assert CallerState(kernel, transport.Home.of(kernel)).fingerprints
         with Tracer(uses_a_global).following():
             uses_a_global(1)

@@ -1,10 +1,8 @@
 """No case that is made from a failing one leaves the domain that the report states."""
 
 import numpy as np
-from hypothesis import strategies as st
 
 import diffcheck
-from diffcheck.generate.choices import SeededChooser, can_draw
 
 
 def test_amplifying_a_marginal_error_keeps_to_the_largest_magnitude():
@@ -19,12 +17,3 @@ def test_amplifying_a_marginal_error_keeps_to_the_largest_magnitude():
     report = diffcheck.check(lambda x: x * 2, kernel, example=example, **options)
     assert report.failures
     assert max(peaks) <= 1e5
-
-
-def test_a_large_strategy_gives_other_values_for_each_seed():
-    strategy = st.integers(0, 10_000)
-    drawn = [SeededChooser(seed).draw(strategy) for seed in range(400)]
-    assert len(set(drawn)) > 200
-    assert drawn[:20] == [SeededChooser(seed).draw(strategy) for seed in range(20)]
-    assert can_draw(strategy, drawn[-1])
-    assert not can_draw(st.sampled_from([1, 2]), 3)

@@ -22,7 +22,7 @@ INPUTS = {"a": "m k", "b": "k n"}
 
 @pytest.fixture(autouse=True)
 def in_small(monkeypatch):
-    monkeypatch.setattr(domain, "CASE_BUDGET", 2**12)
+    monkeypatch.setattr(domain, "CASE_BUDGET", 2**9)
     monkeypatch.setattr(ordinary, "PERIOD", 8191)
     monkeypatch.setattr(examination, "_PART_COST", 2**16)
     monkeypatch.setattr(examination, "_PART_ELEMENTS", 2**14)
