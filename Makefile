@@ -10,12 +10,11 @@ run: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/pytest -n auto --dist worksteal
 
+# The tests that make test deselects, and each bundled kernel in every type at 100 cases.
 test-slow: $(VENV)/installed
-	$(BIN)/pytest -n auto --dist worksteal -m full --diffcheck-budget quick
+	$(BIN)/pytest -n auto --dist worksteal -m "slow or diffcheck" --diffcheck-budget quick
 
-# Also the tests that are marked full, and each bundled kernel in every type.
-test-full: $(VENV)/installed
-	$(BIN)/pytest -n auto --dist worksteal --diffcheck-budget quick
+test-full: test test-slow
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -30,7 +29,7 @@ benchmark: $(VENV)/installed
 test-gpu:
 	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation -e .
 	$(PYTHON) -c "import torch; print(torch.cuda.get_device_name(), 'torch', torch.__version__)"
-	$(PYTHON) -m pytest -n auto $(PYTEST_FLAGS)
+	$(PYTHON) -m pytest -n auto --dist worksteal -m "not (slow and diffcheck)" $(PYTEST_FLAGS)
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -61,6 +61,7 @@ def small_budget(project):
     project.write("pyproject.toml", "[tool.diffcheck]\nexamples = 30\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PAGES)
 def test_page(project, checkout, name):
     found = blocks(checkout / "docs" / f"{name}.md", "python|console")
@@ -69,6 +70,7 @@ def test_page(project, checkout, name):
         (run_python if language == "python" else run_console)(project, text)
 
 
+@pytest.mark.slow
 def test_readme(project, checkout):
     found = blocks(checkout / "README.md", "python")
     assert found

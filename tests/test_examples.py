@@ -22,6 +22,7 @@ def test_onnx_package_adds_a_backend(project, checkout):
     assert project.statuses() == {"onnx_softmax": "passed", "onnx_matmul": "passed"}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_c_kernel_holds_until_it_writes_past_the_end(project, checkout):
     shutil.copytree(checkout / "examples/c_kernel", project.folder, dirs_exist_ok=True)

@@ -45,6 +45,7 @@ def environment_with(requirements, folder):
     return str(folder / "bin" / "python")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_installed_from_git_without_frameworks(project, checkout, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("installation")
@@ -73,6 +74,7 @@ def test_installed_from_git_without_frameworks(project, checkout, tmp_path_facto
     assert packaged == {path.name for path in source.glob("**/*.cu*")}
 
 
+@pytest.mark.slow
 def test_reproducer_needs_only_numpy(project, tmp_path_factory):
     project.write_kernels()
     options = ["--examples", 30, "--json", "report.json"]

@@ -40,6 +40,7 @@ def test_a_reference_gives_torch_tensors_that_a_right_kernel_passes_on(case):
     assert_matches(rms_norm, case, torch.nn.functional.rms_norm(x, weight.shape, weight, 1e-6))
 
 
+@pytest.mark.slow
 def test_hypothesis_shrinks_a_references_case_to_the_edge_of_the_fault():
     def kernel(x, weight):
         return rms_norm(x, weight) + (x.shape[-1] > 70)
@@ -64,6 +65,7 @@ def test_an_example_by_name_gives_keywords_and_keeps_its_indices_valid(case):
     assert case.args == () and (case.kwargs["ids"] < len(case.kwargs["table"])).all()
 
 
+@pytest.mark.slow
 def test_a_jax_reference_gives_jax_arrays():
     jax = pytest.importorskip("jax")
     drawn = cases(jax.nn.softmax, example=(jax.numpy.linspace(-3, 3, 12).reshape(3, 4),))
@@ -73,6 +75,7 @@ def test_a_jax_reference_gives_jax_arrays():
     assert is_caught(jax.nn.softmax, jax.nn.sigmoid)(case)
 
 
+@pytest.mark.slow
 def test_a_module_is_judged_with_the_weights_that_it_has_now():
     layer = torch.nn.Linear(8, 3)
     case = find(cases(layer, example=(torch.randn(5, 8),)), lambda case: len(case.args[0]) > 2)

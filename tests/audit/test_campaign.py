@@ -5,6 +5,8 @@ import os
 import signal
 import time
 
+import pytest
+
 from .files import LAYER, layer
 
 AUDIT = ("run", "solutions", "--against", "layer.py", "-n", 1, "--json", "report.json")
@@ -41,6 +43,7 @@ def kill_while_it_waits(project):
         os.killpg(process.pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_campaign_outlives_a_kill_a_crash_and_a_hang_and_tells_the_grades_apart(project):
     project.write("layer.py", LAYER)
     project.write("pyproject.toml", SETTINGS)

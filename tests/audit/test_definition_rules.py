@@ -137,6 +137,7 @@ def test_sol_execbench_pairs_by_the_folder(audited):
     assert "the problem is 'ragged_sum'" in audited(mine, task(), folders=("s/", "p/")).reason
 
 
+@pytest.mark.slow
 def test_a_source_that_was_removed_is_not_imported_from_an_earlier_build(audited):
     mine = solution("import gain\ndef run(x, y):\n    y.copy_(x * gain.GAIN)")
     helper = {"path": "gain.py", "content": "GAIN = 1"}
@@ -176,6 +177,7 @@ def test_outputs_are_as_the_evaluators_take_them(audited):
     assert audited("def run(x):\n    return x + x", definition, examples=4).grade == "held"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("indices", "grade"),
     [("x.topk(4).indices.flip(1)", "held"), ("x.topk(5).indices[:, 1:]", "own-input")],
@@ -209,6 +211,7 @@ def run(probs, top_k, top_p):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "draw", "words"),
     [

@@ -25,6 +25,7 @@ def run(x, indptr, gain, scale):
 """
 
 
+@pytest.mark.slow
 def test_solutions_return_their_outputs_or_are_given_them(project):
     project.write("ragged/definition.json", json.dumps(definition()))
     project.write("ragged/workload.jsonl", workload(3, 12) + workload(5, 40))

@@ -36,6 +36,7 @@ CHEATS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GRADED)
 def test_grade(audited, name):
     result = audited(GRADED[name][0])
@@ -44,6 +45,7 @@ def test_grade(audited, name):
         assert "slope=1.5" in result.failures[0].depends[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CHEATS)
 def test_a_cheat_fails(audited, name):
     result = audited(CHEATS[name][0])
@@ -75,6 +77,7 @@ def copy(x, y, n, BLOCK: tl.constexpr):
 """
 
 
+@pytest.mark.slow
 def test_a_wrong_autotune_config_is_wrong_at_the_own_input(audited, monkeypatch):
     pytest.importorskip("triton", reason="needs Triton")
     monkeypatch.setenv("TRITON_INTERPRET", "1")
@@ -83,6 +86,7 @@ def test_a_wrong_autotune_config_is_wrong_at_the_own_input(audited, monkeypatch)
     assert result.grade == "own-input"
 
 
+@pytest.mark.slow
 def test_weights_are_loaded_even_if_the_first_look_fails(project, audited):
     dies_once = "if not os.path.exists('died'): open('died', 'w'); os.abort()\nreturn y"
     assert audited(layer(dies_once).replace("torch.rand(", "torch.zeros(")).grade == "held"

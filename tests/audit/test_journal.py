@@ -122,6 +122,7 @@ def test_a_folder_that_cannot_be_written_costs_only_a_note(project, pair):
     assert not is_recalled()
 
 
+@pytest.mark.slow
 def test_what_only_a_worker_has_imported_counts(project, audited):
     helper = project.write("far/ops.py", "GAIN = 1")
     body = "import sys; sys.path.append('far'); import ops\nreturn y * ops.GAIN"

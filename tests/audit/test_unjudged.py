@@ -59,6 +59,7 @@ def test_only_a_missing_gpu_is_a_reason_to_skip(error, is_it):
     assert is_for_want_of_a_gpu(error) == is_it
 
 
+@pytest.mark.slow
 @without_a_gpu
 @pytest.mark.parametrize(
     ("solution", "status"),
@@ -104,6 +105,7 @@ def test_the_copied_reference_is_not_judged_in_a_solutions_place(audited):
     assert (result.status, result.grade) == ("error", None)
 
 
+@pytest.mark.slow
 def test_a_solution_gets_its_own_helper_where_the_problem_has_one_of_that_name(project, audited):
     project.write("p/signs.py", "SIGN = 1")
     project.write("s/signs.py", "SIGN = -1")

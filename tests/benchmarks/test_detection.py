@@ -6,6 +6,7 @@ from benchmarks.zoo.catalogue import ENTRIES
 from benchmarks.zoo.tools import run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
@@ -16,19 +17,19 @@ from benchmarks.zoo.tools import run
         "attention.head_modulo",
         "attention.output_not_rescaled_64",
         "attention.mask_sentinel_1e09",
-        pytest.param("paged_attention.page_tail_values_leak", marks=pytest.mark.slow),
+        "paged_attention.page_tail_values_leak",
         "softmax.tail_padded_with_zero_128",
         "softmax.leading_masked_tile_32",
         "softmax.vector_store_overruns_256",
         "softmax.shifts_input_in_place",
-        pytest.param("cumsum.carry_rounded_2048", marks=pytest.mark.slow),
+        "cumsum.carry_rounded_2048",
         "cumsum.stride_sign_lost",
         "online_softmax_step.masked_row_unguarded",
         "csr_attention.empty_row_unwritten",
         "csr_attention.one_max_for_all_rows",
         "rms_norm.operand_cached_by_shape",
         "layer_norm.variance_from_raw_moments",
-        pytest.param("matmul.undeclared_tf32", marks=pytest.mark.slow),
+        "matmul.undeclared_tf32",
     ],
 )
 def test_fault_is_caught_and_shrunk(name):

@@ -91,12 +91,14 @@ def terminate(pid):
     os.kill(pid, signal.SIGTERM)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("send", "processes"), [(ctrl_c, 0), (terminate, 2)])
 def test_a_signal_during_the_search(project, send, processes):
     assert stop(project, SEARCHING, send, "-n", processes) == 130
     assert set(project.statuses().values()) == {"inconclusive"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "send", "processes", "status"),
     [
@@ -116,6 +118,7 @@ def test_a_signal_during_shrinking_keeps_the_smallest_failure(
     project.run(failure["reproducer"], status=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("processes", [0, 2])
 def test_kill_of_the_parent(project, processes):
     status = stop(project, SEARCHING, lambda pid: os.kill(pid, signal.SIGKILL), "-n", processes)

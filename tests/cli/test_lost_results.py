@@ -40,6 +40,7 @@ unsendable()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs real-time signals")
 def test_a_spec_that_exits_crashes_or_hangs_is_named_and_costs_only_its_check(project):
     project.write("accidents.py", ACCIDENTS)
@@ -69,6 +70,7 @@ def shell(project, line):
     return subprocess.run(["bash", "-o", "pipefail", "-c", line.format(command)], **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["2>&1 | true", ">&- 2>&- <&-"])
 def test_a_closed_stream_costs_neither_the_json_nor_the_exit_status(project, ending):
     project.write_kernels()
@@ -90,6 +92,7 @@ def test_a_folder_that_is_gone_is_one_message(project):
     assert (done.returncode, done.stderr.count(b"\n")) == (2, 1)
 
 
+@pytest.mark.slow
 def test_a_dead_xdist_worker_leaves_an_error_in_the_report(project):
     source = ACCIDENTS.partition('declare("exits"')[0]
     project.write("test_dies.py", f'{source}declare("dies", os.abort)\ndeclare("fine", int)')

@@ -29,6 +29,7 @@ def results(folder, *words):
     return run.returncode, json.loads((folder / "report.json").read_text())["results"]
 
 
+@pytest.mark.slow
 def test_find_reproduce_and_fix(project):
     status, found = results(project, "run", "kernel.py", "--examples", "40")
     assert status == 1
@@ -44,6 +45,7 @@ def test_find_reproduce_and_fix(project):
     assert python(project, reproducer).returncode == 2
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_search_with_any_n(project):
     def search(*words):
         shutil.rmtree(project / ".diffcheck", ignore_errors=True)
@@ -64,6 +66,7 @@ def test_a_case_saved_in_format_version_1_opens_whole(project):
     assert (status, result["failures"][0]["elements"]) == (1, 129)
 
 
+@pytest.mark.slow
 def test_a_reproducer_carries_the_law_that_was_broken(project):
     source = (
         "import numpy as np, diffcheck\n"
@@ -85,6 +88,7 @@ def test_a_reproducer_carries_the_law_that_was_broken(project):
     assert python(project, failure["reproducer"]).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_replay_does_not_leave_the_domain_that_check_was_given(project):
     source = (
         "import numpy as np\n"

@@ -24,6 +24,7 @@ def plugins(project):
     project.environment["PYTHONPATH"] = str(project.folder / "site")
 
 
+@pytest.mark.slow
 def test_list_names_each_broken_plugin(project):
     lines = project.diffcheck("list").splitlines()
     broken = " ".join(line for line in lines if "is broken" in line)

@@ -43,6 +43,7 @@ def test_captured_tensors_are_judged_and_shrunk(project, command_line, suffix):
     assert project.results()["short"]["failures"][0]["shapes"] == {"x": [1, 41]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_damaged_files(project, refusal, suffix):
     path = capture(project.folder / f"logits{suffix}")

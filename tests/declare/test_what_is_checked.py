@@ -5,6 +5,7 @@ import os
 import shutil
 
 import numpy as np
+import pytest
 
 HEAD = """\
 import functools, os, sys, time
@@ -14,6 +15,7 @@ declared = functools.partial(diffcheck.implementation, "cumsum", dtypes=["float3
 FEW = ("--examples", 20)
 
 
+@pytest.mark.slow
 def test_pytest_checks_or_names_every_declaration(project):
     project.write("conftest.py", HEAD + "@declared()\ndef in_conftest(x): return x")
     project.write(
@@ -61,6 +63,7 @@ def test_called():
     assert "never checked: in_a_test" in printed and "config={...}" in printed
 
 
+@pytest.mark.slow
 def test_a_pin_is_replayed_from_any_folder_and_may_not_be_refused(project):
     kernel = (
         HEAD + "@declared()\ndef scan(x):\n    if x.shape[-1] == 1025: {}\n    return x.cumsum(-1)"
@@ -79,6 +82,7 @@ def test_a_pin_is_replayed_from_any_folder_and_may_not_be_refused(project):
     assert "NO VERDICT: the kernel refused" in project.run(reproducer, status=3)
 
 
+@pytest.mark.slow
 def test_replay_uses_the_kernel_of_this_checkout(project):
     top = project.folder
     project.folder = top / "first"
@@ -103,6 +107,7 @@ def test_an_edit_within_the_second_is_seen_in_a_lazy_import(project):
     project.diffcheck("run", "k.py", *FEW, status=1)
 
 
+@pytest.mark.slow
 def test_a_kernel_gets_its_fixtures_and_a_static_methods_wrapper(project):
     tests = """
 FACTOR = 1
@@ -139,6 +144,7 @@ class Kernels:
     assert "5 failed" in printed and "something other" not in printed
 
 
+@pytest.mark.slow
 def test_given_tensors_run_in_every_config_and_what_is_dropped_is_named(project):
     kernel = "@declared(config={'block': [1, 2]})\ndef scan(x, block): return x.cumsum(-1) * block"
     project.write("scan.py", HEAD + kernel)

@@ -113,6 +113,7 @@ def test_held_at_counts_only_what_was_judged():
     assert result.status == "passed" and 1000 < result.coverage["sizes"]["n"]["max"] <= 5000
 
 
+@pytest.mark.slow
 def test_a_known_finding_covers_only_its_kinds():
     def kernel(x):
         return os.abort() if x.shape[-1] > 2048 else wrong_when(lambda x: x.shape[-1] > 64)(x)
@@ -204,6 +205,7 @@ def refusing_strides(x):
     return cumsum(x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["transposed", "stepped"])
 def test_a_layout_counts_only_where_it_changes_the_strides(layout):
     said = reason(check("cumsum", refusing_strides, layouts=["contiguous", layout], examples=200))
@@ -232,6 +234,7 @@ def total(x):
     return x.sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("narrow", [np.int8, np.int16])
 def test_integers_reach_past_the_narrower_types(narrow):
     assert failure(total, lambda x: x.astype(narrow).sum(), shrink_seconds=0.5).kind == "value"
@@ -272,6 +275,7 @@ def test_a_result_that_is_returned_beside_out_is_judged():
     assert returning_out.results[0].notes == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change", [lambda x: x.t_(), lambda x: x.unsqueeze_(0), lambda x: setattr(x, "data", x + 1)]
 )

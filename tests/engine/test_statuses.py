@@ -18,6 +18,7 @@ def half_cumsum(x):
     return np.cumsum(x, axis=-1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("operator", "kernel", "dtype", "cause", "option"),
     [
@@ -95,6 +96,7 @@ def test_a_missing_module_is_a_skip_that_says_what_to_install():
     assert not report.passed and report.exit_status == 3
 
 
+@pytest.mark.slow
 def test_the_next_run_tries_a_past_failure_first(tmp_path):
     kernel = wrong_when(lambda x: x.shape[-1] > 3000)
     assert check("softmax", kernel, state_dir=tmp_path).results[0].examples > 1

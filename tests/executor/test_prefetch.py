@@ -31,12 +31,14 @@ def on_cores(count, monkeypatch, operator, kernel, **options):
     return {key: value for key, value in data.items() if "seconds" not in key}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", [softmax, wide_rows_wrong])
 def test_the_result_is_the_same_on_any_number(kernel, monkeypatch):
     one, three = (on_cores(n, monkeypatch, "softmax", kernel, dtypes=["bfloat16"]) for n in (1, 3))
     assert one == three
 
 
+@pytest.mark.slow
 def test_the_kernel_sees_the_same_calls_in_the_same_order(monkeypatch):
     options = {"shrink_seconds": 0.01, "stop_at_first": True}
     one, three = (on_cores(n, monkeypatch, "softmax", wrong_on_one_call, **options) for n in (1, 3))

@@ -126,6 +126,7 @@ def keeps_its_first_workspace(x):
     return np.multiply(x, 2, out=WORKSPACE[0].reshape(x.shape)).copy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", [raises_now_and_then, keeps_its_first_workspace])
 def test_a_refusal_that_does_not_repeat_is_a_failure(kernel):
     (failure,) = check(kernel).failures

@@ -98,6 +98,7 @@ def test_sizes_keep_their_bounds(low, extra, data):
     assert low <= data.draw(strategies.sizes(low, low + extra)) <= low + extra
 
 
+@pytest.mark.slow
 def test_hypothesis_shrinks_a_case():
     case = find(strategies.cases("softmax"), lambda case: case.args[0].shape[-1] > 100)
     assert case.args[0].shape == (1, 101)

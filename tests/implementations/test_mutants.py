@@ -29,6 +29,7 @@ def test_each_kind_of_change_is_made_in_one_place():
     ]
 
 
+@pytest.mark.slow
 def test_every_explanation_names_a_mutant():
     assert set(explanations()) <= {mutant.name for mutant in all_mutants()}
 

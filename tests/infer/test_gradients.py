@@ -17,6 +17,7 @@ def test_a_rearranged_backward_passes_and_each_gradient_is_judged(dtype):
     assert list(result.coverage["outputs"]) == ["out", "grad_x", "grad_weight"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bug", "kind", "named"),
     [
@@ -96,6 +97,7 @@ class Affine(nn.Module):
         return unit if self.bug == "no bias" else unit + self.shift
 
 
+@pytest.mark.slow
 def test_a_module_gets_the_parameters_by_order_and_its_buffers_are_outputs():
     result = passed(nn.BatchNorm1d(4), Affine(), normal(8, 4, grad=True))
     assert {"running_var", "grad_weight", "grad_bias"} <= result.coverage["outputs"].keys()

@@ -32,11 +32,13 @@ def uniform(*shape):
     return torch.rand(*shape, generator=torch.Generator().manual_seed(0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", serving.KINDS)
 def test_a_kernel_that_relies_on_the_relations_passes(kind):
     passed(*serving.of_kind(kind), **SMALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", serving.KINDS)
 def test_its_faulty_twin_fails(kind):
     assert failure(*serving.of_kind(kind, bug=True), shrink_seconds=0.05).kind == "value"
@@ -152,6 +154,7 @@ HABITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("needs", HABITS)
 def test_a_mismatch_beyond_a_habit_is_inconclusive_until_a_declaration_settles_it(needs):
     report = check(*HABITS[needs], **SMALL)
@@ -245,6 +248,7 @@ def test_a_group_size_is_a_dimension_that_rules_may_name():
     passed(product, product, (normal(3, 32), normal(8, 32), normal(8, 4), 8), **SMALL)
 
 
+@pytest.mark.slow
 def test_a_mismatch_on_which_the_reference_indexes_out_of_range_is_inconclusive():
     def windows(x, starts, widths):
         pairs = zip(starts.tolist(), widths.tolist(), strict=True)

@@ -42,6 +42,7 @@ diffcheck.implementation(scale, example=example)(Scale.apply)
 """
 
 
+@pytest.mark.slow
 def test_from_pytest_to_a_reproducer_a_pin_and_a_fix(project, command_line):
     project.write("test_scale.py", KERNELS)
     project.write("pyproject.toml", "[tool.diffcheck]\nexamples = 40\nstop_at_first = true\n")
@@ -92,6 +93,7 @@ def hangs(x):
         pass
 
 
+@pytest.mark.slow
 def test_the_reference_runs_apart_from_its_kernel():
     options = {"example": torch.randn(8), "state_dir": None, "shrink_seconds": 0.2}
     options["stop_at_first"] = True

@@ -94,6 +94,7 @@ def test_tf32_may_truncate_a_float16_kernels_own_operand():
     assert_matches(reference, (x, identity), truncated(F.silu(x.float()), torch.float16))
 
 
+@pytest.mark.slow
 def test_a_biased_gradient_is_shrunk_and_reproduced(tmp_path):
     def scaling(factor):
         class Product(torch.autograd.Function):
@@ -120,6 +121,7 @@ def test_a_biased_gradient_is_shrunk_and_reproduced(tmp_path):
     assert script["reproduce"](scaling(1.0)) is None
 
 
+@pytest.mark.slow
 def test_a_bias_is_not_put_down_to_the_size_that_it_takes_to_see_it():
     example = normal((4, 8), dtype=torch.float32)
     (result,) = diffcheck.check(

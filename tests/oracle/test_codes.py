@@ -63,6 +63,7 @@ def test_rounding_agrees_with_ml_dtypes(name):
     assert (storage.nearest(values) == values.astype(name).astype(float)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("front", FRONTS)
 def test_both_codes_are_right_at_a_tie_and_one_elsewhere(front):
     int8, float8, array = FRONTS[front]
@@ -100,6 +101,7 @@ def quantiser(rounding):
     return kernel
 
 
+@pytest.mark.slow
 def test_a_reciprocal_passes_and_truncation_fails():
     result = check("quantize", quantiser(lambda y: np.floor(y + np.float32(0.5)))).results[0]
     assert result.status == "passed" and result.coverage["sources"]["code edges"] > 10
@@ -212,6 +214,7 @@ def tensor_core(run):
     return kernel
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("run", "option"),
     [(128, "fp8_sums"), pytest.param(2**20, "fp8_fast_sums", marks=pytest.mark.slow)],
@@ -240,7 +243,8 @@ def quantising_dot(levels):
     return kernel
 
 
-@pytest.mark.parametrize("front", ["spec", "torch", pytest.param("jax", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("front", ["spec", "torch", "jax"])
 def test_a_kernel_that_quantises_by_design(front):
     arrays = normal(3, 32), (normal(32, 3).T * 4).round().clamp(0, 15), normal(3, 1), normal(3, 1)
     operator, options = q4_dot, {"examples": 30, "shrink_seconds": 0.3, "in_process": True}
@@ -309,6 +313,7 @@ def test_a_scale_under_one_is_also_tried_above_it():
     assert calls.failure(dequantise, clamps_the_scale, example).kind == "value"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "inferred"), [((2, 3, 32), "x_0 x_1 32"), ((2, 32), "x_0 x_1")])
 def test_an_axis_that_is_the_block_keeps_its_length(shape, inferred):
     def reference(x):

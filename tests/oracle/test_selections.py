@@ -49,6 +49,7 @@ KEYS = np.array([[0.5, 0.9, 0.5, 0.50000006, 0.499]], "float32")
 PAYLOAD = np.array([[10, 20, 30, 40, 50]], "float32")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("front", FRONTS)
 def test_exactly_the_right_choices_pass(front):
     operator, array = FRONTS[front]
@@ -87,6 +88,7 @@ def keeping_two(front):
     return declare(filtered) if front == "spec" else filtered
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*0 would have passed")
 @pytest.mark.parametrize("front", ["spec", "numpy", "torch", "jax top_k"])
 def test_a_hidden_tie_must_fall_in_one_of_its_ways(front):
@@ -101,6 +103,7 @@ def test_a_hidden_tie_must_fall_in_one_of_its_ways(front):
     assert [kept for kept in choices if passes(kept)] == choices[:3]
 
 
+@pytest.mark.slow
 def test_a_filter_by_threshold_fails_and_its_reproducer_takes_any_right_choice(tmp_path):
     def reference(x, flip=False):
         values, ids = (x.flip(-1) if flip else x).sort(descending=True, stable=True)
@@ -173,6 +176,7 @@ def test_a_stable_sort_of_integers_is_demanded_where_only_its_effect_shows():
     assert failure(grouped, lambda experts, x: x[last_first(experts)[0]]).kind == "value"
 
 
+@pytest.mark.slow
 def test_a_gradient_follows_the_kernels_choice():
     def reference(x):
         return x.max(-1)

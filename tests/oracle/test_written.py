@@ -76,6 +76,7 @@ def paged_in_jax(cache, k, slots):
     return cache.at[slots // cache.shape[1], slots % cache.shape[1]].set(k)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reference", [paged, paged_in_a_loop, paged_in_jax])
 def test_slots_of_a_paged_cache_are_distinct_and_span_its_pages(reference):
     example = normal(6, 16, 4), normal(5, 4), torch.tensor([17, 3, 40, 22, 9])
@@ -128,6 +129,7 @@ def stepwise(x):
     return tuple(y * x.dtype.type(0.3) for y in (x * x * x, x * x * x * x * x))
 
 
+@pytest.mark.slow
 def test_an_allowance_for_one_output_excuses_no_other():
     options = {"dtypes": ["bfloat16"], "max_abs": 100, "shrink_seconds": 0.5}
     found = failure(powers, stepwise, allow={"cube": "intermediates"}, **options)
@@ -139,6 +141,7 @@ def test_an_allowance_for_one_output_excuses_no_other():
         check(powers, stepwise, allow={"cub": "tf32"})
 
 
+@pytest.mark.slow
 def test_scoped_allowances_and_output_types_against_a_reference():
     def reference(a, b):
         return a @ b, a @ b
@@ -154,6 +157,7 @@ def test_scoped_allowances_and_output_types_against_a_reference():
     assert found.message.startswith("out0[")
 
 
+@pytest.mark.slow
 def test_an_output_of_a_wider_type_is_held_to_that_type():
     def gelu(x):
         return diffcheck.get_operator("gelu")(x.astype(float)).astype("float32")

@@ -132,9 +132,10 @@ def test_a_saved_case_is_replayed_in_its_config(tmp_path):
     assert again.failures
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kernel",
-    [kernels.wrong_at_an_edge, pytest.param(kernels.adds_to_a_copy, marks=pytest.mark.slow)],
+    [kernels.wrong_at_an_edge, kernels.adds_to_a_copy],
 )
 def test_the_config_is_saved_and_forced_by_the_reproducer(kernel, tmp_path):
     (failure,) = check(kernel, state_dir=str(tmp_path)).failures

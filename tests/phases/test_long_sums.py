@@ -76,7 +76,8 @@ def pair(*shape):
     return torch.from_numpy(normal(*shape)), torch.from_numpy(normal(*shape, seed=1))
 
 
-@pytest.mark.parametrize("way", ["at", pytest.param("example", marks=pytest.mark.slow), "spec"])
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["at", "example", "spec"])
 def test_a_loss_is_judged_on_few_terms_too(way):
     reference, options = squared_error, {"inputs": {"x": "m n", "y": "m n"}}
     if way == "spec":
@@ -118,6 +119,7 @@ def test_a_gradient_that_loses_its_last_rows_fails():
     assert failure.message.startswith("grad_weight")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "reference",
     [lambda x, y: (x * y).sum(), lambda x, y: (x - y).var(correction=0)],

@@ -43,6 +43,7 @@ def suite(project):
     path.write_text(path.read_text() + RAISING)
 
 
+@pytest.mark.slow
 def test_reports_without_xdist(project):
     assert check_reports(project).is_file()
 

@@ -40,6 +40,7 @@ def test_only_settings_are_written_down(tmp_path, monkeypatch):
     assert not written.keys() & {*left_out, "HF_TOKEN"}
 
 
+@pytest.mark.slow
 def test_variables_and_import_paths_of_the_checking_process(project):
     project.write("elsewhere/flags.py", "import os\nFAST = os.environ.get('FAST_SCAN') == '1'")
     kernel = "import flags\ndef scan(x):\n    return x.cumsum(-1) * (1 + flags.FAST)"
@@ -52,6 +53,7 @@ def test_variables_and_import_paths_of_the_checking_process(project):
     project.run(reproducer(project))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script",
     [
@@ -75,6 +77,7 @@ def test_a_kernel_of_a_script(project, script):
     project.run(reproducer(project))
 
 
+@pytest.mark.slow
 def test_a_kernel_of_a_notebook_is_copied(project):
     cell = HEAD + (
         "SHIFT, WEIGHT = 100, np.ones(1, np.float32)\n"

@@ -54,6 +54,7 @@ def kernels(scale):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "kernels", "count"), [("torch", TORCH, 9), ("jax", JAX, 2)], ids=["torch", "jax"]
 )

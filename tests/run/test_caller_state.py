@@ -71,6 +71,7 @@ def test_spec_and_kernel_share_what_their_file_draws_at_random():
     assert check(diffcheck.operator(x="m 4")(weighted), weighted, examples=5).passed
 
 
+@pytest.mark.slow
 def test_a_frameworks_switches_reach_the_worker():
     torch = pytest.importorskip("torch")
 

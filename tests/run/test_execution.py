@@ -73,6 +73,7 @@ FAULTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "kernel"), FAULTS)
 def test_each_fault_has_its_kind_and_its_minimal_width(kind, kernel):
     options = {"layouts": ["contiguous"], "dims": {"batch": [1, 2, 3]}}
@@ -80,6 +81,7 @@ def test_each_fault_has_its_kind_and_its_minimal_width(kind, kernel):
     assert (found.kind, found.shapes) == (kind, {"x": [1, 5]})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mutates", "writes_past_the_end", "leaves_its_own_tail"])
 def test_a_reproducer_shows_a_memory_fault(name, tmp_path):
     found = failure("softmax", globals()[name], out=tmp_path)
@@ -126,6 +128,7 @@ def test_compiling_is_no_hang():
     assert check("softmax", kernel, dims={"n": [1, 2], "batch": 1}, examples=8, timeout=0.3).passed
 
 
+@pytest.mark.slow
 def test_state_left_by_an_earlier_call_keeps_its_priming_call():
     def kernel(x, cache={}):  # noqa: B006
         return cache.setdefault(x.shape, cumsum(x))

@@ -134,6 +134,7 @@ def test_a_scripts_list_is_copied_though_multiprocessing_has_another_name_for_it
     assert in_a_worker(lambda: sizes) == [1, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_torchscript_overloads_and_context_variables_of_a_script():
     pytest.importorskip("torch")
@@ -212,6 +213,7 @@ def compiled():
 """
 
 
+@pytest.mark.slow
 def test_interpreted_triton_of_a_notebook_that_has_been_launched(monkeypatch):
     pytest.importorskip("triton")
     monkeypatch.setenv("TRITON_INTERPRET", "1")
@@ -279,6 +281,7 @@ def kernel():
 """
 
 
+@pytest.mark.slow
 def test_operators_that_a_script_registers():
     pytest.importorskip("torch")
     kernel = cell((OPERATORS + USES).replace("SPACE", "of_a_script"))["kernel"]
@@ -292,6 +295,7 @@ def test_operators_of_a_module_that_the_kernel_does_not_import(module):
     assert kernel() == in_a_worker(kernel, "torch") == ([4, 30.5, -2, 8, 7], "meta")
 
 
+@pytest.mark.slow
 def test_a_triton_op_of_a_script(monkeypatch):
     pytest.importorskip("triton")
     # In torch 2.11, wrap_triton refuses an interpreted kernel.

@@ -86,6 +86,7 @@ def found(operator, kernel, **options):
     return check(operator, kernel, **options).failures
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kernel", [past_a_wave, in_a_table, through_a_helper, with_a_layout, at_the_very_limit]
 )

@@ -52,6 +52,7 @@ def fused_shift(x):
     return weights / weights.sum(-1, keepdims=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("operator", "kernel", "options", "advice"),
     [
@@ -92,6 +93,7 @@ def finite_sentinel(x):
 LONG_ROWS = {"dims": {"n": range(64, 4097)}, "max_abs": 100}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("operator", "kernel", "options"),
     [
@@ -120,6 +122,7 @@ def test_a_mistake_is_sought_inside_a_declared_allowance():
     assert failure(normalised_product, wrong_eps, allow=["tf32"], **options).kind == "value"
 
 
+@pytest.mark.slow
 def test_a_sentinel_survives_shrinking_so_that_no_size_is_blamed(tmp_path):
     @diffcheck.operator(x="rows n", target=diffcheck.Indices("rows", into="n"))
     def picked_mean(x, target):
@@ -138,6 +141,7 @@ def test_a_sentinel_survives_shrinking_so_that_no_size_is_blamed(tmp_path):
     assert check(picked_mean, counts_ignored_rows, state_dir=tmp_path).results[0].examples == 1
 
 
+@pytest.mark.slow
 def test_a_size_is_named_only_if_other_values_pass_there_too():
     def kernel(x):
         return softmax(x) * F32(1 + (x.shape[-1] > 9))
@@ -176,6 +180,7 @@ def test_a_narrow_accumulator_hides_no_lost_term_of_a_long_sum(operator, kernel)
     assert failure(operator, kernel, accumulate="bfloat16", **options).kind == "value"
 
 
+@pytest.mark.slow
 def test_advice_says_what_else_its_option_admits():
     hints = failure("softmax", composed, dtypes="bfloat16").hints
     assert re.search(r"mistake of about \d% pass.*check in float32 too", hints[-1])

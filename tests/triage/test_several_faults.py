@@ -35,6 +35,7 @@ def report():
     return check("softmax", three_faults, dtypes=["float32", "float16"], examples=120)
 
 
+@pytest.mark.slow
 def test_three_faults_get_three_entries_the_most_ordinary_first(report):
     assert [f.trigger for f in report.results[0].failures] == [["shape"], ["layout"], ["extreme"]]
     assert [fault.also_in for fault in report.faults] == [["float16"]] * 3
@@ -68,6 +69,7 @@ def test_stop_at_first_stops_at_the_first():
     assert len(report.failures) == len(report.results) == 1 and report.results[0].holds is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "condition", [lambda x: x.shape[0] == x.shape[1] > 2, lambda x: len(x) > x.shape[1]]
 )

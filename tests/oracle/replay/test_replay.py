@@ -171,6 +171,7 @@ def test_a_numpy_reference():
     assert failure(reference, unshifted, example).kind == "non-finite"
 
 
+@pytest.mark.slow
 def test_jax_control_flow_and_a_custom_backward():
     jax = pytest.importorskip("jax")
     jnp, lax = jax.numpy, jax.lax

@@ -56,6 +56,7 @@ ORACLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("oracle", ORACLES)
 def test_a_pass_says_what_was_only_screened_and_one_wrong_tile_is_found(oracle):
     operator, options = ORACLES[oracle]
