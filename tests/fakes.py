@@ -88,9 +88,7 @@ class FakeExecutor(Executor):
     def restart(self):
         self.since_restart.clear()
 
-    def run(self, case, contract=None, *, repeats=1, provisional=False, watch=None):
-        contract = contract or self.contract_for(case)
-        provisional = provisional and not self.domain.is_large(case.sizes)
+    def _run(self, case, contract, repeats, provisional, watch):
         tuned = dataclasses.replace(case, tuning={**self.tuning, **case.tuning})
         offered = {"case": tuned, "contract": contract, "provisional": provisional}
         offered |= {"before": list(self.since_restart), **case.sizes, **case.arguments}
@@ -106,8 +104,7 @@ class FakeExecutor(Executor):
             fault, expectation, outputs = self.oracle.judge(expectation, outputs, provisional)
         trace = outcome.trace if self.traces else None
         seen = {"provisional": provisional, "trace": trace, "launches": outcome.launches}
-        verdict = Verdict(case, expectation, outputs, fault, **seen)
-        return verdict.with_launches(self.tuning) if fault else verdict
+        return Verdict(case, expectation, outputs, fault, **seen)
 
 
 def _never_called(*arguments, **config):

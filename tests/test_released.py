@@ -1,8 +1,10 @@
 """What the released docs show keeps working: names, signatures, flags and reports."""
 
+import hashlib
 import inspect
 import json
 import pkgutil
+import shutil
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,22 @@ from diffcheck.cli import main
 
 HERE = Path(__file__).with_name("released")
 RELEASED = json.loads((HERE / "interface.json").read_text())
+KERNELS = """\
+import numpy as np
+
+import diffcheck
+
+
+def reference(x, gain):
+    return np.tanh(x) * gain
+
+
+@diffcheck.implementation(reference, example=(np.linspace(-2, 2, 24, dtype="f").reshape(3, 8), 1.5))
+def short(x, gain):
+    out = np.tanh(x) * np.float32(gain)
+    out[:, 40:] = 9
+    return out
+"""
 
 
 @pytest.mark.parametrize("name", RELEASED["signatures"])
@@ -58,3 +76,22 @@ def test_kinds_and_statuses_are_still_strings():
     report = diffcheck.check("cumsum", lambda x: -x, dtypes="f32", examples=5, state_dir=None)
     words = [report.results[0].status, report.failures[0].kind]
     assert (repr(words), json.dumps(words)) == ("['failed', 'value']", '["failed", "value"]')
+
+
+def test_a_case_that_c9c471d_saved_against_a_reference_replays(project):
+    project.write("kernels.py", KERNELS)
+    words = "replay", HERE / "case_c9c471d.npz", "kernels.py", "--json", "report.json"
+    project.diffcheck(*words, status=1)
+    assert project.results()["short"]["failures"][0]["shapes"] == {"x": [1, 41]}
+    project.write("kernels.py", KERNELS.replace("out[:, 40:] = 9", "pass"))
+    project.diffcheck(*words)
+
+
+def test_a_past_failure_that_c9c471d_stored_is_tried_first(project):
+    file = project.write("kernels.py", KERNELS)
+    owner = hashlib.sha1(str(file).encode()).hexdigest()[:6]
+    name = f"reference-short-{owner}-float32-value_shape.npz"
+    stored = project.write(f".diffcheck/failures/{name}", "")
+    shutil.copy(HERE / "case_c9c471d.npz", stored)
+    project.diffcheck("run", "kernels.py", "--stop-at-first", "--json", "report.json", status=1)
+    assert project.results()["short"]["coverage"]["sources"] == {"example": 1, "saved": 1}

@@ -14,7 +14,7 @@ from ..generate.case import Case
 from ..generate.inferred import Shown, Trait, fitted_to
 from ..infer.example import read_example
 from ..infer.inference import Terms
-from ..model.verdict import Verdict
+from ..model import Verdict
 from ..results import Result
 from ..run.runner import Unavailable
 from ..session.session import Session
@@ -141,8 +141,9 @@ class Subject:
             result = self._session.search(
                 self.declared, self.example.dtype, settings, self._progress, only
             )
-        for failure in result.failures if self.seen.is_stale else ():
-            failure.kind, failure.hints = Kind.STATEFUL, [_STALE]
+        if self.seen.is_stale:
+            for failure in result.failures:
+                failure.kind, failure.hints = Kind.STATEFUL, [_STALE]
         self._admit({**result.holds} if result.holds else {})
         return result
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..generate.case import Case
-from ..model.verdict import Verdict
+from ..model import Verdict
 
 _MOST_NAMED = 3
 

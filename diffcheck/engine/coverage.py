@@ -12,10 +12,9 @@ from ..generate.domain import Domain, show_rule, show_sizes
 from ..generate.inferred import Frozen
 from ..generate.layouts import LAYOUTS, takes_effect
 from ..generate.listed import Aspect, Listed
+from ..generate.recipe import Recipe
 from ..generate.structures import integer_range
-from ..model import events
-from ..model.step import Step
-from ..model.verdict import Verdict
+from ..model import Step, Verdict, events
 from ..oracle.expectation import Expectation
 from ..oracle.judge import laws_apply
 from ..oracle.sharpness import Sharpness, sharpness_of
@@ -136,12 +135,7 @@ class Coverage:
             self._shapes.add(tuple(sizes.items()))
         if verdict.passed and len(self.shapes) < _MOST_SHAPES:
             self.shapes.append(case.sizes)
-        drawn = set()
-        for name, values in recipe.values.items() if recipe else ():
-            form = self.domain.operator.arrays[name]
-            is_finite = not form.unused and (form.finite or self.domain.max_abs < math.inf)
-            unplanted = {"none", *("inf", "-inf", "nan") * is_finite}
-            drawn |= {values.row.pattern, values.row.special} - unplanted
+        drawn = _patterns_of(self.domain, recipe) if recipe else ()
         self._counts["values"].update(drawn)
 
     def _add_outputs(self, expectation: Expectation) -> list[Sharpness] | None:
@@ -216,7 +210,9 @@ class Coverage:
         refused -= {item.value for item in self.unmet if item.aspect is Aspect.LAYOUT}
         left_out += [f"the layout {layout} (refused)" for layout in sorted(refused)]
         left_out += [f"{n} outside {show_rule(rule)}" for n, rule in domain.declared_dims.items()]
-        left_out += [f"{item}{' (refused)' * (item in self.refused)}" for item in self.unmet]
+        left_out += [
+            f"{item} (refused)" if item in self.refused else str(item) for item in self.unmet
+        ]
         longest: dict[str, int] = {}
         for item in self._listed:
             if item.aspect is Aspect.SIZE:
@@ -233,19 +229,27 @@ class Coverage:
                 if (form.low is None and low > info.min) or (form.high is None and high < info.max):
                     left_out.append(f"{name} outside {low:,} to {high:,} (give it low and high)")
         if self._near_ties:
-            left_out.append(f"what hangs on a near tie, in {self._near_ties} cases")
+            left_out.append(f"what depends on a near tie, in {self._near_ties} cases")
         if domain.max_abs < math.inf:
             left_out.append(f"magnitudes above {domain.max_abs:g}, infinities and NaN")
         elif domain.operator.largest < math.inf:
             floats = (form for form in domain.operator.arrays.values() if form.is_float)
             finite = all(form.finite or isinstance(form, Frozen) for form in floats)
-            left_out.append(
-                f"magnitudes above {domain.operator.largest:g}{', infinities and NaN' * finite}"
-            )
+            special = ", infinities and NaN" if finite else ""
+            left_out.append(f"magnitudes above {domain.operator.largest:g}{special}")
         left_out += [*domain.operator.kept, *dict.fromkeys(self._not_judged)]
         left_out += domain.operator.left_out()
         unjudged = sorted(self._left_open - self.outputs.keys())
         return left_out + [f"{name}, which the spec leaves open" for name in unjudged]
+
+
+def _patterns_of(domain: Domain, recipe: Recipe) -> set[str]:
+    drawn = set()
+    for name, values in recipe.values.items():
+        form, row = domain.operator.arrays[name], values.row
+        is_finite = not form.unused and (form.finite or domain.max_abs < math.inf)
+        drawn |= {row.pattern, row.special} - ({"inf", "-inf", "nan"} if is_finite else set())
+    return drawn - {"none"}
 
 
 def _counts_of(outputs: list[Sharpness]) -> dict[str, int]:

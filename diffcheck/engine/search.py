@@ -8,10 +8,8 @@ from typing import NamedTuple
 from ..errors import SpecError
 from ..generate.case import Case
 from ..generate.domain import Domain
+from ..model import Executor, Step, Verdict
 from ..model.events import Event, PassedOver, Progress, Ran
-from ..model.executor import Executor
-from ..model.step import Step
-from ..model.verdict import Verdict
 from ..settings import Settings
 from ..store.case_file import Saved
 from ..triage.findings import Triage
@@ -111,9 +109,6 @@ class Search:
 
     def _verdict(self, step: Step, case: Case) -> Verdict | None:
         executor, triage = self.executor, self.triage
-        if not executor.operator.accepts(case):
-            reason = f"{executor.operator.name} allows no such case"
-            return Verdict.refused(case, executor.contract, reason, invalid=True)
         if triage.passes_over(case, self.is_recheck):
             self.emit(PassedOver(case))
             return None

@@ -85,7 +85,7 @@ def _unfinished(coverage: Coverage) -> Iterator[str]:
     ):
         yield _mostly_refused(coverage) if refused >= coverage.unjudged else _blind(coverage)
     for pin, reason in coverage.refused_pins.items():
-        yield f"the kernel refused the pinned case {pin} ({reason}). Mend it, or delete the pin"
+        yield f"the kernel refused the pinned case {pin} ({reason}). Fix it, or delete the pin"
     if coverage.out_of_time and coverage.judged + settled < _FEWEST_IN_A_HURRY:
         yield f"time ran out at {coverage.judged} judged cases; a pass needs {_FEWEST_IN_A_HURRY}"
 
@@ -120,7 +120,7 @@ def _missing(coverage: Coverage) -> Iterator[str]:
     if missing := [item for item in coverage.unmet if _is_owed(item, coverage)]:
         why = _why_missing(missing[0], coverage)
         alike = [str(item) for item in missing if _why_missing(item, coverage) == why]
-        more = f" and {len(alike) - _MOST_NAMED} more" * (len(alike) > _MOST_NAMED)
+        more = f" and {len(alike) - _MOST_NAMED} more" if len(alike) > _MOST_NAMED else ""
         yield f"nothing was judged at {', '.join(alike[:_MOST_NAMED])}{more}: {why}"
 
 

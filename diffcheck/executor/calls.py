@@ -2,7 +2,7 @@
 
 from ..generate.case import Case
 from ..generate.packing import packed
-from ..model.executor import Executor
+from ..model import Executor
 from ..oracle.agreement import stored_form
 from ..oracle.expectation import Expectation
 from ..run.guarded_call import Call

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 from ..errors import DiffcheckError
 from ..generate.case import Case, Tuning
-from ..model.executor import Executor
+from ..model import Executor
 from ..run.cores import own_cores
 from ..run.guarded_call import Call
 from ..run.replicas import Replica

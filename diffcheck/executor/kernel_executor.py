@@ -11,9 +11,8 @@ from ..faults import Fault, Kind
 from ..generate.case import Case, Tuning
 from ..generate.domain import Domain
 from ..generate.repeated import Repeated, compact
+from ..model import Executor, Prefetch, Problem, Watch
 from ..model.events import Listener, Note
-from ..model.executor import Executor, Prefetch, Watch
-from ..model.problem import Problem
 from ..model.verdict import Verdict, difference
 from ..oracle.agreement import as_held
 from ..oracle.contract import Contract
@@ -43,33 +42,22 @@ class KernelExecutor(Executor):
         self._refusals = Refusals(problem, self.kernel, self.restart)
         self._slow = SlowSizes(self.domain)
 
-    def run(
-        self,
-        case: Case,
-        contract: Contract | None = None,
-        *,
-        repeats: int = 1,
-        provisional: bool = False,
-        watch: Watch | None = None,
+    def _run(
+        self, case: Case, contract: Contract, repeats: int, provisional: bool, watch: Watch | None
     ) -> Verdict:
-        contract = contract or self.contract_for(case)
-        if self.domain.is_large(case.sizes):
-            repeats, provisional = self.least_repeats, False
-        try:
-            case = self.operator.completed(case)
-            if watch is not None:
-                return self._watched(case, contract, watch)
-            if reason := self._slow.rules_out(case):
-                return Verdict.refused(case, contract, reason)
-            verdict = self._repeated(case, contract, repeats, provisional)
-            if verdict.fault and (reason := self.operator.sets_aside(case)):
-                raise OutsideDomain(reason)
-            if not provisional and (reason := self._too_slow(verdict)):
-                return Verdict.refused(case, contract, reason)
-        except OutsideDomain as error:
-            return Verdict.refused(case, contract, str(error), invalid=True)
+        if watch is not None:
+            expectation = self._expectations.get(self.oracle, case, contract)
+            outcome = self._call(case, expectation, False, watch=watch)
+            return Verdict(case, expectation, outcome.outputs, launches=outcome.launches)
+        if reason := self._slow.rules_out(case):
+            return Verdict.refused(case, contract, reason)
+        verdict = self._repeated(case, contract, repeats, provisional)
+        if verdict.fault and (reason := self.operator.sets_aside(case)):
+            raise OutsideDomain(reason)
+        if not provisional and (reason := self._too_slow(verdict)):
+            return Verdict.refused(case, contract, reason)
         self._expectations.keep(verdict.expectation)
-        return verdict.with_launches(self.tuning) if verdict.fault else verdict
+        return verdict
 
     @property
     def has_autotuner(self) -> bool:  # type: ignore[override]
@@ -141,11 +129,6 @@ class KernelExecutor(Executor):
                 self.emit(Note(_OTHER_TIES))
         seen = {"provisional": provisional, "trace": outcome.trace, "launches": outcome.launches}
         return Verdict(case, expectation, outputs, fault, refusal, **seen)
-
-    def _watched(self, case: Case, contract: Contract, watch: Watch) -> Verdict:
-        expectation = self._expectations.get(self.oracle, case, contract)
-        outcome = self._call(case, expectation, False, watch=watch)
-        return Verdict(case, expectation, outcome.outputs, launches=outcome.launches)
 
     def _too_slow(self, verdict: Verdict) -> str | None:
         if verdict.fault is None or verdict.fault.kind != Kind.TIMEOUT:

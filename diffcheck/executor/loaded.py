@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable
+from typing import Any
 
 from ..backends import BUILT_IN
 from ..declare.implementation import Implementation
@@ -11,10 +12,9 @@ from ..dtypes import LOW_BIT_FLOATS, NIBBLES, PACKED
 from ..errors import UsageError
 from ..generate.case import Case
 from ..model.executor import REMEMBERED
-from ..run import transport
-from ..run.caller_state import CallerState
 from ..run.limits import AdaptiveTimeout
-from ..run.runner import Runner, Unavailable, WorkerRunner
+from ..run.runner import Runner, Unavailable, WorkerRunner, started
+from ..run.sanitizer import SanitizedRunner
 
 
 class LoadedKernel:
@@ -50,40 +50,23 @@ class LoadedKernel:
             self.runner.stop_replicas()
 
     def _started_runner(self) -> Runner:
-        declared = self.declared
-        here = Runner(declared.kernel, declared.adapter, declared.device)
-        if not self._in_process:
-            try:
-                runner = self._worker()
-                runner.start()
-                return runner
-            except transport.Unsendable as error:
-                here.notes.append(
-                    f"ran in this process, where nothing contains a crash or a hang, because the "
-                    f"kernel cannot be sent to a worker ({error}). "
-                    "Define it at the top level of an importable file"
-                )
-        if self.sanitizer is not None:
+        declared, worker = self.declared, None if self._in_process else self._worker
+        others = declared.operator.preload or declared.frameworks
+        preload = list(dict.fromkeys([*declared.adapter.requires, *others]))
+        place = declared.adapter, declared.device, preload, self.variables
+        runner = started(declared.kernel, declared.home, *place, worker)
+        if self.sanitizer is not None and not runner.isolated:
             raise UsageError(
                 "the sanitizer watches a worker process, so the kernel has to be importable, "
                 "and cannot run in this process"
             )
-        if unset := [name for name, v in declared.env.items() if os.environ.get(name) != v]:
-            here.notes.append(f"ran in this process, and so without its env: {', '.join(unset)}")
-        return here
+        unset = [name for name, value in declared.env.items() if os.environ.get(name) != value]
+        if unset and not runner.isolated:
+            runner.notes.append(f"ran in this process, and so without its env: {', '.join(unset)}")
+        return runner
 
-    def _worker(self) -> Runner:
-        declared = self.declared
-        packed = transport.pack(declared.kernel, declared.home)
-        state = CallerState(declared.kernel, packed.home)
-        others = declared.operator.preload or declared.frameworks
-        preload = list(dict.fromkeys([*declared.adapter.requires, *others]))
-        arguments = (packed, declared.adapter, declared.device, preload, self.variables, state)
-        if self.sanitizer is None:
-            return WorkerRunner(*arguments)
-        from ..run.sanitizer import SanitizedRunner
-
-        return SanitizedRunner(self.sanitizer, *arguments)
+    def _worker(self, *given: Any) -> Runner:
+        return SanitizedRunner(self.sanitizer, *given) if self.sanitizer else WorkerRunner(*given)
 
 
 def _require_support(declared: Implementation, dtype: str) -> None:
@@ -93,7 +76,6 @@ def _require_support(declared: Implementation, dtype: str) -> None:
     for needed in (dtype, *(form.storage or form.dtype for form in forms)):
         is_special = needed == dtype or needed in (*LOW_BIT_FLOATS, *NIBBLES)
         if needed and is_special and not declared.adapter.has_dtype(needed):
-            advice = "".join(
-                f": declare it packed, as {x2}" for x2 in PACKED if PACKED[x2] == needed
-            )
+            packed = next((x2 for x2 in PACKED if PACKED[x2] == needed), None)
+            advice = f": declare it packed, as {packed}" if packed else ""
             raise Unavailable(f"the {declared.backend} backend has no {needed}{advice}")

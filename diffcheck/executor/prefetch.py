@@ -14,8 +14,7 @@ from ..generate.case import Case
 from ..generate.domain import Domain
 from ..generate.expansion import build_case
 from ..generate.recipe import Recipe
-from ..model.executor import Executor, Prefetch
-from ..model.step import Step
+from ..model import Executor, Prefetch, Step
 from ..oracle.expectation import Expectation
 from ..run.cores import own_cores
 from ..run.helpers import Helper

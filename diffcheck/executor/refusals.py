@@ -9,7 +9,7 @@ from ..faults import Fault, Kind
 from ..generate.arguments import Sizes, dimension_of
 from ..generate.at_sizes import completed_sizes
 from ..generate.case import Case
-from ..model.problem import Problem
+from ..model import Problem
 from ..run.guarded_call import Outcome
 from ..store.capture import converted
 

@@ -12,9 +12,8 @@ from ..backends.torch_call import torch_forward, with_parameters
 from ..dtypes import FLOATS
 from ..errors import UsageError, is_users
 from ..run import transport
-from ..run.caller_state import CallerState
 from ..run.limits import COLD_SECONDS
-from ..run.runner import Runner, WorkerRunner
+from ..run.runner import WorkerRunner, started
 from ..run.tuned_call import choosing_configs
 from ..run.worker import Request
 from .example import Example
@@ -44,21 +43,16 @@ def own_gradients(
     if not call.wanted or example.framework not in _ASKERS:
         return []
     adapter = Adapter(get_backend(example.framework))
-    runner = Runner(kernel, adapter, device)
+    variables = adapter.environment(device, example.dtype) | dict(env or {})
+    place = adapter, device, preloaded(example.framework), variables
+    question = Request(_ask, (example.framework, device, call, example.arguments, config))
+    size = sum(array.nbytes for array in example.arrays.values())
     try:
-        if env is not None:
-            packed, preload = transport.pack(kernel, home), preloaded(example.framework)
-            variables = adapter.environment(device, example.dtype) | dict(env)
-            state = CallerState(kernel, packed.home)
-            runner = WorkerRunner(packed, adapter, device, preload, variables, state)
-        runner.start()
-        question = (example.framework, device, call, example.arguments, config)
-        size = sum(array.nbytes for array in example.arrays.values())
-        answer = runner.submit(Request(_ask, question), COLD_SECONDS, size)()
-    except transport.Unsendable:
-        return own_gradients(kernel, home, example, call, config, device, None)
+        runner = started(kernel, home, *place, None if env is None else WorkerRunner)
     except UsageError:  # the search meets it too, and says so
         return []
+    try:
+        answer = runner.submit(question, COLD_SECONDS, size)()
     finally:
         runner.stop()
     return answer if isinstance(answer, list) else []

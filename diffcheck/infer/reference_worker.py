@@ -19,9 +19,8 @@ from ..oracle.contract import Contract
 from ..oracle.estimating import Estimate
 from ..results import show_ratio
 from ..run import transport
-from ..run.caller_state import CallerState
 from ..run.guarded_call import Outcome
-from ..run.runner import Runner, WorkerRunner
+from ..run.runner import Runner, WorkerRunner, started
 from ..run.worker import Request
 from .example import name_of
 from .expense import Expenses, TooExpensive
@@ -161,25 +160,16 @@ class ReferenceWorker:
         return reply
 
     def _started(self) -> Runner:
-        reference, adapter, device = self._reference, self._adapter, self._device
+        home = transport.Home.of(self._reference, self._namespace)
+        place = self._adapter, self._device, self.preload, self._variables
+        worker = None if self._seconds is None else WorkerRunner
         try:
-            if self._seconds is not None:
-                packed = transport.pack(reference, transport.Home.of(reference, self._namespace))
-                state = CallerState(reference, packed.home)
-                worker = WorkerRunner(packed, adapter, device, self.preload, self._variables, state)
-                worker.start()
-                self._notes = [f"the reference was {note}" for note in worker.notes]
-                return worker
-        except transport.Unsendable as error:
-            self._notes = [
-                "the reference ran in this process, where nothing contains a crash or a hang, "
-                f"because it cannot be sent to a worker ({error})"
-            ]
+            runner = started(self._reference, home, *place, worker)
         except UsageError as error:
             raise UsageError(str(error).replace("the kernel", "the reference", 1)) from None
-        here = Runner(reference, adapter, device)
-        here.start()
-        return here
+        subject = "the reference was" if runner.isolated else "the reference"
+        self._notes = [f"{subject} {note}" for note in runner.notes]
+        return runner
 
     def expect(
         self,

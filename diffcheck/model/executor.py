@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Self
 
 from ..declare.implementation import Implementation
+from ..errors import OutsideDomain
 from ..generate.case import Case, Tuning
 from ..generate.domain import Domain
 from ..introspect.constants import Constants
@@ -40,7 +41,7 @@ class Prefetch:
 
 
 class Executor(abc.ABC):
-    """One kernel at one dtype. A fake one needs only `run`."""
+    """One kernel at one dtype. A fake one needs only `_run`."""
 
     isolated = True  # `restart` gives a kernel with no state
     has_autotuner = False  # as far as calls have shown
@@ -60,7 +61,6 @@ class Executor(abc.ABC):
         self.problem, self.domain, self.operator = problem, problem.domain, problem.domain.operator
         self.oracle = Screened(problem.oracle, self.domain, self.kernel.device, self.free_on_device)
 
-    @abc.abstractmethod
     def run(
         self,
         case: Case,
@@ -71,6 +71,22 @@ class Executor(abc.ABC):
         watch: Watch | None = None,
     ) -> Verdict:
         """Calls the kernel `repeats` times, and judges the first call that goes wrong, if any."""
+        contract = contract or self.contract_for(case)
+        if self.domain.is_large(case.sizes):
+            repeats, provisional = self.least_repeats, False
+        try:
+            if not self.operator.accepts(case):
+                raise OutsideDomain(f"{self.operator.name} allows no such case")
+            case = self.operator.completed(case)
+            verdict = self._run(case, contract, repeats, provisional, watch)
+        except OutsideDomain as error:
+            return Verdict.refused(case, contract, str(error), invalid=True)
+        return verdict.with_launches(self.tuning) if verdict.fault else verdict
+
+    @abc.abstractmethod
+    def _run(
+        self, case: Case, contract: Contract, repeats: int, provisional: bool, watch: Watch | None
+    ) -> Verdict: ...
 
     def using(
         self,

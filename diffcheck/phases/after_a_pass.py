@@ -2,7 +2,7 @@
 
 import dataclasses
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from ..engine.search import Search
 from ..generate.arguments import Sizes
@@ -11,10 +11,9 @@ from ..generate.choices import SeededChooser, derive_seed, one_of, pool
 from ..generate.domain import Domain
 from ..generate.expansion import build_case
 from ..generate.layouts import HUGE
-from ..generate.recipe import CallSignature, draw_recipe, with_first_scalars, with_pattern
+from ..generate.recipe import CallSignature, draw_recipe, with_pattern
+from ..model import Executor, Verdict
 from ..model.events import Probed
-from ..model.executor import Executor
-from ..model.verdict import Verdict
 from ..settings import BUDGETS
 
 _FEWEST, _MOST, _SHARE = 8, 64, 0.04  # cases of one check, and their share of the budget
@@ -51,11 +50,8 @@ class Probes:
             chooser = SeededChooser(derive_seed(self._settings.seed, key, turn))
             sizes = shapes[0 if turn % 4 == 0 else turn % len(shapes)]
             scalars = {name: pool(strategy)[0] for name, strategy in domain.scalars.items()}
-            signature = with_first_scalars(
-                domain, CallSignature(sizes, scalars | domain.computed(sizes), {})
-            )
             config = {name: one_of(chooser, pool(s)) for name, s in domain.config.items()}
-            signature = dataclasses.replace(signature, config=config)
+            signature = CallSignature(sizes, scalars | domain.computed(sizes), config)
             recipe = draw_recipe(chooser, domain, signature, sweep=True)
             recipe = recipe if turn % 3 == 2 else with_pattern(domain, recipe, "normal")
             recipe = dataclasses.replace(recipe, layouts=layouts)
@@ -63,13 +59,7 @@ class Probes:
 
     def run(self, executor: Executor, case: Case) -> Verdict | None:
         """None for a case that is invalid, or that lies in a known region."""
-        if not executor.operator.accepts(case) or self.search.triage.known.around(case):
-            return None
-        if (verdict := executor.run(case)).invalid:
+        if self.search.triage.known.around(case) or (verdict := executor.run(case)).invalid:
             return None
         self.search.emit(Probed(verdict))
         return verdict
-
-
-def with_arguments(case: Case, changes: Mapping[str, object]) -> Case:
-    return dataclasses.replace(case, arguments={**case.arguments, **changes})

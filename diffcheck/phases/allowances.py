@@ -17,9 +17,7 @@ from ..faults import Kind
 from ..generate.case import Case
 from ..generate.variations import mutated, needles, redrawn
 from ..limits import CHEAP_COST
-from ..model.executor import Executor
-from ..model.step import Step
-from ..model.verdict import Verdict
+from ..model import Executor, Step, Verdict
 from ..oracle.contract import OWN_TIES, Contract
 from ..oracle.diagnosis import share_of_tolerance
 from ..settings import Settings
@@ -111,7 +109,7 @@ def _failing_under(search: Search, contract: Contract, cases: Sequence[Case]) ->
             case = mutated(domain, best, rng)
         else:
             case = redrawn(domain, small[step // 4 % len(small)], step)
-        if executor.operator.accepts(case) and not search.triage.known.around(case):
+        if not search.triage.known.around(case):
             verdict = executor.run(case, contract)
             if verdict.fault is not None:
                 return case

@@ -15,8 +15,7 @@ from ..generate.case import Case, Tuning
 from ..generate.choices import pool
 from ..generate.domain import Domain
 from ..generate.variations import redrawn
-from ..model.step import Step
-from ..model.verdict import Verdict
+from ..model import Step, Verdict
 from .tiles import Tiles, affordable, edge_sizes
 
 _HARSH_CASES = 2
@@ -80,9 +79,9 @@ class ConfigSweep:
             sizes = affordable(domain, case.sizes)
             if sizes and (sizes != case.sizes or kernel.first.source != "example"):
                 case = _drawn_at(domain, case, sizes, 0)
-            orders = dict.fromkeys([tuple(configs), tuple(reversed(configs))])
-            for order in orders if sizes and len(configs) > 1 else ():
-                self._run(_step("autotuner", case, {name: order}))
+            if sizes and len(configs) > 1:
+                self._run(_step("autotuner", case, {name: tuple(configs)}))
+                self._run(_step("autotuner", case, {name: tuple(reversed(configs))}))
             self._turns["tuned", name] += 1
 
     def retune(self, verdict: Verdict | None) -> None:

@@ -15,11 +15,10 @@ from ..generate.case import Case
 from ..generate.domain import Domain
 from ..generate.expansion import with_values
 from ..generate.space import at_least
+from ..model import Executor, Verdict
 from ..model.events import Beyond, Failed, Progress
-from ..model.executor import Executor
-from ..model.verdict import Verdict
 from ..oracle.sharpness import sharpness_of
-from .after_a_pass import Probes, with_arguments
+from .after_a_pass import Probes
 
 _MOST_UNSETTLED = 3  # each is shrunk
 # By turn. Normal values leave some in the example's range, which may be enough for a kernel.
@@ -57,7 +56,8 @@ def _verdicts(probes: Probes, executor: Executor, guess: Guess) -> Iterator[Verd
     if guess.of_set_aside:
         cases = [case for case, _ in _set_aside(probes.search.executor)]
     for turn, case in enumerate(cases):
-        case = with_arguments(case, {n: v[turn % len(v)] for n, v in guess.params.items()})
+        scalars = {name: values[turn % len(values)] for name, values in guess.params.items()}
+        case = dataclasses.replace(case, arguments={**case.arguments, **scalars})
         if turn % 4 in _FAR_OUT:
             floats = {name: form for name, form in guess.forms.items() if form.is_float}
             moved = {name: _FAR_OUT[turn % 4](widen(case.arguments[name])) for name in floats}

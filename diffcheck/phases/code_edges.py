@@ -11,9 +11,7 @@ from ..generate.choices import derive_seed
 from ..generate.code_edges import EDGES
 from ..generate.expansion import with_values
 from ..limits import CHEAP_COST
-from ..model.executor import Executor
-from ..model.step import Step
-from ..model.verdict import Verdict
+from ..model import Executor, Step, Verdict
 from ..oracle.expectation import Expectation
 from ..settings import Settings
 

@@ -12,10 +12,8 @@ from ..generate.choices import derive_seed
 from ..generate.expansion import build_case
 from ..generate.recipe import Recipe
 from ..generate.sources import LISTED_TURNS, Plan
+from ..model import Prefetch, Step, Verdict
 from ..model.events import LearnedLimits, OutOfTime
-from ..model.executor import Prefetch
-from ..model.step import Step
-from ..model.verdict import Verdict
 from ..settings import BUDGETS
 from .autotune import ConfigSweep
 from .sources import SOURCES, UNDER_A_SANITIZER, Drawing

@@ -8,8 +8,8 @@ from ..generate.case import Case
 from ..generate.choices import pool
 from ..generate.expansion import build_case
 from ..generate.sources import Plan
+from ..model import Step
 from ..model.events import Note
-from ..model.step import Step
 from ..store.capture import converted
 from ..store.past_cases import past_cases
 from .required_sizes import require_memory_for

@@ -12,10 +12,8 @@ from ..generate.at_sizes import completed_sizes
 from ..generate.case import Case
 from ..generate.domain import show_sizes
 from ..generate.ordinary import ordinary_case
+from ..model import AtSizes, Executor, Step, Verdict
 from ..model.events import HeldAt, Note, Progress, Unjudged
-from ..model.executor import Executor
-from ..model.step import AtSizes, Step
-from ..model.verdict import Verdict
 from ..oracle.agreement import Expected
 from ..oracle.sharpness import relative_tolerance, sharpness_of
 from .autotune import other_tunings
@@ -87,7 +85,7 @@ class SharpEnough(FollowUp):
         if step.source not in ("example", "saved", "at") or verdict.fault:
             return
         sharpest, failures = list(verdict.expectation.outputs), search.triage.count
-        for thin in _thinned(search, step, verdict) if verdict.passed else ():
+        for thin in _thinned(search, step, verdict):
             outputs = thin.expectation.outputs
             for place, expected in enumerate(outputs):
                 if 0 < relative_tolerance(expected) < relative_tolerance(sharpest[place]):
@@ -106,8 +104,10 @@ class SharpEnough(FollowUp):
 def _thinned(search: Search, step: Step, dense: Verdict) -> Iterator[Verdict]:
     """The passes on copies of its case that have few terms left in each long sum."""
     executor, case, domain = search.executor, dense.case, search.executor.domain
+    if not dense.passed or case.elements < LONG_SUM:
+        return
     # Learning where the sums are takes a dozen small cases, so it needs a reason.
-    if case.elements < LONG_SUM or not any(
+    if not any(
         domain.cost(case.sizes) > domain.budget
         or case.elements >= 8 * LONG_SUM * math.prod(e.shape)
         or relative_tolerance(e) > USELESS / 2

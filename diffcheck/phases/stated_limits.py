@@ -16,8 +16,8 @@ from ..generate.space import SizeRule, at_most
 Refusal = Callable[[Recipe], str | None]  # runs and judges a case, and gives the kernel's reason
 
 _REFUSALS, _REFUSED_SHARE = 4, 0.1
-_FARTHEST = 2**16
-_MOST_BUDGETS = 8  # budgets
+_FAR = 2**16
+_MOST_BUDGETS = 8
 
 
 def refuses_often(coverage: Coverage) -> bool:
@@ -44,19 +44,15 @@ class StatedLimits:
         rules = self._sizes()
         scalars = {}
         for name, strategy in domain.scalars.items():
-            values = (
-                all_values(strategy, MOST_VALUES) if name not in domain.computed_scalars else None
-            )
-            refused = [
-                v
-                for v in values or ()
-                if len(values or ()) > 1 and not self._takes(scalars={name: v})
-            ]
-            if refused and len(refused) < len(values or ()):
-                scalars[name] = [v for v in values or () if not any(v is r for r in refused)]
+            values = all_values(strategy, MOST_VALUES) or []
+            if len(values) < 2 or name in domain.computed_scalars:
+                continue
+            refused = [value for value in values if not self._takes(scalars={name: value})]
+            if 0 < len(refused) < len(values):
+                scalars[name] = [v for v in values if not any(v is r for r in refused)]
                 self._note(f"{name}={' or '.join(map(repr, refused))}")
         layouts = set()
-        for name in domain.operator.arrays.keys() - domain.operator.always_contiguous:
+        for name in sorted(domain.operator.arrays.keys() - domain.operator.always_contiguous):
             usual = (layout for layout in domain.layouts if layout not in ("contiguous", HUGE))
             if refused := [layout for layout in usual if not self._takes(layouts={name: layout})]:
                 layouts |= {(name, layout) for layout in refused}
@@ -73,10 +69,9 @@ class StatedLimits:
             together, allowed = [axis], self._accepted([axis])
             # The reference may take two sizes apart that the example, and the kernel, have equal.
             equal = [a for a in example if example[a] == size and a != axis and a not in tied]
-            for others in (
-                [[a] for a in equal] + [equal] * (len(equal) > 1) if len(allowed) == 1 else ()
-            ):
-                if axis.isidentifier() and len(joint := self._accepted([axis, *others])) > 1:
+            for others in dict.fromkeys([*((a,) for a in equal), tuple(equal)]):
+                may_tie = others and len(allowed) == 1 and axis.isidentifier()
+                if may_tie and len(joint := self._accepted([axis, *others])) > 1:
                     together, allowed = [axis, *others], joint
                     break
             for other in together[1:]:
@@ -87,10 +82,8 @@ class StatedLimits:
             if self._refused_a_size:
                 rules.append(SizeRule.parse(axis, allowed, ()))
                 self._note(f"{axis} outside {show_rule(allowed)}")
-            smaller = dict.fromkeys(
-                together, at_most(allowed, self._domain.operator.small_sizes[axis])
-            )
-            if (sizes := self._moved(smaller)) and self._takes(sizes=sizes):
+            small = at_most(allowed, self._domain.operator.small_sizes[axis])
+            if (sizes := self._moved(dict.fromkeys(together, small))) and self._takes(sizes=sizes):
                 self._base = sizes
         return rules
 
@@ -111,12 +104,8 @@ class StatedLimits:
             self._refused_a_size |= not taken
             return taken
 
-        most = 4 * size
-        while (
-            most < _FARTHEST
-            and domain.cost(self._base | dict.fromkeys(axes, 2 * most))
-            <= _MOST_BUDGETS * domain.budget
-        ):
+        most, budget = 4 * size, _MOST_BUDGETS * domain.budget
+        while most < _FAR and domain.cost(self._base | dict.fromkeys(axes, 2 * most)) <= budget:
             most *= 2
         return accepted_sizes(functools.cache(takes), size, most)
 

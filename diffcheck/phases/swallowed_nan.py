@@ -5,10 +5,8 @@ import dataclasses
 import numpy as np
 
 from ..engine.search import FollowUp, Search
+from ..model import Executor, Step, Verdict
 from ..model.events import Note
-from ..model.executor import Executor
-from ..model.step import Step
-from ..model.verdict import Verdict
 from ..oracle.contract import Contract
 
 _SWALLOWS = 'it gives a number where the spec gives NaN, which nonfinite="strict" forbids'

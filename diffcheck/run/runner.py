@@ -289,6 +289,33 @@ class WorkerRunner(Runner):
         return os.pread(self._log.fileno(), most, max(size - most, 0)).decode(errors="replace")
 
 
+def started(
+    function: Any,
+    home: transport.Home | None,
+    adapter: Any,
+    device: str,
+    preload: Sequence[str],
+    variables: Mapping[str, str],
+    worker: Callable[..., Runner] | None = WorkerRunner,
+) -> Runner:
+    """In a worker, unless none is wanted, or the function cannot be sent to one."""
+    here = Runner(function, adapter, device)
+    try:
+        if worker is not None:
+            packed = transport.pack(function, home)
+            state = CallerState(function, packed.home)
+            runner = worker(packed, adapter, device, preload, variables, state)
+            runner.start()
+            return runner
+    except transport.Unsendable as error:
+        here.notes.append(
+            "ran in this process, where nothing contains a crash or a hang, because it cannot be "
+            f"sent to a worker ({error}). Define it at the top level of an importable file"
+        )
+    here.start()
+    return here
+
+
 def _is_plain(value: Any) -> bool:
     """Whether a worker can unpickle it without any of the user's code."""
     if type(value).__module__.partition(".")[0] not in ("builtins", "numpy", "diffcheck", "torch"):

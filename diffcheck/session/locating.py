@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..model.verdict import Verdict
+from ..model import Verdict
 from ..triage.inquiry import Finding
 
 _PICTURE = (24, 96)  # cells at most, down and across

@@ -28,8 +28,8 @@ from ..executor.loaded import LoadedKernel
 from ..faults import Fault
 from ..generate.operator import Operator
 from ..generate.watchdog import watched
+from ..model import Problem
 from ..model.events import Event, Listener, Progress
-from ..model.problem import Problem
 from ..phases import FOLLOW_UPS, PHASES
 from ..report.report import Report
 from ..results import Result, Status, listeners

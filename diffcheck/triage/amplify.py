@@ -11,7 +11,7 @@ from ..generate.domain import Domain
 from ..generate.expansion import with_values
 from ..generate.variations import floats_of, mutated, redrawn
 from ..limits import CHEAP_COST
-from ..model.verdict import Verdict
+from ..model import Verdict
 from .inquiry import Inquiry
 from .rounding import is_explained
 from .shrink import reduce
@@ -71,7 +71,7 @@ def _amplified(
         case = next(simple, None) or (
             mutated(domain, best.case, rng) if step % 3 else redrawn(domain, start.case, step)
         )
-        verdict = failing(case) if domain.operator.accepts(case) else None
+        verdict = failing(case)
         best = verdict if verdict and strength(verdict) > strength(best) else best
     return best if strength(best) >= CONVINCING else start
 

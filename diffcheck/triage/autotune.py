@@ -9,8 +9,7 @@ from ..faults import Kind
 from ..generate.case import Case, Tuning
 from ..generate.layouts import bits
 from ..generate.variations import redrawn
-from ..model.executor import Executor, Watch
-from ..model.verdict import Verdict
+from ..model import Executor, Verdict, Watch
 from ..run.tuned_call import Launch
 from .inquiry import Inquiry
 

@@ -4,7 +4,7 @@ import time
 
 from ..generate.arguments import Sizes
 from ..generate.domain import show_sizes
-from ..model.verdict import Verdict
+from ..model import Verdict
 from ..shrinking.slicing import resized
 from .inquiry import Finding, Inquiry
 
@@ -77,7 +77,7 @@ class _Bisection:
     def _run_at(self, sizes: Sizes) -> Verdict | None:
         inquiry, make, original = self._inquiry, self._finding.at_sizes, self._finding.original.case
         case = make(sizes) if make else resized(self._domain, original, sizes, "head", {})
-        if case is None or not (self._domain.operator.accepts(case) and inquiry.within(case)):
+        if case is None or not inquiry.within(case):
             return None
         executor = inquiry.executor
         return executor.run(case, inquiry.contract, repeats=executor.least_repeats)

@@ -7,8 +7,7 @@ from ..generate.arguments import Sizes
 from ..generate.case import Case
 from ..generate.domain import Domain
 from ..introspect.tracing import Line
-from ..model.executor import Executor
-from ..model.verdict import Verdict
+from ..model import Executor, Verdict
 from . import needs
 from .confirm import in_full
 from .inquiry import Finding
@@ -59,9 +58,8 @@ class Buckets:
             if self._goes_on and region.trigger:
                 survey.map_out()
         bucket.regions.append(region)
-        if same := next(
-            (e for e, own in self._regions() if e is not bucket and own.is_like(region)), None
-        ):
+        alike = (e for e, own in self._regions() if e is not bucket and own.is_like(region))
+        if same := next(alike, None):
             self.all.remove(bucket)
             same.regions.append(region)
             same.occurrences += bucket.occurrences
@@ -74,10 +72,8 @@ class Buckets:
 
     def passes_over(self, case: Case) -> bool:
         """Whether it is likely to show a fault that is costly, or has been seen often enough."""
-        bucket = next(
-            (e for e, own in self._regions() if self._fits(own, case, by_sizes=True)), None
-        )
-        if bucket is None:
+        fitting = (e for e, own in self._regions() if self._fits(own, case, by_sizes=True))
+        if (bucket := next(fitting, None)) is None:
             return False
         if bucket.regions[0].family[0] in _COSTLY:
             return True
@@ -98,8 +94,9 @@ class Buckets:
             if None in plainer or undone.intersection(region.needs[:1]):
                 continue
             undone.update(region.needs[:1])
-            rest = _outlasting(executor, verdict, plainer[0]) if plainer and plainer[0] else None
-            if rest is None:
+            case = plainer[0] if plainer else None
+            rest = executor.run(case, verdict.contract, provisional=True) if case else None
+            if rest is None or rest.fault is None:
                 bucket.occurrences.append(Occurrence.of(self._domain, verdict.case))
                 return None
             verdict = rest
@@ -134,10 +131,3 @@ class Buckets:
 
     def _undone(self, need: needs.Need, case: Case) -> Case | None:
         return None if self._domain.is_large(case.sizes) else need.undone(self._domain, case)
-
-
-def _outlasting(executor: Executor, verdict: Verdict, case: Case) -> Verdict | None:
-    if not executor.operator.accepts(case):
-        return None
-    again = executor.run(case, verdict.contract, provisional=True)
-    return again if again.fault else None

@@ -75,8 +75,7 @@ def race(inquiry: Inquiry) -> None:
         return  # a race is unlikely there, and each new shape may cost a compilation
     for _, recipe in itertools.islice(Plan(inquiry.domain, dtype, 0)(_RACE_CASES), _RACE_CASES):
         case = build_case(inquiry.domain, dtype, recipe)
-        is_usable = all(case.sizes.values()) and not inquiry.domain.is_large(case.sizes)
-        if not (is_usable and executor.operator.accepts(case)):
+        if 0 in case.sizes.values() or inquiry.domain.is_large(case.sizes):
             continue
         first = executor.run(case, provisional=True)
         for _ in range(3 if first.outputs else 0):

@@ -12,8 +12,7 @@ from ..generate.choices import SeededChooser
 from ..generate.expansion import build_case
 from ..generate.ordinary import ordinary_case
 from ..generate.recipe import CallSignature, draw_recipe
-from ..model.executor import Executor
-from ..model.verdict import Verdict
+from ..model import Executor, Verdict
 from .inquiry import Inquiry, Priming
 
 _CONFIRMATIONS = 3

@@ -10,8 +10,7 @@ from ..generate.case import Case
 from ..generate.choices import pool
 from ..generate.expansion import with_values
 from ..generate.variations import floats_of, redrawn
-from ..model.executor import Executor
-from ..model.verdict import Verdict
+from ..model import Executor, Verdict
 from ..oracle.bias import could_hide
 from ..oracle.sharpness import sharpness_of
 from ..shrinking.slicing import SELECTIONS, resized

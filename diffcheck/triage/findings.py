@@ -5,10 +5,8 @@ from collections.abc import Callable
 from ..faults import WRONG_NUMBERS, Fault, Kind
 from ..generate.case import Case
 from ..generate.domain import Domain
+from ..model import AtSizes, Executor, Verdict
 from ..model.events import Failed
-from ..model.executor import Executor
-from ..model.step import AtSizes
-from ..model.verdict import Verdict
 from ..oracle.contract import Contract
 from ..oracle.diagnosis import Loosening
 from .amplify import CONVINCING, strength

@@ -14,7 +14,7 @@ from ..generate.case import Case
 from ..generate.expansion import build_case, with_values
 from ..generate.sources import Plan
 from ..generate.variations import floats_of, rescaled
-from ..model.executor import Executor
+from ..model import Executor
 from .inquiry import Inquiry
 
 _SAFE_LOGIT = 2.0**24  # one rounding of it is at most 1

@@ -6,10 +6,8 @@ from dataclasses import dataclass, field, replace
 from ..faults import Fault, Kind, Trigger
 from ..generate.assumptions import Guess
 from ..generate.case import Case
+from ..model import AtSizes, Executor, Verdict
 from ..model.events import Progress
-from ..model.executor import Executor
-from ..model.step import AtSizes
-from ..model.verdict import Verdict
 from ..oracle.diagnosis import Loosening
 
 Priming = Callable[[Case], list[Case]]  # the calls that must come first, in a fresh worker
@@ -96,11 +94,9 @@ class Inquiry:
         return verdict if verdict.fails_as(self.fault) and not self._on_record(verdict) else None
 
     def if_passing(self, case: Case) -> Verdict | None:
-        executor, repeats = self.executor, repeats_for(self.finding.fault)
-        if not executor.operator.accepts(case):
-            return None
         contract = self.contract if case.dtype == self.contract.dtype else None
-        verdict = executor.run(case, contract, repeats=repeats, provisional=True)
+        repeats = repeats_for(self.finding.fault)
+        verdict = self.executor.run(case, contract, repeats=repeats, provisional=True)
         return verdict if verdict.passed else None
 
     def passes(self, case: Case) -> bool:

@@ -3,8 +3,7 @@
 from ..declare.known import Known
 from ..faults import WRONG_NUMBERS, Kind
 from ..generate.case import Case
-from ..model.executor import Executor
-from ..model.verdict import Verdict
+from ..model import Executor, Verdict
 from .inquiry import Finding, Inquiry
 from .passes import Stage, investigate
 from .rounding import is_explained
@@ -23,9 +22,8 @@ class KnownRegions:
         self._passes = dict.fromkeys(executor.kernel.known, 0)
 
     def around(self, case: Case) -> list[Known]:
-        return [
-            known for known in self._passes if known.covers(case, self._executor.operator.starred)
-        ]
+        starred = self._executor.operator.starred
+        return [known for known in self._passes if known.covers(case, starred)]
 
     def settles(self, regions: list[Known]) -> bool:
         """Whether nothing new could be found there."""

@@ -13,8 +13,7 @@ from ..generate.signatures import ordinary_wishes
 from ..generate.sizes import granted
 from ..generate.variations import redrawn
 from ..introspect.tracing import Line
-from ..model.executor import Executor
-from ..model.verdict import Verdict
+from ..model import Executor, Verdict
 from ..oracle.bias import could_hide, still_leans
 from . import needs
 from .extents import Extent, measured
@@ -146,9 +145,10 @@ class Survey:
         return all(self._fails_at(sizes, seed) is False for seed in seeds)
 
     def map_out(self) -> None:
-        region, sizes = self.region, self._case.sizes
+        region = self.region
+        sizes = self._case.sizes if region.needs_shape else {}
         tiles = sorted(self._executor.constants.integers, reverse=True)
-        for axis, size in sizes.items() if region.needs_shape else ():
+        for axis, size in sizes.items():
             if set(region.needs) & set(needs.OF_VALUES):
                 region.extents[axis] = Extent(size)
                 continue
@@ -165,7 +165,9 @@ class Survey:
     def _is_sound(self, layout: str) -> bool:
         operator, passed = self._domain.operator, False
         names = [name for name in operator.arrays if name not in operator.always_contiguous]
-        for least in () if layout == HUGE else (3, 4, 0):
+        if layout == HUGE:
+            return False
+        for least in (3, 4, 0):
             sizes = self._allowed({axis: max(n, least) for axis, n in self._case.sizes.items()})
             case = sizes and self._drawn_at(sizes, dict.fromkeys(names, layout), self._seed)
             if case and any(takes_effect(case.arguments[name], layout) for name in names):
@@ -202,8 +204,6 @@ class Survey:
 
     def _fails(self, case: Case) -> bool | None:
         """None if it is refused, or fails in another way."""
-        if not self._executor.operator.accepts(case):
-            return None
         verdict = self._executor.run(case, self._contract, repeats=self._repeats, provisional=True)
         lines = verdict.trace.lines if verdict.trace else set()
         if verdict.passed and could_hide(self._fault, verdict.expectation.outputs):

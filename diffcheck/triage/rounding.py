@@ -20,8 +20,7 @@ from ..generate.case import Case
 from ..generate.expansion import with_values
 from ..generate.variations import floats_of, ordinary, redrawn, rescaled
 from ..limits import CHEAP_COST
-from ..model.executor import Executor
-from ..model.verdict import Verdict
+from ..model import Executor, Verdict
 from ..oracle.contract import FP8_SUMS
 from ..oracle.diagnosis import (
     Loosening,
@@ -80,7 +79,7 @@ def advice(executor: Executor, case: Case, loosening: Loosening) -> list[str]:
                 percent = float(f"{100 * share:.1g}")
                 lines.append(
                     f"that also lets a mistake of about {percent:g}% pass on a small input, and "
-                    f"more in a long sum{': check in float32 too' * is_16_bit(case.dtype)}"
+                    f"more in a long sum{': check in float32 too' if is_16_bit(case.dtype) else ''}"
                 )
     return lines
 
@@ -148,7 +147,7 @@ class RoundingTest:
         return any(_falls_on_both_sides(self._errors_on(case)) for case in probes)
 
     def _verdict(self, case: Case) -> Verdict | None:
-        if not (self._executor.operator.accepts(case) and self._within(case)):
+        if not self._within(case):
             return None
         own = case.dtype == self._contract.dtype
         return self._executor.run(case, self._contract if own else None, provisional=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..generate.case import Case
-from ..model.verdict import Verdict
+from ..model import Verdict
 from ..shrinking.reducer import Keys, Reducer
 from .confirm import fixed
 from .inquiry import Inquiry, Priming

@@ -53,6 +53,7 @@ def test_a_compiled_solution_is_built_judged_and_credited_with_its_kernel(projec
     project.write("doubling/definition.json", json.dumps(DOUBLING))
     project.write("doubling/workload.jsonl", json.dumps(WORKLOAD))
     words = "--against", "doubling", "--json", "report.json", "--budget", "quick"
+    words += "--device", "cpu"  # its loop is host code
     project.diffcheck("run", "mine.json", *words, status=1)
     (result,) = project.results().values()
     assert (result["grade"], result["audit"]["own_kernel"]) == ("other-shapes", True)

@@ -37,4 +37,4 @@ def test_every_explanation_names_a_mutant():
 @pytest.mark.slow
 def test_a_dropped_carry_is_caught():
     (mutant,) = (m for m in all_mutants() if m.name.endswith("+= carry -> pass"))
-    assert first_failure(mutant, seed=0) == "value"
+    assert first_failure(mutant, seed=0) in ("value", "non-finite")

@@ -129,7 +129,7 @@ def hoards_on_long_rows(x):
 
 @pytest.mark.slow
 def test_running_out_of_memory_far_from_the_example_is_a_refusal(monkeypatch):
-    monkeypatch.setattr(limits, "memory_limit", lambda case_bytes: 2**28 + 2**8 * case_bytes)
+    monkeypatch.setattr(limits, "memory_limit", lambda case_bytes: 2**30 + 2**8 * case_bytes)
     options = {"example": np.linspace(-1, 1, 8, dtype="float32"), "state_dir": None, "examples": 40}
     (result,) = diffcheck.check(double, hoards_on_long_rows, **options).results
     assert result.status == "passed" and result.coverage["refused"]
