@@ -107,6 +107,12 @@ class Array:
     def is_float(self) -> bool:
         return self.dtype is None or self.dtype in ALL_FLOATS
 
+    @property
+    def interval(self) -> tuple[float, float]:
+        """`low` and `high`, with an infinity for one that is not given."""
+        low = -math.inf if self.low is None else self.low
+        return low, math.inf if self.high is None else self.high
+
     def axes(self, sizes: Sizes) -> list[str]:
         axes = []
         for token in self.tokens:
@@ -209,7 +215,7 @@ class Offsets(Array):
     def repair(self, array: np.ndarray, sizes: Sizes) -> np.ndarray:
         total = sizes[self.total]
         bounds = segments.bounds_of(array, self.given_as, total)
-        reserved = np.arange(len(bounds)) * (not self.empty)
+        reserved = np.zeros(len(bounds), int) if self.empty else np.arange(len(bounds))
         spare = max(total - reserved[-1], 0)
         bounds = np.maximum.accumulate((bounds - reserved).clip(0, spare)) + reserved
         bounds[-1], bounds[0] = bounds[-1] if self.padded else total, 0
@@ -260,9 +266,8 @@ class Indices(Array):
         array = super().take(array, sizes, axis, keep)
         if axis != self.into:
             return array
-        return np.where(
-            (array < 0) | (array == self.pad), array, np.searchsorted(keep, array)
-        ).astype(array.dtype)
+        is_sentinel = (array < 0) | (array == self.pad)
+        return np.where(is_sentinel, array, np.searchsorted(keep, array)).astype(array.dtype)
 
     def repair_like(self, array: np.ndarray, before: np.ndarray, sizes: Sizes) -> np.ndarray:
         """A negative index that was there before is a sentinel from a hook, and stays."""

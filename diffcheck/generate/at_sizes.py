@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import UsageError, unknown
-from .arguments import UNBOUNDED, Sizes, dimension_of
+from .arguments import UNBOUNDED, Sizes
 from .domain import Domain, show_rule, show_sizes
 from .space import Allowed, at_least
 
@@ -39,7 +39,7 @@ def completed_sizes(domain: Domain, entry: Sizes, example: Sizes) -> dict[str, i
             raise unknown("dimension", name, axes, f"of {operator.name} in at")
 
     def pick(axis: str, allowed: Allowed) -> int:
-        usual = _USUAL_INNER if dimension_of(axis) in operator.inner else _USUAL_OUTER
+        usual = _USUAL_INNER if operator.is_inner(axis) else _USUAL_OUTER
         return at_least(allowed, example.get(axis, usual))
 
     spaces = [space for space in domain.spaces if entry.keys() <= set(space.axes)]
@@ -48,7 +48,6 @@ def completed_sizes(domain: Domain, entry: Sizes, example: Sizes) -> dict[str, i
             return sizes
     rules = [*domain.declared_dims.items(), *operator.dims.items()]
     shown = "; ".join(f"{name}: {show_rule(rule)}" for name, rule in rules)
-    raise UsageError(
-        f"at asks for {show_sizes(entry)}, which breaks the rules for the sizes of {operator.name}"
-        + f" ({shown})" * bool(shown)
-    )
+    problem = f"breaks the rules for the sizes of {operator.name}"
+    detail = f" ({shown})" if shown else ""
+    raise UsageError(f"at asks for {show_sizes(entry)}, which {problem}{detail}")

@@ -63,5 +63,6 @@ class Case:
     def __repr__(self) -> str:
         with np.printoptions(threshold=24, edgeitems=3):
             parts = [f"{name}={value!r}" for name, value in self.arguments.items()]
-        parts += [f"layouts={dict(self.layouts)}"] if self.layouts else []
+        if self.layouts:
+            parts.append(f"layouts={dict(self.layouts)}")
         return f"Case({self.operator}, {self.dtype}, {', '.join(parts)})"

@@ -16,9 +16,8 @@ def _spread(rng: Rng, shape: tuple[int, ...], storage: Format) -> np.ndarray:
     if not storage.is_float:
         return rng.uniform(storage.lowest, storage.largest, shape)
     least = storage.step(np.zeros(())) / 4
-    return np.exp(rng.uniform(np.log(least), np.log(storage.largest), shape)) * rng.choice(
-        [-1, 1], shape
-    )
+    magnitudes = np.exp(rng.uniform(np.log(least), np.log(storage.largest), shape))
+    return magnitudes * rng.choice([-1, 1], shape)
 
 
 def _anchored(rng: Rng, values: np.ndarray, storage: Format) -> np.ndarray:
@@ -45,9 +44,8 @@ def _at_the_range(rng: Rng, shape: tuple[int, ...], storage: Format) -> np.ndarr
     top = storage.largest
     beyond = top + storage.step(np.array(top)) * np.array([-1, -0.5, 0, 0, 0.25, 0.5, 0.75, 1, 2])
     ends = rng.choice([*beyond, *[2 * top, 3 * top, 1000 * top][: rng.integers(4)]], shape)
-    return np.where(
-        rng.random(shape) < 0.3, ends * rng.choice([-1, 1], shape), _spread(rng, shape, storage)
-    )
+    at_an_end = rng.random(shape) < 0.3
+    return np.where(at_an_end, ends * rng.choice([-1, 1], shape), _spread(rng, shape, storage))
 
 
 def _by_block(

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from ..dtypes import widen
 from ..errors import UsageError, unknown
 from ..limits import CASE_BUDGET, LARGE_COST, LARGE_ELEMENTS, MOST_ELEMENTS, MOST_WORK
-from .arguments import UNBOUNDED, Sizes, axes_of, dimension_of, dimensions
+from .arguments import UNBOUNDED, Sizes, axes_of, dimension_of
 from .assumptions import Guess
 from .by_name import call_by_name, listed, parameter_names, require_known
 from .case import Case
@@ -66,19 +66,25 @@ class Domain:
                 self.scalars[name] = as_strategy(name, values)
         self._costs = functools.lru_cache(maxsize=4096)(self._cost)
         self.spaces = self._spaces()
-        least = min(self.cost(self.smallest(space)) for space in self.spaces)
+        least = self._least_cost()
         self._refuse_past_limit()
         # A module's parameters are a cost that no size lowers.
-        self.budget = (
-            max(CASE_BUDGET, least) if operator.example is None else CASE_BUDGET + 2 * least
-        )
+        has_example = operator.example is not None
+        self.budget = CASE_BUDGET + 2 * least if has_example else max(CASE_BUDGET, least)
 
     @functools.cached_property
     def low_budget(self) -> "Domain":
         """With a lower budget, for most draws. Other sources have the large cases."""
-        least = min(self.cost(self.smallest(space)) for space in self.spaces)
         lower = self.budget - CASE_BUDGET + CASE_BUDGET // 8
-        return self.with_budget(min(max(lower, 16 * least), self.budget))
+        return self.with_budget(min(max(lower, 16 * self._least_cost()), self.budget))
+
+    def _least_cost(self) -> int:
+        return min(self.cost(self.smallest(space)) for space in self.spaces)
+
+    @property
+    def fullest_space(self) -> SizeSpace:
+        """The space that has the most axes."""
+        return max(self.spaces, key=lambda space: len(space.axes))
 
     def merged(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """`changes` to its options, each table with the entries that stay."""
@@ -119,9 +125,8 @@ class Domain:
 
     def _spaces(self) -> list[SizeSpace]:
         operator = self.operator
-        ranks: dict[str, Any] = {
-            name: [rank] for name, rank in operator.default_ranks.items()
-        } | self.declared_ranks
+        ranks = {name: [rank] for name, rank in operator.default_ranks.items()}
+        ranks |= self.declared_ranks
         for name in ranks:
             if name not in operator.starred:
                 raise unknown("starred dimension", name, operator.starred, f"of {operator.name}")
@@ -136,10 +141,10 @@ class Domain:
             if not callable(rule) and (least := rules[-1].given({})[0]) > MOST_ELEMENTS:
                 raise _too_large({name: least})
         spaces = []
-        for counts in itertools.product(*(ranks.get(name, [1]) for name in operator.dimensions)):
-            axes = list(itertools.chain(*map(axes_of, operator.dimensions, counts)))
+        for chosen in itertools.product(*(ranks.get(name, [1]) for name in operator.dimensions)):
+            axes = list(itertools.chain(*map(axes_of, operator.dimensions, chosen)))
             space = SizeSpace(axes, rules + operator.size_rules + self._limits)
-            if space.solve(lambda axis, allowed: allowed[0]) is not None:
+            if space.has_sizes():
                 spaces.append(space)
         if not spaces:
             own = {name: operator.dims.get(name, "1 or more") for name in self.declared_dims}
@@ -150,17 +155,11 @@ class Domain:
         return spaces
 
     def _refuse_past_limit(self) -> None:
-        listed_sizes = {
-            name: max(listed(rule))
-            for name, rule in self.declared_dims.items()
-            if not callable(rule) and not isinstance(rule, range)
-        }
-        smallest = self.smallest(self.spaces[0])
-        sizes = {axis: listed_sizes.get(axis, size) for axis, size in smallest.items()}
-        for axis in [None, *sizes]:
-            case = smallest if axis is None else {**smallest, axis: sizes[axis]}
-            if not self.can_run(case):
-                raise _too_large(case)
+        smallest, lists = self.smallest(self.spaces[0]), size_lists(self.declared_dims)
+        longest = [smallest | {axis: lists[axis][-1]} for axis in smallest if axis in lists]
+        for sizes in (smallest, *longest):
+            if not self.can_run(sizes):
+                raise _too_large(sizes)
 
     def can_run(self, sizes: Sizes) -> bool:
         return self.elements(sizes) <= MOST_ELEMENTS and self.cost(sizes) <= MOST_WORK
@@ -192,7 +191,7 @@ class Domain:
         return next((space for space in self.spaces if space.axes == tuple(sizes)), None)
 
     def computed(self, sizes: Sizes) -> dict[str, Any]:
-        named = dict.fromkeys(self.operator.starred, 1) | dimensions(sizes)
+        named = self.operator.named_sizes(sizes)
         return {name: call_by_name(f, named) for name, f in self.computed_scalars.items()}
 
     def allowed_sizes(self, name: str) -> Allowed | None:
@@ -240,11 +239,24 @@ class Domain:
             has_unused = form.unused or (self.operator.example and not np.isinf(array).any())
             if values.size < array.size and not has_unused and (form.finite or not may_be_special):
                 return f"{name} holds an infinity or NaN"
-            low = -math.inf if form.low is None else form.low
-            outside = (values < low) | (values > (math.inf if form.high is None else form.high))
+            low, high = form.interval
+            outside = (values < low) | (values > high)
             if outside.any() or (form.role == "positive" and (values <= 0).any()):
                 return f"{name} holds values outside the operator's bounds"
         return None
+
+
+def size_lists(dims: Mapping[str, Any]) -> dict[str, list[int]]:
+    """The rules that name their sizes one by one, each in ascending order."""
+    return {
+        name: sorted({int(size) for size in listed(rule)})
+        for name, rule in dims.items()
+        if not callable(rule) and not isinstance(rule, range)
+    }
+
+
+def simplest(strategies: Mapping[str, st.SearchStrategy[Any]]) -> dict[str, Any]:
+    return {name: pool(strategy)[0] for name, strategy in strategies.items()}
 
 
 def _too_large(sizes: Sizes) -> UsageError:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..dtypes import format_of, limits, narrow, widen
 from ..errors import SpecError, describe
-from .arguments import Array, Sizes, dimensions
+from .arguments import Array, Sizes
 from .by_name import call_by_name
 from .case import Case
 from .choices import SeededChooser, derive_seed
@@ -72,10 +72,7 @@ def floats(
     finite |= not format_of(form.dtype or dtype).has_infinity
     rows = (math.prod(moved), length)
     values = expand(recipe, rows, role, limit=limit, lowest=-largest, finite=finite)
-    low, high = (
-        -math.inf if form.low is None else form.low,
-        math.inf if form.high is None else form.high,
-    )
+    low, high = form.interval
     # Clipping would leave little but the bounds, so values are folded back between them.
     if high - low < math.inf and values.size and not low <= values.min() <= values.max() <= high:
         span = high - low
@@ -100,10 +97,8 @@ def stored(form: Array, values: np.ndarray, dtype: str, max_abs: float = math.in
     if form.low is not None or form.high is not None:
         values = np.clip(widen(values), form.low, form.high)
     result = narrow(values, name, form.bound(max_abs))
-    for bound, outside, inward in (
-        (form.low, np.less, "largest"),
-        (form.high, np.greater, "lowest"),
-    ):
+    sides = (form.low, np.less, "largest"), (form.high, np.greater, "lowest")
+    for bound, outside, inward in sides:
         # Rounding may have crossed it.
         if bound is not None and form.is_float and (crossed := outside(widen(result), bound)).any():
             step = np.nextafter(result, np.array(getattr(format_of(name), inward), result.dtype))
@@ -136,40 +131,28 @@ def _no_larger(domain: Domain, form: Array, values: np.ndarray, before: np.ndarr
 
 def build_case(domain: Domain, dtype: str, recipe: Recipe) -> Case:
     operator, sizes = domain.operator, recipe.signature.sizes
+    max_abs, config = domain.max_abs, recipe.signature.config
+    largest = operator.largest if max_abs == math.inf else max_abs
     arguments: dict[str, Any] = dict(recipe.signature.scalars)
     with np.errstate(all="ignore"):
         for name, form in operator.arrays.items():
             values = recipe.values[name]
             if form.is_float:
-                drawn = floats(
-                    form, values, sizes, dtype, domain.max_abs, usual_limit=operator.largest
-                )
-                largest = operator.largest if domain.max_abs == math.inf else domain.max_abs
+                drawn = floats(form, values, sizes, dtype, max_abs, usual_limit=operator.largest)
                 arguments[name] = form.adapted(drawn, values.seed, sizes, largest)
             else:
                 rng = np.random.default_rng(values.seed)
-                arguments[name] = expand_structure(
-                    form, values.row.pattern, rng, sizes, domain.max_abs
-                )
+                arguments[name] = expand_structure(form, values.row.pattern, rng, sizes, max_abs)
         if operator.relations or any(form.unused for form in operator.arrays.values()):
             with running_spec(f"an input hook of {operator.name}", sizes):
                 _relate(domain, dtype, recipe, arguments)
         for name, form in operator.arrays.items():
-            arguments[name] = stored(form, arguments[name], dtype, domain.max_abs)
+            arguments[name] = stored(form, arguments[name], dtype, max_abs)
 
     def case_of(arguments: Mapping[str, Any]) -> Case:
         ordered = {name: arguments[name] for name in operator.parameters}
-        signature = recipe.signature
-        return Case(
-            operator.name,
-            dtype,
-            sizes,
-            ordered,
-            recipe.layouts,
-            signature.config,
-            recipe.in_place,
-            recipe.poison,
-        )
+        options = recipe.layouts, config, recipe.in_place, recipe.poison
+        return Case(operator.name, dtype, sizes, ordered, *options)
 
     for name, layout in recipe.layouts.items():
         if layout == "broadcast" and operator.arrays[name].is_float:
@@ -184,7 +167,7 @@ def _relate(domain: Domain, dtype: str, recipe: Recipe, arguments: dict[str, Any
     operator, sizes = domain.operator, recipe.signature.sizes
     seed = derive_seed(recipe.seed, *(values.seed for values in recipe.values.values()))
     draw = Draw(seed, dtype, domain.max_abs, recipe.mild)
-    named = dict.fromkeys(operator.starred, 1) | dimensions(sizes) | {"draw": draw}
+    named = operator.named_sizes(sizes) | {"draw": draw}
     try:
         for hook in operator.relations:
             for name, values in (call_by_name(hook, named | arguments) or {}).items():

@@ -32,6 +32,16 @@ class Trait(enum.StrEnum):
     LEVELS = "only the example's values"
 
 
+def sampled_values(array: np.ndarray) -> np.ndarray:
+    return array.reshape(-1)[:: array.size // _SAMPLE | 1]
+
+
+def typical_magnitude(array: np.ndarray) -> float:
+    sample = widen(sampled_values(array)).astype(np.float64)  # squares of integers may overflow
+    finite = sample[np.isfinite(sample)]
+    return float(np.sqrt(np.mean(finite**2))) if finite.any() else 1.0
+
+
 class Shown(Array):
     """Drawn at the example's scale, and now and then from the example's own values.
 
@@ -43,11 +53,9 @@ class Shown(Array):
     ) -> None:
         super().__init__(shape, **options)
         self.trait, self._own = trait, like if learned else None
-        flat = like.reshape(-1)
-        self._sample = flat[:: flat.size // _SAMPLE | 1].astype(np.float64)
-        self.levels = np.unique(flat).astype(np.float64) if trait is Trait.LEVELS else np.zeros(0)
-        finite = self._sample[np.isfinite(self._sample)]
-        size = float(np.sqrt(np.mean(finite**2))) if finite.any() else 1.0
+        self._sample = sampled_values(like).astype(np.float64)
+        self.levels = np.unique(like).astype(np.float64) if trait is Trait.LEVELS else np.zeros(0)
+        finite, size = self._sample[np.isfinite(self._sample)], typical_magnitude(like)
         self._varies = finite.size > 1 and finite.min() < finite.max()
         bounded = self.role == "probabilities" or (self.high or 0) > 0
         self._scale = 1.0 if bounded or 0.5 < size < 2 else 2.0 ** round(np.log2(size))
@@ -158,7 +166,9 @@ class Upstream(Array):
 
     def take(self, array: np.ndarray, sizes: Sizes, axis: str, keep: np.ndarray) -> np.ndarray:
         axes = self.axes(sizes)
-        for position, own in enumerate(axes if len(axes) == array.ndim else ()):
+        if len(axes) != array.ndim:
+            return array
+        for position, own in enumerate(axes):
             if own == axis and array.shape[position] == sizes[axis]:
                 array = np.take(array, keep, position)
         return array

@@ -68,11 +68,8 @@ def strides_for(array: np.ndarray, layout: str) -> tuple[int, ...]:
             step *= 2 if sum(shape) % 3 else 3  # of a fused gate and up, or of q, k and v
         if layout == "padded" and axis >= array.ndim - _PADDED_AXES:
             # Some pitches keep rows aligned to a vector and some do not.
-            step += (
-                (8 - step % 8 if sum(shape) % 2 else 3)
-                if axis == array.ndim - 1
-                else step // shape[axis]
-            )
+            row_padding = 8 - step % 8 if sum(shape) % 2 else 3
+            step += row_padding if axis == array.ndim - 1 else step // shape[axis]
     if layout == "reversed" and array.ndim:
         strides[-1 if sum(shape) % 3 else 0] *= -1
     return tuple(strides)

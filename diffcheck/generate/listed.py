@@ -2,19 +2,18 @@
 
 import enum
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from .arguments import UNBOUNDED, dimension_of
-from .by_name import listed
 from .case import Case
 from .choices import MOST_VALUES, all_values
-from .domain import Domain
+from .domain import Domain, size_lists
 from .space import SizeRule, SizeSpace
 
 _MOST_OF_AN_OPERATOR = 16  # an operator's strategy with more values is a range, not a list
-_FARTHEST_END = 2**24  # in cost: the end of a range that is dearer is left out, and said to be
+_FARTHEST_END = 2**24  # in cost: the end of a range that costs more is reported as left out
 
 
 class Aspect(enum.Enum):
@@ -61,15 +60,12 @@ class Listed:
     def within(self, space: SizeSpace) -> SizeSpace | None:
         """The part of `space` that has this, if any."""
         if self.aspect is Aspect.RANK:
-            return (
-                space
-                if sum(dimension_of(a) == self.name for a in space.axes) == self.value
-                else None
-            )
+            rank = Counter(map(dimension_of, space.axes))[self.name]
+            return space if rank == self.value else None
         if self.aspect is not Aspect.SIZE:
             return space
         part = space.fixing({self.name: self.value}) if self.name in space.axes else None
-        return part if part and part.solve(lambda axis, allowed: allowed[0]) is not None else None
+        return part if part and part.has_sizes() else None
 
 
 def listed_in(domain: Domain, layouts: bool) -> list[Listed]:
@@ -81,12 +77,12 @@ def listed_in(domain: Domain, layouts: bool) -> list[Listed]:
 
 
 def _sizes(domain: Domain) -> Iterator[Listed]:
-    for name, sizes in _lists(domain.declared_dims).items():
+    for name, sizes in size_lists(domain.declared_dims).items():
         yield from (Listed(Aspect.SIZE, name, size) for size in sizes)
-    for name, sizes in _lists(domain.operator.dims).items():
+    for name, sizes in size_lists(domain.operator.dims).items():
         offered = (Listed(Aspect.SIZE, name, size, Standing.OFFERED) for size in sizes)
         yield from (item for item in offered if any(map(item.within, domain.spaces)))
-    space = max(domain.spaces, key=lambda space: len(space.axes))
+    space = domain.fullest_space
     smallest = domain.smallest(space)
     for name, rule in domain.declared_dims.items():
         if callable(rule) and name in smallest:
@@ -96,19 +92,11 @@ def _sizes(domain: Domain) -> Iterator[Listed]:
                 offered = (Listed(Aspect.SIZE, name, size, Standing.OFFERED) for size in given)
                 yield from (item for item in offered if item.within(space))
         if isinstance(rule, range) and name in smallest:
-            ends = [min(rule[0], rule[-1])] + [max(rule[0], rule[-1])] * (rule.stop < UNBOUNDED)
-            for end in ends:
+            low, high = sorted((rule[0], rule[-1]))
+            for end in (low, high) if rule.stop < UNBOUNDED else (low,):
                 sizes_there = space.nearest(smallest | {name: end}) or smallest
                 if domain.cost(sizes_there) <= max(_FARTHEST_END, domain.budget):
                     yield Listed(Aspect.SIZE, name, sizes_there[name], Standing.IMPLIED)
-
-
-def _lists(dims: Mapping[str, Any]) -> dict[str, list[int]]:
-    return {
-        name: sorted({int(size) for size in listed(rule)})
-        for name, rule in dims.items()
-        if not callable(rule) and not isinstance(rule, range)
-    }
 
 
 def _values(domain: Domain) -> Iterator[Listed]:

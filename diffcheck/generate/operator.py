@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from ..dtypes import DEFAULT_FLOATS, FLOATS, float_name, format_of
 from ..errors import SpecError, UsageError, describe, unknown, users_line
-from .arguments import UNBOUNDED, Array, Offsets, Sizes, dimensions
+from .arguments import UNBOUNDED, Array, Offsets, Sizes, dimension_of, dimensions
 from .assumptions import Guess
 from .by_name import call_by_name, listed, require_known
 from .case import Case
@@ -40,9 +40,7 @@ class Operator:
     rounding_points: Sequence[str] = ()
     kept: Sequence[str] = ()  # what it leaves out, in words
     assumed: Sequence[str] = ()  # what it keeps of its example, in words
-    derived: frozenset[str] = (
-        frozenset()
-    )  # arguments that follow from others, or are fitted to them
+    derived: frozenset[str] = frozenset()  # arguments that follow from, or are fitted to, others
     doubt = ""  # why too little was inferred for a pass
     guesses: Sequence[Guess] = ()
     set_aside: list[tuple[Case, str]] | None = None  # by `sets_aside`, each with what it needs
@@ -110,9 +108,19 @@ class Operator:
         for name in self.dimensions:
             if name not in self.dims and name not in may_be_empty:
                 rules.append(SizeRule.parse(name, range(1, UNBOUNDED), ()))
-        return rules + [
-            SizeRule(*rule) for form in self.arrays.values() for rule in form.size_rules()
-        ]
+        rules += [SizeRule(*rule) for form in self.arrays.values() for rule in form.size_rules()]
+        return rules
+
+    @property
+    def float_arrays(self) -> list[str]:
+        return [name for name, form in self.arrays.items() if form.is_float]
+
+    def is_inner(self, axis: str) -> bool:
+        return dimension_of(axis) in self.inner
+
+    def named_sizes(self, sizes: Sizes) -> dict[str, int]:
+        """Sizes by dimension, with 1 for a starred name that has no axes."""
+        return dict.fromkeys(self.starred, 1) | dimensions(sizes)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.spec(*args, **kwargs)
@@ -121,9 +129,8 @@ class Operator:
         """Raises unless it may be an output's name. A spec that declares none numbers them."""
         own = [*(self.outputs or ["out"]), *self.mutates]
         names = self.convention.outputs if self.convention else own
-        if name not in names and (
-            self.convention or self.outputs or not re.fullmatch(r"out\d+", str(name))
-        ):
+        are_numbered = not (self.convention or self.outputs)
+        if name not in names and not (are_numbered and re.fullmatch(r"out\d+", str(name))):
             raise unknown("output", name, names, f"of {self.name} in {option}")
 
     def __repr__(self) -> str:
@@ -166,7 +173,7 @@ class Operator:
     def cost(self, sizes: Sizes) -> int:
         if self.work is None:
             return math.prod(sizes.values()) // 4
-        return int(call_by_name(self.work, dict.fromkeys(self.starred, 1) | dimensions(sizes)))
+        return int(call_by_name(self.work, self.named_sizes(sizes)))
 
     def admits(self, sizes: Sizes, scalars: Mapping[str, Any]) -> bool:
         """Whether some case has them, beyond what the rules for sizes say."""

@@ -6,21 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import widen
 from .arguments import Array, Indices, Sizes
 from .case import Case
 from .choices import SeededChooser, derive_seed, pool
-from .domain import Domain
+from .domain import Domain, simplest
 from .expansion import build_case, floats, stored
-from .inferred import Frozen, Shown
+from .inferred import Frozen, Shown, sampled_values, typical_magnitude
 from .layouts import HUGE
-from .patterns import RowPattern, Values
+from .patterns import Values
 from .recipe import CallSignature, draw_recipe, with_pattern
 from .repeated import PERIOD, Repeated
 from .structures import expand_structure
 
 _TRIES = 4
-_SAMPLE = 4096
 
 
 def ordinary_case(
@@ -28,7 +26,7 @@ def ordinary_case(
 ) -> Case | None:
     """With the example's scalars, or else the simplest. None if the operator accepts none."""
     operator = domain.operator
-    config = {name: pool(strategy)[0] for name, strategy in domain.config.items()}
+    config = simplest(domain.config)
     signature = CallSignature(dict(sizes), ordinary_scalars(domain, sizes, example), config)
     arguments = dict(signature.scalars)
     for name, form in operator.arrays.items():
@@ -74,10 +72,11 @@ def _contents(
             return Repeated(shape, expand_structure(vector, "random", rng, {}, domain.max_abs))
         return _integers(form, rng, sizes, domain.max_abs)
     if structured or form.role == "probabilities":
-        recipe = Values(RowPattern("normal", 1.0, 0.0, "none"), False, seed % 2**16)
+        recipe = Values.plain("normal", seed % 2**16)
         values = form.adapted(floats(form, recipe, sizes, dtype, domain.max_abs), seed, sizes)
         return stored(form, values, dtype, domain.max_abs)
-    values = _noise(form, rng, min(size, PERIOD), min(_scale(like), form.bound(domain.max_abs) / 2))
+    scale = 1.0 if like is None else typical_magnitude(like)
+    values = _noise(form, rng, min(size, PERIOD), min(scale, form.bound(domain.max_abs) / 2))
     block = stored(form, values, dtype, domain.max_abs)
     return Repeated(shape, block) if size > PERIOD else block.reshape(shape)
 
@@ -92,25 +91,13 @@ def _integers(form: Array, rng: np.random.Generator, sizes: Sizes, max_abs: floa
 
 def sample_of(case: Case) -> Case:
     """As much of it as `ordinary_case` takes from an example."""
-    samples = {name: _sample(array).copy() for name, array in case.arrays.items()}
+    samples = {name: sampled_values(array).copy() for name, array in case.arrays.items()}
     return dataclasses.replace(case, arguments={**case.arguments, **samples})
 
 
-def _sample(array: np.ndarray) -> np.ndarray:
-    return array.reshape(-1)[:: array.size // _SAMPLE | 1]
-
-
-def _scale(like: np.ndarray | None) -> float:
-    if like is None:
-        return 1.0
-    sample = widen(_sample(like))
-    finite = sample[np.isfinite(sample)]
-    return float(np.sqrt(np.mean(finite**2))) if finite.any() else 1.0
-
-
 def _noise(form: Array, rng: np.random.Generator, count: int, scale: float) -> np.ndarray:
-    low = max(-math.inf if form.low is None else form.low, 0 if form.role == "positive" else -1e300)
-    high = math.inf if form.high is None else form.high
+    low, high = form.interval
+    low = max(low, 0 if form.role == "positive" else -1e300)
     if low < 0 < high:
         return rng.standard_normal(count, np.float32) * min(scale, high / 2, -low / 2)
     # Clear of the bound itself, where a logarithm or a quotient has no ordinary value.

@@ -35,6 +35,11 @@ class Values(NamedTuple):
     varied: bool  # whether further rows get recipes of their own
     seed: int
 
+    @classmethod
+    def plain(cls, pattern: str, seed: int, scale: float = 1.0) -> "Values":
+        """One pattern in every row, with no offset and no special value."""
+        return cls(RowPattern(pattern, scale, 0.0, "none"), False, seed)
+
 
 def normal(rng: Rng, shape: tuple[int, ...], decades: tuple[int, int] | None = None) -> np.ndarray:
     """Normal draws, perhaps spread over decades. They are slow, so a large array reuses some."""
@@ -220,9 +225,8 @@ def _mask_value(rng: Rng, rows: np.ndarray, lowest: float, limit: float, finite:
     if not finite and rng.random() < 0.75:
         return -np.inf
     below = float(rows.min()) - 200
-    return max(
-        rng.choice([below, below, -1e4, -1e9, lowest]), lowest if limit >= LOGIT_LIMIT else -limit
-    )
+    floor = lowest if limit >= LOGIT_LIMIT else -limit
+    return max(rng.choice([below, below, -1e4, -1e9, lowest]), floor)
 
 
 def _positions(rng: Rng, count: int, length: int) -> np.ndarray:
@@ -240,14 +244,13 @@ def _run(rng: Rng, run: str, shape: tuple[int, ...]) -> np.ndarray:
     count, length = shape
     columns = np.arange(length)
     cut, other = (_positions(rng, count, length)[:, None] for _ in range(2))
+    earlier, later = np.minimum(cut, other), np.maximum(cut, other)
     if run == "first":
-        return np.asarray(columns < np.maximum(cut, other))
+        return np.asarray(columns < later)
     if run == "last":
-        return np.asarray(columns > np.minimum(cut, other))
+        return np.asarray(columns > earlier)
     if run == "middle":
-        return np.asarray(
-            (columns > np.minimum(cut, other) // 2) & (columns < np.maximum(cut, other))
-        )
+        return np.asarray((columns > earlier // 2) & (columns < later))
     if run == "all but one":
         return np.asarray(columns != cut)
     if run == "scattered":

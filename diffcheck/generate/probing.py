@@ -24,8 +24,8 @@ def accepted_sizes(test: Callable[[int], bool], size: int, most: int) -> range |
             stop = above[bisect.bisect(above, False, key=lambda n: not accepts(n)) - 1] + 1
         sizes = range(least, stop, step)
         inside = [*sizes[1:3], size + step, size + 3 * step, size - step]
-        doubled = [4 * size] * (stop <= 4 * size <= most)
-        if all(accepts(n) for n in inside if n in sizes) and not any(map(accepts, doubled)):
+        holds_inside = all(accepts(n) for n in inside if n in sizes)
+        if holds_inside and not (stop <= 4 * size <= most and accepts(4 * size)):
             return sizes if len(sizes) > 1 else [size]
     scaled = {n for power in range(_POWERS) for n in (2**power, size << power, size >> power)}
     return [n for n in sorted(scaled | {3 * size}) if n <= max(most, size) and accepts(n)]
@@ -36,4 +36,5 @@ def source_of(sizes: range | list[int]) -> str:
     if not isinstance(sizes, range):
         return repr(sizes if len(sizes) > 1 else sizes[0])
     stop = "2**31" if sizes.stop == UNBOUNDED else sizes.stop
-    return f"range({sizes.start}, {stop}" + f", {sizes.step}" * (sizes.step > 1) + ")"
+    step = f", {sizes.step}" if sizes.step > 1 else ""
+    return f"range({sizes.start}, {stop}{step})"

@@ -1,15 +1,14 @@
 """Draws a recipe: the few choices that describe a case. Every source of cases shares these."""
 
-import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from .arguments import Array, Lengths
-from .choices import Chooser, chance, one_of, pool
-from .domain import Domain
+from .choices import Chooser, chance, one_of
+from .domain import Domain, simplest
 from .layouts import HUGE
-from .patterns import RowPattern, Values, draw_row_pattern
+from .patterns import Values, draw_row_pattern
 from .sizes import LARGEST, SMALLEST, granted, halved
 from .space import SizeSpace
 from .structures import patterns_for
@@ -41,17 +40,11 @@ def signature_for(
     sizes = _within_budget(domain, space, wishes, grown)
     scalars = {name: chooser.draw(strategy) for name, strategy in domain.scalars.items()}
     config = {name: chooser.draw(strategy) for name, strategy in domain.config.items()}
-    signatures = (
-        CallSignature(sizes, scalars | domain.computed(sizes), config)
-        for sizes, scalars in _toward_example(domain, space, sizes, scalars, grown)
-    )
-    first = next(signatures)
-    admitted = (
-        f
-        for f in itertools.chain([first], signatures)
-        if domain.operator.admits(f.sizes, f.scalars)
-    )
-    return next(admitted, first)
+    for moved, chosen in _toward_example(domain, space, sizes, scalars, grown):
+        chosen = chosen | domain.computed(moved)
+        if domain.operator.admits(moved, chosen):
+            return CallSignature(moved, chosen, config)
+    return CallSignature(sizes, scalars | domain.computed(sizes), config)
 
 
 def _toward_example(
@@ -105,7 +98,7 @@ def draw_recipe(
     arrays = domain.operator.arrays
     mild = sweep or chance(chooser, 12)
     # With several arrays, harsh values in all of them at once mostly leave nothing to judge.
-    floats = [name for name, form in arrays.items() if form.is_float]
+    floats = domain.operator.float_arrays
     harsh = one_of(chooser, floats) if floats and not mild else None
     values = {
         name: _draw_values(chooser, form, name != harsh and (mild or chance(chooser, 55)), sweep)
@@ -126,9 +119,8 @@ def draw_recipe(
 
 def with_first_scalars(domain: Domain, signature: CallSignature) -> CallSignature:
     """With each scalar and config at its simplest, which is the example's if it has one."""
-    first = {name: pool(strategy)[0] for name, strategy in domain.scalars.items()}
-    scalars = first | domain.computed(signature.sizes)
-    config = {name: pool(strategy)[0] for name, strategy in domain.config.items()}
+    scalars = simplest(domain.scalars) | domain.computed(signature.sizes)
+    config = simplest(domain.config)
     admitted = domain.operator.admits(signature.sizes, scalars)
     return CallSignature(signature.sizes, scalars if admitted else signature.scalars, config)
 
@@ -145,11 +137,8 @@ def _may_have(domain: Domain, name: str, layout: str) -> bool:
 
 def with_pattern(domain: Domain, recipe: Recipe, pattern: str) -> Recipe:
     """`recipe` with one plain pattern in every float array."""
-    plain = {
-        name: Values(RowPattern(pattern, 1.0, 0.0, "none"), False, recipe.values[name].seed)
-        for name, form in domain.operator.arrays.items()
-        if form.is_float
-    }
+    floats = domain.operator.float_arrays
+    plain = {name: Values.plain(pattern, recipe.values[name].seed) for name in floats}
     return replace(recipe, values={**recipe.values, **plain})
 
 
@@ -157,10 +146,8 @@ def _draw_values(chooser: Chooser, form: Array, mild: bool, sweep: bool) -> Valu
     if not form.is_float:
         # Short lengths would hide the very size that such a case is about.
         is_full = isinstance(form, Lengths) and mild and chance(chooser, 60)
-        row = RowPattern(
-            "longest" if is_full else patterns_for(form).pick(chooser), 1.0, 0.0, "none"
-        )
-        return Values(row, False, chooser.below(2**16))
+        pattern = "longest" if is_full else patterns_for(form).pick(chooser)
+        return Values.plain(pattern, chooser.below(2**16))
     row = draw_row_pattern(chooser, form.role, mild)
     varied = (sweep or not mild) and chance(chooser, 65 if form.role == "logits" else 35)
     return Values(row, varied, chooser.below(2**16))
@@ -169,30 +156,28 @@ def _draw_values(chooser: Chooser, form: Array, mild: bool, sweep: bool) -> Valu
 def _near_zero_values(chooser: Chooser, names: list[str]) -> dict[str, Values]:
     """All tiny or 0 together, as at a first step, where an epsilon decides the result."""
     scale = one_of(chooser, (1e-4, 1e-6, 1e-6, 1e-8, 1e-12))
-    patterns = (one_of(chooser, ("zeros", "normal", "normal")) for _ in names)
-    return {
-        name: Values(RowPattern(pattern, scale, 0.0, "none"), False, chooser.below(2**16))
-        for name, pattern in zip(names, patterns, strict=True)
-    }
+    patterns = ("zeros", "normal", "normal")
+    return {n: Values.plain(one_of(chooser, patterns), chooser.below(2**16), scale) for n in names}
 
 
 def draw_layouts(
     chooser: Chooser, domain: Domain, signature: CallSignature, percent: int = 40
 ) -> dict[str, str]:
-    names = list(domain.operator.arrays)
+    forms = domain.operator.arrays
+    names = list(forms)
     usual = [layout for layout in domain.layouts if layout != HUGE] or ["contiguous"]
     layouts = dict.fromkeys(names, usual[0])
     if len(usual) > 1 and names and chance(chooser, percent):
-        forms = domain.operator.arrays
         images = [name for name in names if len(forms[name].axes(signature.sizes)) > 3]
         others = [layout for layout in usual[1:] if layout != "channels_last"] or usual[:1]
         for name in names if chance(chooser, 50) else [one_of(chooser, names)]:
             layouts[name] = one_of(chooser, usual[1:] if name in images else others)
         if images and "channels_last" in usual and chance(chooser, 15):
             layouts = dict.fromkeys(names, usual[0]) | dict.fromkeys(images, "channels_last")
-    for name, form in domain.operator.arrays.items() if "transposed" in usual else ():
-        # Only its strides tell a transposed square from a plain one.
-        last = form.shape(signature.sizes)[-2:]
-        if len(last) == 2 and last[0] == last[1] > 4 and chance(chooser, 25):
-            layouts[name] = "transposed"
+    if "transposed" in usual:
+        for name, form in forms.items():
+            # Only its strides tell a transposed square from a plain one.
+            last = form.shape(signature.sizes)[-2:]
+            if len(last) == 2 and last[0] == last[1] > 4 and chance(chooser, 25):
+                layouts[name] = "transposed"
     return {name: layout for name, layout in layouts.items() if _may_have(domain, name, layout)}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ..limits import FAR
 from . import sizes as size_tables
-from .arguments import Sizes, dimension_of
+from .arguments import Sizes
 from .choices import Chooser, Table, chance, one_of, pool
 from .domain import Domain
 from .recipe import CallSignature, signature_for
@@ -66,7 +66,7 @@ def _whole_tiles(chooser: Chooser, axes: list[str]) -> dict[str, int]:
 
 
 def inner_axes(domain: Domain, space: SizeSpace) -> list[str]:
-    return [axis for axis in space.axes if dimension_of(axis) in domain.operator.inner]
+    return [axis for axis in space.axes if domain.operator.is_inner(axis)]
 
 
 def ordinary_wishes(domain: Domain, like: Sizes) -> list[Sizes]:
@@ -98,17 +98,15 @@ def medium_signature(chooser: Chooser, domain: Domain) -> CallSignature:
     """Past the first tile on three axes at once, and often equal on two of them."""
     space = one_of(chooser, domain.spaces)
     grown = _some(chooser, domain, space, 3)
-    wishes = _few(chooser, space) | {
-        axis: size_tables.SEVERAL_TILES.pick(chooser) for axis in grown
-    }
+    wishes = _few(chooser, space)
+    wishes |= {axis: size_tables.SEVERAL_TILES.pick(chooser) for axis in grown}
     if len(space.axes) > 1 and chance(chooser, 50):
         first = one_of(chooser, space.axes)
         second = one_of(chooser, [axis for axis in space.axes if axis != first])
         wishes[first] = wishes[second] = max(wishes[first], 2 + chooser.below(7))
         grown += [first, second]
-    return signature_for(
-        chooser, domain.low_budget if chance(chooser, 50) else domain, space, wishes, grown
-    )
+    domain = domain.low_budget if chance(chooser, 50) else domain
+    return signature_for(chooser, domain, space, wishes, grown)
 
 
 def model_signature(chooser: Chooser, domain: Domain) -> CallSignature:
@@ -130,9 +128,8 @@ def model_signature(chooser: Chooser, domain: Domain) -> CallSignature:
     many, few = one_of(chooser, size_tables.GROUPS)
     axis = one_of(chooser, [axis, *space.axes])
     partner = one_of(chooser, space.axes)
-    signature = signature_for(
-        chooser, domain, space, wishes | {partner: few, axis: many}, [axis, partner]
-    )
+    wishes |= {partner: few, axis: many}
+    signature = signature_for(chooser, domain, space, wishes, [axis, partner])
     counts = (name for name in domain.scalars if name not in domain.computed_scalars)
     takes_it = {n: few for n in counts if repr(few) in map(repr, pool(domain.scalars[n]))}
     scalars = {**signature.scalars, **takes_it}
@@ -160,7 +157,7 @@ def signature_at_constant(
     chooser: Chooser, domain: Domain, axis: str, constant: int, turn: int, others: Sequence[int]
 ) -> CallSignature:
     """`axis` at or near `constant`. The first turn is one past it, and the second on it."""
-    space = max(domain.spaces, key=lambda space: len(space.axes))
+    space = domain.fullest_space
     wishes, grown = {a: one_of(chooser, (-1, -2, -3, 5, 9, 17)) for a in space.axes}, [axis]
     wishes[axis] = (constant + 1, constant)[turn] if turn < 2 else near(chooser, constant)
     rest = [other for other in _some(chooser, domain, space, 3) if other != axis]

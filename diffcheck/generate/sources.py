@@ -13,16 +13,8 @@ from .domain import Domain
 from .layouts import HUGE
 from .listed import Aspect, Listed
 from .random_cases import KINDS, contents, recipes, sampled
-from .recipe import (
-    CallSignature,
-    Recipe,
-    draw_recipe,
-    signature_for,
-    with_pattern,
-)
-from .signatures import (
-    signature_at_constant,
-)
+from .recipe import CallSignature, Recipe, draw_recipe, signature_for, with_pattern
+from .signatures import inner_axes, signature_at_constant
 from .sizes import (
     CORNERS,
     LARGEST,
@@ -55,6 +47,7 @@ class Plan:
 
     def __init__(self, domain: Domain, dtype: str, seed: int, per_signature: int = 1) -> None:
         self.domain, self.per_signature = domain, per_signature
+        self._is_inner = domain.operator.is_inner
         self._key = (seed, domain.operator.name, dtype)
         self._sweeps: dict[int, list[CallSignature]] = {}
 
@@ -87,12 +80,10 @@ class Plan:
     def at_constants(self, constants: Iterable[int], examples: int) -> Iterator[tuple[str, Recipe]]:
         """Each of the kernel's constants on each axis, with others of them on further axes."""
         domain = self.domain
-        space = max(domain.spaces, key=lambda space: len(space.axes))
+        tiles = [constant for constant in constants if constant >= _SMALLEST_TILE]
         # The sweep passes the powers of two anyway.
-        ranked = sorted(
-            (c for c in constants if c >= _SMALLEST_TILE), key=lambda c: (c & (c - 1) == 0, -c)
-        )
-        axes = sorted(space.axes, key=lambda axis: not self._is_inner(axis))
+        ranked = sorted(tiles, key=lambda c: (c & (c - 1) == 0, -c))
+        axes = sorted(domain.fullest_space.axes, key=lambda axis: not self._is_inner(axis))
         places = itertools.product(range(4), enumerate(axes), enumerate(ranked))
         order = sorted(places, key=lambda p: 3 * p[0] + p[1][0] + p[2][0] / 3)
         seen: set[tuple[int, ...]] = set()
@@ -116,18 +107,17 @@ class Plan:
 
     def huge(self) -> Iterator[tuple[str, Recipe]]:
         """Each float array in turn with its last slice past element 2^31, if asked for."""
-        if HUGE not in self.domain.layouts:
+        domain, operator, space = self.domain, self.domain.operator, self.domain.spaces[-1]
+        if HUGE not in domain.layouts:
             return
-        floats = [name for name, form in self.domain.operator.arrays.items() if form.is_float]
-        for name, size in itertools.product(floats, (-3, 33, PAST_GRID_LIMIT + 1)):
-            chooser, space = self.chooser("huge", name, size), self.domain.spaces[-1]
-            axes = [axis for axis in space.axes if self._is_inner(axis)]
+        for name, size in itertools.product(operator.float_arrays, (-3, 33, PAST_GRID_LIMIT + 1)):
+            chooser, axes = self.chooser("huge", name, size), inner_axes(domain, space)
             if size > PAST_GRID_LIMIT:  # many short rows may have a path of their own
-                own = self.domain.operator.arrays[name].axes(self.domain.smallest(space))
+                own = operator.arrays[name].axes(domain.smallest(space))
                 axes = [axis for axis in own[:-1][:1] if axis in space.axes]
             wishes = dict.fromkeys(space.axes, -3) | dict.fromkeys(axes, size)
-            signature = signature_for(chooser, self.domain, space, wishes, axes)
-            recipe = draw_recipe(chooser, self.domain, signature, sweep=True)
+            signature = signature_for(chooser, domain, space, wishes, axes)
+            recipe = draw_recipe(chooser, domain, signature, sweep=True)
             yield "sweep", dataclasses.replace(recipe, layouts={name: HUGE}, in_place=False)
 
     def having(self, wanted: Sequence[Listed], turn: int) -> Recipe | None:
@@ -135,7 +125,7 @@ class Plan:
 
         Each `turn` is plainer than the last, for a tolerance that grows with the case.
         """
-        first, domain = wanted[0], self.domain
+        first, domain, operator = wanted[0], self.domain, self.domain.operator
         space = next(filter(None, map(first.within, reversed(domain.spaces))), None)
         if space is None or not domain.can_run(domain.smallest(space)):
             return None
@@ -147,26 +137,17 @@ class Plan:
         for item in reversed(wanted):
             if item.aspect in (Aspect.SCALAR, Aspect.CONFIG):
                 (scalars if item.aspect is Aspect.SCALAR else config)[item.name] = item.value
-        recipe = draw_recipe(
-            chooser, domain, CallSignature(signature.sizes, scalars, config), sweep=True
-        )
+        signature = CallSignature(signature.sizes, scalars, config)
+        recipe = draw_recipe(chooser, domain, signature, sweep=True)
         if first.aspect is Aspect.LAYOUT:
-            floats = [
-                name
-                for name, form in domain.operator.arrays.items()
-                if form.is_float and name not in domain.operator.always_contiguous
-            ]
-            names = floats[: 1 if first.value == HUGE else None] * (first.value != "contiguous")
-            recipe = dataclasses.replace(
-                recipe, layouts=dict.fromkeys(names, first.value), in_place=False
-            )
+            floats = [n for n in operator.float_arrays if n not in operator.always_contiguous]
+            names = floats[:1] if first.value == HUGE else floats
+            layouts = {} if first.value == "contiguous" else dict.fromkeys(names, first.value)
+            recipe = dataclasses.replace(recipe, layouts=layouts, in_place=False)
         return with_pattern(domain, recipe, ("normal", "sparse")[turn % 2]) if turn else recipe
 
     def chooser(self, *place: object) -> SeededChooser:
         return SeededChooser(derive_seed(*self._key, *place))
-
-    def _is_inner(self, axis: str) -> bool:
-        return dimension_of(axis) in self.domain.operator.inner
 
     def _swept(self, examples: int) -> list[CallSignature]:
         if examples not in self._sweeps:
@@ -178,9 +159,8 @@ class Plan:
         cut_down: Counter[tuple[str, ...]] = Counter()
         for _, grown in sorted(self._boundaries(), key=lambda ranked: ranked[0]):
             signature = self._sweep_signature(grown)
-            if self.domain.operator.example and any(
-                2 * signature.sizes[a] <= n + 1 for a, n in grown.items()
-            ):
+            is_cut_down = any(2 * signature.sizes[axis] <= n + 1 for axis, n in grown.items())
+            if self.domain.operator.example and is_cut_down:
                 # Each that the budget cuts down costs all of it, as where a reference is a loop.
                 cut_down[tuple(grown)] += 1
                 if cut_down[tuple(grown)] > _MOST_CUT_DOWN:
@@ -192,7 +172,7 @@ class Plan:
 
     def _boundaries(self) -> Iterator[tuple[float, dict[str, int]]]:
         """Wishes for one axis or two, each with a rank: a short search takes the lowest."""
-        space = max(self.domain.spaces, key=lambda space: len(space.axes))
+        space = self.domain.fullest_space
         smallest = self.domain.smallest(space)
         yield -1, {}
         forms = self.domain.operator.arrays.values()
@@ -212,10 +192,9 @@ class Plan:
         if len(limited) > 1:  # a product of sizes is at its largest there
             yield 0, dict.fromkeys(limited, LARGEST)
         tiled = [axis for axis in space.axes if self._is_inner(axis) or len(space.axes) == 2]
-        for (first, second), (place, corner) in itertools.product(
-            itertools.permutations(tiled, 2), enumerate(CORNERS)
-        ):
-            yield 9 + 12 * place, {first: corner[0], second: corner[1]}
+        for pair in itertools.permutations(tiled, 2):
+            for place, corner in enumerate(CORNERS):
+                yield 9 + 12 * place, dict(zip(pair, corner, strict=True))
         for place, size in enumerate(WHOLE_TILES):
             yield 6 + 8 * place, dict.fromkeys(tiled, size)
 
@@ -223,9 +202,8 @@ class Plan:
         chooser = self.chooser("frame", grown)
         space = one_of(chooser, [s for s in self.domain.spaces if grown.keys() <= set(s.axes)])
         others = (-2, -3, -3, -4) if len(space.axes) < 4 else (-1, -2, -2, -3)
-        if not grown or any(
-            n > PAST_GRID_LIMIT and not self._is_inner(a) for a, n in grown.items()
-        ):
+        past_the_grid = any(n > PAST_GRID_LIMIT and not self._is_inner(a) for a, n in grown.items())
+        if not grown or past_the_grid:
             others = (SMALLEST,) * 4
         wishes = {axis: one_of(chooser, others) for axis in space.axes} | grown
         return signature_for(chooser, self.domain, space, wishes, list(grown))
@@ -258,10 +236,8 @@ class Plan:
             yield [(source, recipe) for recipe in (first, *more)]
 
     def group(self, source: str, chooser: SeededChooser, first: Recipe) -> Group:
-        more = (
-            draw_recipe(chooser, self.domain, first.signature)
-            for _ in range(self.per_signature - 1)
-        )
+        others = range(self.per_signature - 1)
+        more = [draw_recipe(chooser, self.domain, first.signature) for _ in others]
         return [(source, recipe) for recipe in (first, *more)]
 
 

@@ -88,7 +88,9 @@ class SizeSpace:
                 return {axis: sizes[axis] for axis in self.axes}
             axis = self._order[len(sizes)]
             allowed = self._allowed(axis, sizes)
-            for size in _outward(allowed, pick(axis, allowed)) if allowed else ():
+            if not allowed:
+                return None
+            for size in _outward(allowed, pick(axis, allowed)):
                 if next(visits) > _VISITS:
                     return None
                 trial = {**sizes, axis: size}
@@ -97,6 +99,9 @@ class SizeSpace:
             return None
 
         return extend({})
+
+    def has_sizes(self) -> bool:
+        return self.solve(lambda axis, allowed: allowed[0]) is not None
 
     def nearest(self, wanted: Sizes) -> dict[str, int] | None:
         """Allowed sizes that are, where possible, no larger than `wanted`."""

@@ -23,9 +23,9 @@ INTEGER_LIMIT = math.isqrt(2**31)  # past int16, yet a spec's product of two sta
 def patterns_for(form: Array) -> Table[str]:
     if isinstance(form, Offsets):
         return Table(_SEGMENTS)
-    return (
-        _INDICES if isinstance(form, Indices) else _LENGTHS if isinstance(form, Lengths) else _PLAIN
-    )
+    if isinstance(form, Indices):
+        return _INDICES
+    return _LENGTHS if isinstance(form, Lengths) else _PLAIN
 
 
 def expand_structure(
@@ -79,11 +79,10 @@ def _indices(pattern: str, rng: Rng, count: int, limit: int) -> np.ndarray:
     if pattern in ("ascending", "descending"):
         order = np.resize(np.arange(limit)[-max(count, 1) :], count)
         return order if pattern == "ascending" else order[::-1]
-    indices = (
-        np.resize(rng.permutation(limit), count)
-        if pattern == "shuffled"
-        else rng.integers(limit, size=count)
-    )
+    if pattern == "shuffled":
+        indices = np.resize(rng.permutation(limit), count)
+    else:
+        indices = rng.integers(limit, size=count)
     if pattern == "skewed":  # as a router is: a few get most, and some get none
         indices = rng.permutation(limit)[(rng.random(count) ** 4 * 0.7 * limit).astype(int)]
     if count and limit - 1 not in indices:
@@ -119,9 +118,8 @@ def integer_range(form: Array, max_abs: float) -> tuple[int, int]:
     if form.dtype == "bool":
         return 0, 1
     info, reach = np.iinfo(str(form.dtype)), int(np.clip(max_abs, _SMALL_INTEGER, INTEGER_LIMIT))
-    high = (
-        min(info.max, max(int(form.low or 0), 0) + reach) if form.high is None else int(form.high)
-    )
+    above = max(int(form.low or 0), 0) + reach
+    high = min(info.max, above) if form.high is None else int(form.high)
     below = min(high, 0) - reach - (reach == _SMALL_INTEGER)
     return max(info.min, below) if form.low is None else int(form.low), high
 

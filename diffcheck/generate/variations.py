@@ -1,8 +1,7 @@
 """Cases near a failing one, from which to learn what kind of error it has."""
 
-import dataclasses
-import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from .case import Case
 from .choices import SeededChooser
 from .domain import Domain
 from .expansion import build_case, with_values
-from .recipe import CallSignature, draw_recipe, signature_for, with_pattern
+from .recipe import CallSignature, Recipe, draw_recipe, signature_for, with_pattern
 
 _ABSENT_LOGIT = -200
 
@@ -21,15 +20,16 @@ def floats_of(domain: Domain, case: Case) -> dict[str, np.ndarray]:
     return {name: widen(array) for name, array in case.arrays.items() if forms[name].is_float}
 
 
+def laid_out_like(case: Case, recipe: Recipe) -> Recipe:
+    return replace(recipe, layouts=case.layouts, in_place=case.in_place, poison=case.poison)
+
+
 def redrawn(domain: Domain, case: Case, seed: int, pattern: str | None = None) -> Case:
     """Other values at the same sizes, layouts and options: any, or of one plain pattern."""
     signature = CallSignature(case.sizes, case.scalars, case.config)
     recipe = draw_recipe(SeededChooser(seed), domain, signature, sweep=pattern is not None)
-    recipe = dataclasses.replace(
-        recipe, layouts=case.layouts, in_place=case.in_place, poison=case.poison
-    )
     recipe = with_pattern(domain, recipe, pattern) if pattern else recipe
-    return dataclasses.replace(build_case(domain, case.dtype, recipe), tuning=case.tuning)
+    return replace(build_case(domain, case.dtype, laid_out_like(case, recipe)), tuning=case.tuning)
 
 
 def needles(domain: Domain, case: Case, axis: str) -> Case:
@@ -37,20 +37,13 @@ def needles(domain: Domain, case: Case, axis: str) -> Case:
     plain, length = redrawn(domain, case, case.sizes[axis], "counts"), case.sizes[axis]
     forms = domain.operator.arrays
     floats = floats_of(domain, plain)
-    name = next(
-        (
-            name
-            for name in floats
-            if axis in forms[name].axes(case.sizes) and forms[name].exact_shape
-        ),
-        None,
-    )
-    if name is None:
+    along = (n for n in floats if axis in forms[n].axes(case.sizes) and forms[n].exact_shape)
+    if (name := next(along, None)) is None:
         return plain
     absent = np.ones(length, bool)
     absent[[0, length - 1, *np.random.default_rng(length).integers(length, size=3)]] = False
-    lanes = np.moveaxis(floats[name], forms[name].axes(case.sizes).index(axis), 0)
-    lanes[absent] = _ABSENT_LOGIT if forms[name].role == "logits" else 0
+    slices = np.moveaxis(floats[name], forms[name].axes(case.sizes).index(axis), 0)
+    slices[absent] = _ABSENT_LOGIT if forms[name].role == "logits" else 0
     return with_values(domain, plain, {name: floats[name]})
 
 
@@ -71,7 +64,7 @@ def rescaled(
     A quantiser's own scale would undo that, so `apart` gives each element a factor.
     """
     rng, arrays = np.random.default_rng(0), floats_of(domain, case)
-    for _ in itertools.count():
+    while True:
         scaled = {
             name: array * rng.uniform(low, high, array.shape if apart else None)
             for name, array in arrays.items()
@@ -93,7 +86,7 @@ def mutated(domain: Domain, case: Case, rng: np.random.Generator) -> Case:
         may_grow = np.max(np.abs(array), where=np.isfinite(array), initial=0) < 100
         array = array * 2.0 ** rng.integers(-8, 4 if may_grow else 0)
     else:
-        lanes = np.moveaxis(array, int(rng.choice(axes)), 0)
-        cut = int(rng.choice([1, len(lanes) - 1, int(rng.integers(1, len(lanes)))]))
-        lanes[slice(cut) if move == 2 else slice(cut, None)] = 0
+        slices = np.moveaxis(array, int(rng.choice(axes)), 0)
+        cut = int(rng.choice([1, len(slices) - 1, int(rng.integers(1, len(slices)))]))
+        slices[slice(cut) if move == 2 else slice(cut, None)] = 0
     return with_values(domain, case, {name: array})
