@@ -6,18 +6,18 @@ import hashlib
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..generate.arguments import Offsets
 from ..generate.case import Case
-from ..generate.choices import SeededChooser, one_of, pool
-from ..generate.domain import Domain
+from ..generate.choices import SeededChooser, one_of
+from ..generate.domain import Domain, simplest
 from ..generate.expansion import build_case, with_values
 from ..generate.recipe import CallSignature, draw_recipe
-from ..generate.space import at_most
+from ..generate.variations import laid_out_like
 from .simplifying import simplify, to_constant
 from .slicing import SELECTIONS, outlier, regrouped, resized
 
@@ -101,10 +101,7 @@ class Reducer:
         if (self.domain.elements(sizes), sum(sizes.values())) >= _size(best):
             return False
         signature = CallSignature(sizes, best.scalars | self.domain.computed(sizes), best.config)
-        recipe = draw_recipe(self._chooser, self.domain, signature)
-        recipe = dataclasses.replace(
-            recipe, layouts=best.layouts, in_place=best.in_place, poison=best.poison
-        )
+        recipe = laid_out_like(best, draw_recipe(self._chooser, self.domain, signature))
         return self._adopt(build_case(self.domain, best.dtype, recipe))
 
     def _axes(self) -> list[str]:
@@ -166,9 +163,8 @@ class Reducer:
                 a, b = self.best.sizes[first], self.best.sizes[second]
                 steps = sorted({min(a, b) - 1, min(a, b) - 2, min(a, b) // 2, 1}, reverse=True)
                 moves = [(a - step, b - step) for step in steps if step > 0] + [(a // 2, b // 2)]
-                if not any(
-                    min(m) > 0 and self._cut({first: m[0], second: m[1]}, ways=2) for m in moves
-                ):
+                wanted = ({first: m, second: n} for m, n in moves if min(m, n) > 0)
+                if not any(self._cut(sizes, ways=2) for sizes in wanted):
                     break
 
     def _fresh_shapes(self) -> None:
@@ -179,33 +175,26 @@ class Reducer:
         larger = [axis for axis in space.axes if start.sizes[axis] > smallest[axis]]
         for _ in range(_FRESH_SHAPES if len(larger) > 1 else _FRESH_WHEN_TINY * len(larger)):
             wishes = {
-                axis: one_of(
-                    self._chooser, [1, min(size, 2), (size + 1) // 2, size, size, size + 1]
-                )
-                for axis, size in self.best.sizes.items()
+                axis: one_of(self._chooser, [1, min(n, 2), (n + 1) // 2, n, n, n + 1])
+                for axis, n in self.best.sizes.items()
             }
-            sizes = space.solve(lambda axis, allowed: at_most(allowed, wishes[axis]))  # noqa: B023
-            if sizes is not None:
+            if (sizes := space.nearest(wishes)) is not None:
                 self._fresh(sizes)
 
     def _plain_options(self) -> None:
-        for candidate in self._plainer():
-            self._adopt(candidate)
+        def attempt(**changes: Any) -> None:
+            self._adopt(dataclasses.replace(self.best, **changes))
 
-    def _plainer(self) -> Iterator[Case]:
-        replace, plainest = dataclasses.replace, self.domain.layouts[0]
         for name in list(self.best.layouts):
-            layouts = {**self.best.layouts, name: plainest}
-            yield replace(
-                self.best, layouts={n: v for n, v in layouts.items() if v != "contiguous"}
-            )
-        yield replace(self.best, in_place=False)
-        yield replace(self.best, poison="nan")
-        for name, strategy in self.domain.scalars.items():
+            layouts = {**self.best.layouts, name: self.domain.layouts[0]}
+            attempt(layouts={n: layout for n, layout in layouts.items() if layout != "contiguous"})
+        attempt(in_place=False)
+        attempt(poison="nan")
+        for name, value in simplest(self.domain.scalars).items():
             if name not in self.domain.computed_scalars:
-                yield replace(self.best, arguments={**self.best.arguments, name: pool(strategy)[0]})
-        for name, strategy in self.domain.config.items():
-            yield replace(self.best, config={**self.best.config, name: pool(strategy)[0]})
+                attempt(arguments={**self.best.arguments, name: value})
+        for name, value in simplest(self.domain.config).items():
+            attempt(config={**self.best.config, name: value})
 
     def _with_values(self, name: str) -> Callable[[np.ndarray], np.ndarray | None]:
         def attempt(values: np.ndarray) -> np.ndarray | None:
@@ -241,9 +230,8 @@ def _size(case: Case) -> tuple[int, int]:
 
 
 def _fingerprint(case: Case) -> Any:
-    digest = hashlib.sha1(usedforsecurity=False)
     options = (case.sizes, case.scalars, case.layouts, case.config, case.in_place, case.poison)
-    digest.update(repr(options).encode())
+    digest = hashlib.sha1(repr(options).encode(), usedforsecurity=False)
     for array in case.arrays.values():
         digest.update(array.tobytes())
     return digest.digest()

@@ -38,11 +38,9 @@ def simplify(array: np.ndarray, attempt: Try) -> None:
     if finite.any():
         usual = _digits(np.median(values[finite]), 1)
         if not any(adopt(np.where(finite, constant, values)) for constant in (0.0, 1.0, usual)):
-            _ = (
-                adopt(np.rint(values) + 0.0)
-                or adopt(_digits(values, 1))
-                or adopt(_digits(values, 2))
-            )
+            for rounded in (np.rint(values) + 0.0, _digits(values, 1), _digits(values, 2)):
+                if adopt(rounded):
+                    break
 
     spans = [(0, values.size)]
     for _try in range(_CHUNK_TRIES):
@@ -59,7 +57,9 @@ def simplify(array: np.ndarray, attempt: Try) -> None:
             spans += [(middle, stop), (start, middle)]
 
     distinct = np.unique(values[np.isfinite(values) & (values != 0) & (values != 1)])
-    for value in distinct if len(distinct) <= _DISTINCT else ():
+    if len(distinct) > _DISTINCT:
+        return
+    for value in distinct:
         powers = [p for p in (10.0, 100.0, 1e3, 1e4, 1e6, 1e10, 1e20) if p < abs(value)]
         simpler = [1.0, -1.0, *np.copysign([2.0, *powers], value)] if value != -1 else [1.0]
         for replacement in (*simpler, np.rint(value), _digits(value, 1), _digits(value, 2)):

@@ -58,10 +58,7 @@ def _take(domain: Domain, case: Case, axis: str, keep: np.ndarray) -> Case:
             kept = np.ones(case.sizes[form.total], bool)  # padding stays
             kept[: lengths.sum()] = np.repeat(np.isin(np.arange(len(lengths)), keep), lengths)
             case = _take(domain, case, form.total, np.flatnonzero(kept))
-    arrays = {
-        name: form.take(case.arguments[name], case.sizes, axis, keep)
-        for name, form in forms.items()
-    }
+    arrays = {n: form.take(case.arguments[n], case.sizes, axis, keep) for n, form in forms.items()}
     sizes = {**case.sizes, axis: len(keep)}
     return dataclasses.replace(case, sizes=sizes, arguments={**case.arguments, **arrays})
 
@@ -73,13 +70,10 @@ def regrouped(domain: Domain, case: Case, axes: Sequence[str]) -> Case | None:
     lost = any(size != 1 for name, size in case.dims.items() if name not in sizes)
     if lost or space is None or not space.contains(sizes):
         return None
-    forms = domain.operator.arrays
-    arrays = {
-        name: case.arguments[name].reshape(form.shape(sizes))
-        if form.exact_shape
-        else np.resize(case.arguments[name], form.shape(sizes))
-        for name, form in forms.items()
-    }
+    arrays = {}
+    for name, form in domain.operator.arrays.items():
+        array, shape = case.arguments[name], form.shape(sizes)
+        arrays[name] = array.reshape(shape) if form.exact_shape else np.resize(array, shape)
     return dataclasses.replace(case, sizes=sizes, arguments={**case.arguments, **arrays})
 
 
@@ -88,17 +82,13 @@ def outlier(domain: Domain, case: Case, axis: str) -> int | None:
     best, position = 0.0, None
     for name, form in domain.operator.arrays.items():
         array, axes = case.arguments[name], form.axes(case.sizes)
-        if (
-            axis not in axes
-            or not is_float(array.dtype)
-            or not array.size
-            or array.shape != form.shape(case.sizes)
-        ):
+        has_floats = is_float(array.dtype) and array.size > 0
+        if axis not in axes or not has_floats or array.shape != form.shape(case.sizes):
             continue
-        lanes = np.moveaxis(widen(array), axes.index(axis), 0).reshape(case.sizes[axis], -1)
-        lanes = np.nan_to_num(lanes, nan=1e100, posinf=1e99, neginf=-1e40).clip(-1e100, 1e100)
-        usual = np.median(lanes, axis=0)
-        distance = (lanes - usual) if form.role == "logits" else np.abs(lanes - usual)
+        slices = np.moveaxis(widen(array), axes.index(axis), 0).reshape(case.sizes[axis], -1)
+        slices = np.nan_to_num(slices, nan=1e100, posinf=1e99, neginf=-1e40).clip(-1e100, 1e100)
+        usual = np.median(slices, axis=0)
+        distance = (slices - usual) if form.role == "logits" else np.abs(slices - usual)
         prominence = distance.max(axis=1)
         score = prominence.max() / (np.abs(prominence).mean() + 1e-300)
         if score > best:

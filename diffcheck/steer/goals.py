@@ -1,7 +1,7 @@
 """What is worth a further case: a way for a test to come out that few cases or none have taken."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..introspect.conditions import Statement
@@ -25,7 +25,7 @@ class Goal(NamedTuple):
 def goals(paths: Paths) -> list[Goal]:
     usable = [path for path in paths.all.values() if path.visits]
     found = [*_ways(paths, usable), *_rare_lines(usable), *_frontier(paths, usable)]
-    enough = min(ENOUGH, _RARE * sum(path.count for path in usable))
+    enough = min(ENOUGH, _RARE * _cases(usable))
     # Several tests may lead to the very same cases, which need no more for that.
     distinct: dict[object, Goal] = {}
     for goal in (goal for goal in found if goal.reached < enough):
@@ -34,11 +34,8 @@ def goals(paths: Paths) -> list[Goal]:
     return list(distinct.values())
 
 
-def outcome_counts(paths: Paths) -> Counter[tuple[Key, bool]]:
-    counts: Counter[tuple[Key, bool]] = Counter()
-    for path in paths.all.values():
-        counts.update(dict.fromkeys(path.outcomes.items(), path.count))
-    return counts
+def _cases(paths: Iterable[Path]) -> int:
+    return sum(path.count for path in paths)
 
 
 def _ways(paths: Paths, usable: list[Path]) -> Iterator[Goal]:
@@ -65,13 +62,14 @@ def _ways_of(
         starts = [path for path in met[next(iter(wanted))] if (file, statement.line) in path.lines]
         starts = starts or met[next(iter(wanted))]
         there = [path for path in starts if wanted.items() <= path.outcomes.items()]
-        if hidden and lines and not any((file, line) in paths.lines for line in lines):
-            hidden, count = True, sum(path.count for path in there) // 2
-        else:
-            hidden, count = False, sum(path.count for path in there)
+        never_ran = lines and all((file, line) not in paths.lines for line in lines)
+        hidden = hidden and bool(never_ran)
+        count = _cases(there) // 2 if hidden else _cases(there)
         name = (file, statement.line, visit, place)
         yield Goal(name, wanted, there or starts, count, hidden)
-        for key in wanted if there and len(wanted) + bool(lines) > 1 else ():
+        if not there or len(wanted) + bool(lines) <= 1:
+            continue
+        for key in wanted:
             seen = there[0].visits[0].trace.comparisons[key]
             if seen.has_an_edge and not any(key in path.edges for path in there):
                 yield Goal((*name, key), wanted, there, 1, False, key)
@@ -90,16 +88,16 @@ def _rare_lines(usable: list[Path]) -> Iterator[Goal]:
             through[line].append(path)
     blocks = {tuple(through[line]): line for line in sorted(through)}
     for own, line in blocks.items():
-        yield Goal(line, {}, list(own), sum(path.count for path in own), False)
+        yield Goal(line, {}, list(own), _cases(own), False)
 
 
 def _frontier(paths: Paths, usable: list[Path]) -> Iterator[Goal]:
     """Unreached branches behind a test that only some cases meet. It may depend on anything."""
-    total, blocks = sum(path.count for path in usable), dict[tuple[Path, ...], object]()
+    total, blocks = _cases(usable), dict[tuple[Path, ...], object]()
     for file, branch in paths.unreached():
         lines = {(file, line) for line in branch.test_lines}
         there = tuple(path for path in usable if not lines.isdisjoint(path.lines))
         blocks.setdefault(there, (file, branch.lines.start, "unreached"))
     for there, name in blocks.items():
-        if 0 < sum(path.count for path in there) < _USUAL * total:
+        if 0 < _cases(there) < _USUAL * total:
             yield Goal(name, {}, list(there), 0, True)

@@ -34,11 +34,8 @@ def fitted(samples: Sequence[tuple[Sizes, float]]) -> Growth:
     """The simplest product that best explains `samples`, which all have the same axes."""
     values = {value for _, value in samples}
     usable = sorted((s for s in samples if 0 < s[1] < math.inf), key=lambda sample: -sample[1])
-    if (
-        not usable
-        or type(usable[0][1]) is bool
-        or (len(values) == 1 and len(samples) > _MOST_SAMPLES // 2)
-    ):
+    is_constant = len(values) == 1 and len(samples) > _MOST_SAMPLES // 2
+    if not usable or type(usable[0][1]) is bool or is_constant:
         return Growth({}, len(values) == 1)
     axes = list(usable[0][0])
     logs = np.log([[*sizes.values(), value] for sizes, value in usable], dtype=float)

@@ -62,7 +62,8 @@ class Paths:
         self._cut_short |= trace.cut_short
         self._whole &= trace.whole
         self._calls += 1
-        self._numbers.update(trace.numbers if self._calls <= _MOST_PATHS else ())
+        if self._calls <= _MOST_PATHS:
+            self._numbers.update(trace.numbers)
         outcomes = {key: comparison.holds for key, comparison in trace.comparisons.items()}
         lines = frozenset(trace.lines)
         way = (lines, tuple(outcomes.items()))
@@ -89,15 +90,19 @@ class Paths:
         samples = self._samples[key]
         return len(samples) >= _ENOUGH_TO_TELL and key not in self._varying
 
-    @property
-    def is_straight(self) -> bool:
-        """Whether chance takes every way through the code, so that a trace tells nothing."""
+    def counts(self) -> Counter[object]:
+        """How many cases ran each line, and how many met each (comparison, outcome)."""
         counts: Counter[object] = Counter()
         for path in self.all.values():
             counts.update(dict.fromkeys([*path.lines, *path.outcomes.items()], path.count))
+        return counts
+
+    @property
+    def is_straight(self) -> bool:
+        """Whether chance takes every way through the code, so that a trace tells nothing."""
         flags = (type(self._samples[k][0].trace.comparisons[k].left) is bool for k in self._varying)
         settings = (branch.on_a_setting for _, branch in self.unreached())
-        return all(flags) and all(settings) and min(counts.values(), default=_USUAL) >= _USUAL
+        return all(flags) and all(settings) and all(n >= _USUAL for n in self.counts().values())
 
     def refit(self) -> None:
         self._growths.clear()
@@ -110,9 +115,8 @@ class Paths:
             own.at(seen.operands, helpers)
             formula = functools.partial(own.at, helpers=helpers)
         by_formula, count = formula is not None, len(numbers_of(seen, formula is not None))
-        if (
-            place := (key, by_formula and seen.formula, by_formula, count, *base.sizes)
-        ) not in self._growths:
+        place = (key, by_formula and seen.formula, by_formula, count, *base.sizes)
+        if place not in self._growths:
             samples = [
                 (visit.sizes, found)
                 for visit in self._samples[key]

@@ -20,7 +20,7 @@ from ..introspect.static_evaluation import Names
 from ..introspect.tracing import Key
 from ..limits import FAR
 from .forecast import Forecast, numbers_of
-from .goals import ENOUGH, Goal, goals, outcome_counts
+from .goals import ENOUGH, Goal, goals
 from .paths import Paths, Visit
 from .steering import Demand, at_the_edge, steered
 from .variety import Variety, nudged
@@ -50,7 +50,7 @@ class Proposals:
     def next_round(self) -> list[tuple[str, Recipe]]:
         """Empty once nothing is left to try."""
         self._paths.refit()
-        self._counts = outcome_counts(self._paths)
+        self._counts = self._paths.counts()
         open_goals, found = goals(self._paths), list[tuple[str, Recipe]]()
         while not found and (open_goals := [goal for goal in open_goals if self._is_open(goal)]):
             open_goals.sort(key=lambda g: 2 * g.hidden + min(g.reached, 3) + self._tries[g.name])
@@ -60,7 +60,8 @@ class Proposals:
                 recipe = self._recipe(chooser, goal)
                 self._tries[goal.name] += 1 if recipe else 2
                 self._dead_ends[goal.name] = 0 if recipe else self._dead_ends[goal.name] + 1
-                found += self._plan.group("feedback", chooser, recipe) if recipe else []
+                if recipe:
+                    found += self._plan.group("feedback", chooser, recipe)
         return found
 
     def _is_open(self, goal: Goal) -> bool:
@@ -95,9 +96,8 @@ class Proposals:
             least, most = self._budgets(chooser, goal, is_there)
             sizes = steered(chooser, self._domain, start, demands, (least, most), kept)
             if sizes is not None and goal.edge:
-                sizes = at_the_edge(
-                    chooser, self._domain, sizes, foreseen[goal.edge], demands, most
-                )
+                edge = foreseen[goal.edge]
+                sizes = at_the_edge(chooser, self._domain, sizes, edge, demands, most)
             elif sizes is not None and is_there:
                 sizes = nudged(chooser, self._domain, sizes, demands, most * 3 // 2)
             if sizes is not None:
@@ -162,20 +162,19 @@ class Proposals:
         goal: Goal,
         unsteered: dict[Key, bool],
     ) -> Recipe:
-        domain, before = self._domain, base.recipe
+        domain, before, tries = self._domain, base.recipe, self._tries[goal.name]
         space = domain.space_of(sizes)
         assert space is not None
-        signature = signature_for(
-            chooser, domain.with_budget(2 * FAR * domain.budget), space, sizes, []
-        )
+        roomy = domain.with_budget(2 * FAR * domain.budget)
+        signature = signature_for(chooser, roomy, space, sizes, [])
         fits = all(_holds(base, key) == outcome for key, outcome in unsteered.items())
         keeps = 0 if not fits else 85 if unsteered else 30 if goal.hidden else 55
         scalars = {**before.signature.scalars, **domain.computed(signature.sizes)}
         if chance(chooser, keeps) and domain.operator.admits(signature.sizes, scalars):
             signature = CallSignature(signature.sizes, scalars, before.signature.config)
-        mild = not self._tries[goal.name] or chance(chooser, 35)
+        mild = not tries or chance(chooser, 35)
         recipe = draw_recipe(chooser, domain, signature, sweep=mild)
-        if self._tries[goal.name] and chance(chooser, 50):  # several kinds of row in one case
+        if tries and chance(chooser, 50):  # several kinds of row in one case
             varied = {name: own._replace(varied=True) for name, own in recipe.values.items()}
             recipe = dataclasses.replace(recipe, values=varied)
         if unsteered and chance(chooser, keeps):  # it may depend on how offsets or lengths fall
@@ -185,14 +184,12 @@ class Proposals:
             recipe = dataclasses.replace(recipe, values={**recipe.values, **rows})
         if chance(chooser, keeps):
             return dataclasses.replace(recipe, layouts=before.layouts)
-        percent = 70 if goal.hidden or not fits else 40
+        explores = goal.hidden or not fits
         others = [name for name in domain.layouts if name not in ("contiguous", HUGE)]
-        if (goal.hidden or not fits) and others and self._tries[goal.name] % 2:
-            layout = others[self._tries[goal.name] // 2 % len(others)]  # each in its turn
-            return with_layout(domain, recipe, layout)
-        return dataclasses.replace(
-            recipe, layouts=draw_layouts(chooser, domain, signature, percent)
-        )
+        if explores and others and tries % 2:
+            return with_layout(domain, recipe, others[tries // 2 % len(others)])  # each in its turn
+        layouts = draw_layouts(chooser, domain, signature, 70 if explores else 40)
+        return dataclasses.replace(recipe, layouts=layouts)
 
 
 def _demands(forecast: Forecast | None, outcome: bool, turn: int) -> list[Demand]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..generate.arguments import Sizes, dimension_of
+from ..generate.arguments import Sizes
 from ..generate.choices import Chooser, chance, one_of
 from ..generate.domain import Domain
 from ..generate.sizes import granted
@@ -40,8 +40,9 @@ def steered(
     """
     space, sizes, found = domain.space_of(start), dict(start), None
     visits: Counter[tuple[int, ...]] = Counter()
-    for _ in range(_MOVES if space else 0):
-        assert space is not None
+    if space is None:
+        return None
+    for _ in range(_MOVES):
         sizes = space.solve(lambda axis, allowed: granted(sizes[axis], allowed)) or {}  # noqa: B023
         visits[place := tuple(sizes.values())] += 1  # again, if the domain undoes each move
         if len(sizes) < len(start) or 0 in place or visits[place] > _RETURNS:
@@ -74,10 +75,7 @@ def at_the_edge(
     """`sizes` with one axis moved as far as `forecast` lets it, where a limit that is off shows."""
     found = []
     for axis in forecast.axes:
-
-        def line(size: int, axis: str = axis) -> dict[str, int]:
-            return {**sizes, axis: size}
-
+        line = _along(sizes, axis)
         for size in _turning_points(chooser, forecast, line, sizes[axis]):
             if 0 < size <= _LONGEST and all(demand.is_met(line(size)) for demand in demands):
                 beside = (forecast(line(max(size + step, 1))).holds for step in (-1, 1))
@@ -86,15 +84,16 @@ def at_the_edge(
     return one_of(chooser, found) if found else None
 
 
+def _along(sizes: Sizes, axis: str) -> Callable[[int], dict[str, int]]:
+    return lambda size: {**sizes, axis: size}
+
+
 def _moved(
     chooser: Chooser, domain: Domain, sizes: Sizes, demand: Demand, demands: Sequence[Demand]
 ) -> dict[str, int] | None:
     """Of the changes that meet `demand`, one that breaks the fewest others."""
     axes = demand.forecast.axes
-    lines: list[tuple[int, Callable[[int], dict[str, int]]]] = [
-        (sizes[axis], lambda size, axis=axis: {**sizes, axis: size})  # type: ignore[misc]
-        for axis in axes
-    ]
+    lines = [(sizes[axis], _along(sizes, axis)) for axis in axes]
     if len(axes) > 1:  # a product is better reached by all of its factors than by one
         lines.append((1, lambda size: {**sizes, **{a: max(sizes[a], size) for a in axes}}))
     options = [
@@ -134,13 +133,12 @@ def _turning_points(
 
         for edge in _crossings(functools.cache(gap)):
             if not forecast.exact or chance(chooser, 30):
-                yield from (
-                    edge + chooser.below(edge // 3 + 2),
-                    edge - chooser.below(edge // 3 + 2),
-                )
+                reach = edge // 3 + 2
+                yield from (edge + chooser.below(reach), edge - chooser.below(reach))
             yield from (edge - 1, edge)
         # Far from the edge too, or a branch would only ever see its border.
-        yield from (1 + chooser.below(edge) for _ in range(3 if edge < _SHORT else 0))
+        if edge < _SHORT:
+            yield from (1 + chooser.below(edge) for _ in range(3))
 
 
 def _crossings(gap: Callable[[int], float]) -> list[int]:
@@ -160,8 +158,7 @@ def _crossings(gap: Callable[[int], float]) -> list[int]:
 def _cheaper(
     domain: Domain, sizes: Sizes, demands: Sequence[Demand], excess: float, kept: str | None
 ) -> dict[str, int] | None:
-    inner = domain.operator.inner
-    longer = sorted(sizes, key=lambda axis: (dimension_of(axis) in inner, -sizes[axis]))
+    longer = sorted(sizes, key=lambda axis: (domain.operator.is_inner(axis), -sizes[axis]))
     cuts = (
         {**sizes, axis: max(int(sizes[axis] / factor), 2)}
         for axis in longer

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from ..generate.arguments import Indices, Offsets, dimension_of
+from ..generate.arguments import Indices, Offsets
 from ..generate.choices import Chooser, chance, one_of
 from ..generate.domain import Domain
 from ..generate.signatures import near
@@ -17,7 +17,7 @@ _NARROW_INDICES = (2**15, 2**16)
 
 class Variety:
     def __init__(self, domain: Domain, constants: Sequence[int]) -> None:
-        self._domain = domain
+        self._example, self._is_inner = domain.operator.example, domain.operator.is_inner
         forms = domain.operator.arrays.values()
         self._indexed = [form.into for form in forms if isinstance(form, Indices)]
         self._segments = [(form.count, form.total) for form in forms if isinstance(form, Offsets)]
@@ -50,13 +50,9 @@ class Variety:
             return sizes | {total: 2 * sizes[count] * size}, total
         return sizes | {axis: size}, axis
 
-    def _is_inner(self, axis: str) -> bool:
-        return dimension_of(axis) in self._domain.operator.inner
-
     def _small(self, chooser: Chooser, axis: str) -> int:
-        example = self._domain.operator.example
-        if example and axis in example.sizes and chance(chooser, 40):
-            return example.sizes[axis]
+        if self._example and axis in self._example.sizes and chance(chooser, 40):
+            return self._example.sizes[axis]
         return 2 + chooser.below(8) if self._is_inner(axis) else 1 + chooser.below(3)
 
     def _any(self, chooser: Chooser, axis: str, size: int) -> int:
