@@ -37,11 +37,8 @@ class Examination:
     ) -> None:
         assert separability.expectation is not None
         self._oracle, self._domain, self._case = oracle, domain, case
-        self._separability, self._small, self._memory = (
-            separability,
-            separability.expectation,
-            memory,
-        )
+        self._separability, self._memory = separability, memory
+        self._small = separability.expectation
         self._groups = separability.groups()
         self._screen = Plain(oracle, domain, separability, memory, case)
         self._plain: list[np.ndarray] = []

@@ -133,17 +133,17 @@ class JudgedPart:
             moved = len(kept) + np.arange(len(bias.positions))
             kept, bias = np.concatenate([kept, bias.positions]), bias._replace(positions=moved)
 
-        def split(array: np.ndarray) -> np.ndarray:
+        def taken(array: np.ndarray) -> np.ndarray:
             return np.asarray(np.broadcast_to(array, expected.value.shape).reshape(-1)[kept])
 
         bounds, untouched = expected.bounds, expected.untouched
         return expected._replace(
-            value=split(expected.value),
-            tolerance=split(expected.tolerance),
+            value=taken(expected.value),
+            tolerance=taken(expected.tolerance),
             ranking=None,
             bias=bias,
-            bounds=bounds and (split(bounds[0]), split(bounds[1])),
-            untouched=untouched and (split(untouched[0]), split(untouched[1])),
+            bounds=bounds and (taken(bounds[0]), taken(bounds[1])),
+            untouched=untouched and (taken(untouched[0]), taken(untouched[1])),
             excerpt=Excerpt(self._whole[place].shape, self._whole_positions(place, kept)),
         )
 
@@ -178,10 +178,8 @@ class JudgedPart:
         return tuple(map(int, np.unravel_index(position, self._whole[place].shape)))
 
     def _whole_positions(self, place: int, own: np.ndarray) -> np.ndarray:
-        own, shape = (
-            self._kept[place][own] if place in self._kept else own,
-            self._whole[place].shape,
-        )
+        shape = self._whole[place].shape
+        own = self._kept[place][own] if place in self._kept else own
         if not self.picks:
             return own
         keys = output_keys(place, shape, self._sizes, self.picks)

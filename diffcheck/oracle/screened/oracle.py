@@ -32,7 +32,7 @@ class Screened(Oracle):
         super().__init__(inner.operator)
         self._inner, self._domain, self.is_remote = inner, domain, inner.is_remote
         self._memory = MemoryBudget(inner, domain, device, free_on_device)
-        self._separabilities: dict[str, Separability] = {}
+        self._learned: dict[str, Separability] = {}
         self._examinations = weakref.WeakKeyDictionary[Expectation, Examination]()
         self._in_full = weakref.WeakKeyDictionary[Expectation, Callable[[], Standalone]]()
         self._found_wrong = weakref.WeakSet[Case]()
@@ -40,10 +40,9 @@ class Screened(Oracle):
     def expect(
         self, case: Case, contract: Contract, positions: Positions | None = None
     ) -> Expectation:
-        separability = self._domain.is_large(case.sizes) and self.separability(
-            case.sizes, case, contract
-        )
-        if not separability or separability.expectation is None:
+        is_large = self._domain.is_large(case.sizes)
+        separability = self.separability(case.sizes, case, contract) if is_large else None
+        if separability is None or separability.expectation is None:
             return self._inner.expect(case, contract)
         examination = Examination(self._inner, self._domain, separability, self._memory, case)
         with self._working_on(case):
@@ -80,11 +79,9 @@ class Screened(Oracle):
     def separability(self, sizes: Sizes, like: Case | None, contract: Contract) -> Separability:
         """`like` gives the scalars."""
         key = repr((dict(sizes), ordinary_scalars(self._domain, sizes, like), contract))
-        if key not in self._separabilities:
-            self._separabilities[key] = Separability(
-                self._inner, self._domain, contract, sizes, like
-            )
-        return self._separabilities[key]
+        if key not in self._learned:
+            self._learned[key] = Separability(self._inner, self._domain, contract, sizes, like)
+        return self._learned[key]
 
     def shortage(self, sizes: Sizes, like: Case | None, contract: Contract) -> str | None:
         """Says what memory is lacking for such a case at this moment, if any is."""

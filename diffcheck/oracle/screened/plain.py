@@ -37,9 +37,8 @@ class Plain:
         assert separability.expectation is not None
         self._oracle, self._domain, self._memory = oracle, domain, memory
         self._case, self._sizes = case, case.sizes
-        self._splits = holding_for(
-            separability.splits, range(len(separability.expectation.outputs))
-        )
+        places = range(len(separability.expectation.outputs))
+        self._splits = holding_for(separability.splits, places)
         self._bytes_by_cost = self._seconds = 0.0
         self.was_split = False
 
@@ -55,9 +54,8 @@ class Plain:
         whole: dict[int, np.ndarray] = {}
 
         def compute(picks: Picks) -> None:
-            for place, part in enumerate(
-                self._oracle.plain(part_of_case(self._domain, self._case, picks))
-            ):
+            piece = part_of_case(self._domain, self._case, picks)
+            for place, part in enumerate(self._oracle.plain(piece)):
                 shape = list(part.shape)
                 for split, parts in picks.items():
                     shape[split.outputs[place]] //= len(parts)
@@ -84,9 +82,7 @@ class Plain:
         lengths = {c: whole.shape[c.outputs[place]] // c.count(self._sizes) for c in self._splits}
         at = {split: index[split.outputs[place]] // length for split, length in lengths.items()}
         for unsplit in self._splits:
-            picks = {
-                split: range(part, part + 1) for split, part in at.items() if split is not unsplit
-            }
+            picks = {split: range(n, n + 1) for split, n in at.items() if split is not unsplit}
             case, own = part_of_case(self._domain, self._case, picks), list(index)
             for split in picks:
                 own[split.outputs[place]] %= lengths[split]

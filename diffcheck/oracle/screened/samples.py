@@ -37,9 +37,8 @@ def samples(
     allowed = max(1.0, _BEYOND_THE_LEAST * expense(dict.fromkeys(splits, 1)))
     counts = {split: min(n, max(_FEWEST, n // _TILE)) for split, n in totals.items()}
     while expense(counts) > allowed:
-        longest = sorted(
-            (split for split in splits if counts[split] > 1), key=lambda split: -counts[split]
-        )
+        divisible = [split for split in splits if counts[split] > 1]
+        longest = sorted(divisible, key=lambda split: -counts[split])
         counts = min((counts | {split: counts[split] // 2} for split in longest), key=expense)
 
     def parts_at(place: int, position: int) -> tuple[int, ...]:

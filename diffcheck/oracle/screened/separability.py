@@ -35,7 +35,7 @@ class Separability:
         self, oracle: Oracle, domain: Domain, contract: Contract, sizes: Sizes, like: Case | None
     ) -> None:
         self._oracle, self._domain, self._sizes = oracle, domain, sizes
-        self._like = like and sample_of(like)  # an separability outlives its case
+        self._like = like and sample_of(like)  # this object outlives the case
         self.dtype = contract.dtype
         self._exact = dataclasses.replace(contract, tolerance=(0.0, 0.0), scoped=())
         operator = domain.operator
@@ -58,7 +58,8 @@ class Separability:
 
     def output_elements(self, sizes: Sizes) -> int:
         """An estimate, which takes an axis for the dimension that had its length."""
-        grown = {size: sizes[axis] for axis, size in sorted(self._small.items(), key=self._length)}
+        shortest_first = sorted(self._small, key=lambda axis: self._sizes[axis])
+        grown = {self._small[axis]: sizes[axis] for axis in shortest_first}
         outputs = self.expectation.outputs if self.expectation else []
         shapes = [[grown.get(length) or length for length in e.shape] for e in outputs]
         return sum(map(math.prod, shapes))
@@ -76,9 +77,6 @@ class Separability:
         zeros = {name: np.zeros(case.arguments[name].shape) for name in arrays}
         found = self._expected(with_values(self._domain, case, zeros), self._exact)
         return found is not None and not found.outputs[place].value.any()
-
-    def _length(self, item: tuple[str, int]) -> int:
-        return self._sizes[item[0]]
 
     def groups(self) -> list[tuple[list[SplitAxis], list[int]]]:
         """The fewest sets of splits that judge every output, each with the outputs that it does."""
@@ -140,13 +138,13 @@ class Separability:
             split = SplitAxis(units, dict(split.outputs.items() & again.items()))
         if split.outputs and (ratio := max(units.values())) > 1 and len(units) > 1:
             alone = SplitAxis(dict.fromkeys(units, 1), {}, (list(units)[1], ratio))
-            kept = np.sort(
-                np.random.default_rng(0).permutation(_PARTS * ratio)[: len(_KEPT) * ratio]
-            )
+            shuffled = np.random.default_rng(0).permutation(_PARTS * ratio)
+            kept = np.sort(shuffled[: len(_KEPT) * ratio])
             if self._space.contains(sizes_with(case.sizes, {alone: len(kept)})):
                 finer = self._tested(alone, kept, case, whole)
                 split = finer if finer.outputs == split.outputs else split
-        self.splits += [split] if split.outputs else []
+        if split.outputs:
+            self.splits.append(split)
 
     def _tested(
         self, split: SplitAxis, kept: np.ndarray, case: Case, whole: Expectation

@@ -29,29 +29,24 @@ Picks = Mapping[SplitAxis, Parts]
 
 
 def sizes_with(sizes: Sizes, counts: Mapping[SplitAxis, int]) -> dict[str, int]:
-    split_sizes = {
-        axis: n * unit for split, n in counts.items() for axis, unit in split.units.items()
-    }
-    return {**sizes, **split_sizes}
+    parts = {axis: n * unit for split, n in counts.items() for axis, unit in split.units.items()}
+    return {**sizes, **parts}
 
 
 def part_of_case(domain: Domain, case: Case, picks: Picks) -> Case:
     if not picks:
         return case
-    keys = {
-        axis: key_of(picks[split], unit) for split in picks for axis, unit in split.units.items()
-    }
-    keys |= {
-        c.shared[0]: np.asarray(parts) // c.shared[1] for c, parts in picks.items() if c.shared
-    }
+    keys = {a: key_of(picks[split], unit) for split in picks for a, unit in split.units.items()}
+    for split, parts in picks.items():
+        if split.shared:
+            keys[split.shared[0]] = np.asarray(parts) // split.shared[1]
     sizes = sizes_with(case.sizes, {split: len(parts) for split, parts in picks.items()})
     before, after = domain.computed(case.sizes), domain.computed(sizes)
     arguments = {**case.arguments, **{n: v for n, v in after.items() if v != before[n]}}
     for name, form in domain.operator.arrays.items():
-        pairs = zip(form.axes(case.sizes), arguments[name].shape, strict=False)
-        own = {
-            n: keys[a] for n, (a, size) in enumerate(pairs) if a in keys and size == case.sizes[a]
-        }
+        pairs = enumerate(zip(form.axes(case.sizes), arguments[name].shape, strict=False))
+        own = {n: keys[a] for n, (a, size) in pairs if a in keys and size == case.sizes[a]}
+
         arguments[name] = _indexed(arguments[name], own)
     return dataclasses.replace(case, sizes=sizes, arguments=arguments, layouts={})
 
