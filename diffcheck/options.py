@@ -49,10 +49,13 @@ def _source(value: Any) -> str:
         return "{" + ", ".join(f"{_source(k)}: {_source(v)}" for k, v in value.items()) + "}"
     if isinstance(value, (list, tuple)):
         inside = ", ".join(map(_source, value))
-        return f"[{inside}]" if isinstance(value, list) else f"({inside}{',' * (len(value) == 1)})"
+        if isinstance(value, list):
+            return f"[{inside}]"
+        return f"({inside},)" if len(value) == 1 else f"({inside})"
     if isinstance(value, range):
         stop = "2**31" if value.stop == _ENDLESS else value.stop
-        return f"range({value.start}, {stop}{f', {value.step}' * (value.step != 1)})"
+        step = "" if value.step == 1 else f", {value.step}"
+        return f"range({value.start}, {stop}{step})"
     if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'
     is_word = isinstance(value, str) and re.fullmatch(r"[\w*.-]+", value)

@@ -146,6 +146,5 @@ def in_order(results: Iterable[Result]) -> list[Result]:
 
 
 def _fields(record: Any, *omitted: str) -> dict[str, Any]:
-    return {
-        f.name: getattr(record, f.name) for f in dataclasses.fields(record) if f.name not in omitted
-    }
+    names = (each.name for each in dataclasses.fields(record))
+    return {name: getattr(record, name) for name in names if name not in omitted}

@@ -64,7 +64,9 @@ def _may_wrap(bound: Any) -> bool:
 def _accepts(wrapper: Any, declared: Implementation, takes_out: bool) -> bool:
     if isinstance(declared, Pending):
         return True  # its example will tell
-    keywords = dict.fromkeys([*declared.domain.config, *["out"] * takes_out])
+    keywords = dict.fromkeys(declared.domain.config)
+    if takes_out:
+        keywords["out"] = None
     try:
         signature = inspect.signature(wrapper, follow_wrapped=False)
     except (TypeError, ValueError):

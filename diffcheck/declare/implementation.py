@@ -31,9 +31,7 @@ class Implementation:
     notes: tuple[str, ...] = ()
     example: Any = None  # a case, or the arguments of one, that is run first
     clean_padding = False  # memory that its reference ignores must still hold numbers
-    exception_is_failure: bool | None = (
-        None  # whether raising is a fault, if that is so for every case
-    )
+    exception_is_failure: bool | None = None  # None where that depends on the case
 
     def __init__(
         self,
@@ -84,10 +82,8 @@ class Implementation:
             raise UsageError("the domain is empty: dtypes lists none")
         self.inplace = _parse_inplace(self.operator, inplace)
         # A named output is promised to be in that input. A bare one only frees the input.
-        self.must_store = isinstance(inplace, Mapping) and "out" not in (
-            *inplace,
-            *inplace.values(),
-        )
+        named = (*inplace, *inplace.values()) if isinstance(inplace, Mapping) else None
+        self.must_store = named is not None and "out" not in named
         if convention := self.operator.convention:
             passed = (*convention.args, *convention.kwargs.values())
             self.takes_out = "out" in passed and "out" not in self.operator.parameters
@@ -113,12 +109,11 @@ class Implementation:
             raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}")
         self.deterministic, self.timeout = bool(deterministic), timeout
         self.known: list[Known] = listed(known or ())
+        offered = [*self.operator.parameters, *self.operator.dimensions, *(config or ())]
         for finding in self.known:
             if not isinstance(finding, Known):
                 raise UsageError(f"known takes diffcheck.Known(reason, where=...), not {finding!r}")
-            finding.require_names(
-                [*self.operator.parameters, *self.operator.dimensions, *(config or ())]
-            )
+            finding.require_names(offered)
         self.requires = [*self.adapter.requires, *listed(requires)]
         require_spelt_rightly(listed(requires))
         self.env = {key: str(value) for key, value in (env or {}).items()}
@@ -139,11 +134,8 @@ class Implementation:
     @property
     def frameworks(self) -> list[str]:
         """Those of torch and JAX that the kernel, or the file that it is in, uses."""
-        visible = [
-            self.kernel,
-            *type(self.kernel).__mro__,
-            *getattr(self.kernel, "__globals__", {}).values(),
-        ]
+        in_its_file = getattr(self.kernel, "__globals__", {}).values()
+        visible = [self.kernel, *type(self.kernel).__mro__, *in_its_file]
         names = (
             v.__name__ if inspect.ismodule(v) else getattr(v, "__module__", "") for v in visible
         )
@@ -227,21 +219,19 @@ def _parse_inplace(operator: Operator, inplace: Any) -> dict[int, str]:
     if inplace is True:
         inplace = next(name for name, form in operator.arrays.items() if form.is_float)
     items = inplace.items() if isinstance(inplace, Mapping) else listed(inplace)
-    pairs = {}
+    pairs, where = {}, f"of {operator.name} in inplace"
     for position, item in enumerate(items):
         output, source = item if isinstance(item, (tuple, list)) else (position, item)
         if output in operator.arrays and source not in operator.arrays:
             output, source = source, output
         source = inputs[source] if isinstance(source, int) and source < len(inputs) else source
         if source not in operator.arrays:
-            raise unknown(
-                "array argument", source, operator.arrays, f"of {operator.name} in inplace"
-            )
-        if not isinstance(output, int) and output not in (*outputs, "out"):
-            raise unknown("output", output, outputs, f"of {operator.name} in inplace")
-        pairs[
-            output if isinstance(output, int) else [*outputs, "out"].index(output) % len(outputs)
-        ] = source
+            raise unknown("array argument", source, operator.arrays, where)
+        if not isinstance(output, int):
+            if output not in (*outputs, "out"):
+                raise unknown("output", output, outputs, where)
+            output = outputs.index(output) if output in outputs else 0
+        pairs[output] = source
     return pairs
 
 

@@ -29,11 +29,10 @@ def operator(**declaration: Any) -> Callable[[Callable[..., Any]], Operator]:
 
     def declare(spec: Callable[..., Any]) -> Operator:
         parameters = inspect.signature(spec).parameters
+        valid = (*parameters, *_OPTIONS)
         for key in declaration:
-            if key not in parameters and key not in _OPTIONS:
-                raise unknown(
-                    "parameter or option", key, (*parameters, *_OPTIONS), f"of {spec.__name__}"
-                )
+            if key not in valid:
+                raise unknown("parameter or option", key, valid, f"of {spec.__name__}")
         for key, parameter in parameters.items():
             if key not in declaration and parameter.default is parameter.empty:
                 raise UsageError(

@@ -54,9 +54,8 @@ class Pending(Implementation):
             raise UsageError(f"the kernel must be callable, not {kernel!r}")
         for role, given in (("reference", reference), ("kernel", kernel)):
             if isinstance(given, type) and hasattr(given, "forward"):
-                use = (
-                    f"{given.__name__}.apply" if hasattr(given, "backward") else "an instance of it"
-                )
+                is_function = hasattr(given, "backward")
+                use = f"{given.__name__}.apply" if is_function else "an instance of it"
                 raise UsageError(f"the {role} {given.__name__} is a class: pass {use}")
         for option in ("inputs", "dims", "params", "config", "ranks", "assume"):
             if not isinstance(options.get(option) or {}, Mapping):
@@ -79,11 +78,8 @@ class Pending(Implementation):
         framework, device, dtype = usual if callable(example) else whereabouts(called(example))
         self.backend = backend_name(options.get("backend") or framework)
         self.device = self._first_device = parse_device(options.get("device") or device)
-        self.dtypes = (
-            tuple(dict.fromkeys(map(float_name, listed(options["dtypes"]))))
-            if options.get("dtypes")
-            else (dtype,)
-        )
+        names = map(float_name, listed(options["dtypes"])) if options.get("dtypes") else [dtype]
+        self.dtypes = tuple(dict.fromkeys(names))
         self.declares_device = options.get("device") is not None
         self.declares_dtypes = options.get("dtypes") is not None
         self.requires, self.takes_out = listed(options.get("requires") or ()), False
@@ -208,5 +204,6 @@ def declare_each(
     declared: list[Implementation] = []
     for number, example in enumerate(several(options["example"]), 1):
         declared.append(Pending(reference, kernel, namespace, {**options, "example": example}))
-        declared[-1].name += f"-{number}" * (number > 1)
+        if number > 1:
+            declared[-1].name += f"-{number}"
     return declared

@@ -3,7 +3,7 @@
 import functools
 import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from ..dtypes import FLOATS, float_name, format_of
@@ -24,7 +24,7 @@ class Precision:
     allow: tuple[str, ...] | dict[str, tuple[str, ...]]  # by output, with "*" for all
     nonfinite: str
     tolerance: tuple[float, float] | None
-    outputs: dict[str, str | None] = field(default_factory=dict)
+    outputs: dict[str, str | None]
 
     @classmethod
     def parse(
@@ -47,9 +47,8 @@ class Precision:
             raise unknown("nonfinite setting", nonfinite, ["lenient", "strict"])
         if tolerance is not None:
             pair = listed(tolerance)
-            if len(pair) != 2 or not all(
-                isinstance(x, numbers.Real) and float(x) >= 0 for x in pair
-            ):
+            are_valid = (isinstance(x, numbers.Real) and float(x) >= 0 for x in pair)
+            if len(pair) != 2 or not all(are_valid):
                 raise UsageError(f"tolerance must be (rtol, atol), both >= 0, not {tolerance!r}")
             tolerance = (float(pair[0]), float(pair[1]))
         accumulate = None if accumulate is None else float_name(accumulate)
@@ -106,11 +105,8 @@ def _points(operator: Operator) -> tuple[str, ...]:
         signature = signature_for(chooser, domain, space, dict.fromkeys(space.axes, -2), [])
         case = build_case(domain, "float32", draw_recipe(chooser, domain, signature, sweep=True))
         try:
-            found |= (
-                SpecOracle(operator)
-                .expect(case, Contract("float32", "float32"))
-                .arithmetic.rounding_points
-            )
+            expectation = SpecOracle(operator).expect(case, Contract("float32", "float32"))
         except SpecError:
             continue  # the search reports it, with the case
+        found |= expectation.arithmetic.rounding_points
     return tuple(found)

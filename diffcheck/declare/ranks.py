@@ -11,9 +11,8 @@ def with_named_ranks(declared: Implementation) -> Implementation:
     if len(operator.starred) != 1 or domain.declared_ranks or operator.example is not None:
         return declared
     (name,), sizes = operator.starred, domain.smallest(domain.spaces[0])
-    own = max(
-        len(form.axes(sizes)) for form in operator.arrays.values() if f"*{name}" in form.tokens
-    )
+    forms = [form for form in operator.arrays.values() if f"*{name}" in form.tokens]
+    own = max(len(form.axes(sizes)) for form in forms)
     named = [rank - own + 1 for rank in Constants(declared.kernel).ranks if own < rank <= own + 2]
     if not named or name in domain.declared_dims:
         return declared

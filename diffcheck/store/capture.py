@@ -39,9 +39,8 @@ def case_of(operator: Operator, given: Sequence[Any] | Mapping[str, Any]) -> Cas
                 f"where {list(form.shape(sizes))} fits the rest"
             )
         if not form.is_float and not _is_valid(operator, form, array, sizes):
-            raise UsageError(
-                f"{name} holds values that are not valid {type(form).__name__.lower()} here"
-            )
+            kind = type(form).__name__.lower()
+            raise UsageError(f"{name} holds values that are not valid {kind} here")
     dtypes = own_dtypes(operator, arguments)
     if len(set(dtypes.values())) > 1:
         raise UsageError(f"the arrays of one case share a dtype, but {show_dtypes(dtypes)}")
@@ -89,11 +88,12 @@ def scalar_of(name: str, value: Any, strategy: st.SearchStrategy[Any]) -> Any:
     """`value` as a plain Python value, which is a number if `strategy` draws only numbers."""
     if isinstance(value, Unreadable) or hasattr(type(value), "__array__"):
         array = _as_numpy(name, value)
-        for option in pool(strategy) if array.ndim else ():
-            if isinstance(option, np.ndarray):
-                return array
-            if isinstance(option, (tuple, list)):  # such as axes, which numpy saves as an array
-                return tuple(array.tolist()) if isinstance(option, tuple) else array.tolist()
+        if array.ndim:
+            for option in pool(strategy):
+                if isinstance(option, np.ndarray):
+                    return array
+                if isinstance(option, (tuple, list)):  # such as axes, which numpy saves as an array
+                    return tuple(array.tolist()) if isinstance(option, tuple) else array.tolist()
         if array.size != 1:
             raise UsageError(f"{name} is a scalar, not an array of shape {list(array.shape)}")
         if array.dtype.kind == "V" and not is_float(array.dtype):
@@ -122,7 +122,7 @@ def converted(operator: Operator, case: Case, dtype: str) -> Case:
     """`case` with its values rounded to another dtype."""
     if dtype == case.dtype:
         return case
-    own = [name for name, form in operator.arrays.items() if form.dtype is None]
+    own = own_dtypes(operator, case.arguments)
     arrays = {name: narrow(case.arguments[name], dtype) for name in own}
     return dataclasses.replace(case, dtype=dtype, arguments={**case.arguments, **arrays})
 
@@ -130,10 +130,8 @@ def converted(operator: Operator, case: Case, dtype: str) -> Case:
 def _by_name(operator: Operator, given: Sequence[Any] | Mapping[str, Any]) -> dict[str, Any]:
     wanted = f"{operator.name}({', '.join(operator.parameters)})"
     if not isinstance(given, Mapping):
-        if len(given) != len(operator.parameters):
-            raise UsageError(
-                f"{wanted} takes {len(operator.parameters)} arguments, not {len(given)}"
-            )
+        if len(given) != (count := len(operator.parameters)):
+            raise UsageError(f"{wanted} takes {count} arguments, not {len(given)}")
         given = dict(zip(operator.parameters, given, strict=True))
     for name in given:
         if name not in operator.parameters:

@@ -118,9 +118,8 @@ def decode(content: bytes, path: Path | str) -> Saved:
                 f"this one reads up to {VERSION}. Upgrade diffcheck"
             )
         with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-            calls = [
-                _read_call(header["operator"], n, c, arrays) for n, c in enumerate(header["calls"])
-            ]
+            operator = header["operator"]
+            calls = [_read_call(operator, n, c, arrays) for n, c in enumerate(header["calls"])]
         return Saved(calls[-1], calls[:-1], header["kind"], header["origin"])
     except UsageError:
         raise
@@ -142,14 +141,6 @@ def _read_call(operator: str, number: int, call: Mapping[str, Any], arrays: Any)
         if entry["layout"] in (*LAYOUTS[1:], HUGE):
             layouts[name] = entry["layout"]
     config = {name: _read_scalar(entry) for name, entry in call["config"].items()}
-    return Case(
-        operator,
-        call["dtype"],
-        call["sizes"],
-        arguments,
-        layouts,
-        config,
-        call["in_place"],
-        call["poison"],
-        {name: tuple(map(str, configs)) for name, configs in call.get("tuning", {}).items()},
-    )
+    dtype, sizes, in_place, poison = call["dtype"], call["sizes"], call["in_place"], call["poison"]
+    tuning = {name: tuple(map(str, configs)) for name, configs in call.get("tuning", {}).items()}
+    return Case(operator, dtype, sizes, arguments, layouts, config, in_place, poison, tuning)

@@ -1,6 +1,5 @@
 """The cases that a run tries first: those pinned in the project, and a kernel's past failures."""
 
-import copy
 import dataclasses
 import hashlib
 from pathlib import Path
@@ -12,6 +11,7 @@ from ..declare.implementation import Implementation
 from ..errors import UsageError
 from ..generate.case import Case
 from ..generate.choices import MOST_VALUES, all_values, pool
+from ..generate.domain import Domain
 from ..settings import Settings
 from ..shrinking.slicing import regrouped
 from . import case_file
@@ -52,10 +52,8 @@ def past_cases(
 
 
 def _pinned(operator: str, settings: Settings) -> list[Path]:
-    folders = filter(None, (settings.cases, settings.more_cases))
-    return [
-        p for folder in folders for p in sorted(Path(folder, file_name(operator)).glob("*.npz"))
-    ]
+    folders = [Path(f, file_name(operator)) for f in (settings.cases, settings.more_cases) if f]
+    return [path for folder in folders for path in sorted(folder.glob("*.npz"))]
 
 
 def saved_case_path(path: Path) -> Path:
@@ -82,11 +80,11 @@ class Outside(UsageError):
 
 def fitted(saved: Saved, implementation: Implementation, dtype: str) -> Saved:
     """`saved` in this dtype, with only the layouts and config that this implementation takes."""
-    if saved.pin:  # whoever pinned it has said that it counts, whatever the example's habits
-        implementation = copy.copy(implementation)
-        implementation.domain = implementation.domain.widest()
+    # Whoever pinned it has said that it counts, whatever the example's habits.
+    domain = implementation.domain.widest() if saved.pin else implementation.domain
+    own = saved.origin.get("name") == implementation.name
     *primers, case = (
-        _fit(call, implementation, dtype if call.dtype == saved.case.dtype else call.dtype, saved)
+        _fit(call, domain, dtype if call.dtype == saved.case.dtype else call.dtype, saved, own)
         for call in (*saved.primers, saved.case)
     )
     return dataclasses.replace(saved, case=case, primers=primers)
@@ -106,9 +104,9 @@ def in_every_config(saved: Saved, implementation: Implementation, dtype: str) ->
     return [first, *(dataclasses.replace(first, case=case, pin="") for case in cases)]
 
 
-def _fit(case: Case, implementation: Implementation, dtype: str, saved: Saved) -> Case:
-    domain, operator = implementation.domain, implementation.domain.operator
-    own = saved.origin.get("name") == implementation.name
+def _fit(case: Case, domain: Domain, dtype: str, saved: Saved, own: bool) -> Case:
+    """`own` says whether it was saved for this very implementation."""
+    operator = domain.operator
     # No sample of a large strategy shows what it can draw, but it may be the same one still.
     same = dict(domain.open_strategies().items() & saved.origin.get("strategies", {}).items())
     scalars = {
@@ -121,20 +119,16 @@ def _fit(case: Case, implementation: Implementation, dtype: str, saved: Saved) -
     if domain.space_of(checked.sizes) is None:  # a model's tensor has more axes than the kernel
         others = (regrouped(domain, checked, space.axes) for space in domain.spaces)
         checked = next(filter(None, others), checked)
-    layouts = {name: case.layouts.get(name, "contiguous") for name in operator.arrays}
-    layouts = {
-        n: layout if layout in domain.layouts else domain.layouts[0]
-        for n, layout in layouts.items()
+    asked = {name: case.layouts.get(name, "contiguous") for name in operator.arrays}
+    layouts = {n: it if it in domain.layouts else domain.layouts[0] for n, it in asked.items()}
+    config = {
+        name: _restored(case.config.get(name) if own else None, values, not (own and name in same))
+        for name, values in domain.config.items()
     }
     checked = dataclasses.replace(
         checked,
         layouts={name: layout for name, layout in layouts.items() if layout != "contiguous"},
-        config={
-            name: _restored(
-                case.config.get(name) if own else None, strategy, not (own and name in same)
-            )
-            for name, strategy in domain.config.items()
-        },
+        config=config,
         in_place=case.in_place and domain.in_place,
         poison="huge" if case.poison == "huge" else "nan",
         tuning=case.tuning,
