@@ -30,7 +30,7 @@ def as_called(declared: Implementation) -> Implementation:
     if namesakes and namesakes[-1] is not declared.kernel:
         return declared  # the name was used again, and is the later kernel's
     called = copy.copy(declared)
-    if not _may_wrap(bound):
+    if not _may_wrap(bound, declared.kernel):
         called.notes += (f"{name} is now something other than the function that was checked",)
         return called
     refuse_dropped_marks(declared, getattr(bound, "pytestmark", ()))
@@ -54,11 +54,12 @@ def _function(kernel: Any) -> Any:
     return kernel.__func__ if inspect.ismethod(kernel) or type(kernel) is staticmethod else kernel
 
 
-def _may_wrap(bound: Any) -> bool:
-    """A plain function can reach another only through its closure or its defaults."""
-    if not inspect.isfunction(bound := _function(bound)):
+def _may_wrap(bound: Any, kernel: Any) -> bool:
+    """A decorator makes an object or a closure. Any other function has to name the kernel."""
+    if not inspect.isfunction(bound := _function(bound)) or bound.__closure__:
         return callable(bound)
-    return bool(bound.__closure__ or bound.__defaults__ or bound.__kwdefaults__ or vars(bound))
+    named = {**inspect.getclosurevars(bound).globals, **(bound.__kwdefaults__ or {}), **vars(bound)}
+    return any(each is kernel for each in (*named.values(), *(bound.__defaults__ or ())))
 
 
 def _accepts(wrapper: Any, declared: Implementation, takes_out: bool) -> bool:

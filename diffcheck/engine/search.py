@@ -28,7 +28,7 @@ class Phase(NamedTuple):
 
 
 class FollowUp:
-    """Sees each verdict, and may run further cases. One is made for each search."""
+    """Sees each verdict, its own too, and may run further cases. One is made for each search."""
 
     follows_any = False  # or only a pass on a case that is not large
 
@@ -96,7 +96,7 @@ class Search:
             self.triage.take(verdict, step.at_sizes, self.is_recheck)
         elif verdict.passed:
             self.triage.note_pass(verdict)
-        is_large = self.domain.is_large(case.sizes)
+        is_large = self.executor.domain.is_large(case.sizes)
         if not (verdict.invalid or is_large):
             self.executor.earlier.append(step.build)
         for follow_up in self._follow_ups:

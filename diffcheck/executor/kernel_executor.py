@@ -49,12 +49,12 @@ class KernelExecutor(Executor):
             expectation = self._expectations.get(self.oracle, case, contract)
             outcome = self._call(case, expectation, False, watch=watch)
             return Verdict(case, expectation, outcome.outputs, launches=outcome.launches)
-        if reason := self._slow.rules_out(case):
+        if not self._is_required(case) and (reason := self._slow.rules_out(case)):
             return Verdict.refused(case, contract, reason)
         verdict = self._repeated(case, contract, repeats, provisional)
         if verdict.fault and (reason := self.operator.sets_aside(case)):
             raise OutsideDomain(reason)
-        if not provisional and (reason := self._too_slow(verdict)):
+        if not (provisional or self._is_required(case)) and (reason := self._too_slow(verdict)):
             return Verdict.refused(case, contract, reason)
         self._expectations.keep(verdict.expectation)
         return verdict
@@ -108,7 +108,7 @@ class KernelExecutor(Executor):
     ) -> Verdict:
         fault, outputs, refusal = outcome.fault, outcome.outputs, outcome.refusal
         again = functools.partial(self._call, case, expectation, provisional=False)
-        if fault and self._refusals.is_limit(fault, case, again):
+        if fault and self._refusals.is_limit(fault, case, again, self._is_required(case)):
             refusal = fault.message.removeprefix("raised ")
             fault, outputs = None, []
         if refusal is not None and self.domain.is_large(case.sizes):
@@ -129,6 +129,9 @@ class KernelExecutor(Executor):
                 self.emit(Note(_OTHER_TIES))
         seen = {"provisional": provisional, "trace": outcome.trace, "launches": outcome.launches}
         return Verdict(case, expectation, outputs, fault, refusal, **seen)
+
+    def _is_required(self, case: Case) -> bool:
+        return case.sizes in self.required and self.domain.is_large(case.sizes)
 
     def _too_slow(self, verdict: Verdict) -> str | None:
         if verdict.fault is None or verdict.fault.kind != Kind.TIMEOUT:

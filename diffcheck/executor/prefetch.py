@@ -18,6 +18,7 @@ from ..model import Executor, Prefetch, Step
 from ..oracle.expectation import Expectation
 from ..run.cores import own_cores
 from ..run.helpers import Helper
+from ..run.limits import COMPILE_SECONDS
 from ..run.replicas import Replica
 from .calls import describe_call
 from .compiling import MOST_COMPILING
@@ -26,8 +27,8 @@ from .loaded import LoadedKernel
 
 _MOST_EXPECTING = 3  # helpers
 _ALONE = 20  # cases before any is started: many a fault has shown by then
-_QUESTIONS = 16  # that each helper has in hand
-_PATIENCE, _COMPILING_PATIENCE = 3.0, 20.0  # seconds, after which the helpers are given up
+_QUESTIONS = 24  # that each helper has in hand
+_PATIENCE, _COMPILING_PATIENCE = 3, 20  # seconds, after which the helpers are given up
 
 
 class IdleCores(Prefetch):
@@ -84,11 +85,17 @@ class IdleCores(Prefetch):
             yield step, self._answer(helper) if helper in self._helpers else None
 
     def _answer(self, helper: Helper) -> Expectation | None:
-        try:
-            return helper.answer(_COMPILING_PATIENCE if self._replicas else _PATIENCE)
-        except (EOFError, TimeoutError):
-            self.close()
-            return None
+        """A long compilation is waited for, as the kernel's own worker would have to repeat it."""
+        patience = left = _COMPILING_PATIENCE if self._replicas else _PATIENCE
+        with contextlib.suppress(EOFError):
+            for _ in range(int(COMPILE_SECONDS)):
+                with contextlib.suppress(TimeoutError):
+                    return helper.answer(1)
+                left = patience if any(r.runs_a_compiler() for r in self._replicas) else left - 1
+                if not left:
+                    break
+        self.close()
+        return None
 
     def _start(self) -> None:
         executor = self._executor

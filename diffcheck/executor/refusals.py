@@ -1,13 +1,11 @@
 """Decides whether a kernel that raised has failed, or has stated a limit."""
 
-import functools
 import re
 from collections.abc import Callable
 
 from ..declare.implementation import Implementation
 from ..faults import Fault, Kind
-from ..generate.arguments import Sizes, dimension_of
-from ..generate.at_sizes import completed_sizes
+from ..generate.arguments import dimension_of
 from ..generate.case import Case
 from ..model import Problem
 from ..run.guarded_call import Outcome
@@ -29,12 +27,12 @@ class Refusals:
         self._seen: set[str] = set()
         self._intermittent: set[str] = set()
 
-    def is_limit(self, fault: Fault, case: Case, again: Callable[[], Outcome]) -> bool:
-        """`again` repeats the call."""
+    def is_limit(
+        self, fault: Fault, case: Case, again: Callable[[], Outcome], may_not_fit: bool = False
+    ) -> bool:
+        """`again` repeats the call. With `may_not_fit`, a refusal keeps the check from passing."""
         has_no_memory = (fault.kind, fault.cause) == (Kind.CRASH, "memory")
-        if self._problem.domain.is_large(case.sizes) and (
-            has_no_memory or _OUT_OF_MEMORY.search(fault.message)
-        ):
+        if may_not_fit and (has_no_memory or _OUT_OF_MEMORY.search(fault.message)):
             return True
         if has_no_memory:
             # A kernel that is meant for 64 experts may take memory by the square of their number.
@@ -67,18 +65,12 @@ class Refusals:
             return any("." in axis for axis in case.sizes)
         return case.sizes.keys() != example.sizes.keys()
 
-    @functools.cached_property
-    def _listed_sizes(self) -> list[Sizes]:
-        problem = self._problem
-        usual = problem.example.sizes if problem.example else {}
-        return [completed_sizes(problem.domain, entry, usual) for entry in problem.at]
-
     def _is_owed(self, case: Case) -> bool:
         """Whether any exception is a fault. Nobody has declared what lies away from an example."""
         declared, example = self._declared, self._declared.operator.example
         if declared.exception_is_failure is not None:
             return declared.exception_is_failure
-        is_at = case.sizes in self._listed_sizes
+        is_at = case.sizes in self._problem.sizes_at
         if example is None:
             return is_at or not self._has_unclaimed_rank(case)
         domain = declared.domain

@@ -24,14 +24,14 @@ class SlowSizes:
 
     def rules_out(self, case: Case) -> str | None:
         for axis, size in self._least.items():
-            if case.sizes.get(axis, 0) >= size and not self._domain.is_large(case.sizes):
+            if case.sizes.get(axis, 0) >= size:
                 return f"it is too slow from {axis}={size:,} on"
         return None
 
     def explains(self, case: Case, timer: Timer) -> str | None:
         """Why running past the time limit on that case is no hang, if it is none."""
         example = self._domain.operator.example
-        if example is None or not case.sizes or self._domain.is_large(case.sizes):
+        if example is None or not case.sizes:
             return None
         axis = max(case.sizes, key=lambda a: case.sizes[a] / max(example.sizes.get(a, 1), 1))
         smaller: Case | None = case

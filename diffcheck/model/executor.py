@@ -10,6 +10,7 @@ from typing import Self
 
 from ..declare.implementation import Implementation
 from ..errors import OutsideDomain
+from ..generate.arguments import Sizes
 from ..generate.case import Case, Tuning
 from ..generate.domain import Domain
 from ..introspect.constants import Constants
@@ -54,6 +55,7 @@ class Executor(abc.ABC):
         self.constants = Constants(kernel.kernel)
         self.tuning: Tuning = {}  # for the kernels whose config a case leaves open
         self.traces = True
+        self.required: list[Sizes] = []  # by the user, who is told if a large one is not judged
         self.earlier: deque[Callable[[], Case]] = deque(maxlen=REMEMBERED)
         self._take(problem)
 

@@ -1,9 +1,11 @@
 """What a kernel is checked against. It is the same from a spec, a reference or an audit."""
 
+import functools
 from dataclasses import dataclass, replace
 
 from ..declare.implementation import Implementation
 from ..generate.arguments import Sizes
+from ..generate.at_sizes import completed_sizes
 from ..generate.case import Case
 from ..generate.domain import Domain
 from ..generate.listed import Listed, listed_in
@@ -30,7 +32,7 @@ class Problem:
     oracle: Oracle
     example: Case | None = None  # it runs first
     listed: tuple[Listed, ...] = ()  # values at which a pass needs a judged case
-    at: tuple[Sizes, ...] = ()  # sizes at which it needs one, however large
+    at: tuple[Sizes, ...] = ()  # sizes at which it needs one, however large; some may be left open
 
     @classmethod
     def of(cls, declared: Implementation) -> "Problem":
@@ -39,6 +41,13 @@ class Problem:
             example = case_of(declared.operator, example)
         listed = tuple(listed_in(domain, declared.declares_layouts))
         return cls(domain, oracle_for(declared.operator), example, listed, tuple(declared.at))
+
+    @functools.cached_property
+    def sizes_at(self) -> list[Sizes]:
+        """`at`, with every size filled in."""
+        usual = self.example.sizes if self.example else {}
+        every = (completed_sizes(self.domain, entry, usual) for entry in self.at)
+        return list({tuple(sizes.items()): sizes for sizes in every}.values())
 
     def on(self, domain: Domain) -> "Problem":
         return replace(self, domain=domain, oracle=oracle_for(domain.operator))

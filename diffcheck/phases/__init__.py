@@ -19,7 +19,7 @@ PHASES = (
     Phase(given.example),
     Phase(autotune.new_configs),
     Phase(given.saved, When.ALWAYS),
-    Phase(drawn.drawn),  # its own sources are in `sources.SOURCES`
+    Phase(drawn.drawn),  # it runs `drawn.SOURCES`
     Phase(autotune.last_configs, When.ALWAYS),
     Phase(required_sizes.at_sizes),
     Phase(padding.dirty_padding, When.AFTER_A_PASS),

@@ -57,7 +57,7 @@ class ConfigSweep:
             batches: list[Batch] = []
             for (source, case, is_judged), configs in groups.items():
                 # Kernels that are tuned apart must work in any combination.
-                is_large = domain.is_large(case.sizes)
+                is_large = self._search.executor.domain.is_large(case.sizes)
                 tunings = side_by_side(configs) if is_large else _one_by_one(configs)
                 source = source if source in ("example", "saved") else "configs"
                 case = case if is_judged or is_large else redrawn(domain, case, 0, "normal")

@@ -15,9 +15,18 @@ from ..generate.sources import LISTED_TURNS, Plan
 from ..model import Prefetch, Step, Verdict
 from ..model.events import LearnedLimits, OutOfTime
 from ..settings import BUDGETS
+from . import sources
 from .autotune import ConfigSweep
-from .sources import SOURCES, UNDER_A_SANITIZER, Drawing
 from .stated_limits import StatedLimits, refuses_often
+
+SOURCES = (
+    sources.opening,
+    sources.near_constants,
+    sources.feedback,
+    sources.closing,
+    sources.random_cases,  # it fills the count, so it stays last
+)
+_UNDER_A_SANITIZER = (sources.short_sweep,)
 
 _REPEAT_EVERY = 8  # on a CPU; on a GPU, where races live and calls are cheap, every case repeats
 _FEWEST_SHAPES = 12
@@ -77,9 +86,10 @@ class _Drawn:
         return Plan(self._search.domain, self._dtype, seed, max(per_shape, 1))
 
     def _run_sources(self, seed: int) -> None:
-        drawing, left = Drawing(self._search, self._plan(seed), self._examples), self._examples
-        sources = UNDER_A_SANITIZER if self._settings.sanitize else SOURCES
-        for batch in (batch for source in sources for batch in source(drawing)):
+        left = self._examples
+        drawing = sources.Drawing(self._search, self._plan(seed), left)
+        due = _UNDER_A_SANITIZER if self._settings.sanitize else SOURCES
+        for batch in (batch for source in due for batch in source(drawing)):
             steps = itertools.starmap(self._step, itertools.islice(batch, left))
             for step, case in self._prefetch.over(steps):
                 if step.source != "feedback":  # how much that needs depends on the kernel's code

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from ..engine.search import FollowUp, Search
 from ..errors import OutsideDomain, UsageError
 from ..generate.arguments import Sizes
-from ..generate.at_sizes import completed_sizes
 from ..generate.case import Case
 from ..generate.domain import show_sizes
 from ..generate.ordinary import ordinary_case
@@ -24,17 +23,18 @@ THINNED = "long sums were also judged with most of their terms set to 0, for a s
 
 def require_memory(search: Search) -> None:
     """Raises UsageError for an `at` that cannot fit, before any case has taken its time."""
-    for sizes in _listed(search.executor):
+    for sizes in search.executor.problem.sizes_at:
         require_memory_for(search, sizes, search.executor.problem.example, "the case")
 
 
 def require_memory_for(search: Search, sizes: Sizes, like: Case | None, what: str) -> None:
     if shortage := search.executor.oracle.shortage(sizes, like, search.executor.contract):
         raise UsageError(f"{what} at {show_sizes(sizes)} does not fit: {shortage}")
+    search.executor.required.append(sizes)
 
 
 def at_sizes(search: Search) -> None:
-    for sizes in _listed(search.executor):
+    for sizes in search.executor.problem.sizes_at:
         before = search.triage.count, len(search.coverage.unjudged_sizes)
         is_foreseen = search.triage.buckets.foresees_by_sizes(sizes)
         if not is_foreseen:
@@ -58,13 +58,6 @@ def _run_at(search: Search, sizes: Sizes) -> None:
     for tuning in other_tunings(search.run(step)):
         if search.triage.count == failures:
             search.run(step, dataclasses.replace(case, tuning=tuning))
-
-
-def _listed(executor: Executor) -> list[Sizes]:
-    problem = executor.problem
-    usual = problem.example.sizes if problem.example else {}
-    every = (completed_sizes(problem.domain, entry, usual) for entry in problem.at)
-    return list({tuple(sizes.items()): sizes for sizes in every}.values())
 
 
 def _ordinary(executor: Executor, seed: int, sizes: Sizes) -> Case | None:
@@ -91,7 +84,7 @@ class SharpEnough(FollowUp):
                 if 0 < relative_tolerance(expected) < relative_tolerance(sharpest[place]):
                     sharpest[place] = expected
         sizes = verdict.case.sizes
-        is_owed = step.source == "at" or search.domain.is_large(sizes)
+        is_owed = step.source == "at" or search.executor.domain.is_large(sizes)
         if not is_owed or search.triage.count > failures:
             return
         if verdict.refusal is not None:

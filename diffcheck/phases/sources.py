@@ -1,7 +1,7 @@
 """The sources of drawn cases. Each gives batches of recipes, and sees how the last batch went."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from ..engine.search import Search
 from ..generate.recipe import Recipe
@@ -27,9 +27,6 @@ class Drawing:
         for file in sorted({file for file, _ in paths.lines}):
             read.read_file(file)
         return sorted(read.integers | paths.constants())
-
-
-Source = Callable[[Drawing], Iterator[Batch]]
 
 
 def opening(drawing: Drawing) -> Iterator[Batch]:
@@ -61,13 +58,3 @@ def random_cases(drawing: Drawing) -> Iterator[Batch]:
 
 def short_sweep(drawing: Drawing) -> Iterator[Batch]:
     yield drawing.plan.sweep_only(min(drawing.examples, _SANITIZED_CASES))
-
-
-SOURCES: tuple[Source, ...] = (
-    opening,
-    near_constants,
-    feedback,
-    closing,
-    random_cases,  # it fills the count, so it stays last
-)
-UNDER_A_SANITIZER: tuple[Source, ...] = (short_sweep,)

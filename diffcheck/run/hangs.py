@@ -40,6 +40,10 @@ class Signs(NamedTuple):
     busy_children: tuple[str, ...] = ()
     awaits_a_lock: bool = False  # on a file
 
+    @property
+    def runs_a_compiler(self) -> bool:
+        return any(map(_COMPILERS.fullmatch, self.busy_children))
+
 
 def signs_of(pid: int) -> Signs:
     try:
@@ -104,7 +108,7 @@ class Stopwatch:
             self.counted = 0.0
 
     def _allowance(self, frames: str, signs: Signs) -> float:
-        if _COMPILING.search(frames) or any(map(_COMPILERS.fullmatch, signs.busy_children)):
+        if _COMPILING.search(frames) or signs.runs_a_compiler:
             return limits.COMPILE_SECONDS
         if _TUNING.search(frames):
             return min(limits.COMPILE_SECONDS, self._moved_at + _STUCK_TUNING)

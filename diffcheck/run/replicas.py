@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..faults import Kind
-from . import channel
+from . import channel, hangs
 from .guarded_call import Call, Outcome
 from .server import Server
 
@@ -32,6 +32,9 @@ class Replica:
         except (EOFError, ConnectionError):
             return False
         return isinstance(reply, str) or reply.fault is None or reply.fault.kind != Kind.CRASH
+
+    def runs_a_compiler(self) -> bool:
+        return hangs.signs_of(self._pid).runs_a_compiler
 
     def stop(self) -> None:
         self._connection.close()

@@ -1,6 +1,5 @@
 """Makes a result from a search's events, coverage and findings."""
 
-import dataclasses
 import time
 from collections.abc import Iterator
 
@@ -12,6 +11,7 @@ from ..options import Options
 from ..report.wording import contract_text
 from ..results import Result, worst_first
 from ..settings import Settings
+from ..store.past_failures import PastFailures
 from .write_up import write_up
 
 
@@ -39,22 +39,18 @@ class Summary:
                 self._holds = options
 
     def conclude(self, search: Search, executor: KernelExecutor, ran_to_its_end: bool) -> None:
-        result, settings, triage, coverage = (
-            self._result,
-            self._settings,
-            search.triage,
-            search.coverage,
-        )
-        written = [write_up(executor, each, settings) for each in triage.to_report(ran_to_its_end)]
+        result, settings = self._result, self._settings
+        triage, coverage = search.triage, search.coverage
+        folder, state_dir, dtype = settings.reproducers, settings.state_dir, executor.contract.dtype
+        past = None if state_dir is None else PastFailures(executor.kernel, dtype, state_dir)
+        written = [write_up(executor, f, folder, past) for f in triage.to_report(ran_to_its_end)]
         # As a past failure, one that was set apart would outlast the option that settles it.
-        folder = settings.reproducers
-        unsaved = dataclasses.replace(settings, state_dir=None, out=str(folder) if folder else None)
-        apart = [write_up(executor.using(domain=own), each, unsaved) for own, each in triage.apart]
+        apart = [write_up(executor.using(domain=own), f, folder, None) for own, f in triage.apart]
         written += [failure for failure in apart if not failure.guess]
         result.failures = worst_first(written) + self._before
         result.unsettled = [failure for failure in apart if failure.guess]
         result.known = [
-            write_up(executor, finding, settings, known.reason)
+            write_up(executor, finding, folder, past, known.reason)
             for known, finding in triage.known.reproduced.items()
         ]
         result.holds, result.coverage = self._holds, coverage.summary()

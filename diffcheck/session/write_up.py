@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import os
+from pathlib import Path
 from typing import Any
 
 from ..declare.implementation import Implementation
@@ -15,7 +16,6 @@ from ..model.events import Note
 from ..report.wording import input_lines
 from ..reproducer.writer import Evidence, Reproducer
 from ..results import Failure
-from ..settings import Settings
 from ..store import case_file
 from ..store.atomic import file_name, write_atomically
 from ..store.past_failures import PastFailures
@@ -26,7 +26,11 @@ _LISTED = 2**22  # elements of a case whose values are worth going through
 
 
 def write_up(
-    executor: KernelExecutor, finding: Finding, settings: Settings, known: str | None = None
+    executor: KernelExecutor,
+    finding: Finding,
+    folder: Path | None,
+    past: PastFailures | None,
+    known: str | None = None,
 ) -> Failure:
     case, fault, original = finding.shrunk.case, finding.fault, finding.original
     message = fault.message
@@ -66,7 +70,7 @@ def write_up(
         source = f"at=[{dict(case.sizes)}] with this seed" if finding.at_sizes else "the example"
         failure.hints = [*failure.hints, f"it is too large to save; {source} reproduces it"]
     try:
-        _save(executor, finding, failure, settings)
+        _save(executor, finding, failure, folder, past)
     except UsageError as error:
         executor.emit(Note(f"the failure could not be saved: {error}"))
     return failure
@@ -85,8 +89,14 @@ def _shapes(case: Case) -> list[str]:
     return lines + input_lines(dataclasses.replace(case, arguments=case.scalars))
 
 
-def _save(executor: KernelExecutor, finding: Finding, failure: Failure, settings: Settings) -> None:
-    declared, case, folder = executor.kernel, finding.shrunk.case, settings.reproducers
+def _save(
+    executor: KernelExecutor,
+    finding: Finding,
+    failure: Failure,
+    folder: Path | None,
+    past: PastFailures | None,
+) -> None:
+    declared, case = executor.kernel, finding.shrunk.case
     if folder is None or case.elements > MOST_ELEMENTS:
         return
     reproducer = Reproducer(declared, _evidence(executor, finding), failure, folder)
@@ -102,8 +112,8 @@ def _save(executor: KernelExecutor, finding: Finding, failure: Failure, settings
     failure.saved_case, failure.reproducer = (
         str(folder / f"{stem}.{end}") for end in ("npz", "py")
     )
-    if settings.state_dir is not None:
-        PastFailures(declared, case.dtype, settings.state_dir).add(saved)
+    if past is not None:
+        past.add(saved)
 
 
 def _evidence(executor: KernelExecutor, finding: Finding) -> Evidence:

@@ -20,6 +20,7 @@ class PastFailures:
         owner = hashlib.sha1(home.encode(), usedforsecurity=False).hexdigest()[:6]
         self._key = file_name(declared.operator.name, declared.name, owner, dtype)
         self._folder = Path(state_dir) / "failures"
+        self._added: list[bytes] = []  # these fail now, so none of them makes room for another
         self._database = DirectoryBasedExampleDatabase(self._folder)
 
     def contents(self) -> list[bytes]:
@@ -32,9 +33,11 @@ class PastFailures:
         if not (ignore := self._folder.with_name(".gitignore")).exists():
             write_atomically(ignore, b"/.gitignore\n/failures/\n/reproducers/\n")
         self._database.save(key, content)
+        self._added.append(content)
         if content not in (stored := self._stored()):  # the database raises no error
             raise UsageError(f"cannot write into {self._folder}")
-        for largest in [each for each in stored if each != content][_MOST - 1 :]:
+        older = [each for each in stored if each not in self._added]
+        for largest in older[max(_MOST - len(self._added), 0) :]:
             self._database.delete(key, largest)
 
     def _stored(self) -> list[bytes]:

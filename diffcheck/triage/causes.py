@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import inspect
-import itertools
 
 from ..dtypes import LOW_BIT_FLOATS, NIBBLES
 from ..faults import WRONG_NUMBERS, Kind
@@ -73,7 +72,7 @@ def race(inquiry: Inquiry) -> None:
     executor, finding, dtype = inquiry.executor, inquiry.finding, inquiry.contract.dtype
     if executor.kernel.device == "cpu" or executor.kernel.adapter.cases_per_shape > 1:
         return  # a race is unlikely there, and each new shape may cost a compilation
-    for _, recipe in itertools.islice(Plan(inquiry.domain, dtype, 0)(_RACE_CASES), _RACE_CASES):
+    for _, recipe in Plan(inquiry.domain, dtype, 0)(_RACE_CASES):
         case = build_case(inquiry.domain, dtype, recipe)
         if 0 in case.sizes.values() or inquiry.domain.is_large(case.sizes):
             continue

@@ -13,6 +13,7 @@ from ..generate.expansion import build_case
 from ..generate.ordinary import ordinary_case
 from ..generate.recipe import CallSignature, draw_recipe
 from ..model import Executor, Verdict
+from ..shrinking.slicing import resized
 from .inquiry import Inquiry, Priming
 
 _CONFIRMATIONS = 3
@@ -79,7 +80,9 @@ def _find_priming(inquiry: Inquiry, case: Case) -> Priming | None:
 
     earlier = inquiry.earlier
     options: list[Priming] = [lambda c: [c], lambda c: _sibling(inquiry, c)]
-    options += [fixed([build()]) for build in (*earlier[-1:], *earlier[:1])]
+    nearest = [build() for build in (*earlier[-1:], *earlier[:1])]
+    options += [_cut_along(inquiry, primer) for primer in nearest if primer.sizes == case.sizes]
+    options += [fixed([primer]) for primer in nearest]
     priming = next((option for option in options if primes(option(case))), None)
     if priming is None and primes(history := [build() for build in earlier]):
         priming = fixed(_fewest(history, primes, time.monotonic() + inquiry.seconds))
@@ -97,6 +100,16 @@ def _sibling(inquiry: Inquiry, case: Case) -> list[Case]:
     signature = CallSignature(case.sizes, case.scalars, case.config)
     recipe = draw_recipe(SeededChooser(1), domain, signature, sweep=True)
     return [build_case(domain, case.dtype, dataclasses.replace(recipe, layouts=case.layouts))]
+
+
+def _cut_along(inquiry: Inquiry, primer: Case) -> Priming:
+    """State that is kept by shape shows only while the two calls have the same sizes."""
+
+    def priming(case: Case) -> list[Case]:
+        sizes = {axis: size for axis, size in case.sizes.items() if axis in primer.sizes}
+        return list(filter(None, [resized(inquiry.domain, primer, sizes, "head", {})]))
+
+    return priming
 
 
 def fixed(primers: list[Case]) -> Priming:

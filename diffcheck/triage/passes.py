@@ -1,4 +1,7 @@
-"""The triage pipeline: every failure, of any size, goes through these passes in their order."""
+"""The triage pipeline: a failure of any size goes through these passes in their order.
+
+One that a probe finds beside the domain, after a pass, is only narrowed and shrunk.
+"""
 
 import enum
 from collections.abc import Callable, Collection

@@ -65,3 +65,20 @@ def test_memory_that_others_take_during_a_check_is_noticed(monkeypatch):
 
     result = check(kernel)
     assert result.status == "inconclusive" and "no longer fits" in result.reason
+
+
+def out_of_memory_when_large(x):
+    if x.size > 2**12:
+        raise MemoryError("out of memory")
+    return x * 2
+
+
+def test_no_memory_at_a_listed_size_is_inconclusive():
+    assert check(out_of_memory_when_large).status == "inconclusive"
+
+
+def test_no_memory_on_a_large_case_that_a_spec_allows_is_a_failure():
+    spec = diffcheck.operator(x="n")(lambda x: x * 2)
+    options = QUICK | {"examples": 60, "stop_at_first": True}
+    (failure,) = diffcheck.check(spec, out_of_memory_when_large, **options).failures
+    assert failure.kind == "exception"

@@ -1,5 +1,7 @@
 """References whose examples are on a GPU, where the replay then runs too."""
 
+import warnings
+
 import pytest
 
 import diffcheck
@@ -57,9 +59,10 @@ def test_tf32_is_admitted_only_where_the_reference_would_use_it(torch):
     (failure,) = check(lambda a, b: a @ b, tf32_product, example, shrink_seconds=1).failures
     assert (failure.kind, "TF32" in failure.hints[0]) == ("precision", True)
     layers = [torch.nn.Conv2d(32, 32, 3).cuda() for _ in range(2)]
-    report = check(*layers, torch.randn(2, 32, 16, 16, device="cuda"))
+    report = check(*layers, x := torch.randn(2, 32, 16, 16, device="cuda"))
     assert report.passed, str(report)
-    assert not any("own result" in note for note in report.results[0].notes)
+    with warnings.catch_warnings(action="error", category=UserWarning):  # as for a widened bound
+        diffcheck.assert_matches(layers[0], x, layers[0](x))
 
 
 def test_a_jax_reference(torch):

@@ -30,11 +30,12 @@ def test_one_key_holds_many_faults_of_one_kind_and_each_once(tmp_path):
     assert len(list(database.fetch(key))) == 3
 
 
-def test_the_newest_and_the_smallest_are_kept(tmp_path):
-    past = PastFailures(Implementation("softmax", softmax, {}), "float32", tmp_path)
-    for n in range(20, 620, 20):
-        past.add(saved(n))
-    assert widths(past) == [*range(20, 480, 20), 600]
+def test_those_of_the_last_check_and_the_smallest_of_the_rest_are_kept(tmp_path):
+    for one_check in (range(20, 480, 20), (600, 620, 640)):
+        past = PastFailures(Implementation("softmax", softmax, {}), "float32", tmp_path)
+        for n in one_check:
+            past.add(saved(n))
+    assert widths(past) == [*range(20, 440, 20), 600, 620, 640]
 
 
 def test_a_damaged_one_gets_a_note_and_the_check_goes_on(tmp_path):

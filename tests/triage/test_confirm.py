@@ -67,6 +67,17 @@ def test_the_one_earlier_call_that_matters_is_found_among_many():
     assert [case.sizes for case in finding.primers] == [{"m": 4, "n": 1}]
 
 
+def test_an_earlier_call_that_has_to_have_the_same_sizes_is_shrunk_along():
+    def decide(case, before):
+        is_primed = any(c.sizes == case.sizes and 777 in c.arguments["x"] for c in before)
+        return is_primed and 777 not in case.arguments["x"] and WRONG
+
+    primer, case = case_at(4, 9), case_at(4, 9)
+    primer.arguments["x"][...] = 777
+    finding = finding_of(decide, primer, case)
+    assert [case.elements for case in (*finding.primers, finding.shrunk.case)] == [1, 1]
+
+
 def test_no_primers_are_looked_for_where_a_restart_clears_no_state():
     finding = finding_of(lambda before: before and WRONG, case_at(), case_at(2, 5), isolated=False)
     assert (finding.flaky, finding.primers) == (True, [])
