@@ -152,11 +152,5 @@ class Subject:
         if found := {name: holds[name] for name in ("accumulate", "allow") if name in holds}:
             own = self._admitted
             own |= found
-            self.declared.precision = Precision.parse(
-                self.declared.operator,
-                own.get("accumulate"),
-                own.get("allow", ()),
-                "lenient",
-                None,
-                None,
-            )
+            given = own.get("accumulate"), own.get("allow", ()), "lenient", None, None
+            self.declared.precision = Precision.parse(self.declared.operator, *given)

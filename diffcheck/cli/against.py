@@ -35,11 +35,7 @@ def execute(arguments: argparse.Namespace, processes: int | None) -> int:
         said = f"{count} of {len(jobs)} results are from an earlier run; --fresh starts again"
         print(said, file=sys.stderr)
     processes = min(processes or min(all_cores(), _MOST_PROCESSES), len(jobs) - count) or 1
-    room = int(
-        arguments.memory * 2**30
-        if arguments.memory
-        else free_host_memory() / max(processes, sharing())
-    )
+    room = int((arguments.memory or 0) * 2**30) or free_host_memory() // max(processes, sharing())
     run = functools.partial(_audit, arguments.device, settings, room, journal)
     checks = [
         Check(unstarted := _unstarted(*job, settings), functools.partial(run, *job, unstarted))

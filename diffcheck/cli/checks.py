@@ -19,13 +19,8 @@ Job = tuple[Implementation, str, Sequence[Saved] | None]
 
 
 def selection_from(arguments: argparse.Namespace) -> Selection:
-    return Selection(
-        tuple(arguments.targets),
-        arguments.op,
-        arguments.backend,
-        arguments.device,
-        tuple(arguments.dtype),
-    )
+    targets, dtypes = tuple(arguments.targets), tuple(arguments.dtype)
+    return Selection(targets, arguments.op, arguments.backend, arguments.device, dtypes)
 
 
 def checks_for(jobs: Sequence[Job], arguments: argparse.Namespace) -> list[Check]:

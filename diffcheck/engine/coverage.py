@@ -83,12 +83,8 @@ class Coverage:
                 (self._also_held if held else self._not_judged).append(text)
 
     def _add_case(self, step: Step, verdict: Verdict) -> None:
-        case, source, recipe, expectation = (
-            verdict.case,
-            step.source,
-            step.recipe,
-            verdict.expectation,
-        )
+        case, expectation = verdict.case, verdict.expectation
+        source, recipe = step.source, step.recipe
         self.examples += 1
         self._counts["sources"][source] += 1
         if verdict.trace is not None:
@@ -148,11 +144,8 @@ class Coverage:
         filled = [expected for expected in expectation.outputs if expected.value.size]
         measured = {e.name: sharpness_of(e) for e in filled if e.name not in left_open}
         # They are judged, but that 0 passes for them says nothing of how sharply.
-        vanishing = {
-            n
-            for n in self.domain.operator.vanishing
-            if n in measured and not measured[n].zeros_caught
-        }
+        blunt = {name for name, sharpness in measured.items() if not sharpness.zeros_caught}
+        vanishing = blunt.intersection(self.domain.operator.vanishing)
         if vanishing != measured.keys():
             measured = {name: each for name, each in measured.items() if name not in vanishing}
         self._left_open |= left_open
@@ -177,13 +170,12 @@ class Coverage:
         def sharpness(counts: Counter[str]) -> dict[str, int]:
             return {key: int(counts[key]) for key in _SHARPNESS}
 
+        by_axis = sorted(self._sizes.items(), key=lambda pair: self._place(pair[0]))
         return {
             **{key: dict(counts.most_common()) for key, counts in self._counts.items()},
             "sizes": {
                 axis: {"min": min(sizes), "max": max(sizes), "distinct": len(sizes)}
-                for axis, sizes in sorted(
-                    self._sizes.items(), key=lambda pair: self._place(pair[0])
-                )
+                for axis, sizes in by_axis
             },
             "refused": self.refusals.total(),
             "unjudged": self.unjudged,

@@ -75,14 +75,9 @@ def _empty(coverage: Coverage) -> Iterator[str]:
 
 
 def _unfinished(coverage: Coverage) -> Iterator[str]:
-    refused, settled = (
-        coverage.refusals.total() - coverage.explained_refusals,
-        coverage.in_known_region,
-    )
-    if (
-        2 * (refused + coverage.unjudged)
-        > coverage.examples - coverage.explained_refusals + settled
-    ):
+    explained, settled = coverage.explained_refusals, coverage.in_known_region
+    refused = coverage.refusals.total() - explained
+    if 2 * (refused + coverage.unjudged) > coverage.examples - explained + settled:
         yield _mostly_refused(coverage) if refused >= coverage.unjudged else _blind(coverage)
     for pin, reason in coverage.refused_pins.items():
         yield f"the kernel refused the pinned case {pin} ({reason}). Fix it, or delete the pin"

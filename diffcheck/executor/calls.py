@@ -19,21 +19,17 @@ def describe_call(executor: Executor, case: Case, expectation: Expectation | Non
     arguments = dict(case.arguments)
     for name, form in operator.arrays.items():
         arguments[name] = packed(arguments[name], form.storage)
+    shared = declared.inplace if case.in_place and not convention else {}
     aliases = {
         position: name
-        for position, name in declared.inplace.items()
-        if case.in_place
-        and not convention
-        and position < len(outs)
-        and outs[position] == (arguments[name].shape, arguments[name].dtype)
+        for position, name in shared.items()
+        if position < len(outs) and outs[position] == (arguments[name].shape, arguments[name].dtype)
     }
     takes_out = declared.takes_out and bool(outs or not mutated)
     may_store = declared.inplace and declared.adapter.has_views and not takes_out
     stores = [declared.inplace.get(position) for position in range(len(outs)) if may_store]
-    writable = tuple(
-        (aliases if declared.takes_out and not convention else declared.inplace).values()
-    )
-    writable += convention.written if convention else mutated
+    in_place = aliases if declared.takes_out and not convention else declared.inplace
+    writable = (*in_place.values(), *(convention.written if convention else mutated))
     # `out` is always contiguous, and what may be written must not overlap itself.
     layouts = {
         name: layout

@@ -75,11 +75,8 @@ class Refusals:
             return is_at or not self._has_unclaimed_rank(case)
         domain = declared.domain
         sizes = [dimension_of(a) for a, n in case.sizes.items() if example.sizes.get(a) != n]
-        scalars = [
-            n
-            for n, v in case.scalars.items()
-            if v != example.arguments[n] and n not in domain.computed_scalars
-        ]
+        changed = (name for name, own in case.scalars.items() if own != example.arguments[name])
+        scalars = [name for name in changed if name not in domain.computed_scalars]
         listed = [is_at or name in domain.declared_dims for name in sizes]
         listed += [name in domain.declared_params for name in scalars]
         if case.layouts:

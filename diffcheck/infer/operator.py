@@ -177,16 +177,9 @@ class ReferenceOperator(Operator):
             return True
         if not self.takes_blanks:
             return True  # it can only be asked with the case itself
-        key = repr(
-            (
-                sizes,
-                [
-                    v
-                    for n, v in sorted(scalars.items())
-                    if n not in (SECOND_FORWARD, *self.blanks.summaries) and type(v) is not float
-                ],
-            )
-        )
+        idle = (SECOND_FORWARD, *self.blanks.summaries)
+        shaping = [v for n, v in sorted(scalars.items()) if n not in idle and type(v) is not float]
+        key = repr((sizes, shaping))
         if key not in self._admitted:
             totals = {n: sizes[f.total] for n, f in self.arrays.items() if isinstance(f, Offsets)}
             arrays = {

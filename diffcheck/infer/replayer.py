@@ -214,12 +214,8 @@ class Replayer:
                     f"gives another {name} each time, or than its recorded steps do. It is random, "
                     "keeps state, or computes outside its framework"
                 )
-        return {
-            e.name
-            for e in expected
-            if (np.abs(e.value * 1.0) <= _VANISHING * e.tolerance).all()
-            and np.isfinite(e.tolerance).all()
-        }
+        judged = (e for e in expected if np.isfinite(e.tolerance).all())
+        return {e.name for e in judged if (np.abs(e.value * 1.0) <= _VANISHING * e.tolerance).all()}
 
     def expect(
         self,

@@ -73,18 +73,7 @@ class Progress(NamedTuple):
     text: str
 
 
-Event = (
-    Ran
-    | Probed
-    | PassedOver
-    | Failed
-    | OutOfTime
-    | LearnedLimits
-    | Unjudged
-    | HeldAt
-    | HeldUnder
-    | Beyond
-    | Note
-    | Progress
-)
+OfACase = Ran | Probed | PassedOver | Failed
+OfAPhase = OutOfTime | LearnedLimits | Unjudged | HeldAt | HeldUnder | Beyond
+Event = OfACase | OfAPhase | Note | Progress
 Listener = Callable[[Event], None]

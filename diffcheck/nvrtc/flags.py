@@ -72,12 +72,8 @@ def read_flags(
         if archs and arch not in archs:
             raise UsageError(f'arch="{arch}" contradicts the options, which ask for {archs[0]}')
         archs = [arch]
-    return Flags(
-        tuple(passed),
-        tuple(map(_existing_folder, folders)),
-        tuple(pre_includes),
-        tuple(dict.fromkeys(archs)),
-    )
+    existing = tuple(map(_existing_folder, folders))
+    return Flags(tuple(passed), existing, tuple(pre_includes), tuple(dict.fromkeys(archs)))
 
 
 def _words(options: str | Iterable[str]) -> Iterator[str]:

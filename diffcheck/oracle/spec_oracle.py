@@ -40,10 +40,8 @@ class SpecOracle(EstimatingOracle):
             tracked = tuple(own.outputs)
         for each, plain in zip(tracked, plains, strict=True):
             each = each._replace(untouched=None)
-            if (
-                each.shape != plain.shape
-                or (disagreeing(each, plain.value) & np.isfinite(each.tolerance)).any()
-            ):
+            is_judged = np.isfinite(each.tolerance)
+            if each.shape != plain.shape or (disagreeing(each, plain.value) & is_judged).any():
                 raise SpecError(
                     f"the spec of {self.operator.name} gives another {each.name} on plain arrays "
                     f"than on tracked ones, at {show_sizes(case.sizes)}. It may be random, or use "
@@ -119,10 +117,8 @@ def _narrow_steps(
         return  # as where the other value is an index out of range
     for place, (own, other) in enumerate(zip(outputs, others, strict=True)):
         if own.value.shape == other.value.shape:
-            judged = np.isfinite(own.tolerance) & (
-                np.abs(other.value * 1.0) + other.tolerance < own.largest
-            )
-            reach = np.where(judged, other.tolerance, np.inf)
+            fits = np.abs(other.value * 1.0) + other.tolerance < own.largest
+            reach = np.where(np.isfinite(own.tolerance) & fits, other.tolerance, np.inf)
             low, high = other.value - reach, other.value + reach
             for ends in filter(None, (own.bounds, other.bounds)):
                 low, high = np.fmax(low, ends[0]), np.fmin(high, ends[1])

@@ -11,7 +11,6 @@ from . import (
     holds,
     padding,
     required_sizes,
-    swallowed_nan,
 )
 
 PHASES = (
@@ -28,7 +27,7 @@ PHASES = (
 )
 
 FOLLOW_UPS: tuple[type[FollowUp], ...] = (
-    swallowed_nan.SwallowedNan,
+    allowances.SwallowedNan,
     allowances.InsideAnAllowance,
     allowances.Overflow,
     allowances.InsideAnImprecision,

@@ -18,15 +18,35 @@ from ..generate.case import Case
 from ..generate.variations import mutated, needles, redrawn
 from ..limits import CHEAP_COST
 from ..model import Executor, Step, Verdict
+from ..model.events import Note
 from ..oracle.contract import OWN_TIES, Contract
 from ..oracle.diagnosis import share_of_tolerance
 from ..settings import Settings
 from ..triage.inquiry import Finding
-from .swallowed_nan import fails_under
 
+_SWALLOWS = 'it gives a number where the spec gives NaN, which nonfinite="strict" forbids'
 _STEPS = 160
 _PATTERNS = ("integers", "counts", "normal")  # whole numbers leave a sum nothing to round
 _SHORT = 32  # terms, on which any accumulator is sharp
+
+
+class SwallowedNan(FollowUp):
+    """Notes a number in place of the spec's NaN, which by default is allowed."""
+
+    _looks = 3  # each evaluates the spec again
+
+    def after(self, search: Search, step: Step, verdict: Verdict) -> None:
+        pairs = zip(verdict.expectation.outputs, verdict.outputs, strict=True)
+        if not self._looks or verdict.contract.strict:
+            return
+        if any(
+            (nan := np.isnan(e.value)).any() and not np.isnan(got[nan]).all() for e, got in pairs
+        ):
+            self._looks -= 1
+            strict = dataclasses.replace(verdict.contract, strict=True)
+            if _fails_under(search.executor, strict, verdict):
+                self._looks = 0
+                search.emit(Note(_SWALLOWS))
 
 
 class InsideAnAllowance(FollowUp):
@@ -40,7 +60,7 @@ class InsideAnAllowance(FollowUp):
 
     def after(self, search: Search, step: Step, verdict: Verdict) -> None:
         strictest = self._strictest if search.given is None else None
-        if strictest and fails_under(search.executor, strictest, verdict):
+        if strictest and _fails_under(search.executor, strictest, verdict):
             self._strictest = None
             _probe(search, verdict.contract, [verdict.case])
 
@@ -60,16 +80,12 @@ class Overflow(FollowUp):
     """A narrow accumulator leaves an overflow unjudged, but its user should hear of one."""
 
     def after(self, search: Search, step: Step, verdict: Verdict) -> None:
-        triage = search.triage
-        if (
-            verdict.contract != triage.contract
-            or triage.overflow
-            or triage.known.around(verdict.case)
-        ):
+        triage, case = search.triage, verdict.case
+        if verdict.contract != triage.contract or triage.overflow or triage.known.around(case):
             return
         pairs = zip(verdict.expectation.outputs, verdict.outputs, strict=True)
         if any((np.isfinite(e.value) & ~np.isfinite(got)).any() for e, got in pairs):
-            strict = search.executor.run(verdict.case)
+            strict = search.executor.run(case)
             if strict.fault and strict.fault.kind == Kind.NON_FINITE:
                 triage.pursue(Finding.of(strict), as_overflow=True)
 
@@ -88,6 +104,11 @@ class LongSums(FollowUp):
                 if size > _SHORT and (band := (axis, (size - 1).bit_length())) not in self._seen:
                     self._seen.add(band)
                     search.run(Step.of("magnified", needles(domain, case, axis)))
+
+
+def _fails_under(executor: Executor, contract: Contract, verdict: Verdict) -> bool:
+    expectation = executor.oracle.expect(verdict.case, contract)
+    return executor.oracle.judge(expectation, verdict.outputs).fault is not None
 
 
 def _probe(search: Search, contract: Contract, cases: Sequence[Case]) -> None:

@@ -110,11 +110,8 @@ class ConfigSweep:
         groups: dict[tuple[Witness, Tiles], Configs] = defaultdict(lambda: defaultdict(list))
         for name, kernel in self._coverage.kernels.items():
             for config in kernel.configs:
-                if (
-                    not self._turns["edged", name, config]
-                    and kernel.allowed
-                    and len(kernel.configs) > 1
-                ):
+                is_due = not self._turns["edged", name, config]
+                if is_due and kernel.allowed and len(kernel.configs) > 1:
                     groups[kernel.first, Tiles.of(config)][name].append(config)
         # Configs that have an edge in common share its cases, and so the reference's work.
         shared: dict[tuple[Any, ...], Configs] = defaultdict(lambda: defaultdict(list))

@@ -48,10 +48,8 @@ def beyond_habits(search: Search) -> None:
 
 def _verdicts(probes: Probes, executor: Executor, guess: Guess) -> Iterator[Verdict]:
     domain, wider = probes.domain, executor.domain
-    shapes = probes.shapes(domain.low_budget.budget)
-    shapes = [
-        moved for n, sizes in enumerate(shapes * 4) if (moved := _moved(wider, guess, sizes, n))
-    ]
+    held = probes.shapes(domain.low_budget.budget) * 4
+    shapes = [moved for n, sizes in enumerate(held) if (moved := _moved(wider, guess, sizes, n))]
     cases: Iterable[Case] = probes.cases(wider, shapes, guess.beyond)
     if guess.of_set_aside:
         cases = [case for case, _ in _set_aside(probes.search.executor)]
@@ -69,12 +67,8 @@ def _verdicts(probes: Probes, executor: Executor, guess: Guess) -> Iterator[Verd
 
 def _set_aside(executor: Executor) -> list[tuple[Case, str]]:
     """The smallest first."""
-    own = [
-        each
-        for each in executor.operator.set_aside or ()
-        if each[0].dtype == executor.contract.dtype
-    ]
-    return sorted(own, key=lambda each: each[0].elements)
+    every, dtype = executor.operator.set_aside or (), executor.contract.dtype
+    return sorted((each for each in every if each[0].dtype == dtype), key=lambda e: e[0].elements)
 
 
 def _moved(wider: Domain, guess: Guess, sizes: Sizes, turn: int) -> Sizes | None:
@@ -122,9 +116,7 @@ def _is_within(domain: Domain, case: Case) -> bool:
             return False
         for name in guess.forms:
             array, form = case.arguments[name], operator.arrays[name]
-            if not form.is_float and not np.array_equal(
-                form.repair(array.copy(), case.sizes), array
-            ):
+            if not (form.is_float or np.array_equal(form.repair(array.copy(), case.sizes), array)):
                 return False
     try:
         kept = operator.completed(case).arguments

@@ -14,7 +14,7 @@ from ..generate.domain import Domain
 from ..generate.space import Allowed, intersection
 from ..oracle.bias import BIAS
 from ..triage import needs
-from ..triage.occurrences import Bucket, Occurrence
+from ..triage.buckets import Bucket, Occurrence
 
 _MAGNITUDES = (1e30, 1e15, 1e8, 1e4, 1000.0, 100.0, 30.0, 10.0, 3.0, 1.0)
 _MARGIN = 3  # the shrinker does not look for the least magnitude that fails

@@ -87,11 +87,8 @@ def _options(
 ) -> Iterator[Thinning]:
     """One factor is enough for a product. A difference needs all of its operands."""
     forms = domain.operator.arrays
-    names = [
-        name
-        for name, form in forms.items()
-        if form.is_float and case.arguments[name].shape == form.shape(case.sizes)
-    ]
+    floats = (name for name, form in forms.items() if form.is_float)
+    names = [n for n in floats if case.arguments[n].shape == forms[n].shape(case.sizes)]
     # An upstream gradient first, as thinning that leaves the forward as it was.
     names.sort(key=lambda name: (not isinstance(forms[name], Upstream), -case.arguments[name].size))
     split = {axis for each in holding_for(separability.splits, [place]) for axis in each.units}

@@ -12,8 +12,5 @@ _INCIDENTAL = re.compile(r"_(DIR|HOME|PATH|ROOT|FILE|VERSION|MODULE_LOADING)$")
 
 
 def library_settings() -> dict[str, str]:
-    return {
-        name: value
-        for name, value in sorted(os.environ.items())
-        if _SETTING.match(name) and not _INCIDENTAL.search(name)
-    }
+    names = filter(_SETTING.match, sorted(os.environ))
+    return {name: os.environ[name] for name in names if not _INCIDENTAL.search(name)}

@@ -52,8 +52,5 @@ def picture_of(title: str, verdict: Verdict) -> dict[str, Any] | None:
         starts = np.unique(np.arange(cells) * levels.shape[axis] // cells)
         levels = np.maximum.reduceat(levels, starts, axis)
     rows = ["".join("?.x"[level] for level in row) for row in levels]
-    return {
-        "title": f"{fault.output}{list(fault.wrong.shape)}, {title}",
-        "extent": extent,
-        "rows": rows,
-    }
+    title = f"{fault.output}{list(fault.wrong.shape)}, {title}"
+    return {"title": title, "extent": extent, "rows": rows}

@@ -109,11 +109,8 @@ def _fit(case: Case, domain: Domain, dtype: str, saved: Saved, own: bool) -> Cas
     operator = domain.operator
     # No sample of a large strategy shows what it can draw, but it may be the same one still.
     same = dict(domain.open_strategies().items() & saved.origin.get("strategies", {}).items())
-    scalars = {
-        name: _restored(value, domain.scalars[name])
-        for name, value in case.scalars.items()
-        if name in domain.scalars
-    }
+    drawn = (name for name in case.scalars if name in domain.scalars)
+    scalars = {name: _restored(case.arguments[name], domain.scalars[name]) for name in drawn}
     arguments = operator.upgraded({**case.arguments, **scalars})
     checked = converted(operator, case_of(operator, arguments), dtype)
     if domain.space_of(checked.sizes) is None:  # a model's tensor has more axes than the kernel

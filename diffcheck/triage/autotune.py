@@ -74,12 +74,8 @@ def _tuning_hints(executor: Executor, original: Verdict) -> list[str]:
     verdict = executor.run(case, original.contract)
     verdict = verdict if verdict.fault else original
     forced = {name: configs[:1] for name, configs in tuning.items()}
-    once, tuned = (
-        executor.run(
-            dataclasses.replace(verdict.case, tuning=each), verdict.contract, watch=Watch.ARRAYS
-        ).launches
-        for each in (forced, tuning)
-    )
+    both = (dataclasses.replace(verdict.case, tuning=each) for each in (forced, tuning))
+    once, tuned = (executor.run(c, verdict.contract, watch=Watch.ARRAYS).launches for c in both)
     pairs = (pair for pair in zip(once, tuned, strict=False) if pair[0].kernel in names)
     cure = next(filter(None, (_cure(*pair) for pair in pairs)), None)
     return [hint, cure or "list what it updates in the restore_value of its triton.autotune"]
@@ -102,9 +98,8 @@ def _cure(once: Launch, tuned: Launch) -> str | None:
     for name, (before, after) in once.arrays.items():
         spoilt = name in tuned.arrays and (bits(tuned.arrays[name][1]) != bits(after)).any()
         if spoilt and not (before != before).all():  # all NaN is an output's poison
-            options.setdefault("restore_value" if before.any() else "reset_to_zero", []).append(
-                name
-            )
+            option = "restore_value" if before.any() else "reset_to_zero"
+            options.setdefault(option, []).append(name)
     if not options:
         return None
     added = " and ".join(f"{option}={names!r}" for option, names in options.items())

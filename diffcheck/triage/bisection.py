@@ -45,12 +45,8 @@ class _Bisection:
             self._try(axis, size)
 
     def depends(self) -> list[str]:
-        sizes = self._sizes
-        return [
-            f"passes at {axis}={size}"
-            for axis, size in self._below.items()
-            if self._tried.get(tuple({**sizes, axis: size}.values()))
-        ]
+        below = ((axis, size, {**self._sizes, axis: size}) for axis, size in self._below.items())
+        return [f"passes at {a}={n}" for a, n, at in below if self._tried.get(tuple(at.values()))]
 
     def _try(self, axis: str, size: int) -> bool:
         """Returns whether the failure is still there."""

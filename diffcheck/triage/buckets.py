@@ -1,6 +1,11 @@
 """The distinct faults of one search. It puts each further failure down to one of them, or not."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..faults import Kind
 from ..generate.arguments import Sizes
@@ -11,12 +16,36 @@ from ..model import Executor, Verdict
 from . import needs
 from .confirm import in_full
 from .inquiry import Finding
-from .occurrences import Bucket, Occurrence
 from .regions import Region, Survey, family_of
 
 _MOST_INQUIRIES = 8
 _ENOUGH_OCCURRENCES = 16  # after which the like of them is passed over
 _COSTLY = (Kind.CRASH, Kind.TIMEOUT)
+
+
+class Occurrence(NamedTuple):
+    """As much of a failing case as it takes to tell whether some options would exclude it."""
+
+    sizes: Sizes
+    layouts: set[str]
+    options: dict[str, Any]  # scalars and config
+    peak: float  # infinite if some value is not finite
+    in_place: bool
+
+    @classmethod
+    def of(cls, domain: Domain, case: Case) -> "Occurrence":
+        arrays = [case.arguments[name] for name in needs.drawn_names(domain)]
+        peaks = (needs.peak_of(a) if np.isfinite(a).all() else math.inf for a in arrays)
+        options = {**case.scalars, **case.config}
+        layouts = set(case.layouts.values())
+        return cls(case.sizes, layouts, options, max(peaks, default=0.0), case.in_place)
+
+
+@dataclass(eq=False)
+class Bucket:
+    finding: Finding
+    regions: list[Region]  # none where it cannot be mapped out, as for a flaky one
+    occurrences: list[Occurrence] = field(default_factory=list)
 
 
 class Buckets:
@@ -29,11 +58,8 @@ class Buckets:
     @property
     def is_stuck(self) -> bool:
         """Whether no further case could tell anything, or none is wanted."""
-        unbounded = (
-            not bucket.regions or not all(region.trigger for region in bucket.regions)
-            for bucket in self.all
-        )
-        return any(unbounded) or (bool(self.all) and not self._goes_on)
+        is_bounded = all(b.regions and all(r.trigger for r in b.regions) for b in self.all)
+        return not is_bounded or (bool(self.all) and not self._goes_on)
 
     @property
     def is_full(self) -> bool:

@@ -122,12 +122,8 @@ def _fewest(
     step = len(primers) // 2
     while step and time.monotonic() < deadline:
         shorter = (primers[:at] + primers[at + step :] for at in range(0, len(primers), step))
-        found = next(
-            (rest for rest in shorter if time.monotonic() < deadline and primes(rest)), None
-        )
-        primers, step = (
-            (primers, step // 2) if found is None else (found, min(step, len(found) // 2))
-        )
+        found = next((own for own in shorter if time.monotonic() < deadline and primes(own)), None)
+        primers, step = (found, min(step, len(found) // 2)) if found else (primers, step // 2)
     return primers
 
 

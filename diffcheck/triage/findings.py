@@ -11,11 +11,10 @@ from ..oracle.contract import Contract
 from ..oracle.diagnosis import Loosening
 from .amplify import CONVINCING, strength
 from .autotune import with_plainest_tuning
-from .buckets import Buckets
+from .buckets import Buckets, Occurrence
 from .confirm import in_full
 from .inquiry import Finding, Inquiry
 from .known_regions import KnownRegions
-from .occurrences import Occurrence
 from .passes import Stage, investigate
 from .regions import Survey
 from .rounding import advice

@@ -45,9 +45,8 @@ def _first_scalars(domain: Domain, case: Case) -> Case | None:
     first = with_first_scalars(domain, CallSignature(case.sizes, case.scalars, case.config))
     arguments = {**case.arguments, **first.scalars}
     plain = dataclasses.replace(case, arguments=arguments, config=first.config)
-    return (
-        None if repr((plain.scalars, plain.config)) == repr((case.scalars, case.config)) else plain
-    )
+    is_same = repr((plain.scalars, plain.config)) == repr((case.scalars, case.config))
+    return None if is_same else plain
 
 
 def _finite(domain: Domain, case: Case) -> Case | None:

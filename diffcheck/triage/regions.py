@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ..faults import WRONG_NUMBERS, Fault, Kind, Trigger
@@ -53,9 +53,7 @@ class Region:
 
     @property
     def trigger(self) -> list[Trigger]:
-        found = {need.trigger for need in self.needs} | {
-            Trigger.SHAPE if self.needs_shape else None
-        }
+        found = [n.trigger for n in self.needs] + ([Trigger.SHAPE] if self.needs_shape else [])
         return [trigger for trigger in Trigger if trigger in found]
 
     def has_sizes(self, sizes: Sizes) -> bool:
@@ -108,7 +106,7 @@ class Survey:
 
     def find_trigger(self) -> Region:
         domain, region = self._domain, self.region
-        ordinary = list(self._ordinary_sizes())
+        ordinary = list(filter(None, map(self._allowed, ordinary_wishes(domain, self._case.sizes))))
         if not self._shows_on_normal_values(self._case.sizes):
             undone = ((need, need.undone(domain, self._case)) for need in needs.OF_VALUES[:-1])
             cures = (need for need, case in undone if case and self._fails(case) is False)
@@ -176,9 +174,6 @@ class Survey:
                 passed = True
         return passed
 
-    def _ordinary_sizes(self) -> Iterator[Sizes]:
-        return filter(None, map(self._allowed, ordinary_wishes(self._domain, self._case.sizes)))
-
     def _allowed(self, wishes: Sizes) -> dict[str, int] | None:
         space = self._domain.space_of(wishes)
         return space.solve(lambda axis, allowed: granted(wishes[axis], allowed)) if space else None
@@ -197,10 +192,8 @@ class Survey:
         is_resized = sizes != self._case.sizes
         arguments = self._case.scalars | (self._domain.computed(sizes) if is_resized else {})
         layouts = {name: layout for name, layout in layouts.items() if layout != "contiguous"}
-        signature = dataclasses.replace(
-            self._case, sizes=sizes, arguments=arguments, layouts=layouts
-        )
-        return redrawn(self._domain, signature, seed, "normal")
+        like = dataclasses.replace(self._case, sizes=sizes, arguments=arguments, layouts=layouts)
+        return redrawn(self._domain, like, seed, "normal")
 
     def _fails(self, case: Case) -> bool | None:
         """None if it is refused, or fails in another way."""

@@ -9,9 +9,8 @@ from diffcheck.faults import Kind
 from diffcheck.model.events import Note
 from diffcheck.model.step import Step
 from diffcheck.phases import FOLLOW_UPS
-from diffcheck.phases.allowances import LongSums
+from diffcheck.phases.allowances import LongSums, SwallowedNan
 from diffcheck.phases.drawn import drawn
-from diffcheck.phases.swallowed_nan import SwallowedNan
 from tests.fakes import (
     WRONG,
     Outcome,

@@ -62,13 +62,8 @@ class Reference:
             for name, shape in interface.output_shapes(arguments).items():
                 if list(results[name].shape) != shape:
                     raise ValueError(f"no workload tells the shape of {name} for these inputs")
-        return interface.comparable(
-            {
-                name: self._typed(name, torch.as_tensor(result))
-                for name, result in results.items()
-                if name in self._returned or not self._returned
-            }
-        )
+        kept = [name for name in results if name in self._returned or not self._returned]
+        return interface.comparable({n: self._typed(n, torch.as_tensor(results[n])) for n in kept})
 
     def _typed(self, name: str, result: Any) -> Any:
         """Where the reference and its definition differ in a type, a solution may follow either."""

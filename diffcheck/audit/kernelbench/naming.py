@@ -13,11 +13,8 @@ def require_own_model(solution: Path, problem: Path) -> None:
     own, given = (ast.parse(file.read_bytes()) for file in (solution, problem))
     theirs = {node.name: _without_docstrings(node) for node in _definitions(given)}
     reached = names_reached(own, "Model")
-    is_copy = all(
-        theirs.get(node.name) == _without_docstrings(node)
-        for node in _definitions(own)
-        if node.name in reached
-    )
+    used = (node for node in _definitions(own) if node.name in reached)
+    is_copy = all(theirs.get(node.name) == _without_docstrings(node) for node in used)
     for node in _definitions(own):
         is_model = isinstance(node, ast.ClassDef) and any(
             getattr(part, "name", "") == "forward" for part in node.body

@@ -193,11 +193,8 @@ class TorchFrontEnd:
         tape.outputs = [recorder.slot_of(output) for output in outputs]
         tape.needs_replay = any(entry.step.point for entry in tape.entries)
         tape.dtypes = [_dtype_name(output) for output in outputs]
-        tape.written = [
-            name
-            for name, slot in tape.inputs.items()
-            if slot in tape.stored_into or values[name] is not given[name]
-        ]
+        slots, stored = tape.inputs.items(), tape.stored_into
+        tape.written = [n for n, slot in slots if slot in stored or values[n] is not given[n]]
         return tape
 
     @contextlib.contextmanager

@@ -29,7 +29,4 @@ def passed_through(
         values = recording.on({**recording.arguments, **tags}).replay(noise, masks)
     except (InDoubt, IndexError):  # its steps depend on those values
         return {}
-    return {
-        name: arrays.to_numpy(values[place].samples[1]) == tags[name]
-        for name, place in places.items()
-    }
+    return {n: arrays.to_numpy(values[place].samples[1]) == tags[n] for n, place in places.items()}
