@@ -64,6 +64,15 @@ class Failure:
     grade: Grade | None = None  # in an audit
     # For a mismatch that only a guess supports: what it needs, and options to exclude or include it
     guess: dict[str, str] | None = None
+    # From a builder or an existing test:
+    parameters: dict[str, str] = field(default_factory=dict)  # shrunk, each as its repr
+    restrict: list[str] = field(default_factory=list)  # what to paste, to leave them out
+    # From an existing test:
+    file: str | None = None  # of the comparison
+    line: int | None = None
+    compared: list[str] = field(default_factory=list)  # the source of each comparison that fails
+    command: str | None = None  # that reruns it
+    row: str | None = None  # to add to its parametrize
 
 
 @final
@@ -92,6 +101,7 @@ class Result:
     grade: Grade | None = None  # in an audit that came to a verdict
     audit: dict[str, Any] | None = None  # its files, and the sizes and arguments that were run
     unsettled: list[Failure] = field(default_factory=list)  # mismatches beyond the example
+    test: dict[str, Any] | None = None  # under pytest: its id, file and line
 
     def to_json(self) -> dict[str, Any]:
         lists = {key: [_fields(f, "case") for f in getattr(self, key)] for key in _LISTS}
