@@ -3,7 +3,8 @@
 import dataclasses
 import sys
 import tomllib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,10 @@ class Settings:
     spec_seconds: float = 30.0  # the least that one run of a spec gets before it is called hung
     more_cases: str | None = None  # those pinned in a second project: see `project_settings`
     stop_at_first: bool = False
+    # By `time.monotonic`, when the check has to end, shrinking included: its share of a total.
+    deadline: float | None = None
+    # The tables under [tool.diffcheck.tests], for `pytest --diffcheck`
+    tests: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
 
     @property
     def reproducers(self) -> Path | None:
@@ -114,14 +119,20 @@ def _project_table(start: Path) -> dict[str, Any]:
             raise UsageError("tool.diffcheck must be a table, headed [tool.diffcheck]")
         table = {key.replace("-", "_"): value for key, value in table.items()}
         for key in table:
-            if key not in _TYPES:
-                raise unknown("setting", key, _TYPES)
+            if key not in (*_TYPES, "tests"):
+                raise unknown("setting", key, (*_TYPES, "tests"))
+        _require_tables(table.get("tests", {}))
         _apply(Settings(), dict(table))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, UsageError) as error:
         raise UsageError(f"{file}: {error}") from None
     # Pinned cases belong to the project, wherever in it a run starts.
     table.setdefault("cases", Settings.cases)
     return table | {key: str(file.parent / table[key]) for key in _PATHS if key in table}
+
+
+def _require_tables(tests: object) -> None:
+    if not isinstance(tests, dict) or not all(isinstance(own, dict) for own in tests.values()):
+        raise UsageError('tests must hold only tables, each headed [tool.diffcheck.tests."<test>"]')
 
 
 def _hypothesis_profile() -> dict[str, Any]:

@@ -14,6 +14,10 @@ _DECLARED = "__diffcheck__"  # as in declare/implementation.py, which imports nu
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("diffcheck").addoption
+    around = "search around each test that compares a kernel's tensors"
+    add("--diffcheck", action="store_true", dest="diffcheck", help=around)
+    rerun = "rerun one case of --diffcheck, as a failure prints it"
+    add("--diffcheck-case", metavar="TEXT", dest="diffcheck_case", help=rerun)
     add("--diffcheck-seed", type=int, metavar="N", help="seed of the search")
     add("--diffcheck-examples", type=int, metavar="N", help="cases for each kernel and dtype")
     add("--diffcheck-seconds", type=float, metavar="S", help="time for each kernel and dtype")
@@ -32,6 +36,10 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(Outbox(config, gatherer), "diffcheck-outbox")
     if gatherer is not None:
         config.pluginmanager.register(gatherer, "diffcheck-results")
+    if config.getoption("diffcheck") or config.getoption("diffcheck_case") is not None:
+        from .adoption import Adoption
+
+        config.pluginmanager.register(Adoption(config), "diffcheck-adoption")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -12,11 +12,11 @@ from ..declare.binding import refuse_dropped_marks
 from ..declare.implementation import Implementation
 from ..engine.status import decide, unstarted
 from ..errors import DiffcheckError, UsageError
-from ..report.text import failure_text, result_text
-from ..results import Result, Status
+from ..results import Result
 from ..run.runner import Unavailable
 from ..session.session import Session
-from .options import settings_of
+from .options import settings_for
+from .verdicts import conclude
 
 _SESSION = pytest.StashKey[Session]()
 
@@ -83,9 +83,7 @@ class Check(pytest.Function):
     def _searched(self) -> Result:
         try:
             refuse_dropped_marks(self.implementation, self.iter_markers())
-            marks = reversed(list(self.iter_markers("diffcheck")))
-            marked = {key: value for mark in marks for key, value in mark.kwargs.items()}
-            settings = settings_of(self.config, marked, str(self.path))
+            settings = settings_for(self)
         except UsageError as error:
             return decide(unstarted(self.implementation, self.dtype), (), error)
         session = _session_of(self.config)
@@ -94,26 +92,7 @@ class Check(pytest.Function):
         return session.search(self.implementation, self.dtype, settings)
 
     def runtest(self) -> None:
-        result = self._searched()
-        outbox: Any = self.config.pluginmanager.get_plugin("diffcheck-outbox")
-        outbox.post(result, self.nodeid)
-        for failure in result.failures:
-            if failure.reproducer:
-                self.user_properties.append(("reproducer", failure.reproducer))
-                source = Path(failure.reproducer).read_text("utf-8")
-                self.user_properties.append(("reproducer_source", source))
-        for note in result.notes:
-            if "no longer reproduces" in note:
-                self.warn(pytest.PytestWarning(note))
-        if result.interrupted:
-            raise KeyboardInterrupt(result_text(result))
-        if result.status == Status.SKIPPED:
-            pytest.skip(result.reason or "")
-        if result.status == Status.KNOWN:
-            print("\n\n".join(failure_text(result, failure) for failure in result.known))
-            pytest.xfail("; ".join(failure.known or "" for failure in result.known))
-        if result.status != Status.PASSED:
-            pytest.fail(result_text(result), pytrace=False)
+        conclude(self, self._searched())
 
     def reportinfo(self) -> tuple[Path, int, str]:
         code = getattr(self.implementation.kernel, "__code__", None)

@@ -12,6 +12,13 @@ _BOUNDS = ("examples", "seconds", "budget")
 _OPTIONS = (*_BOUNDS, "seed", "in_process", "out", "stop_at_first")
 
 
+def settings_for(item: pytest.Item) -> Settings:
+    """Those of the check that `item` is. Raises UsageError if its marker has a wrong one."""
+    marks = reversed(list(item.iter_markers("diffcheck")))
+    marked = {key: value for mark in marks for key, value in mark.kwargs.items()}
+    return settings_of(item.config, marked, str(item.path))
+
+
 def settings_of(
     config: pytest.Config, marked: Mapping[str, Any] | None = None, file: str | None = None
 ) -> Settings:
