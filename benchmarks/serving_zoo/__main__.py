@@ -1,6 +1,8 @@
 """Checks a correct and a faulty kernel for each serving operator, from one example and no hint.
 
 python -m benchmarks.serving_zoo [NAME ...] [--set first|second] [--only faulty|correct] [--seed N]
+
+With --build, the inputs come from the operator's builder in place of its example.
 """
 
 import argparse
@@ -21,13 +23,14 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="parts of operators' names")
     parser.add_argument("--set", choices=list(SETS))
     parser.add_argument("--only", choices=list(_WRONG))
+    parser.add_argument("--build", action="store_true", help="use builders in place of examples")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--budget", default="default")
     parser.add_argument("-n", type=int, default=os.cpu_count())
     parser.add_argument("--reports", action="store_true", help="print those of right verdicts too")
     arguments = parser.parse_args()
     checks = [
-        (entry.name, side, arguments.seed, arguments.budget)
+        (entry.name, side, arguments.seed, arguments.budget, arguments.build)
         for key, entries in SETS.items()
         if arguments.set in (None, key)
         for entry in entries

@@ -1,6 +1,7 @@
-"""One kernel's verdict, from its reference and example alone."""
+"""One kernel's verdict, from its reference and its example or builder alone."""
 
 import time
+from typing import Any
 
 import torch
 
@@ -11,15 +12,18 @@ from . import kernels, second
 SETS = {"first": kernels.ENTRIES, "second": second.ENTRIES}
 
 
-def score(name: str, side: str, seed: int, budget: str) -> tuple[str, float, str]:
+def score(
+    name: str, side: str, seed: int, budget: str, build: bool = False
+) -> tuple[str, float, str]:
     entry = next(entry for entries in SETS.values() for entry in entries if entry.name == name)
+    inputs: dict[str, Any] = {"build": entry.build} if build else {"example": entry.example}
     started = time.monotonic()
     torch.manual_seed(seed)
     try:
         report = diffcheck.check(
             entry.reference,
             getattr(entry, side),
-            example=entry.example,
+            **inputs,
             seed=seed,
             budget=budget,
             state_dir=None,

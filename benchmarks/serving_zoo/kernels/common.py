@@ -16,6 +16,10 @@ def indptr(lengths: list[int], dtype: torch.dtype = torch.int32) -> Tensor:
     return torch.tensor([0, *accumulate(lengths)], dtype=dtype)
 
 
+def random_lens(count: int, shortest: int, longest: int) -> list[int]:
+    return torch.randint(shortest, longest + 1, (count,)).tolist()
+
+
 def softmax_start(q: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Running maximum, denominator and accumulator for q of shape [heads, rows, dim]."""
     return q.new_full((*q.shape[:-1], 1), -INF), q.new_zeros(*q.shape[:-1], 1), q.new_zeros(q.shape)

@@ -12,5 +12,6 @@ class Entry:
     correct: Callable[..., Any]
     faulty: Callable[..., Any]
     example: Callable[[], tuple[Any, ...]]
+    build: Callable[..., tuple[Any, ...]]  # every parameter has a default
     witness: Callable[[], tuple[Any, ...]]
     fault: str

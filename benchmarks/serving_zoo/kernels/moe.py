@@ -65,6 +65,14 @@ def topk_softmax_example() -> tuple[Any, ...]:
     return torch.randn(10, 8), 2
 
 
+def topk_softmax_build(
+    tokens: int = 10, experts: int = 8, topk: int = 2, renormalize: bool = False, ties: bool = False
+) -> tuple[Any, ...]:
+    assert topk <= experts
+    logits = torch.randn(tokens, experts)
+    return logits.round() if ties else logits, topk, renormalize
+
+
 def topk_softmax_witness() -> tuple[Any, ...]:
     return torch.randn(10, 6), 2
 
@@ -114,6 +122,13 @@ def align_block_size_faulty(
 
 def align_block_size_example() -> tuple[Any, ...]:
     return route(12, 8, 2)[1].int(), 16, 8
+
+
+def align_block_size_build(
+    tokens: int = 12, experts: int = 8, top_k: int = 2, block_size: int = 16
+) -> tuple[Any, ...]:
+    assert top_k <= experts
+    return route(tokens, experts, top_k)[1].int(), block_size, experts
 
 
 def align_block_size_witness() -> tuple[Any, ...]:
@@ -183,6 +198,16 @@ def fused_experts_example() -> tuple[Any, ...]:
     return fused_experts_inputs(9, 32, 64)
 
 
+def fused_experts_build(
+    tokens: int = 9, hidden: int = 32, inner: int = 64, experts: int = 4, top_k: int = 2
+) -> tuple[Any, ...]:
+    assert top_k <= experts
+    weights, ids = route(tokens, experts, top_k)
+    w1 = torch.randn(experts, 2 * inner, hidden) / hidden**0.5
+    w2 = torch.randn(experts, hidden, inner) / inner**0.5
+    return torch.randn(tokens, hidden), w1, w2, weights, ids.int()
+
+
 def fused_experts_witness() -> tuple[Any, ...]:
     return fused_experts_inputs(9, 32, 48)
 
@@ -230,6 +255,13 @@ def grouped_gemm_inputs(sizes: list[int]) -> tuple[Any, ...]:
 
 def grouped_gemm_example() -> tuple[Any, ...]:
     return grouped_gemm_inputs([6, 20, 3, 11])
+
+
+def grouped_gemm_build(
+    groups: int = 4, largest: int = 20, k: int = 32, n: int = 24
+) -> tuple[Any, ...]:
+    offs = torch.randint(0, largest + 1, (groups,)).cumsum(0).int()
+    return torch.randn(int(offs[-1]), k), torch.randn(groups, k, n) / k**0.5, offs
 
 
 def grouped_gemm_witness() -> tuple[Any, ...]:
@@ -282,6 +314,13 @@ def moe_permute_example() -> tuple[Any, ...]:
     return torch.randn(14, 32), route(14, 6, 2)[1], 6
 
 
+def moe_permute_build(
+    tokens: int = 14, hidden: int = 32, experts: int = 6, top_k: int = 2
+) -> tuple[Any, ...]:
+    assert top_k <= experts
+    return torch.randn(tokens, hidden), route(tokens, experts, top_k)[1], experts
+
+
 def moe_permute_witness() -> tuple[Any, ...]:
     return torch.randn(150, 32), route(150, 6, 2)[1], 6
 
@@ -327,6 +366,15 @@ def moe_combine_example() -> tuple[Any, ...]:
     return moe_combine_inputs(7, remote_slot=1)
 
 
+def moe_combine_build(
+    tokens: int = 7, hidden: int = 48, top_k: int = 2, remote: float = 0.2
+) -> tuple[Any, ...]:
+    src2dst = torch.randperm(tokens * top_k).view(tokens, top_k).int()
+    src2dst[torch.rand(tokens, top_k) < remote] = -1
+    gates = torch.randn(tokens, top_k).softmax(-1)
+    return torch.randn(tokens * top_k, hidden, dtype=torch.bfloat16), src2dst, gates
+
+
 def moe_combine_witness() -> tuple[Any, ...]:
     return moe_combine_inputs(7, remote_slot=0)
 
@@ -338,6 +386,7 @@ ENTRIES: list[Entry] = [
         topk_softmax_correct,
         topk_softmax_faulty,
         topk_softmax_example,
+        topk_softmax_build,
         topk_softmax_witness,
         "padding lanes load 0 into the softmax (expert count not a power of two)",
     ),
@@ -347,6 +396,7 @@ ENTRIES: list[Entry] = [
         align_block_size_correct,
         align_block_size_faulty,
         align_block_size_example,
+        align_block_size_build,
         align_block_size_witness,
         "an expert whose count is a multiple of block_size gets one block too many",
     ),
@@ -356,6 +406,7 @@ ENTRIES: list[Entry] = [
         fused_experts_correct,
         fused_experts_faulty,
         fused_experts_example,
+        fused_experts_build,
         fused_experts_witness,
         "the second GEMM reuses the first's EVEN_K (hidden a multiple of 32, inner not)",
     ),
@@ -365,6 +416,7 @@ ENTRIES: list[Entry] = [
         grouped_gemm_correct,
         grouped_gemm_faulty,
         grouped_gemm_example,
+        grouped_gemm_build,
         grouped_gemm_witness,
         "the scheduler moves one group at most, so a tile after an empty expert is lost",
     ),
@@ -374,6 +426,7 @@ ENTRIES: list[Entry] = [
         moe_permute_correct,
         moe_permute_faulty,
         moe_permute_example,
+        moe_permute_build,
         moe_permute_witness,
         "cursors carry only the previous tile's counts (over 256 routed entries)",
     ),
@@ -383,6 +436,7 @@ ENTRIES: list[Entry] = [
         moe_combine_correct,
         moe_combine_faulty,
         moe_combine_example,
+        moe_combine_build,
         moe_combine_witness,
         "break in place of continue at -1, so a local expert after a remote one is lost",
     ),

@@ -5,7 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .common import INF, cdiv, indptr, softmax_finish, softmax_start, softmax_step, wide
+from .common import (
+    INF,
+    cdiv,
+    indptr,
+    random_lens,
+    softmax_finish,
+    softmax_start,
+    softmax_step,
+    wide,
+)
 from .entry import Entry
 
 
@@ -109,6 +118,23 @@ def paged_attention_example() -> tuple[Any, ...]:
     return paged_attention_inputs([13, 30, 7], 4, 4)
 
 
+def paged_attention_build(
+    seqs: int = 3,
+    longest: int = 32,
+    kv_heads: int = 2,
+    group: int = 2,
+    dim: int = 16,
+    block_size: int = 8,
+    blocks: int = 20,
+    scale: float = 0.25,
+) -> tuple[Any, ...]:
+    query = torch.randn(seqs, kv_heads * group, dim)
+    key_cache, value_cache = (torch.randn(blocks, block_size, kv_heads, dim) for _ in range(2))
+    tables = torch.randint(0, blocks, (seqs, cdiv(longest, block_size)), dtype=torch.int32)
+    seq_lens = torch.randint(1, longest + 1, (seqs,), dtype=torch.int32)
+    return query, key_cache, value_cache, tables, seq_lens, int(seq_lens.max()), scale
+
+
 def paged_attention_witness() -> tuple[Any, ...]:
     return paged_attention_inputs([13, 30, 7], 4, 2)
 
@@ -165,6 +191,21 @@ def reshape_and_cache_example() -> tuple[Any, ...]:
     # A prompt in blocks 3 and 1, a decode token in block 4, and graph padding.
     slots = [*range(24, 32), 8, 9, 37, -1, -1]
     return reshape_and_cache_inputs(torch.tensor(slots))
+
+
+def reshape_and_cache_build(
+    tokens: int = 13,
+    heads: int = 2,
+    dim: int = 16,
+    block_size: int = 8,
+    spare_blocks: int = 4,
+    padding: float = 0.2,
+) -> tuple[Any, ...]:
+    blocks = cdiv(tokens, block_size) + spare_blocks
+    key, value = (torch.randn(tokens, heads, dim, dtype=torch.bfloat16) for _ in range(2))
+    caches = (torch.randn(blocks, block_size, heads, dim, dtype=torch.bfloat16) for _ in range(2))
+    slots = torch.randperm(blocks * block_size)[:tokens]
+    return key, value, *caches, slots.masked_fill(torch.rand(tokens) < padding, -1)
 
 
 def reshape_and_cache_witness() -> tuple[Any, ...]:
@@ -226,16 +267,30 @@ def batch_decode_faulty(
     return batch_decode_kernel(q, kv_data, kv_indptr, kv_indices, kv_last_page_len, bug=True)
 
 
-def csr_pages(kv_lens: list[int], page_size: int, shuffle: bool) -> tuple[Tensor, ...]:
+def csr_pages(
+    kv_lens: list[int], page_size: int, shuffle: bool, kv_heads: int = 2, dim: int = 16
+) -> tuple[Tensor, ...]:
     counts = [cdiv(n, page_size) for n in kv_lens]
     pool = sum(counts) + 2
     indices = (torch.randperm(pool) if shuffle else torch.arange(pool))[:-2].int()
     last = torch.tensor([(n - 1) % page_size + 1 for n in kv_lens], dtype=torch.int32)
-    return torch.randn(pool, 2, page_size, 2, 16), indptr(counts), indices, last
+    return torch.randn(pool, 2, page_size, kv_heads, dim), indptr(counts), indices, last
 
 
 def batch_decode_example() -> tuple[Any, ...]:
     return torch.randn(3, 4, 16), *csr_pages([21, 54, 9], 16, shuffle=True)
+
+
+def batch_decode_build(
+    batch: int = 3,
+    longest: int = 56,
+    kv_heads: int = 2,
+    group: int = 2,
+    dim: int = 16,
+    page_size: int = 16,
+) -> tuple[Any, ...]:
+    pages = csr_pages(random_lens(batch, 1, longest), page_size, True, kv_heads, dim)
+    return torch.randn(batch, kv_heads * group, dim), *pages
 
 
 def batch_decode_witness() -> tuple[Any, ...]:
@@ -345,6 +400,20 @@ def append_paged_kv_example() -> tuple[Any, ...]:
     return append_paged_kv_inputs([11, 1, 6], [11, 20, 19], shuffle=False)
 
 
+def append_paged_kv_build(
+    batch: int = 3,
+    longest_append: int = 12,
+    longest_context: int = 20,
+    kv_heads: int = 2,
+    dim: int = 16,
+    page_size: int = 8,
+) -> tuple[Any, ...]:
+    new, old = random_lens(batch, 0, longest_append), random_lens(batch, 0, longest_context)
+    kv_lens = [max(a + b, 1) for a, b in zip(new, old, strict=True)]  # every request has a page
+    key, value = (torch.randn(sum(new), kv_heads, dim) for _ in range(2))
+    return key, value, indptr(new), *csr_pages(kv_lens, page_size, True, kv_heads, dim)
+
+
 def append_paged_kv_witness() -> tuple[Any, ...]:
     *rest, kv_indices, last = append_paged_kv_example()
     return *rest, kv_indices.flip(0), last
@@ -401,6 +470,15 @@ def gather_cache_inputs(lens: list[int]) -> tuple[Any, ...]:
 
 def gather_cache_example() -> tuple[Any, ...]:
     return gather_cache_inputs([40, 16, 5])
+
+
+def gather_cache_build(
+    seqs: int = 3, longest: int = 40, block_size: int = 16, entry: int = 20
+) -> tuple[Any, ...]:
+    lens = random_lens(seqs, 0, longest)
+    pool = seqs * cdiv(longest, block_size) + 2
+    table = padded_table(lens, block_size, pool, -1).int()
+    return torch.randn(pool, block_size, entry), table, indptr(lens)
 
 
 def gather_cache_witness() -> tuple[Any, ...]:
@@ -486,6 +564,22 @@ def window_decode_example() -> tuple[Any, ...]:
     return window_decode_inputs([35, 12, 26])
 
 
+def window_decode_build(
+    batch: int = 3,
+    longest: int = 64,
+    kv_heads: int = 2,
+    group: int = 1,
+    dim: int = 32,
+    page_size: int = 16,
+    window: int = 48,
+) -> tuple[Any, ...]:
+    lens = random_lens(batch, 1, longest)
+    pool = batch * cdiv(longest, page_size) + 2
+    q = torch.randn(batch, kv_heads * group, dim)
+    k_pages, v_pages = (torch.randn(pool, kv_heads, page_size, dim) for _ in range(2))
+    return q, k_pages, v_pages, padded_table(lens, page_size, pool, 0), torch.tensor(lens), window
+
+
 def window_decode_witness() -> tuple[Any, ...]:
     return window_decode_inputs([75, 12, 26])
 
@@ -497,6 +591,7 @@ ENTRIES: list[Entry] = [
         paged_attention_correct,
         paged_attention_faulty,
         paged_attention_example,
+        paged_attention_build,
         paged_attention_witness,
         "the KV head is head % kv_heads (wrong when 1 < kv_heads < heads)",
     ),
@@ -506,6 +601,7 @@ ENTRIES: list[Entry] = [
         reshape_and_cache_correct,
         reshape_and_cache_faulty,
         reshape_and_cache_example,
+        reshape_and_cache_build,
         reshape_and_cache_witness,
         "the padding test is slot > 0, so slot 0 is never written",
     ),
@@ -515,6 +611,7 @@ ENTRIES: list[Entry] = [
         batch_decode_correct,
         batch_decode_faulty,
         batch_decode_example,
+        batch_decode_build,
         batch_decode_witness,
         "last_page_len is taken modulo page_size, so a full last page is dropped",
     ),
@@ -524,6 +621,7 @@ ENTRIES: list[Entry] = [
         append_paged_kv_correct,
         append_paged_kv_faulty,
         append_paged_kv_example,
+        append_paged_kv_build,
         append_paged_kv_witness,
         "an append that crosses a page goes on in the next physical page",
     ),
@@ -533,6 +631,7 @@ ENTRIES: list[Entry] = [
         gather_cache_correct,
         gather_cache_faulty,
         gather_cache_example,
+        gather_cache_build,
         gather_cache_witness,
         "blocks per split round down (over 4 blocks and not a multiple of 4)",
     ),
@@ -542,6 +641,7 @@ ENTRIES: list[Entry] = [
         window_decode_correct,
         window_decode_faulty,
         window_decode_example,
+        window_decode_build,
         window_decode_witness,
         "the window's first page is not masked (a length over the window, off a page edge)",
     ),

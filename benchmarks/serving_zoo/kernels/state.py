@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .common import indptr, wide
+from .common import indptr, random_lens, wide
 from .entry import Entry
 
 PAD_SLOT_ID = -1
@@ -67,6 +67,23 @@ def conv_update_inputs(batch: int, width: int, state_len: int) -> tuple[Any, ...
 
 def conv_update_example() -> tuple[Any, ...]:
     return conv_update_inputs(4, 4, 3)
+
+
+def conv_update_build(
+    batch: int = 5,
+    dim: int = 24,
+    width: int = 4,
+    state_len: int = 3,
+    spare_slots: int = 4,
+    padding: float = 0.2,
+    silu: bool = True,
+) -> tuple[Any, ...]:
+    assert state_len >= width - 1
+    slots = batch + spare_slots
+    indices = torch.randperm(slots)[:batch].int()
+    indices[torch.rand(batch) < padding] = PAD_SLOT_ID
+    x, conv_state = torch.randn(batch, dim), torch.randn(slots, dim, state_len)
+    return x, conv_state, torch.randn(dim, width), indices, "silu" if silu else "none"
 
 
 def conv_update_witness() -> tuple[Any, ...]:
@@ -162,6 +179,15 @@ def conv_prefill_example() -> tuple[Any, ...]:
     return conv_prefill_inputs([9, 5, 14, 7, 6], [True, False, True, False, True])
 
 
+def conv_prefill_build(
+    seqs: int = 5, longest: int = 14, dim: int = 16, width: int = 4, spare_slots: int = 4
+) -> tuple[Any, ...]:
+    lens, slots = random_lens(seqs, 1, longest), seqs + spare_slots
+    x, weight, bias = torch.randn(dim, sum(lens)), torch.randn(dim, width), torch.randn(dim)
+    states, indices = torch.randn(slots, dim, width - 1), torch.randperm(slots)[:seqs].int()
+    return x, weight, bias, states, indptr(lens), indices, torch.rand(seqs) < 0.5
+
+
 def conv_prefill_witness() -> tuple[Any, ...]:
     return conv_prefill_inputs([9, 1], [False, True])
 
@@ -224,6 +250,17 @@ def ssm_update_inputs(batch: int, dim: int) -> tuple[Any, ...]:
 
 def ssm_update_example() -> tuple[Any, ...]:
     return ssm_update_inputs(3, 40)
+
+
+def ssm_update_build(
+    batch: int = 3, dim: int = 40, dstate: int = 8, spare_slots: int = 6
+) -> tuple[Any, ...]:
+    slots = batch + spare_slots
+    state = torch.randn(slots, dim, dstate)
+    x, dt = torch.randn(batch, dim), torch.randn(batch, dim)
+    A = -4 * torch.rand(dim, dstate) - 0.01
+    B, C = torch.randn(batch, dstate), torch.randn(batch, dstate)
+    return state, x, dt, A, B, C, torch.randn(dim), torch.randperm(slots)[:batch]
 
 
 def ssm_update_witness() -> tuple[Any, ...]:
@@ -289,6 +326,23 @@ def add_lora_example() -> tuple[Any, ...]:
     return add_lora_inputs([2, -1, 0], [5, 3, 4])
 
 
+def add_lora_build(
+    requests: int = 3,
+    longest: int = 6,
+    adapters: int = 4,
+    rank: int = 8,
+    in_features: int = 32,
+    out_features: int = 48,
+    scaling: float = 0.5,
+) -> tuple[Any, ...]:
+    lens = torch.randint(1, longest + 1, (requests,))
+    indices = torch.randint(-1, adapters, (requests,)).repeat_interleave(lens)
+    y, x = torch.randn(len(indices), out_features), torch.randn(len(indices), in_features)
+    lora_a = torch.randn(adapters, rank, in_features) / in_features**0.5
+    lora_b = torch.randn(adapters, out_features, rank) / rank**0.5
+    return y, x, lora_a, lora_b, indices, scaling
+
+
 def add_lora_witness() -> tuple[Any, ...]:
     return add_lora_inputs([2, -1, 0, 3, 1], [5, 3, 4, 2, 2])
 
@@ -350,6 +404,13 @@ def penalties_example() -> tuple[Any, ...]:
     return torch.randn(4, 100), tokens, torch.rand(4), torch.rand(4), 1.0 + torch.rand(4)
 
 
+def penalties_build(batch: int = 4, vocab: int = 100, longest: int = 6) -> tuple[Any, ...]:
+    tokens = torch.randint(0, vocab, (batch, longest))
+    tokens[torch.arange(longest) >= torch.randint(0, longest + 1, (batch, 1))] = -1
+    presence, frequency = 4 * torch.rand(batch) - 2, 4 * torch.rand(batch) - 2
+    return torch.randn(batch, vocab), tokens, presence, frequency, 0.1 + 2 * torch.rand(batch)
+
+
 def penalties_witness() -> tuple[Any, ...]:
     logits, tokens, presence, frequency, repetition = penalties_example()
     tokens[0, :3] = 17
@@ -405,6 +466,10 @@ def verify_draft_example() -> tuple[Any, ...]:
     return verify_draft_inputs(5, 3, 50)
 
 
+def verify_draft_build(batch: int = 5, k: int = 3, vocab: int = 50) -> tuple[Any, ...]:
+    return verify_draft_inputs(batch, k, vocab)
+
+
 def verify_draft_witness() -> tuple[Any, ...]:
     draft, logits = verify_draft_inputs(5, 3, 300)
     logits[0, 0, 200] = 10.0
@@ -418,6 +483,7 @@ ENTRIES: list[Entry] = [
         conv_update_correct,
         conv_update_faulty,
         conv_update_example,
+        conv_update_build,
         conv_update_witness,
         "taps read from the start of the state (a state longer than width - 1)",
     ),
@@ -427,6 +493,7 @@ ENTRIES: list[Entry] = [
         conv_prefill_correct,
         conv_prefill_faulty,
         conv_prefill_example,
+        conv_prefill_build,
         conv_prefill_witness,
         "a sequence shorter than width - 1 zero-fills its state and loses the initial one",
     ),
@@ -436,6 +503,7 @@ ENTRIES: list[Entry] = [
         ssm_update_correct,
         ssm_update_faulty,
         ssm_update_example,
+        ssm_update_build,
         ssm_update_witness,
         "softplus has no threshold and overflows (dt over 88)",
     ),
@@ -445,6 +513,7 @@ ENTRIES: list[Entry] = [
         add_lora_correct,
         add_lora_faulty,
         add_lora_example,
+        add_lora_build,
         add_lora_witness,
         "the grid has no room for the -1 segment (all adapters active, and a token with none)",
     ),
@@ -454,6 +523,7 @@ ENTRIES: list[Entry] = [
         penalties_correct,
         penalties_faulty,
         penalties_example,
+        penalties_build,
         penalties_witness,
         "the histogram add is not atomic, so a repeated token counts once",
     ),
@@ -463,6 +533,7 @@ ENTRIES: list[Entry] = [
         verify_draft_correct,
         verify_draft_faulty,
         verify_draft_example,
+        verify_draft_build,
         verify_draft_witness,
         "the argmax index lacks its tile's offset (a vocabulary over 128)",
     ),

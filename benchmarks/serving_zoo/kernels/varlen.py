@@ -6,7 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .common import INF, cdiv, indptr, softmax_finish, softmax_start, softmax_step, wide
+from .common import (
+    INF,
+    cdiv,
+    indptr,
+    random_lens,
+    softmax_finish,
+    softmax_start,
+    softmax_step,
+    wide,
+)
 from .entry import Entry
 
 # Self-attention on [tokens, heads, dim]. max_seqlen is at least the longest sequence.
@@ -69,6 +78,19 @@ def flash_varlen_inputs(seqlens: list[int], heads: int = 2, dim: int = 16) -> tu
 
 def flash_varlen_example() -> tuple[Any, ...]:
     return flash_varlen_inputs([5, 17, 9])
+
+
+def flash_varlen_build(
+    seqs: int = 3,
+    longest: int = 24,
+    heads: int = 2,
+    dim: int = 16,
+    causal: bool = True,
+    exact_max: bool = True,
+) -> tuple[Any, ...]:
+    lens = random_lens(seqs, 0, longest)
+    q, k, v, cu_seqlens, max_seqlen = flash_varlen_inputs(lens, heads, dim)
+    return q, k, v, cu_seqlens, max_seqlen if exact_max else longest, causal
 
 
 def flash_varlen_witness() -> tuple[Any, ...]:
@@ -173,6 +195,21 @@ def chunked_prefill_example() -> tuple[Any, ...]:
     return chunked_prefill_inputs([1, 6, 12], [14, 6, 20])
 
 
+def chunked_prefill_build(
+    seqs: int = 3,
+    longest_query: int = 12,
+    longest_context: int = 16,
+    kv_heads: int = 2,
+    group: int = 2,
+    dim: int = 16,
+) -> tuple[Any, ...]:
+    q_lens, contexts = random_lens(seqs, 0, longest_query), random_lens(seqs, 0, longest_context)
+    k_lens = [new + old for new, old in zip(q_lens, contexts, strict=True)]
+    query = torch.randn(sum(q_lens), kv_heads * group, dim)
+    key, value = (torch.randn(sum(k_lens), kv_heads, dim) for _ in range(2))
+    return query, key, value, indptr(q_lens), indptr(k_lens), max(q_lens), max(k_lens)
+
+
 def chunked_prefill_witness() -> tuple[Any, ...]:
     return chunked_prefill_inputs([1, 6, 12], [50, 6, 20])
 
@@ -213,6 +250,11 @@ def mean_pool_inputs(prompt_lens: list[int]) -> tuple[Any, ...]:
 
 def mean_pool_example() -> tuple[Any, ...]:
     return mean_pool_inputs([7, 3, 12, 8])
+
+
+def mean_pool_build(prompts: int = 4, longest: int = 16, hidden: int = 64) -> tuple[Any, ...]:
+    lens = random_lens(prompts, 1, longest)
+    return torch.randn(sum(lens), hidden, dtype=torch.bfloat16), lens
 
 
 def mean_pool_witness() -> tuple[Any, ...]:
@@ -264,6 +306,21 @@ def rotary_example() -> tuple[Any, ...]:
     return rotary_inputs([6, 11, 4], 32, 32)
 
 
+def rotary_build(
+    tokens: int = 21,
+    heads: int = 4,
+    head_size: int = 32,
+    rotary_dim: int = 32,
+    max_position: int = 128,
+) -> tuple[Any, ...]:
+    assert rotary_dim % 2 == 0 and rotary_dim <= head_size
+    inv_freq = 10000.0 ** (-torch.arange(0, rotary_dim, 2) / rotary_dim)
+    angles = torch.outer(torch.arange(max_position).float(), inv_freq)
+    positions = torch.randint(0, max_position, (tokens,))
+    query = torch.randn(tokens, heads, head_size)
+    return positions, query, torch.cat([angles.cos(), angles.sin()], -1)
+
+
 def rotary_witness() -> tuple[Any, ...]:
     return rotary_inputs([6, 11, 4], 32, 16)
 
@@ -302,6 +359,15 @@ def unpad_input_faulty(hidden: Tensor, attention_mask: Tensor) -> tuple[Tensor, 
 def unpad_input_example() -> tuple[Any, ...]:
     lengths = torch.randint(8, 25, (3, 1))
     return torch.randn(3, 24, 32), torch.arange(24) < lengths
+
+
+def unpad_input_build(
+    batch: int = 3, seqlen: int = 24, hidden: int = 32, left_pad: bool = False, holes: bool = False
+) -> tuple[Any, ...]:
+    mask = torch.arange(seqlen) < torch.randint(0, seqlen + 1, (batch, 1))
+    if holes:
+        mask &= torch.rand(batch, seqlen) < 0.8
+    return torch.randn(batch, seqlen, hidden), mask.flip(1) if left_pad else mask
 
 
 def unpad_input_witness() -> tuple[Any, ...]:
@@ -353,6 +419,14 @@ def compute_positions_example() -> tuple[Any, ...]:
     return compute_positions_inputs([1, 1, 8, 5])
 
 
+def compute_positions_build(
+    requests: int = 4, longest_query: int = 8, longest_context: int = 100
+) -> tuple[Any, ...]:
+    lens = random_lens(requests, 0, longest_query)
+    num_computed = torch.randint(0, longest_context + 1, (requests,))
+    return indptr(lens, torch.int64), num_computed, sum(lens)
+
+
 def compute_positions_witness() -> tuple[Any, ...]:
     return indptr([3, 0, 4], torch.int64), torch.tensor([10, 20, 30]), 7
 
@@ -364,6 +438,7 @@ ENTRIES: list[Entry] = [
         flash_varlen_correct,
         flash_varlen_faulty,
         flash_varlen_example,
+        flash_varlen_build,
         flash_varlen_witness,
         "the softmax denominator is not rescaled between key tiles (a sequence over 64)",
     ),
@@ -373,6 +448,7 @@ ENTRIES: list[Entry] = [
         chunked_prefill_correct,
         chunked_prefill_faulty,
         chunked_prefill_example,
+        chunked_prefill_build,
         chunked_prefill_witness,
         "the causal loop bound leaves out the context length (context and over 32 keys)",
     ),
@@ -382,6 +458,7 @@ ENTRIES: list[Entry] = [
         mean_pool_correct,
         mean_pool_faulty,
         mean_pool_example,
+        mean_pool_build,
         mean_pool_witness,
         "partial means get equal weight (a prompt over 32 and not a multiple of 32)",
     ),
@@ -391,6 +468,7 @@ ENTRIES: list[Entry] = [
         rotary_correct,
         rotary_faulty,
         rotary_example,
+        rotary_build,
         rotary_witness,
         "pairs lie head_size / 2 apart, not rotary_dim / 2 (partial rotary)",
     ),
@@ -400,6 +478,7 @@ ENTRIES: list[Entry] = [
         unpad_input_correct,
         unpad_input_faulty,
         unpad_input_example,
+        unpad_input_build,
         unpad_input_witness,
         "tiles past the token count are skipped, which loses tokens under left padding",
     ),
@@ -409,6 +488,7 @@ ENTRIES: list[Entry] = [
         compute_positions_correct,
         compute_positions_faulty,
         compute_positions_example,
+        compute_positions_build,
         compute_positions_witness,
         "request starts are stored, not added, so an empty request shifts the later ones",
     ),

@@ -66,6 +66,14 @@ def grouped_topk_example() -> tuple[Any, ...]:
     return _grouped_topk_inputs(0.0)
 
 
+def grouped_topk_build(
+    tokens: int = 11, n_group: int = 4, group_size: int = 6, topk_group: int = 2, top_k: int = 2
+) -> tuple[Any, ...]:
+    assert group_size >= 2 and topk_group <= n_group and top_k <= topk_group * group_size
+    experts = n_group * group_size
+    return torch.randn(tokens, experts), torch.randn(experts), n_group, topk_group, top_k
+
+
 def grouped_topk_witness() -> tuple[Any, ...]:
     return _grouped_topk_inputs(-2.0)
 
@@ -106,6 +114,13 @@ def _masked_swiglu_inputs(counts: list[int], capacity: int) -> tuple[Any, ...]:
 
 def masked_swiglu_example() -> tuple[Any, ...]:
     return _masked_swiglu_inputs([9, 14, 5, 12], 16)
+
+
+def masked_swiglu_build(experts: int = 4, capacity: int = 16, inner: int = 20) -> tuple[Any, ...]:
+    x = torch.randn(experts, capacity, 2 * inner, dtype=torch.bfloat16)
+    out = torch.randn(experts, capacity, inner, dtype=torch.bfloat16)
+    masked_m = torch.randint(0, capacity + 1, (experts,), dtype=torch.int32)
+    return x, out, masked_m, max(int(masked_m.sum()) // experts, 1)
 
 
 def masked_swiglu_witness() -> tuple[Any, ...]:
@@ -158,6 +173,19 @@ def dispatch_layout_example() -> tuple[Any, ...]:
     return _dispatch_layout_inputs(20)
 
 
+def dispatch_layout_build(
+    tokens: int = 20,
+    ranks: int = 4,
+    experts_per_rank: int = 3,
+    top_k: int = 3,
+    dropped: float = 0.1,
+) -> tuple[Any, ...]:
+    experts = ranks * experts_per_rank
+    assert top_k <= experts
+    topk_idx = torch.randn(tokens, experts).topk(top_k, dim=1).indices
+    return topk_idx.masked_fill(torch.rand(tokens, top_k) < dropped, -1), experts, ranks
+
+
 def dispatch_layout_witness() -> tuple[Any, ...]:
     return _dispatch_layout_inputs(8192)
 
@@ -208,6 +236,18 @@ def replica_map_example() -> tuple[Any, ...]:
     return _replica_map_inputs(17)
 
 
+def replica_map_build(
+    tokens: int = 17, experts: int = 8, top_k: int = 2, max_replicas: int = 3
+) -> tuple[Any, ...]:
+    assert top_k <= experts
+    logcnt = torch.randint(1, max_replicas + 1, (experts,))
+    physical = int(logcnt.sum())
+    log2phy = torch.full((experts, max_replicas), -1)
+    log2phy[torch.arange(max_replicas) < logcnt[:, None]] = torch.randperm(physical)
+    ids = torch.rand(tokens, experts).topk(top_k, dim=1).indices.int()
+    return ids, log2phy, logcnt, torch.randint(0, 100, (physical,), dtype=torch.int32)
+
+
 def replica_map_witness() -> tuple[Any, ...]:
     return _replica_map_inputs(300)
 
@@ -256,6 +296,10 @@ def capacity_slots_example() -> tuple[Any, ...]:
     return _capacity_slots_inputs(8)
 
 
+def capacity_slots_build(tokens: int = 24, experts: int = 4, capacity: int = 8) -> tuple[Any, ...]:
+    return torch.randint(0, experts, (tokens,)), torch.rand(tokens), experts, capacity
+
+
 def capacity_slots_witness() -> tuple[Any, ...]:
     return _capacity_slots_inputs(5)
 
@@ -267,6 +311,7 @@ ENTRIES: list[Entry] = [
         grouped_topk_correct,
         grouped_topk_faulty,
         grouped_topk_example,
+        grouped_topk_build,
         grouped_topk_witness,
         "Experts of rejected groups are masked with zero, and win over negative biased scores.",
     ),
@@ -276,6 +321,7 @@ ENTRIES: list[Entry] = [
         masked_swiglu_correct,
         masked_swiglu_faulty,
         masked_swiglu_example,
+        masked_swiglu_build,
         masked_swiglu_witness,
         "The grid is sized by the expected row count, so busier experts lose rows.",
     ),
@@ -285,6 +331,7 @@ ENTRIES: list[Entry] = [
         dispatch_layout_correct,
         dispatch_layout_faulty,
         dispatch_layout_example,
+        dispatch_layout_build,
         dispatch_layout_witness,
         "The per-block expert counters are 8 bits wide and wrap at 256.",
     ),
@@ -294,6 +341,7 @@ ENTRIES: list[Entry] = [
         replica_map_correct,
         replica_map_faulty,
         replica_map_example,
+        replica_map_build,
         replica_map_witness,
         "The token number comes from the thread index without the block offset.",
     ),
@@ -303,6 +351,7 @@ ENTRIES: list[Entry] = [
         capacity_slots_correct,
         capacity_slots_faulty,
         capacity_slots_example,
+        capacity_slots_build,
         capacity_slots_witness,
         "An expert that overflows keeps one token too many.",
     ),

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..kernels.common import cdiv, random_lens
 from ..kernels.entry import Entry
 
 
@@ -68,6 +69,21 @@ def mla_decode_example() -> tuple[Any, ...]:
     return _mla_decode_inputs([19, 48, 70])
 
 
+def mla_decode_build(
+    batch: int = 3,
+    longest: int = 70,
+    heads: int = 4,
+    dv: int = 32,
+    rope_dim: int = 8,
+    block_size: int = 16,
+) -> tuple[Any, ...]:
+    width = cdiv(longest, block_size)
+    table = torch.randperm(batch * width).int().view(batch, width)
+    q = torch.randn(batch, heads, dv + rope_dim)
+    cache = torch.randn(batch * width, block_size, dv + rope_dim)
+    return q, cache, table, torch.randint(1, longest + 1, (batch,), dtype=torch.int32), dv
+
+
 def mla_decode_witness() -> tuple[Any, ...]:
     return _mla_decode_inputs([19, 257, 515])
 
@@ -119,6 +135,16 @@ def copy_blocks_example() -> tuple[Any, ...]:
     return _copy_blocks_inputs(2)
 
 
+def copy_blocks_build(
+    copies: int = 6, other_blocks: int = 8, block_size: int = 16, heads: int = 2, dim: int = 32
+) -> tuple[Any, ...]:
+    # A source may repeat. Destinations are distinct, and none of them is a source.
+    blocks = torch.randperm(other_blocks + copies)
+    sources = blocks[torch.randint(0, other_blocks, (copies,))]
+    caches = (torch.randn(len(blocks), block_size, heads, dim).bfloat16() for _ in range(2))
+    return *caches, torch.stack([sources, blocks[other_blocks:]], dim=1)
+
+
 def copy_blocks_witness() -> tuple[Any, ...]:
     return _copy_blocks_inputs(3)
 
@@ -161,6 +187,18 @@ def _kv_indices_inputs(context: int) -> tuple[Any, ...]:
 
 def kv_indices_example() -> tuple[Any, ...]:
     return _kv_indices_inputs(48)
+
+
+def kv_indices_build(batch: int = 5, context: int = 48, spare_rows: int = 4) -> tuple[Any, ...]:
+    rows, lens = batch + spare_rows, random_lens(batch, 0, context)
+    req_to_token = torch.randperm(rows * context).int().view(rows, context)
+    seq_lens = torch.tensor(lens, dtype=torch.int32)
+    return (
+        req_to_token,
+        torch.randperm(rows)[:batch],
+        seq_lens,
+        F.pad(seq_lens.cumsum(0), (1, 0)).int(),
+    )
 
 
 def kv_indices_witness() -> tuple[Any, ...]:
@@ -217,6 +255,17 @@ def _quest_scores_inputs(lens: list[int]) -> tuple[Any, ...]:
 
 def quest_scores_example() -> tuple[Any, ...]:
     return _quest_scores_inputs([32, 64, 16])
+
+
+def quest_scores_build(
+    batch: int = 3, longest: int = 64, heads: int = 2, dim: int = 8, page_size: int = 16
+) -> tuple[Any, ...]:
+    lens = torch.randint(0, longest + 1, (batch,), dtype=torch.int32)
+    indptr = F.pad(((lens + page_size - 1) // page_size).cumsum(0), (1, 0)).int()
+    pool = batch * cdiv(longest, page_size) + 2
+    indices = torch.randperm(pool)[: int(indptr[-1])].int()
+    q, k_pages = torch.randn(batch, heads, dim), torch.randn(pool, page_size, heads, dim)
+    return q, k_pages, indptr, indices, torch.where(lens > 0, (lens - 1) % page_size + 1, 0)
 
 
 def quest_scores_witness() -> tuple[Any, ...]:
@@ -301,6 +350,23 @@ def indexer_logits_example() -> tuple[Any, ...]:
     return _indexer_logits_inputs(1)
 
 
+def indexer_logits_build(
+    batch: int = 3,
+    next_n: int = 1,
+    max_model_len: int = 40,
+    heads: int = 4,
+    dim: int = 16,
+    block_size: int = 8,
+) -> tuple[Any, ...]:
+    assert next_n <= max_model_len  # the context counts the new tokens
+    lens = torch.randint(next_n, max_model_len + 1, (batch,), dtype=torch.int32)
+    width = cdiv(max_model_len, block_size)
+    tables = torch.randperm(batch * width).int().view(batch, width)
+    tables[torch.arange(width) * block_size >= lens[:, None]] = -1
+    q, weights = torch.randn(batch, next_n, heads, dim), torch.randn(batch, next_n, heads)
+    return q, torch.randn(batch * width, block_size, dim), weights, lens, tables, max_model_len
+
+
 def indexer_logits_witness() -> tuple[Any, ...]:
     return _indexer_logits_inputs(2)
 
@@ -312,6 +378,7 @@ ENTRIES: list[Entry] = [
         mla_decode_correct,
         mla_decode_faulty,
         mla_decode_example,
+        mla_decode_build,
         mla_decode_witness,
         "The split length is rounded down, so a split sequence loses its last tokens.",
     ),
@@ -321,6 +388,7 @@ ENTRIES: list[Entry] = [
         copy_blocks_correct,
         copy_blocks_faulty,
         copy_blocks_example,
+        copy_blocks_build,
         copy_blocks_witness,
         "The strided loop drops the remainder of a block larger than 1024 elements.",
     ),
@@ -330,6 +398,7 @@ ENTRIES: list[Entry] = [
         kv_indices_correct,
         kv_indices_faulty,
         kv_indices_example,
+        kv_indices_build,
         kv_indices_witness,
         "The load misses the loop offset, so tokens past 512 repeat the first ones.",
     ),
@@ -339,6 +408,7 @@ ENTRIES: list[Entry] = [
         quest_scores_correct,
         quest_scores_faulty,
         quest_scores_example,
+        quest_scores_build,
         quest_scores_witness,
         "Unused slots of the last page load as zero and join the minimum and maximum.",
     ),
@@ -348,6 +418,7 @@ ENTRIES: list[Entry] = [
         indexer_logits_correct,
         indexer_logits_faulty,
         indexer_logits_example,
+        indexer_logits_build,
         indexer_logits_witness,
         "All query tokens of a request see the whole context, with no causal offset.",
     ),

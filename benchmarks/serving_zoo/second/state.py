@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..kernels.common import cdiv
 from ..kernels.entry import Entry
 
 
@@ -63,6 +64,22 @@ def delta_rule_step_example() -> tuple[Any, ...]:
     return _delta_rule_step_inputs([5, 2, 7, 3, -1])
 
 
+def delta_rule_step_build(
+    batch: int = 5,
+    heads: int = 2,
+    key_dim: int = 8,
+    value_dim: int = 12,
+    spare_slots: int = 4,
+    padding: float = 0.2,
+) -> tuple[Any, ...]:
+    q, k = (torch.randn(batch, heads, key_dim) for _ in range(2))
+    v = torch.randn(batch, heads, value_dim)
+    g, beta = F.logsigmoid(torch.randn(batch, heads)), torch.rand(batch, heads)
+    pool = torch.randn(batch + spare_slots, heads, key_dim, value_dim)
+    slots = torch.randperm(len(pool))[:batch].int()
+    return q, k, v, g, beta, pool, slots.masked_fill(torch.rand(batch) < padding, -1)
+
+
 def delta_rule_step_witness() -> tuple[Any, ...]:
     return _delta_rule_step_inputs([5, 0, 7, -1])
 
@@ -103,6 +120,13 @@ def _token_bitmask_inputs(density: float) -> tuple[Any, ...]:
 
 def token_bitmask_example() -> tuple[Any, ...]:
     return _token_bitmask_inputs(0.5)
+
+
+def token_bitmask_build(batch: int = 6, vocab: int = 120, density: float = 0.5) -> tuple[Any, ...]:
+    allowed = torch.rand(batch, cdiv(vocab, 32), 32) < density
+    bitmask = (allowed.long() << torch.arange(32)).sum(-1).int()
+    guided = int(torch.randint(1, batch + 1, ()))
+    return torch.randn(batch, vocab), bitmask, torch.randperm(batch)[:guided].tolist()
 
 
 def token_bitmask_witness() -> tuple[Any, ...]:
@@ -149,6 +173,14 @@ def _top_k_renorm_inputs(tied: bool) -> tuple[Any, ...]:
 
 def top_k_renorm_example() -> tuple[Any, ...]:
     return _top_k_renorm_inputs(False)
+
+
+def top_k_renorm_build(
+    batch: int = 5, vocab: int = 111, largest_k: int = 20, ties: bool = False
+) -> tuple[Any, ...]:
+    logits = torch.randn(batch, vocab)
+    probs = (logits.round() if ties else logits).softmax(1)
+    return probs, torch.randint(1, largest_k + 1, (batch,), dtype=torch.int32)
 
 
 def top_k_renorm_witness() -> tuple[Any, ...]:
@@ -202,6 +234,14 @@ def ngram_propose_example() -> tuple[Any, ...]:
     return _ngram_propose_inputs(False)
 
 
+def ngram_propose_build(
+    batch: int = 4, longest: int = 32, vocab: int = 5, n: int = 2, k: int = 3
+) -> tuple[Any, ...]:
+    # A small vocabulary makes matches likely.
+    tokens = torch.randint(0, vocab, (batch, longest), dtype=torch.int32)
+    return tokens, torch.randint(0, longest + 1, (batch,), dtype=torch.int32), n, k
+
+
 def ngram_propose_witness() -> tuple[Any, ...]:
     return _ngram_propose_inputs(True)
 
@@ -253,6 +293,11 @@ def tree_mask_example() -> tuple[Any, ...]:
     return _tree_mask_inputs(8)
 
 
+def tree_mask_build(batch: int = 3, nodes: int = 8, longest: int = 60) -> tuple[Any, ...]:
+    parents = torch.stack([torch.randint(-1, i, (batch,)) for i in range(nodes)], dim=1)
+    return parents, torch.randint(1, longest + 1, (batch,))
+
+
 def tree_mask_witness() -> tuple[Any, ...]:
     return _tree_mask_inputs(40)
 
@@ -264,6 +309,7 @@ ENTRIES: list[Entry] = [
         delta_rule_step_correct,
         delta_rule_step_faulty,
         delta_rule_step_example,
+        delta_rule_step_build,
         delta_rule_step_witness,
         "Slot 0 is taken for padding and skipped.",
     ),
@@ -273,6 +319,7 @@ ENTRIES: list[Entry] = [
         token_bitmask_correct,
         token_bitmask_faulty,
         token_bitmask_example,
+        token_bitmask_build,
         token_bitmask_witness,
         "The fast path also skips words that ban all 32 of their tokens.",
     ),
@@ -282,6 +329,7 @@ ENTRIES: list[Entry] = [
         top_k_renorm_correct,
         top_k_renorm_faulty,
         top_k_renorm_example,
+        top_k_renorm_build,
         top_k_renorm_witness,
         "Only the first k survivors are kept, so ties at the pivot push out larger values.",
     ),
@@ -291,6 +339,7 @@ ENTRIES: list[Entry] = [
         ngram_propose_correct,
         ngram_propose_faulty,
         ngram_propose_example,
+        ngram_propose_build,
         ngram_propose_witness,
         "The draft is bounded by the buffer, so a match near the end proposes padding.",
     ),
@@ -300,6 +349,7 @@ ENTRIES: list[Entry] = [
         tree_mask_correct,
         tree_mask_faulty,
         tree_mask_example,
+        tree_mask_build,
         tree_mask_witness,
         "Every ancestor bit goes to the first word, which is wrong beyond 32 nodes.",
     ),

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..kernels.common import indptr, random_lens
 from ..kernels.entry import Entry
 
 
@@ -51,6 +52,14 @@ def _chunk_cumsum_inputs(lens: list[int]) -> tuple[Any, ...]:
 
 def chunk_cumsum_example() -> tuple[Any, ...]:
     return _chunk_cumsum_inputs([15, 40, 23])
+
+
+def chunk_cumsum_build(
+    seqs: int = 3, longest: int = 40, heads: int = 4, chunk_size: int = 16
+) -> tuple[Any, ...]:
+    assert chunk_size.bit_count() == 1, "chunk_size must be a power of 2"
+    lens = random_lens(seqs, 0, longest)
+    return F.logsigmoid(torch.randn(sum(lens), heads)), indptr(lens, torch.int64), chunk_size
 
 
 def chunk_cumsum_witness() -> tuple[Any, ...]:
@@ -111,6 +120,20 @@ def retention_example() -> tuple[Any, ...]:
     return _retention_inputs([7, 70, 33])
 
 
+def retention_build(
+    seqs: int = 3,
+    longest: int = 70,
+    heads: int = 2,
+    dim: int = 16,
+    value_dim: int = 16,
+    max_slope: float = 0.5,
+) -> tuple[Any, ...]:
+    assert max_slope >= 0
+    lens = random_lens(seqs, 0, longest)
+    q, k = (torch.randn(sum(lens), heads, dim) for _ in range(2))
+    return q, k, torch.randn(sum(lens), heads, value_dim), torch.rand(heads) * max_slope, lens
+
+
 def retention_witness() -> tuple[Any, ...]:
     return _retention_inputs([7, 150])
 
@@ -163,6 +186,15 @@ def _sequence_logprob_inputs(vocab: int) -> tuple[Any, ...]:
 
 def sequence_logprob_example() -> tuple[Any, ...]:
     return _sequence_logprob_inputs(200)
+
+
+def sequence_logprob_build(
+    seqs: int = 3, longest: int = 12, vocab: int = 200, ignored: float = 0.2
+) -> tuple[Any, ...]:
+    lens = random_lens(seqs, 0, longest)
+    labels = torch.randint(0, vocab, (sum(lens),))
+    labels[torch.rand(sum(lens)) < ignored] = -100
+    return torch.randn(sum(lens), vocab), labels, indptr(lens)
 
 
 def sequence_logprob_witness() -> tuple[Any, ...]:
@@ -229,6 +261,20 @@ def cross_attention_example() -> tuple[Any, ...]:
     return _cross_attention_inputs(4)
 
 
+def cross_attention_build(
+    seqs: int = 3,
+    longest_q: int = 10,
+    longest_k: int = 20,
+    kv_heads: int = 2,
+    group: int = 2,
+    dim: int = 32,
+) -> tuple[Any, ...]:
+    q_lens, k_lens = random_lens(seqs, 0, longest_q), random_lens(seqs, 0, longest_k)
+    q = torch.randn(sum(q_lens), kv_heads * group, dim, dtype=torch.bfloat16)
+    kv = torch.randn(sum(k_lens), 2, kv_heads, dim, dtype=torch.bfloat16)
+    return q, kv, indptr(q_lens), indptr(k_lens), max(q_lens), max(k_lens)
+
+
 def cross_attention_witness() -> tuple[Any, ...]:
     return _cross_attention_inputs(2)
 
@@ -268,6 +314,14 @@ def splade_pool_example() -> tuple[Any, ...]:
     return _splade_pool_inputs([28, 41, 25])
 
 
+def splade_pool_build(
+    seqs: int = 3, longest: int = 40, vocab: int = 24, packed: bool = True
+) -> tuple[Any, ...]:
+    lens = torch.randint(0, longest + 1, (seqs,), dtype=torch.int32)
+    rows = lens if packed else torch.full_like(lens, longest)
+    return torch.randn(int(rows.sum()), vocab), (rows.cumsum(0) - rows).int(), lens
+
+
 def splade_pool_witness() -> tuple[Any, ...]:
     return _splade_pool_inputs([28, 2, 1])
 
@@ -279,6 +333,7 @@ ENTRIES: list[Entry] = [
         chunk_cumsum_correct,
         chunk_cumsum_faulty,
         chunk_cumsum_example,
+        chunk_cumsum_build,
         chunk_cumsum_witness,
         "A chunk finds its sequence by counting first chunks, which misses empty sequences.",
     ),
@@ -288,6 +343,7 @@ ENTRIES: list[Entry] = [
         retention_correct,
         retention_faulty,
         retention_example,
+        retention_build,
         retention_witness,
         "The carried state is not decayed between chunks, which shows from the third chunk on.",
     ),
@@ -297,6 +353,7 @@ ENTRIES: list[Entry] = [
         sequence_logprob_correct,
         sequence_logprob_faulty,
         sequence_logprob_example,
+        sequence_logprob_build,
         sequence_logprob_witness,
         "The running sum is not rescaled when a later vocabulary tile raises the maximum.",
     ),
@@ -306,6 +363,7 @@ ENTRIES: list[Entry] = [
         cross_attention_correct,
         cross_attention_faulty,
         cross_attention_example,
+        cross_attention_build,
         cross_attention_witness,
         "Query heads map to KV heads by remainder, which is wrong for grouped queries.",
     ),
@@ -315,6 +373,7 @@ ENTRIES: list[Entry] = [
         splade_pool_correct,
         splade_pool_faulty,
         splade_pool_example,
+        splade_pool_build,
         splade_pool_witness,
         "The ReLU is lost, which shows when a feature is negative on every token of a sequence.",
     ),
