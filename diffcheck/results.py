@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, final
 
@@ -31,6 +31,8 @@ class Grade(Word):
     LESS_PRECISE = "less-precise"
     HELD = "held"
 
+
+LISTED = "listed in the baseline"  # as the reason of a known failure
 
 _LISTS = ("failures", "known", "unsettled")
 _RARITY = {Trigger.SHAPE: 2, Trigger.SCALAR: 2, Trigger.LAYOUT: 3, Trigger.VALUES: 3}
@@ -102,6 +104,7 @@ class Result:
     audit: dict[str, Any] | None = None  # its files, and the sizes and arguments that were run
     unsettled: list[Failure] = field(default_factory=list)  # mismatches beyond the example
     test: dict[str, Any] | None = None  # under pytest: its id, file and line
+    cut_short: bool = False  # time, an error or `stop_at_first` ended it, so faults may be missing
 
     def to_json(self) -> dict[str, Any]:
         lists = {key: [_fields(f, "case") for f in getattr(self, key)] for key in _LISTS}
@@ -120,10 +123,6 @@ class Result:
         read: dict[str, Any] = {key: list(map(failure, data.get(key, ()))) for key in _LISTS}
         read["holds"] = None if data.get("holds") is None else Options(data["holds"])
         return cls(**{**data, **read, **graded(data), "status": Status(data["status"])})
-
-
-# Each is told of every result of `check`. The pytest plugin adds one.
-listeners: list[Callable[[Result], None]] = []
 
 
 def gravity(failure: Failure, among: Sequence[Failure]) -> tuple[float, ...]:

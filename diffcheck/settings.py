@@ -1,6 +1,7 @@
 """How long to search and where to write: from arguments, else [tool.diffcheck], else defaults."""
 
 import dataclasses
+import math
 import sys
 import tomllib
 from collections.abc import Mapping
@@ -39,8 +40,14 @@ class Settings:
     stop_at_first: bool = False
     # By `time.monotonic`, when the check has to end, shrinking included: its share of a total.
     deadline: float | None = None
+    latest: float | None = None  # to which a slow start may push that
     # The tables under [tool.diffcheck.tests], for `pytest --diffcheck`
     tests: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
+
+    @property
+    def cutoff(self) -> float:
+        """When the check is stopped, whatever it is doing."""
+        return math.inf if self.deadline is None else max(self.deadline, self.latest or -math.inf)
 
     @property
     def reproducers(self) -> Path | None:

@@ -41,7 +41,7 @@ class Coverage:
         # Met only where it could not be judged: in a known region, or as a layout of no effect.
         self.moot: set[Listed] = set()
         self.refused_pins: dict[str, str] = {}
-        self.out_of_time = False
+        self.out_of_time = self.out_of_budget = False
         self._also_held: list[str] = []  # beyond the example, in words
         self._not_judged: list[str] = []  # refused there, or only screened
         self.paths = Paths()
@@ -71,8 +71,8 @@ class Coverage:
             case events.PassedOver(case):
                 self.in_known_region += 1
                 self.moot.update(item for item in self.unmet if item.is_in(case))
-            case events.OutOfTime():
-                self.out_of_time = True
+            case events.OutOfTime(_, of_total):
+                self.out_of_time, self.out_of_budget = True, of_total
             case events.LearnedLimits():
                 self.explained_refusals = self.refusals.total()
             case events.Unjudged(sizes, reason):

@@ -8,11 +8,13 @@ from ..generate.listed import Listed, Standing
 from ..results import Failure, Result, Status
 from ..run.runner import Unavailable
 from .coverage import Coverage
+from .share import OutOfBudget
 
 _MOST_VACUOUS = 0.9  # of an output's cases, those in which zeros may pass
 _ENOUGH_TO_TELL = 10
 _FEWEST_IN_A_HURRY = 20  # judged cases, where time and not a count ended the search
 _MOST_NAMED = 4
+_BUDGET = ". Its share of the time budget was too small: raise --diffcheck-total-seconds"
 
 
 def decide(
@@ -24,6 +26,7 @@ def decide(
 ) -> Result:
     """`stopped_by` is what ended the check early. A replay of given cases has not `searched`."""
     result.interrupted = isinstance(stopped_by, KeyboardInterrupt)
+    result.cut_short = stopped_by is not None or any(each.out_of_time for each in coverages)
     # A known failure may have left nothing else to judge, but it excuses nothing that was owed.
     rules = [_unfinished, _vacuous] if result.known else [_empty, _unfinished, _vacuous]
     if searched and not result.known:
@@ -36,12 +39,18 @@ def decide(
             result.notes.append(f"the check ended early: {stopped_by}")
     elif result.interrupted:
         result.status, result.reason = Status.INCONCLUSIVE, "interrupted"
+    elif isinstance(stopped_by, OutOfBudget):
+        judged = sum(each.judged for each in coverages)
+        result.status = Status.INCONCLUSIVE
+        result.reason = f"time ran out at {judged} judged cases, before the check ended{_BUDGET}"
     elif isinstance(stopped_by, Unavailable) and not any(each.examples for each in coverages):
         result.status, result.reason = Status.SKIPPED, str(stopped_by)
     elif stopped_by is not None:  # a device that goes missing halfway is no skip
         result.status, result.reason = Status.ERROR, str(stopped_by)
     elif doubt or not coverages:
         result.status, result.reason = Status.INCONCLUSIVE, doubt or "no case was run"
+        if any(each.out_of_budget for each in coverages):
+            result.reason += _BUDGET
     else:
         result.status, result.reason = Status.KNOWN if result.known else Status.PASSED, None
     return result
@@ -55,6 +64,11 @@ def unstarted(declared: Implementation, dtype: str, seed: int = 0) -> Result:
 def is_earned(coverage: Coverage) -> bool:
     """Whether a search that found nothing has judged enough for a pass."""
     return not any(any(rule(coverage)) for rule in (_empty, _unfinished, _vacuous, _idle))
+
+
+def has_enough_cases(coverage: Coverage) -> bool:
+    """Whether time may end the search here."""
+    return coverage.judged + coverage.in_known_region >= _FEWEST_IN_A_HURRY
 
 
 def _unsettled(mismatch: Failure) -> str:
@@ -81,7 +95,7 @@ def _unfinished(coverage: Coverage) -> Iterator[str]:
         yield _mostly_refused(coverage) if refused >= coverage.unjudged else _blind(coverage)
     for pin, reason in coverage.refused_pins.items():
         yield f"the kernel refused the pinned case {pin} ({reason}). Fix it, or delete the pin"
-    if coverage.out_of_time and coverage.judged + settled < _FEWEST_IN_A_HURRY:
+    if coverage.out_of_time and not has_enough_cases(coverage):
         yield f"time ran out at {coverage.judged} judged cases; a pass needs {_FEWEST_IN_A_HURRY}"
 
 

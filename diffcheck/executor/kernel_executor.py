@@ -3,7 +3,7 @@
 import functools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..errors import OutsideDomain
@@ -41,6 +41,8 @@ class KernelExecutor(Executor):
         self._expectations = Expectations()
         self._refusals = Refusals(problem, self.kernel, self.restart)
         self._slow = SlowSizes(self.domain)
+        # Called before and during each call of the kernel. It raises if the time is up.
+        self.require_time: Callable[[], None] = lambda: None
 
     def _run(
         self, case: Case, contract: Contract, repeats: int, provisional: bool, watch: Watch | None
@@ -171,6 +173,7 @@ class KernelExecutor(Executor):
         meanwhile: Meanwhile = None,
         watch: Watch | None = None,
     ) -> Outcome:
+        self.require_time()
         loaded, call = self.loaded, describe_call(self, case, expectation)
         is_large = self.domain.is_large(case.sizes)
         on_device = {
@@ -189,9 +192,12 @@ class KernelExecutor(Executor):
         # Small calls say little of a large one, and the other way round.
         cost, cold = 1 if is_large else self.domain.cost(case.sizes), loaded.runner.calls == 0
         least, started = self._least_seconds(case, provisional), time.monotonic()
-        outcome = loaded.runner.run(
-            call, lambda: max(loaded.timeouts.limit(cost, cold, provisional), least), meanwhile
-        )
+
+        def limit() -> float:
+            self.require_time()
+            return max(loaded.timeouts.limit(cost, cold, provisional), least)
+
+        outcome = loaded.runner.run(call, limit, meanwhile)
         if outcome.fault and outcome.fault.kind == Kind.TIMEOUT:
             loaded.timeouts.has_hung = True
         elif not is_large:

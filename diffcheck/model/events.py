@@ -35,6 +35,7 @@ class Failed(NamedTuple):
 
 class OutOfTime(NamedTuple):
     seconds: float
+    of_total: bool = False  # it was the check's share of a run's budget, not its own limit
 
 
 class LearnedLimits(NamedTuple):

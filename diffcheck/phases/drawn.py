@@ -7,6 +7,7 @@ import math
 import time
 
 from ..engine.search import Search
+from ..engine.status import has_enough_cases
 from ..generate.case import Case
 from ..generate.choices import derive_seed
 from ..generate.expansion import build_case
@@ -16,6 +17,7 @@ from ..model import Prefetch, Step, Verdict
 from ..model.events import LearnedLimits, OutOfTime
 from ..settings import BUDGETS
 from . import sources
+from .after_a_pass import Probes
 from .autotune import ConfigSweep
 from .stated_limits import StatedLimits, refuses_often
 
@@ -32,9 +34,15 @@ _REPEAT_EVERY = 8  # on a CPU; on a GPU, where races live and calls are cheap, e
 _FEWEST_SHAPES = 12
 _FEWEST_CASES = 5  # the first is the smallest of all, on which nearly anything is right
 _TRACED = 19  # cases, after which code that has shown no choice is no longer traced
+# Of a share of a time budget, what is left to the later phases. Large cases are costly.
+_RESERVE, _RESERVE_FOR_SIZES, _MOST_RESERVE = 0.15, 0.4, 0.6
 
 
 class _OutOfTime(Exception):
+    pass
+
+
+class _ShareIsSpent(Exception):
     pass
 
 
@@ -54,6 +62,8 @@ class _Drawn:
         self._configs = ConfigSweep(search, self._run)
         self._prefetch = Prefetch()
         self._count, self._deadline = 0, math.inf
+        self._started, self._cases_before = time.monotonic(), search.coverage.examples
+        self._is_closing = False
         self._may_learn_limits = not search.is_recheck
 
     def run(self) -> None:
@@ -65,6 +75,11 @@ class _Drawn:
                 self._run_all()
         except _OutOfTime:
             self._search.emit(OutOfTime(self._settings.seconds or 0))
+        except _ShareIsSpent:
+            self._search.emit(OutOfTime(time.monotonic() - self._started, of_total=True))
+            self._is_closing, self._may_learn_limits = True, False
+            with contextlib.suppress(_OutOfTime, _ShareIsSpent):
+                self._run_listed()  # a pass needs them
 
     def _run_all(self) -> None:
         settings, search = self._settings, self._search
@@ -121,6 +136,8 @@ class _Drawn:
         search, coverage = self._search, self._search.coverage
         if time.monotonic() > self._deadline:
             raise _OutOfTime
+        if self._has_spent_its_share():
+            raise _ShareIsSpent
         verdict = search.run(step, case)
         # The clock starts after the first call, which may have compiled the kernel.
         self._deadline = min(
@@ -134,6 +151,22 @@ class _Drawn:
         if coverage.examples == _TRACED and may_stop_tracing:
             search.executor = search.executor.using(traces=not coverage.paths.is_straight)
         return verdict
+
+    def _has_spent_its_share(self) -> bool:
+        """It stops early for the later phases' sake, unless that would leave it with no verdict."""
+        search, deadline = self._search, self._settings.deadline
+        if deadline is None:
+            return False
+        now, problem = time.monotonic(), search.executor.problem
+        if self._is_closing or not (search.is_recheck or has_enough_cases(search.coverage)):
+            return now >= self._settings.cutoff
+        share = deadline - self._started
+        reserve = share * (_RESERVE_FOR_SIZES if problem.sizes_at else _RESERVE)
+        if problem.example is not None and not search.triage.count:
+            probes = Probes(search).count * (len(search.domain.operator.guesses) + 1)
+            cases = max(search.coverage.examples - self._cases_before, 1)
+            reserve += probes * (now - self._started) / cases
+        return now >= deadline - min(reserve, _MOST_RESERVE * share)
 
     def _learn_limits(self) -> None:
         search, self._may_learn_limits = self._search, False

@@ -16,7 +16,8 @@ from typing import Any
 import pytest
 
 from ..errors import DiffcheckError, UsageError
-from ..results import Result, in_order, listeners
+from ..results import Result, in_order
+from ..session.gate import Gate, gates
 from ..store.atomic import write_atomically
 from .options import settings_of
 
@@ -26,14 +27,17 @@ _LEDGER = "diffcheck.declare.ledger"
 _NO_ANSWER = "the pytest process that ran this check ended before it did"
 
 
-class Outbox:
+class Outbox(Gate):
     """Holds this process's results until a test report can take them along."""
 
     def __init__(self, config: pytest.Config, gatherer: "Gatherer | None") -> None:
         self._config, self._gatherer = config, gatherer
         self._parcels: list[Parcel] = []
-        listeners.append(self.post)
-        config.add_cleanup(lambda: listeners.remove(self.post))
+        gates.append(self)
+        config.add_cleanup(lambda: gates.remove(self))
+
+    def receive(self, result: Result) -> None:
+        self.post(result)
 
     def post(self, result: Result, check: str | None = None) -> None:
         """`check` is the item that it concludes."""

@@ -1,9 +1,9 @@
 """The results of a run, taken together."""
 
 from dataclasses import dataclass, field
-from typing import Any, final
+from typing import TYPE_CHECKING, Any, final
 
-from ..results import Failure, Result, Status
+from ..results import LISTED, Failure, Result, Status
 from . import grades
 from .distinct import DistinctFault, by_kernel, distinct_faults
 from .text import is_audit, results_text
@@ -17,10 +17,21 @@ class Report:
     results: list[Result]
     unchecked: list[str] = field(default_factory=list)  # declared, but never begun
 
+    if not TYPE_CHECKING:  # or else any attribute would type-check
+
+        def __getattribute__(self, name: str) -> Any:
+            if name == "results":  # every verdict is made from them
+                vars(self)["_looks"] = looks_at(self) + 1
+            return object.__getattribute__(self, name)
+
     @property
     def passed(self) -> bool:
-        """True if something passed and everything else was skipped."""
-        return {result.status for result in self.results} - {Status.SKIPPED} == {Status.PASSED}
+        """True if something passed and everything else was skipped.
+
+        Faults in pytest's baseline pass, so that the test goes on to its further checks.
+        """
+        statuses = {Status.PASSED if is_listed(each) else each.status for each in self.results}
+        return statuses - {Status.SKIPPED} == {Status.PASSED}
 
     @property
     def failures(self) -> list[Failure]:
@@ -58,4 +69,14 @@ class Report:
 
 
 def report_text(report: Report, details: bool = True) -> str:
-    return results_text(report.results, details, report.unchecked)
+    return results_text(vars(report)["results"], details, report.unchecked)  # this is no look
+
+
+def looks_at(report: Report) -> int:
+    """How often its verdict has been read. Printing it does not count."""
+    return int(vars(report).get("_looks", 0))
+
+
+def is_listed(result: Result) -> bool:
+    """Whether it would have failed but for the baseline."""
+    return result.status == Status.KNOWN and any(each.known == LISTED for each in result.known)

@@ -21,6 +21,7 @@ from ..declare.ranks import with_named_ranks
 from ..declare.registry import get_operator
 from ..engine.coverage import Coverage
 from ..engine.search import Search
+from ..engine.share import OutOfBudget, in_parts, once_loaded, require_time
 from ..engine.status import decide, unstarted
 from ..errors import DiffcheckError, unforeseen, unknown
 from ..executor.kernel_executor import KernelExecutor
@@ -32,11 +33,12 @@ from ..model import Problem
 from ..model.events import Event, Listener, Progress
 from ..phases import FOLLOW_UPS, PHASES
 from ..report.report import Report
-from ..results import Result, Status, listeners
+from ..results import Result, Status
 from ..run.runner import Unavailable
-from ..settings import SETTINGS, Settings, project_settings
+from ..settings import SETTINGS, Settings
 from ..store.case_file import Saved
 from ..triage.findings import Triage
+from .gate import gates
 from .summary import Summary
 
 
@@ -86,18 +88,19 @@ class Session:
         origin = get_operator(operator) if isinstance(operator, str) else operator
         own = {key: value for key, value in options.items() if key not in SETTINGS}
         each = declare_all(operator, kernel, namespace, ledger.options_of(kernel, origin) | own)
-        settings, report = project_settings(each[0].file, **given), Report([])
-        for declared, dtype in [(one, dtype) for one in each for dtype in one.dtypes]:
-            report.results.append(result := self.search(declared, dtype, settings))
-            for listener in listeners:
-                listener(result)
-            if result.status == Status.ERROR and not report.failures:
+        gate, due = gates[-1], [(one, dtype) for one in each for dtype in one.dtypes]
+        parts, results = in_parts(gate.settings(each[0].file, given), len(due)), []
+        for (declared, dtype), settings in zip(due, parts, strict=True):
+            results.append(result := self.search(declared, dtype, settings))
+            gate.receive(result)
+            if result.status == Status.ERROR and not any(each.failures for each in results):
                 raise DiffcheckError(result.reason)
             if result.interrupted:
-                print(report, file=sys.stderr)
+                print(Report(results), file=sys.stderr)
                 raise KeyboardInterrupt
             if settings.stop_at_first and result.failures:
                 break
+        gate.watch(report := Report(results))
         return report
 
     def search(
@@ -120,6 +123,7 @@ class Session:
                 watched(math.inf if settings.in_process else settings.spec_seconds),
             ):
                 ledger.tick(declared)
+                require_time(settings)
                 progress("loading")
                 declared = self._ready(declared, settings)
                 result.backend, result.device = declared.backend, declared.device
@@ -129,17 +133,20 @@ class Session:
                     summary = Summary(result, settings)
                     emit = functools.partial(self._emit, summary, progress)
                     executor = self.executor(declared, result.dtype, settings, emit, sanitizer)
-                    search = _search_on(executor, settings, given, bool(result.failures))
+                    own = once_loaded(settings, started)
+                    search = _search_on(executor, own, given, bool(result.failures))
                     coverages.append(search.coverage)
                     _run(search, executor, summary)
                     if any(found.fault.cause == sanitizer for found in search.triage.faults):
                         break  # this tool has named the fault
-        except (Unavailable, DiffcheckError, KeyboardInterrupt) as error:
+        except (Unavailable, DiffcheckError, OutOfBudget, KeyboardInterrupt) as error:
             stopped_by = error
         except Exception as error:  # it must not pass for a wrong kernel, nor cost the other checks
             stopped_by = DiffcheckError(unforeseen(error))
         result.seconds = round(time.monotonic() - started, 3)
-        return decide(result, coverages, stopped_by, searched=given is None)
+        decide(result, coverages, stopped_by, searched=given is None)
+        result.cut_short |= settings.stop_at_first and bool(result.failures)
+        return result
 
     def executor(
         self,
@@ -200,7 +207,13 @@ def _search_on(
 
 
 def _run(search: Search, executor: KernelExecutor, summary: Summary) -> None:
-    ran_to_its_end = False
+    ran_to_its_end, is_searching = False, True
+
+    def while_searching() -> None:
+        if is_searching:  # what has been found is written up, whatever time is left
+            require_time(search.settings)
+
+    executor.require_time = while_searching
     try:
         if search.run_phases(PHASES):
             # A sanitizer may keep a report until its process ends, when no case can be named.
@@ -208,7 +221,12 @@ def _run(search: Search, executor: KernelExecutor, summary: Summary) -> None:
             if late is not None and not search.triage.known.reproduced:
                 raise DiffcheckError(f"after its last case: {late.message}\n{late.detail}")
             ran_to_its_end = True
+    except OutOfBudget:
+        for finding in search.triage.faults:
+            finding.minimal &= bool(finding.trigger)  # or else it was still being looked into
+        raise
     finally:
+        is_searching = False
         try:
             summary.conclude(search, executor, ran_to_its_end)
         except KeyboardInterrupt:  # what was found is worth the moment that it takes to save
