@@ -10,16 +10,20 @@ import sys
 import tempfile
 import threading
 import uuid
+from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from ..errors import DiffcheckError, UsageError
 from ..results import Result, in_order
-from ..session.gate import Gate, gates
 from ..store.atomic import write_atomically
-from .options import settings_of
+from . import github
+from .places import Place, place_of
+
+if TYPE_CHECKING:
+    from .baseline import Baseline
 
 Parcel = dict[str, Any]
 
@@ -27,21 +31,45 @@ _LEDGER = "diffcheck.declare.ledger"
 _NO_ANSWER = "the pytest process that ran this check ended before it did"
 
 
-class Outbox(Gate):
+def outbox_of(config: pytest.Config) -> "Outbox":
+    """It is made when it is first needed, so that a suite with no check pays nothing."""
+    outbox: Outbox | None = config.pluginmanager.get_plugin("diffcheck-outbox")
+    if outbox is None:
+        gatherer = None if hasattr(config, "workerinput") else Gatherer(config)
+        config.pluginmanager.register(outbox := Outbox(config, gatherer), "diffcheck-outbox")
+        if gatherer is not None:
+            config.pluginmanager.register(gatherer, "diffcheck-results")
+    return outbox
+
+
+class Outbox:
     """Holds this process's results until a test report can take them along."""
 
     def __init__(self, config: pytest.Config, gatherer: "Gatherer | None") -> None:
         self._config, self._gatherer = config, gatherer
         self._parcels: list[Parcel] = []
-        gates.append(self)
-        config.add_cleanup(lambda: gates.remove(self))
 
-    def receive(self, result: Result) -> None:
-        self.post(result)
+    def post(self, result: Result, place: Place | None = None, check: str | None = None) -> None:
+        """`check` names a call in the test at `place`. Without it, `result` concludes that test."""
+        baseline, changes = _baseline_of(self._config), {}
+        if place is not None:
+            result.test = place.to_json()
+            changes = baseline.apply(result, place, check) if baseline else {}
+        concluded = place.id if place and check is None else None
+        self._parcels.append(self.packed(result) | {"concludes": concluded, "changes": changes})
 
-    def post(self, result: Result, check: str | None = None) -> None:
-        """`check` is the item that it concludes."""
-        self._parcels.append(self.packed(result) | {"check": check})
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        report = yield
+        if report.when == "setup" and hasattr(item, "before_running"):
+            # If its process dies, this is all that the controller will know of the check.
+            result = item.before_running(report)
+            result.test = place_of(item).to_json()
+            report.diffcheck_begun = self.packed(result)
+        # xdist carries a report's extra attributes to the controller.
+        if parcels := self.drain():
+            report.diffcheck = parcels
+        return report
 
     def packed(self, result: Result) -> Parcel:
         """The result with its files, since the controller may be on another machine."""
@@ -79,6 +107,10 @@ class Gatherer:
         self._declared: set[str] = set()
         self._checked: set[str] = set()
         self._problems: list[str] = []
+        self._has_failed: dict[str, bool] = {}  # by test
+        self._baseline = _baseline_of(config)
+        self._baseline_lines: list[str] = []
+        self._is_on_github = github.is_on_github()
         self._spool: Path | None = None
         self._files = [config.getoption(f"diffcheck_{kind}") for kind in ("json", "html")]
         unhandled = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
@@ -91,15 +123,23 @@ class Gatherer:
         self._declared.update(declared)
         self._checked.update(checked)
         for parcel in parcels:
-            self._begun.pop(parcel["check"], None)
-            self._results.append(self._unpacked(parcel))
+            self._begun.pop(parcel["concludes"], None)
+            self._results.append(result := self._unpacked(parcel))
+            if self._baseline and result.test and parcel.get("changes"):
+                self._baseline.note(result.test["id"], parcel["changes"])
 
+    @pytest.hookimpl(tryfirst=True)  # before the terminal has the report
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if begun := getattr(report, "diffcheck_begun", None):
             self._begun[report.nodeid] = begun
             if not report.passed:  # it will not run, and this is its result
-                self.take([begun | {"check": report.nodeid}])
+                self.take([begun | {"concludes": report.nodeid}])
         self.take(getattr(report, "diffcheck", []))
+        self._has_failed[report.nodeid] = self._has_failed.get(report.nodeid) or report.failed
+        if self._baseline and getattr(report, "diffcheck_withheld", False):
+            self._baseline.withhold(report.nodeid)
+        if self._is_on_github and self._results:
+            github.defuse(report)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -123,22 +163,55 @@ class Gatherer:
             interrupted = exitstatus == pytest.ExitCode.INTERRUPTED
             cause = KeyboardInterrupt() if interrupted else DiffcheckError(_NO_ANSWER)
             self._results += [decide(self._unpacked(p), (), cause) for p in self._begun.values()]
-        if any(self._files):
-            from ..report.files import write_reports
-
-            try:
-                write_reports(self._report(), *self._files)
-            except UsageError as error:
-                self._problems.append(f"error: {error}")
-                session.exitstatus = pytest.ExitCode.USAGE_ERROR
+        self._write_files(session)
+        if self._is_on_github and any(self._has_failed.values()):
+            self._annotate()
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        sections = []
         if self._results or self._problems or self._declared - self._checked:
             from ..report.report import report_text
 
-            text = report_text(self._report(), details=False)
+            sections.append(report_text(self._report(), details=False))
+        if sections or self._baseline_lines:
+            from ..report.text import printable
+
+            text = "\n".join([*sections, *map(printable, self._baseline_lines), *self._problems])
             terminalreporter.section("diffcheck")
-            terminalreporter.line("\n".join([text, *self._problems]))
+            terminalreporter.line(github.defused(text))
+
+    def _write_files(self, session: pytest.Session) -> None:
+        """One that cannot be written does not cost the others."""
+        if any(self._files):
+            from ..report.files import write_reports
+
+            self._attempt(lambda: write_reports(self._report(), *self._files))
+        if baseline := self._baseline:
+            ran = bool(self._has_failed)  # not under --collect-only, or after an error in that
+            was_saved = baseline.updates and ran and self._attempt(baseline.save)
+            self._baseline_lines = baseline.summary(was_saved)
+        if self._problems:
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+
+    def _attempt(self, write: Callable[[], None]) -> bool:
+        try:
+            write()
+        except UsageError as error:
+            self._problems.append(f"error: {error}")
+            return False
+        return True
+
+    def _annotate(self) -> None:
+        """A test that passes has expected its failures."""
+        lines = [
+            github.annotation(result, failure, self._config.rootpath)
+            for result in in_order(self._results)
+            if self._has_failed.get(result.test["id"] if result.test else "", True)
+            for failure in result.failures
+        ]
+        terminal: Any = self._config.pluginmanager.get_plugin("terminalreporter")
+        if lines:  # the line of dots is still open
+            (terminal.write if terminal else print)("\n".join(["", *dict.fromkeys(lines), ""]))
 
     def _report(self) -> Any:
         from ..report.report import Report
@@ -148,8 +221,11 @@ class Gatherer:
     def _unpacked(self, parcel: Parcel) -> Result:
         """The files of a result from elsewhere are written where this session keeps its own."""
         result = Result.from_json(json.loads(parcel["result"]))
-        is_remote = parcel["from"] != _whereabouts(self._config)
-        if not is_remote or not (folder := settings_of(self._config).reproducers):
+        if parcel["from"] == _whereabouts(self._config):
+            return result
+        from .options import settings_of
+
+        if not (folder := settings_of(self._config).reproducers):
             return result
         for failure in (*result.failures, *result.known):
             for field in ("reproducer", "saved_case"):
@@ -161,6 +237,10 @@ class Gatherer:
                     except UsageError as error:
                         result.notes.append(f"{remote} stays on the worker: {error}")
         return result
+
+
+def _baseline_of(config: pytest.Config) -> "Baseline | None":
+    return config.pluginmanager.get_plugin("diffcheck-baseline")
 
 
 def _whereabouts(config: pytest.Config) -> str:

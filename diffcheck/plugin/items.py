@@ -15,6 +15,7 @@ from ..errors import DiffcheckError, UsageError
 from ..results import Result
 from ..run.runner import Unavailable
 from ..session.session import Session
+from .gathering import outbox_of
 from .options import settings_for
 from .verdicts import conclude
 
@@ -29,6 +30,7 @@ def _session_of(config: pytest.Config) -> Session:
 
 
 def items_for(collector: pytest.Collector, declared: list[Implementation]) -> list[pytest.Item]:
+    outbox_of(collector.config)  # it has to see their set-up
     items: list[pytest.Item] = []
     seen: Counter[str] = Counter()
     for implementation in declared:
