@@ -44,7 +44,14 @@ def covers(listed: Entry, failure: Failure) -> bool:
     if listed.elements and found.elements:
         few, many = sorted((listed.elements, found.elements))
         return many <= _NEAR * few
-    return set(listed.trigger) == set(found.trigger)
+    return _needs(listed.trigger) == _needs(found.trigger)
+
+
+def _needs(trigger: tuple[str, ...]) -> set[str]:
+    """A fault that large values show is also met through infinite ones, or through a scale."""
+    if {Trigger.VALUES, Trigger.EXTREME}.isdisjoint(trigger):
+        return set(trigger)
+    return set(trigger) - {Trigger.EXTREME, Trigger.SCALAR} | {Trigger.VALUES}
 
 
 def _sort_of(failure: Failure) -> str:
