@@ -66,6 +66,8 @@ def test_a_report_of_schema_1_opens_whole():
     for before, after in zip(stored, report.to_json()["results"], strict=True):
         for failure in (*before["failures"], *before["known"]):
             failure |= {"trigger": [], "grade": None, "guess": None}  # not looked for then
+            failure |= {"parameters": {}, "restrict": [], "compared": []}
+            failure |= dict.fromkeys(["file", "line", "command", "row"])
         assert before.items() <= after.items()
     assert (report.exit_status, report.failures[0].kind) == (1, "value")
     assert "1 failed, 1 passed" in str(report)

@@ -125,7 +125,7 @@ def test_a_listed_size_gets_every_config():
 
 
 def test_a_saved_case_is_replayed_in_its_config(tmp_path):
-    check(kernels.wrong_at_an_edge, state_dir=str(tmp_path), examples=5)
+    assert check(kernels.wrong_at_an_edge, state_dir=str(tmp_path), examples=5).failures
     again = check(kernels.wrong_at_an_edge, state_dir=str(tmp_path), examples=5)
     assert again.results[0].coverage["sources"]["saved"] == 1
     assert "configs" not in again.results[0].coverage["sources"]

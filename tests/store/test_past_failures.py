@@ -39,7 +39,8 @@ def test_those_of_the_last_check_and_the_smallest_of_the_rest_are_kept(tmp_path)
 
 
 def test_a_damaged_one_gets_a_note_and_the_check_goes_on(tmp_path):
-    check("softmax", lambda x: -softmax(x), state_dir=tmp_path, name="k", in_process=True)
+    options = {"state_dir": tmp_path, "name": "k", "in_process": True}
+    assert check("softmax", lambda x: -softmax(x), **options).failures
     for file in (tmp_path / "failures").glob("*/*"):
         file.write_bytes(file.read_bytes()[:100])
     (result,) = check("softmax", lambda x: softmax(x), state_dir=tmp_path, name="k").results
