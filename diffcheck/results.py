@@ -104,6 +104,7 @@ class Result:
     audit: dict[str, Any] | None = None  # its files, and the sizes and arguments that were run
     unsettled: list[Failure] = field(default_factory=list)  # mismatches beyond the example
     test: dict[str, Any] | None = None  # under pytest: its id, file and line
+    adopted: dict[str, Any] | None = None  # under --diffcheck: how that test was searched
     cut_short: bool = False  # time, an error or `stop_at_first` ended it, so faults may be missing
 
     def to_json(self) -> dict[str, Any]:
@@ -123,6 +124,12 @@ class Result:
         read: dict[str, Any] = {key: list(map(failure, data.get(key, ()))) for key in _LISTS}
         read["holds"] = None if data.get("holds") is None else Options(data["holds"])
         return cls(**{**data, **read, **graded(data), "status": Status(data["status"])})
+
+
+def not_searched(test: str, reason: str) -> Result:
+    result = Result("test", test, "torch", "cpu", "-", Status.SKIPPED, f"it {reason}")
+    result.adopted = {"searched": False}
+    return result
 
 
 def gravity(failure: Failure, among: Sequence[Failure]) -> tuple[float, ...]:

@@ -288,7 +288,7 @@ def _tensors_in(values: Iterable[Any]) -> Iterator[Any]:
             yield from _tensors_in(value)
 
 
-class _Allocation:
+class Allocation:
     """Moves a new tensor to poisoned memory, with a guard band behind it.
 
     The band is in the tensor's storage, so torch grows the tensor into it, where it would have
@@ -371,7 +371,7 @@ def _guarding_mode() -> Any:
     class Guarding(torch.overrides.TorchFunctionMode):
         def __init__(self) -> None:
             super().__init__()
-            self.allocations: dict[int, _Allocation] = {}
+            self.allocations: dict[int, Allocation] = {}
 
         def __exit__(self, *error: Any) -> None:
             hide_from(None)
@@ -393,7 +393,7 @@ def _guarding_mode() -> Any:
             self._note((operands, result), may_grow=not strays)
             fresh = func in allocators and kwargs.get("out") is None
             if fresh and len(self.allocations) <= 64 and can_guard(result):
-                allocation = _Allocation(result, bool(kwargs.get("pin_memory")))
+                allocation = Allocation(result, bool(kwargs.get("pin_memory")))
                 self.allocations[allocation.address] = allocation
             return result
 

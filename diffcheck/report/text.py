@@ -10,6 +10,7 @@ from typing import Any
 
 from ..results import Failure, Result, Status, show_ratio
 from . import grades
+from .adopted import adopted_text
 from .distinct import by_kernel, distinct_faults
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -21,6 +22,8 @@ _WORST_FIRST = ("failed", "error", "inconclusive", "passed", "known", "skipped")
 
 
 def title(result: Result) -> str:
+    if result.adopted is not None:
+        return result.implementation
     device = "" if result.device == "cpu" else f" on {result.device}"
     backend = f"{result.backend}{device}"
     return f"{result.operator} / {result.implementation} ({backend}) / {result.dtype}"
@@ -48,9 +51,13 @@ def failure_rows(failure: Failure) -> dict[str, list[str]]:
     if not failure.minimal:
         shrunk += " (may not be minimal)"
     shows_shrinking = failure.original_elements > failure.elements or not failure.minimal
+    if failure.command:  # its parameters say how small it is
+        shrunk, shows_shrinking = "perhaps not to the least parameters", not failure.minimal
     rows: dict[str, Sequence[str | None]] = {
         "verdict": [failure.grade and grades.WORDS[failure.grade]],
         "what": [failure.message],
+        "at": [failure.file and f"{failure.file}:{failure.line}", *failure.compared[:1]],
+        "also at": failure.compared[1:],
         "input": failure.inputs,
         "where": [failure.where],
         "trigger": [", ".join(failure.trigger)],
@@ -59,9 +66,14 @@ def failure_rows(failure: Failure) -> dict[str, list[str]]:
         "known": [failure.known],
         "shrunk": [shrunk] if shows_shrinking else [],
         "detail": failure.detail.rstrip().splitlines()[-16:],
-        "rerun": [_rerun(failure)],
+        "rerun": [failure.command or _rerun(failure)],
+        "add row": [failure.row],
         "keep": [failure.saved_case and f"diffcheck pin {_argument(failure.saved_case)}"],
     }
+    if failure.restrict:
+        where = " to pyproject.toml" if failure.command else ""
+        rows["exclude"] = [f"if that is not the kernel's to get right, add{where}"]
+        rows["exclude"] = [*rows["exclude"], *(f"  {line}" for line in failure.restrict)]
     if guess := failure.guess:
         rows["settle"] = [
             "if the kernel need not take that, add",
@@ -81,7 +93,7 @@ def failure_text(result: Result, failure: Failure, also_in: Sequence[str] = ()) 
         lines.append(f"  also in  {', '.join(also_in)}")
     for label, texts in failure_rows(failure).items():
         lines += [f"  {'' if n else label:<8} {text}" for n, text in enumerate(texts)]
-    if "replay" in result.oracle:
+    if "replay" in result.oracle and result.adopted is None:
         lines.append(f"  oracle   {result.oracle}")
     if result.declaration:
         lines.append(f"  inferred {result.declaration}")
@@ -270,6 +282,11 @@ def is_audit(results: Sequence[Result]) -> bool:
 
 
 def results_text(results: list[Result], details: bool = True, unchecked: Sequence[str] = ()) -> str:
+    if adopted := [result for result in results if result.adopted is not None]:
+        others = [result for result in results if result.adopted is None]
+        before = [results_text(others, details, unchecked)] if others or unchecked else []
+        before += [failure_text(r, failure) for r in adopted for failure in r.failures if details]
+        return "\n\n".join([*before, *map(printable, adopted_text(adopted))])
     if not results:
         return "\n".join([*remarks([], unchecked), "nothing was checked"])
     sections, rows = [], matrix(results)[1]

@@ -181,7 +181,11 @@ class WorkerRunner(Runner):
             self.stop()
         return reply
 
-    def submit(self, request: Request, seconds: float, case_bytes: int) -> Callable[[], Any]:
+    def submit(
+        self, request: Request, seconds: float | Callable[[], float], case_bytes: int
+    ) -> Callable[[], Any]:
+        """A function for `seconds` is called while the answer is awaited, and may raise."""
+        limit = seconds if callable(seconds) else lambda: seconds
         self.start()
         self._log.truncate(0)
         message = request if _is_plain(request.arguments) else transport.by_value(request)
@@ -197,7 +201,7 @@ class WorkerRunner(Runner):
         def answer() -> Any:
             self.start()  # Ctrl-C stops a worker, and what is written up after it needs another
             unsent = None if self._connection is asked else message
-            return self._exchange(unsent, lambda: seconds, case_bytes)
+            return self._exchange(unsent, limit, case_bytes)
 
         return answer
 

@@ -6,6 +6,7 @@ see a launch's arguments. tests/run/test_autotuner_control.py holds what is assu
 
 import collections
 import contextlib
+import functools
 import importlib.machinery
 import inspect
 import sys
@@ -120,7 +121,7 @@ def kernel_name(kernel: Any) -> str:
 
 
 def named_arguments(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    names = getattr(kernel, "arg_names", ())
+    names = next((x.arg_names for x in _layers(kernel) if hasattr(x, "arg_names")), ())
     return dict(zip(names, args, strict=False)) | {n: kwargs[n] for n in names if n in kwargs}
 
 
@@ -129,7 +130,7 @@ def specialisation(tuner: Any, arguments: Mapping[str, Any]) -> str:
     *_, jitted, function = _layers(tuner)
     generic = getattr(jitted, "do_not_specialize", ())
     annotations, parts = inspect.get_annotations(function), []
-    for position, name in enumerate(tuner.arg_names):
+    for position, name in enumerate(getattr(tuner, "arg_names", ())):
         value = arguments.get(name)
         if "constexpr" in str(annotations.get(name)) and isinstance(value, (int, float, str)):
             parts.append(repr(value))
@@ -138,6 +139,31 @@ def specialisation(tuner: Any, arguments: Mapping[str, Any]) -> str:
         else:
             parts.append(str(getattr(value, "dtype", type(value).__name__)))
     return ",".join(parts)
+
+
+def source_of(kernel: Any) -> str:
+    with contextlib.suppress(OSError, TypeError):
+        return _source(_layers(kernel)[-1])
+    return ""
+
+
+_source = functools.lru_cache(maxsize=256)(inspect.getsource)
+
+
+def ir_of(launched: Any) -> str:
+    """Of what a launch returns, which is the compiled kernel. The interpreter has none."""
+    return str(getattr(launched, "asm", {}).get("ttir", ""))
+
+
+@contextlib.contextmanager
+def counting_programs(count: Callable[[], None]) -> Iterator[None]:
+    """Calls `count` before each program that the interpreter runs."""
+    if (module := sys.modules.get("triton.runtime.interpreter")) is None:
+        yield
+        return
+    start = module.interpreter_builder.set_grid_idx
+    with _replacing(module.interpreter_builder, set_grid_idx=lambda *at: (count(), start(*at))):
+        yield
 
 
 def config_label(config: Any) -> str:

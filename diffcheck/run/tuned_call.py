@@ -53,20 +53,28 @@ def perform_tuned(
 
 
 @contextlib.contextmanager
-def choosing_configs(call: Call | None = None, adapter: Any = None) -> Iterator["_Launcher"]:
+def choosing_configs(call: Call | None = None, adapter: Any = None) -> Iterator["Launcher"]:
     """Within it nothing is timed, and after it each tuner is as it was."""
     with contextlib.ExitStack() as undo:
-        launcher = _Launcher(call, adapter, undo)
+        watched = adapter if call and call.watches_launches else None
+        skips = bool(call and call.skips_launches)
+        launcher = Launcher(undo, call.tuning if call else {}, skips, watched)
         undo.enter_context(intercepting(launcher))
         yield launcher
 
 
-class _Launcher:
-    def __init__(self, call: Call | None, adapter: Any, undo: contextlib.ExitStack) -> None:
-        self._adapter, self._undo = adapter, undo
-        self._tuning = dict(call.tuning) if call else {}
-        self._watches = bool(call and call.watches_launches)
-        self._skips = bool(call and call.skips_launches)
+class Launcher:
+    """With an `adapter`, it copies each launch's arrays before and after."""
+
+    def __init__(
+        self,
+        undo: contextlib.ExitStack,
+        tuning: Mapping[str, tuple[str, ...]],
+        skips: bool,
+        adapter: Any = None,
+    ) -> None:
+        self._adapter, self._undo, self._tuning = adapter, undo, dict(tuning)
+        self._watches, self._skips = adapter is not None, skips
         self._kept: set[int] = set()
         self._room = _MOST_WATCHED_ELEMENTS if self._watches else 0
         self.launches: list[Launch] = []

@@ -30,6 +30,9 @@ class Request(NamedTuple):
     arguments: tuple[Any, ...]
 
 
+_connection: list[socket.socket] = []  # in a worker, the one to its caller
+
+
 def work(descriptor: int, log: int, inherited: Set[str]) -> NoReturn:
     """`inherited` names the environment variables that the server was started with."""
     try:
@@ -73,6 +76,7 @@ def keep_freed_memory() -> None:
 
 
 def _serve(connection: socket.socket, inherited: Set[str]) -> None:
+    _connection.append(connection)
     shipment: transport.Shipment = channel.receive(connection)
     try:
         shipment.context.enter(inherited)
@@ -109,3 +113,19 @@ def _serve(connection: socket.socket, inherited: Set[str]) -> None:
             channel.send(connection, f"the backend's adapter raised {describe(error)}")
         else:
             channel.send(connection, outcome)
+
+
+def serve_within(answer: Any, loaded: Any) -> None:
+    """For a request that has to stay inside some call, as `pytest.main`, while later ones come.
+
+    It gives its `answer` now. Later requests get `loaded`, until one raises StopIteration. That one
+    is answered by what the first returns.
+    """
+    while True:
+        channel.send(_connection[0], answer)
+        message = channel.receive(_connection[0])
+        request: Request = pickle.loads(message) if isinstance(message, bytes) else message
+        try:
+            answer = request.function(loaded, *request.arguments)
+        except StopIteration:
+            return

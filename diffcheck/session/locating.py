@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..faults import Fault
 from ..model import Verdict
 from ..triage.inquiry import Finding
 
@@ -12,17 +13,16 @@ _PICTURE = (24, 96)  # cells at most, down and across
 
 def where_wrong(finding: Finding) -> str | None:
     """Which elements are wrong, in the shrunk case and, if that shows more, in the first."""
-    shrunk, first = (_region(verdict) for verdict in (finding.shrunk, finding.original))
+    shrunk, first = (region_of(verdict.fault) for verdict in (finding.shrunk, finding.original))
     if first and finding.original.case.sizes != finding.shrunk.case.sizes:
         return f"{shrunk}; as first found, {first}" if shrunk else first
     return shrunk
 
 
-def _region(verdict: Verdict) -> str | None:
-    wrong = verdict.fault.wrong if verdict.fault else None
-    if wrong is None or not verdict.fault:
+def region_of(fault: Fault | None) -> str | None:
+    if fault is None or (wrong := fault.wrong) is None:
         return None
-    whole = f"{verdict.fault.output}{list(wrong.shape)}"
+    whole = f"{fault.output}{list(wrong.shape)}"
     if wrong.all():
         return f"all of {whole}"
     limits = []

@@ -62,7 +62,7 @@ class GradientAllowance:
         self._recording, self._whole, self._arrays = recording, whole, arrays
         self._contract, self._masks = contract, masks
         self._from_nan: list[np.ndarray] | None = None
-        self._kinks = Kinks(recording, arrays, contract, self._gradients, masks)
+        self._kinks = Kinks(recording, arrays, contract, self._gradients, wanted, masks)
 
     def settled(
         self,

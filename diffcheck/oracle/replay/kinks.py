@@ -6,7 +6,7 @@ on inputs that are nudged in several directions. That needs no list of operation
 
 import contextlib
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,19 +87,20 @@ class _Nudged(Noise):
 
 
 class Kinks:
-    """`inputs` has, for the place of each gradient among the outputs, its argument's name."""
+    """`places` are those of the gradients among the outputs, and `inputs` names their arguments."""
 
     def __init__(
         self,
         recording: Recording,
         arrays: Arrays,
         contract: Contract,
-        inputs: Mapping[int, str],
+        places: Iterable[int],
+        inputs: Iterable[str],
         masks: Collection[str],
     ) -> None:
         self._recording, self._arrays, self._contract = recording, arrays, contract
-        self._inputs = [recording.arguments[name] for name in inputs.values()]
-        self._places, self._masks = list(inputs), masks
+        self._inputs = [recording.arguments[name] for name in inputs]
+        self._places, self._masks = list(places), masks
         self._explored = False
         # The rest is over the elements of all gradients, end to end.
         nothing: np.ndarray = np.zeros(0)

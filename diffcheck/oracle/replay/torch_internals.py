@@ -1,10 +1,12 @@
 """All that diffcheck uses of torch beyond its documented API, each with its reason."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from torch._C import DispatchKey, DispatchKeySet
+from torch._C import DispatchKey, DispatchKeySet, _current_graph_task_id
 from torch._decomp import decomposition_table
 from torch._ops import HigherOrderOperator
 from torch.utils import _pytree
@@ -22,6 +24,35 @@ class DispatchMode(TorchDispatchMode):
         return False
 
 
+class BesideTheCompiler(TorchDispatchMode):
+    """Under any other mode, torch.compile does nothing and flex_attention raises."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+
+@contextlib.contextmanager
+def watching_compiled_graphs(watch: Callable[[Any, Any], Any]) -> Iterator[None]:
+    """`watch` gets what runs a graph, and its inputs. Inductor's code bypasses the dispatcher."""
+    from torch._inductor.output_code import CompiledFxGraph
+
+    graphs: Any = CompiledFxGraph
+    run = graphs.__call__
+    graphs.__call__ = lambda graph, inputs: watch(types.MethodType(run, graph), inputs)
+    try:
+        yield
+    finally:
+        graphs.__call__ = run
+
+
+def is_in_backward() -> bool:
+    """Whether autograd has called the operation in hand. Only its engine knows."""
+    return _current_graph_task_id() != -1
+
+
 def decomposition_of(operation: Any) -> Callable[..., Any] | None:
     """torch.export's public table leaves softmax and the norms whole, and their sums must show."""
     return decomposition_table.get(operation)
@@ -37,6 +68,17 @@ def aliasing_of(operation: Any) -> tuple[tuple[tuple[int, str], ...], bool]:
         if argument.alias_info is not None and argument.alias_info.is_write
     )
     return written, not written and any(r.alias_info is not None for r in schema.returns)
+
+
+def named_arguments(
+    operation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    return {**dict(zip(_parameters_of(operation), args, strict=False)), **kwargs}
+
+
+@functools.cache
+def _parameters_of(operation: Any) -> list[str]:
+    return [argument.name for argument in operation._schema.arguments]
 
 
 @functools.cache

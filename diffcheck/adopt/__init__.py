@@ -1,0 +1,1 @@
+"""Searches around a test as it is written: docs/existing-tests.md says how."""

@@ -1,0 +1,39 @@
+"""What a worker tells of one run of a test. It is plain data, and needs no torch."""
+
+import enum
+from dataclasses import dataclass, field
+
+from .stack import Place
+
+
+class Basis(enum.StrEnum):
+    """What a comparison is judged by, the sharpest first."""
+
+    REFERENCE = "a reference"
+    KERNEL = "another kernel"
+    ASSERTION = "its own assertions"
+
+
+@dataclass
+class Facts:
+    bases: set[Basis] = field(default_factory=set)
+    has_kernel: bool = False
+    device: str = "cpu"
+    precision: str = ""  # that it was held to
+    passed_as_written: bool | None = None  # for a row that was run with its own assertions
+    was_skipped: bool = False
+    unsearchable: str | None = None
+    out_of_time: bool = False
+    # Of a failure:
+    place: Place | None = None
+    basis: Basis | None = None
+    shapes: dict[str, list[int]] = field(default_factory=dict)
+    draws: list[str] = field(default_factory=list)
+    where: str | None = None
+
+
+@dataclass
+class WeakAssertion:
+    place: Place
+    accepts: str
+    row: str

@@ -1,0 +1,154 @@
+"""The steps at which two results may be compared, and what those steps are shown instead.
+
+No assertion helper is patched. At a step that is known to be a comparison, the kernel's operand is
+replaced by the reference's. So the test's own tolerance holds, and it runs on to its end.
+"""
+
+import linecache
+import re
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+
+from .graph import Node, View
+from .memory import Memory, is_plain
+from .stack import Place, Stack, place_at
+
+Fake = Callable[[Any], Any]  # from the reference's operand, what stands in for the kernel's
+
+DIRECT = ("allclose", "equal", "eq", "ne")  # they can be nothing but a comparison
+_DIFFERENCES = ("sub", "rsub", "dist", "mse_loss", "smooth_l1_loss")
+_FINITENESS = ("isnan", "isinf", "eq", "ne")
+_ASSERTS_FINITE = re.compile(r"assert.*is_?(nan|inf|finite)")
+
+
+@dataclass(eq=False)
+class Meeting:
+    key: tuple[str, tuple[tuple[CodeType, int], ...]]  # the same in each run
+    place: Place
+    step: str
+    operands: tuple[View, View]
+    names: tuple[str, str]  # of the test's variables, or empty
+    result: Node | None = None  # None if Python gets the answer at once
+    was_replaced: bool = False
+
+    @property
+    def codes(self) -> list[CodeType]:
+        return [code for code, _ in self.key[1]]
+
+
+class Meetings:
+    """`equalities` has, for each comparison that is known, which operand is the kernel's.
+
+    `fakes` is by place. One of None leaves the comparison there as it is.
+    """
+
+    def __init__(
+        self,
+        stack: Stack,
+        memory: Memory,
+        equalities: Mapping[Hashable, int],
+        fakes: Mapping[Place, Fake | None],
+    ) -> None:
+        self._stack, self._memory, self._equalities, self._fakes = stack, memory, equalities, fakes
+        self.all: list[Meeting] = []
+        self.read: list[Node] = []  # whose values Python has been given
+        self._last_escape: tuple[View, Any, Place] | None = None
+
+    def at_step(
+        self, name: str, args: Sequence[Any], views: list[View]
+    ) -> tuple[Sequence[Any], Meeting | None]:
+        if name == "nonzero":
+            self.read += [view.node for view in views]
+        is_pair = len(views) == 2 and views[0] != views[1]
+        if is_pair and name in (*DIRECT, *_DIFFERENCES) and _are_alike(*args[:2]):
+            if (meeting := self._met(name, views[0], views[1])) is not None:
+                return (*self._replaced(meeting, args[:2]), *args[2:]), meeting
+        elif name in _FINITENESS and self._equalities and views[0].node.follows_a_kernel:
+            # A NaN that the test sees first must not keep it from the comparison that judges it.
+            if args[0].is_floating_point() and self._asserts_finite():
+                return [x.nan_to_num() if isinstance(x, torch.Tensor) else x for x in args], None
+        return args, None
+
+    def at_read(self, name: str, args: Sequence[Any], views: list[View]) -> Sequence[Any]:
+        """At a step that gives Python a number or a truth value."""
+        self.read += [view.node for view in views]
+        if name == "local_scalar_dense" and args[0].is_floating_point():
+            return [self.at_escape(args[0], views[0], "item")]
+        return self.at_step(name, args, views)[0]
+
+    def at_escape(self, tensor: Any, view: View, how: str) -> Any:
+        """Two tensors that leave torch one after the other may be compared by numpy or Python."""
+        if (frame := self._stack.comparing_frame()) is None:
+            return tensor
+        place = place_at(frame.f_code, frame.f_lasti, frame.f_lineno)
+        last, self._last_escape = self._last_escape, (view, tensor, place)
+        if last is None or last[0] == view or not _are_alike(last[1], tensor):
+            return tensor
+        is_near = abs(last[2].line - place.line) <= (0 if how == "item" else 3)
+        is_of_a_kernel = view.node.follows_a_kernel or last[0].node.follows_a_kernel
+        if not (is_near and is_of_a_kernel and (meeting := self._met(how, last[0], view))):
+            return tensor
+        self._last_escape = None
+        if meeting.key not in self._equalities or (fake := self._fake(place)) is None:
+            return tensor
+        meeting.was_replaced = True
+        return fake(last[1].detach()).to(tensor.dtype).reshape(tensor.shape)
+
+    def _met(self, step: str, first: View, second: View) -> Meeting | None:
+        frame = self._stack.comparing_frame()
+        if frame is None or self._stack.is_in_a_library():
+            return None
+        place, key = (
+            place_at(frame.f_code, frame.f_lasti, frame.f_lineno),
+            (step, self._stack.key()),
+        )
+        names = (self._name_of(first, frame, place), self._name_of(second, frame, place))
+        self.all.append(Meeting(key, place, step, (first, second), names))
+        return self.all[-1]
+
+    def _fake(self, place: Place) -> Fake | None:
+        return self._fakes.get(place, torch.clone)
+
+    def _replaced(self, meeting: Meeting, operands: Sequence[Any]) -> list[Any]:
+        side, fake = self._equalities.get(meeting.key), self._fake(meeting.place)
+        if side is None or fake is None:
+            return list(operands)
+        meeting.was_replaced = True
+        reference = operands[1 - side]
+        if reference.is_floating_point() and reference.element_size() > 1:
+            reference = reference.nan_to_num(0.0, 0.0, 0.0)
+        return [fake(reference), reference][:: -1 if side else 1]
+
+    def _asserts_finite(self) -> bool:
+        frame = next(iter(self._stack.users_frames()), None)
+        if frame is None or not self._stack.is_test_file(frame.f_code.co_filename):
+            return False
+        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+        return bool(_ASSERTS_FINITE.search(line))
+
+    def _name_of(self, view: View, frame: FrameType, place: Place) -> str:
+        """The longest expression in the comparison's source that holds it, as `layer.weight.grad`."""
+        node, nodes = view.node, [view.node]
+        while node.step is not None and len(node.parents) == 1 and len(nodes) < 4:
+            nodes.append(node := node.parents[0])
+        for words in sorted(re.findall(r"[A-Za-z_][\w.]*", place.source), key=len, reverse=True):
+            first, *rest = words.split(".")
+            value = frame.f_locals.get(first)
+            for count, word in enumerate([*rest, ""], 1):
+                if isinstance(value, torch.Tensor) and word != "grad":
+                    if is_plain(value) and self._memory.known(value) in nodes:
+                        return ".".join([first, *rest][:count])
+                    break
+                is_stored = isinstance(value, (torch.Tensor, torch.nn.Module))
+                value = getattr(value, word, None) if is_stored else None
+        return ""
+
+
+def _are_alike(first: Any, second: Any) -> bool:
+    if not (isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor)):
+        return False
+    return bool(first.numel()) and first.squeeze().shape == second.squeeze().shape

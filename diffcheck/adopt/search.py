@@ -1,0 +1,190 @@
+"""The search around one test function, as the pytest process runs it."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..engine.share import OutOfBudget, once_loaded
+from ..errors import unknown
+from ..faults import Fault, Kind
+from ..run.guarded_call import Outcome
+from ..run.limits import COLD_SECONDS, COMPILE_SECONDS
+from ..settings import Settings
+from ..vary.moves import add_base, explore
+from ..vary.parameters import Parameters
+from ..vary.summary import usual_reason
+from ..vary.variation import Ending, Trial, Variation
+from ..vary.walk import Over, Walk
+from .client import Client
+from .facts import Basis, Facts, WeakAssertion
+from .stop import Unsearchable
+from .table import table_for
+
+_MOST_PROBES = 3  # rows that run, and compare nothing
+_MOST_PROBED_FOR_WEAKNESS = 2
+# Of a test's share of the total time, by when each part has to end:
+_SEARCHING, _PROBING_WEAKNESS = 0.85, 0.95
+_GRACE = 10.0  # seconds that a case may overrun, as stopping it costs the next test a new worker
+_LARGER = 4  # times the elements of a row, from which a case that hangs may only be slow
+
+
+@dataclass
+class Function:
+    id: str
+    file: str
+    rows: Mapping[str, Mapping[str, Any]]  # parameters, by id
+
+
+class Search:
+    def __init__(
+        self, client: Client, function: Function, settings: Settings, only: Variation | None = None
+    ) -> None:
+        """Raises UsageError if the test's table is wrong, or `only` is no case of it."""
+        self._client, self.function, self._settings = client, function, settings
+        self._only, self.seed = only, settings.seed
+        if only is not None and only.row not in function.rows:
+            raise unknown("parametrisation", only.row, function.rows, "in --diffcheck-case")
+        for name in only.changes.keys() - function.rows[only.row].keys() if only else ():
+            raise unknown("parameter", name, function.rows[only.row], "in --diffcheck-case")
+        self.started = time.monotonic()
+        plain = Parameters(function.rows)
+        names = {axis.name for row in function.rows for axis in plain.sizes(Variation(row))}
+        self.table = table_for(function.id, names, settings.tests)
+        self.parameters = Parameters(function.rows, self.table.rules)
+        self.walk = Walk(self.parameters, self._trial, settings)
+        self.as_written: dict[str, bool] = {}  # whether each row that has run so passed
+        self.bases: set[Basis] = set()
+        self.weak: list[WeakAssertion] = []
+        self._end = settings.cutoff  # of the part in hand
+
+    def probe(self) -> None:
+        """Raises Unsearchable, or OutOfBudget."""
+        if self.table.not_searched is not None:
+            raise Unsearchable(f"is left out in pyproject.toml: {self.table.not_searched}")
+        if time.monotonic() >= self._end:
+            raise OutOfBudget
+        self._client.open(self.function.file, self._end)
+        self._settings = once_loaded(self._settings, self.started)
+        own = dataclasses.replace(self._settings, deadline=None)
+        if self._only is not None:
+            own = dataclasses.replace(own, shrink_seconds=0)
+        self.walk = walk = Walk(self.parameters, self._trial, own)
+        if self._only is not None:
+            return
+        rows = sorted(self.function.rows, key=lambda row: self.parameters.weight(Variation(row)))
+        with contextlib.suppress(Over):
+            while rows and not self.bases and len(self._tried()) < _MOST_PROBES:
+                self._start_from(rows.pop(len(rows) // 2 if self._tried() else 0))
+        if not (walk.findings or (self.bases and walk.bases)):
+            raise Unsearchable(self._why_not())
+
+    def _tried(self) -> set[str]:
+        return {v.row for v, trial in self.walk.trials.values() if not trial.evidence.was_skipped}
+
+    def _start_from(self, row: str) -> None:
+        self.walk.bases.clear()
+        start = self.parameters.changed(Variation(row), {})
+        trial = self.walk.run(start)
+        if start and trial and (self.bases or trial.ending is Ending.TOO_LARGE):
+            add_base(self.walk, start)
+
+    def _why_not(self) -> str:
+        walk = self.walk
+        if not self._tried():
+            return "is skipped"
+        if ran := walk.with_ending(Ending.UNJUDGED):
+            if not ran[0][1].reason.startswith("it "):
+                return f"cannot be recorded ({ran[0][1].reason})"
+            has_kernel = any(trial.evidence.has_kernel for _, trial in ran)
+            return "compares no result of its kernel" if has_kernel else "shows no kernel"
+        if walk.with_ending(Ending.TOO_LARGE):
+            return "is too large to record, and no parameter makes it smaller"
+        return f"raises when it is recorded ({usual_reason(walk, Ending.INVALID, Ending.REFUSED)})"
+
+    def run(self) -> None:
+        walk, now = self.walk, time.monotonic()
+        if self._only is not None:
+            with contextlib.suppress(Over, OutOfBudget, Unsearchable):
+                walk.run(self._only)
+            return
+        walk.varies_values = Basis.REFERENCE in self.bases and not self.table.own_values
+        end = self._settings.cutoff
+        for share, part in (
+            (_SEARCHING, self._explore),
+            (_PROBING_WEAKNESS, self._find_weak_assertions),
+            (1, self._run_rows),
+        ):
+            self._end = now + share * (end - now)
+            try:
+                part()
+            except OutOfBudget:
+                walk.out_of_time = True
+            except Unsearchable:  # only in some variation, which ends the search
+                break
+
+    def _explore(self) -> None:
+        self.walk.stop_by(self._end)
+        if self.walk.bases and not self.walk.is_over:
+            explore(self.walk)
+
+    def _find_weak_assertions(self) -> None:
+        """Each type has its own tolerance."""
+        own = [v for v, _ in self.walk.with_ending(Ending.PASSED) if v == Variation(v.row)]
+        by_type = {self.walk.trial_of(v).evidence.precision: v.row for v in reversed(own)}
+        for row in [*by_type.values()][-_MOST_PROBED_FOR_WEAKNESS:]:
+            found = self._ask(COMPILE_SECONDS, "weak_assertions", row, self._end)
+            self.weak += found if isinstance(found, list) else []
+
+    def _run_rows(self) -> None:
+        """Each is still held to its own assertions."""
+        for row in self.function.rows:
+            if row not in self.as_written:
+                variation = Variation(row)
+                is_allowed = self.parameters.changed(variation, {}) == variation
+                trial = self._trial(variation, judges=is_allowed and not self.walk.is_over)
+                with contextlib.suppress(Over):
+                    self.walk.run(variation, trial)
+
+    def _ask(self, seconds: float, method: str, *arguments: Any) -> Any:
+        if time.monotonic() > self._end:
+            raise OutOfBudget
+        file, test = self.function.file, self.function.id
+        return self._client.ask(file, seconds, self._end + _GRACE, method, test, *arguments)
+
+    def _trial(self, variation: Variation, judges: bool = True) -> Trial:
+        as_written = variation == Variation(variation.row)
+        seconds = COMPILE_SECONDS if as_written else COLD_SECONDS
+        trial = self._ask(seconds, "trial", variation, self._end, judges, self.table.own_tolerance)
+        if isinstance(trial, Outcome):
+            trial = Trial(Ending.FAILED, fault=trial.fault, evidence=Facts())
+        if trial.fault and trial.fault.kind in (Kind.CRASH, Kind.TIMEOUT):
+            self._client.stop()
+            trial = self._unless_excused(variation, trial.fault) or trial
+        facts: Facts = trial.evidence
+        if facts.out_of_time:
+            raise OutOfBudget
+        if facts.unsearchable:
+            raise Unsearchable(facts.unsearchable)
+        if facts.passed_as_written is not None or as_written:
+            self.as_written[variation.row] = bool(
+                facts.passed_as_written or trial.sort == Kind.CRASH
+            )
+        self.bases |= facts.bases
+        return trial
+
+    def _unless_excused(self, variation: Variation, fault: Fault) -> Trial | None:
+        """A kernel may crash on parameters that the test would have refused next."""
+        if variation == Variation(variation.row):
+            if self._ask(COMPILE_SECONDS, "runs_bare", variation) is True:
+                raise Unsearchable(f"{fault.message} when it is recorded, but not otherwise")
+            self._client.stop()
+            return None
+        weight, own = (self.parameters.weight(v) for v in (variation, Variation(variation.row)))
+        if fault.cause == "memory" or (fault.kind == Kind.TIMEOUT and weight > _LARGER * own):
+            return Trial(Ending.TOO_LARGE, fault.message, evidence=Facts())
+        if variation.changes and self._ask(COLD_SECONDS, "is_valid", variation, self._end) is False:
+            return Trial(Ending.INVALID, "the test raises there", evidence=Facts())
+        return None

@@ -1,0 +1,62 @@
+"""What the runs of one test have shown of its comparisons."""
+
+from collections.abc import Hashable
+
+import pytest
+
+from ..vary.variation import Variation
+from .comparisons import Comparison, accepted, comparisons_of
+from .facts import Basis
+from .meetings import Fake
+from .observe import Run
+from .stack import Place
+
+ASSERTIONS = (AssertionError, pytest.fail.Exception)
+
+
+class Sites:
+    def __init__(self) -> None:
+        self.equalities: dict[Hashable, int] = {}  # with the operand that is the kernel's
+        self.passed: set[Place] = set()  # the test has gone on from there, given equal operands
+        self._places: dict[Hashable, Place] = {}
+        self._judged: set[Place] = set()  # by something other than the test's own assertion
+        self._rejected: set[Hashable] = set()
+
+    def fakes(self, variation: Variation) -> dict[Place, Fake | None]:
+        """A constant that a test expects holds only on its own input."""
+        own = set(self._places.values()) - self._judged
+        return dict.fromkeys(own if variation.is_own else ())
+
+    def reject(self, place: Place) -> None:
+        for key in [key for key, own in self._places.items() if own == place]:
+            self._reject(key)
+
+    def _reject(self, key: Hashable) -> None:
+        self._rejected.add(key)
+        self.equalities.pop(key, None)
+
+    def learn(self, run: Run, variation: Variation) -> tuple[list[Comparison], bool]:
+        """Returns the run's comparisons, and whether another run would now go otherwise."""
+        meetings, memory = run.flow.meetings, run.flow.memory
+        found = accepted(meetings, memory, self._rejected)
+        comparisons = comparisons_of(found, memory, self.equalities)
+        new = [each for each in comparisons if each.meeting.key not in self.equalities]
+        for each in comparisons:
+            key, place = each.meeting.key, each.meeting.place
+            self.equalities.setdefault(key, each.side)
+            self._places[key] = place
+            self._judged.update([place] if each.basis is not Basis.ASSERTION else ())
+            run.flow.stack.note_comparison(each.meeting.codes)
+        replaced = [meeting for meeting in meetings.all if meeting.was_replaced]
+        stopped_at = run.last_place if run.error else None
+        self.passed |= {meeting.place for meeting in replaced} - {stopped_at}
+        if run.error is None:
+            computed = {each.key for each in replaced} - {each.key for each in found}
+            for key in computed:
+                self._reject(key)
+            return comparisons, bool(computed)
+        is_refused = replaced and replaced[-1].place == stopped_at and stopped_at not in self.passed
+        if is_refused and stopped_at and isinstance(run.error, ASSERTIONS) and not variation.draws:
+            self.reject(stopped_at)  # the test wants them to differ
+            return comparisons, True
+        return comparisons, bool(new)

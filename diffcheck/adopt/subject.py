@@ -1,0 +1,307 @@
+"""One test function in its worker: runs a variation of it, and says how that came out."""
+
+import dataclasses
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+import torch
+
+from ..errors import describe
+from ..faults import Fault, Kind
+from ..run.exceptions import is_mistake
+from ..session.locating import region_of
+from ..vary.draws import FRESH
+from ..vary.variation import Ending, Trial, Variation
+from . import judge
+from .comparisons import Comparison
+from .facts import Basis, Facts, WeakAssertion
+from .graph import Origin
+from .meetings import Fake
+from .observe import Observer, Run
+from .precision import Precision, coarsest, precision_of
+from .sites import ASSERTIONS, Sites
+from .stack import Place
+from .stop import OutOfTime, Stop, Unsearchable
+
+_ATTEMPTS = 5
+_MISSPELT = (NameError, AttributeError, ImportError)  # no input is to blame for these
+# In small cases:
+_STEPS, _PROGRAMS, _REPLAYED_STEPS = 1000, 40, 300
+_ELEMENTS = {"cpu": 2**16, "cuda": 2**19}
+_LARGE_ERROR = 0.05
+
+Mismatches = list[tuple[Comparison, Fault]]
+
+
+class Subject:
+    def __init__(self, observer: Observer) -> None:
+        self.observer, self._sites = observer, Sites()
+        self.keeps_tolerance = False  # a mismatch counts only if the test's assertion fails too
+        self._asserted: set[Place] = set()
+        self._magnitudes: dict[Place, float] = {}
+        self._reference_lines: dict[str, set[tuple[str, int]]] = {}  # by row
+        self._passing_rows: set[str] = set()
+
+    def _run(self, variation: Variation, fakes: dict[Place, Fake | None] | None = None) -> Run:
+        sites = self._sites
+        return self.observer.run(
+            variation, sites.equalities, sites.fakes(variation) | (fakes or {})
+        )
+
+    def is_valid(self, variation: Variation) -> bool:
+        """Whether the test takes these parameters, as far as it shows with no Triton launch."""
+        error = self.observer.run(variation, {}, {}, skips_launches=True).error
+        return error is None or isinstance(error, (*ASSERTIONS, Stop))
+
+    def trial(self, variation: Variation, judges: bool) -> Trial:
+        facts, as_written = Facts(), variation == Variation(variation.row)
+        run = self.observer.run(variation, {}, {}) if as_written else self._run(variation)
+        if as_written and not isinstance(run.error, Stop):
+            facts.was_skipped = isinstance(run.error, pytest.skip.Exception)
+            facts.passed_as_written = run.error is None or facts.was_skipped
+            self._passing_rows.update([variation.row] if run.error is None else ())
+        comparisons: list[Comparison] = []
+        for _ in range(_ATTEMPTS):
+            if crash := _broken_device():
+                return Trial(Ending.FAILED, fault=crash, evidence=facts)
+            if isinstance(run.error, Stop) or run.flow.has_given_up or not judges:
+                break
+            comparisons, differs = self._sites.learn(run, variation)
+            # Only a run on equal operands shows whether the test wants them equal.
+            is_untried = (
+                as_written and not {c.meeting.place for c in comparisons} <= self._sites.passed
+            )
+            if not (differs or is_untried):
+                break
+            run, as_written = self._run(variation), False
+        trial = (
+            self._outcome(variation, run, comparisons, facts) if judges else Trial(Ending.UNJUDGED)
+        )
+        flow, launches = run.flow, run.launches
+        facts.device, trial.evidence = flow.device, facts
+        facts.has_kernel = any(node.origin is Origin.KERNEL for node in flow.memory.nodes)
+        trial.draws, trial.launches = tuple(run.draws.kinds), tuple(launches.launches)
+        trial.compiled = frozenset(launches.compiled_for)
+        trial.work += flow.steps / _STEPS + launches.programs / _PROGRAMS
+        trial.work += flow.largest / _ELEMENTS["cpu" if flow.device == "cpu" else "cuda"]
+        if trial.ending is Ending.PASSED and flow.device != "cpu":  # each look waits for the device
+            self.observer.watchful = flow.memory.has_unseen_writes or not facts.has_kernel
+        if trial.fault:
+            facts.draws = _draw_lines(variation, run)
+        return trial
+
+    def _outcome(
+        self, variation: Variation, run: Run, comparisons: list[Comparison], facts: Facts
+    ) -> Trial:
+        error = run.error
+        facts.bases = {each.basis for each in comparisons}
+        facts.out_of_time = isinstance(error, OutOfTime)
+        facts.unsearchable = str(error) if isinstance(error, Unsearchable) else None
+        if isinstance(error, Stop) or run.flow.has_given_up:
+            return Trial(Ending.TOO_LARGE, "it is too large to record")
+        if error is not None and not isinstance(error, ASSERTIONS):
+            return self._raised(variation, run, facts)
+        if error is not None and _is_the_kernels(run):
+            return Trial(Ending.REFUSED, _headline(error))
+        strays = [*run.launches.stray_writes, *run.flow.memory.overruns()]
+        if strays and comparisons:
+            facts.place = comparisons[0].meeting.place
+            return Trial(Ending.FAILED, fault=Fault(Kind.OUT_OF_BOUNDS, strays[0]))
+        trial = self._judged(variation, run, comparisons, facts)
+        if trial.fault or error is None:
+            return trial
+        if variation.is_own and variation.tuning and variation.row in self._passing_rows:
+            facts.place, facts.basis = _place_of(run), Basis.ASSERTION
+            message = f"its own assertion fails in this autotune config: {_headline(error)}"
+            return Trial(Ending.FAILED, "", Fault(Kind.VALUE, message), (facts.place.source,))
+        return Trial(Ending.INVALID, _headline(error))
+
+    def _raised(self, variation: Variation, run: Run, facts: Facts) -> Trial:
+        error = run.error
+        assert error is not None
+        if not _is_the_kernels(run):
+            return Trial(Ending.INVALID, _headline(error))
+        # If the reference has not had its turn, it might have raised too.
+        lines = self._reference_lines.get(variation.row)
+        is_valid = bool(lines and lines <= run.flow.lines) or not variation.changes
+        if not (is_mistake(error) and (is_valid or isinstance(error, _MISSPELT))):
+            return Trial(Ending.REFUSED, _headline(error))
+        if variation == Variation(variation.row):  # the row's own report tells of it
+            return Trial(Ending.INVALID, _headline(error))
+        facts.place = _place_of(run)
+        detail = "".join(traceback.format_exception(error, limit=-3))
+        message = f"raised {_headline(error)}"
+        return Trial(Ending.FAILED, "", Fault(Kind.EXCEPTION, message, detail=detail))
+
+    def _judged(
+        self, variation: Variation, run: Run, comparisons: list[Comparison], facts: Facts
+    ) -> Trial:
+        trial, flow = Trial(Ending.PASSED), run.flow
+        distinct = {frozenset(c.meeting.operands): c for c in reversed(comparisons)}
+        precisions = {c: precision_of(c, flow.device, flow.uses_tf32) for c in distinct.values()}
+        facts.precision = str(coarsest([*precisions.values()])) if precisions else ""
+        if not comparisons:
+            return Trial(Ending.UNJUDGED, "it compared no result of a kernel")
+        if run.error is None:
+            self._note_sides(variation, run, comparisons)
+        is_plain = set(variation.draws.values()) <= {FRESH}
+        try:
+            mismatches = self._between_kernels(precisions, is_plain)
+            mismatches += _against_references(precisions, is_plain, trial)
+        except judge.Unjudged as error:
+            return Trial(Ending.UNJUDGED, str(error))
+        mismatches.sort(key=lambda pair: comparisons.index(pair[0]))
+        mismatches = [pair for pair in mismatches if self._is_asserted(variation, run, pair[0])]
+        if not mismatches:
+            is_judged = Basis.REFERENCE in facts.bases or (Basis.KERNEL in facts.bases and is_plain)
+            unjudged = Trial(Ending.UNJUDGED, "only guard bands apply to other input than its own")
+            return trial if is_judged or variation.is_own else unjudged
+        first, fault = mismatches[0]
+        facts.place, facts.basis, facts.where = first.meeting.place, first.basis, region_of(fault)
+        facts.shapes = {each.name: list(each.kernel.form.shape) for each, _ in mismatches}
+        wrong = tuple(dict.fromkeys(each.meeting.place.source for each, _ in mismatches))
+        return Trial(
+            Ending.FAILED, "", dataclasses.replace(fault, wrong=None), wrong, work=trial.work
+        )
+
+    def _note_sides(self, variation: Variation, run: Run, comparisons: list[Comparison]) -> None:
+        own = [each for each in comparisons if each.basis is Basis.REFERENCE]
+        steps = [node.step for each in own for node in each.references if node.step]
+        self._reference_lines[variation.row] = {s.line for s in steps if not s.in_backward}
+        if not any(node.kernel for each in own for node in each.kernels):  # it is plain torch code
+            theirs = (node.step for each in own for node in each.kernels if node.step)
+            codes = {step.site[0] for step in theirs if step.site and not step.in_backward}
+            run.flow.stack.note_kernel_code(codes - {step.site[0] for step in steps if step.site})
+
+    def _between_kernels(
+        self, precisions: dict[Comparison, Precision], is_plain: bool
+    ) -> Mismatches:
+        """On extreme values, nothing says how far two right kernels may be apart."""
+        found = []
+        for each in (each for each in precisions if each.basis is Basis.KERNEL and is_plain):
+            usual = self._magnitudes.setdefault(each.meeting.place, judge.magnitude_of(each))
+            if fault := judge.gross_difference(each, precisions[each], usual):
+                found.append((each, fault))
+        return found
+
+    def _is_asserted(self, variation: Variation, run: Run, comparison: Comparison) -> bool:
+        """Whether the test holds these two to be equal. It may only print their difference."""
+        place = comparison.meeting.place
+
+        def fails_with(fake: Fake | None) -> bool:
+            other = self._run(variation, {place: fake})
+            is_here = other.last_place == place or (run.error is None and other.error is not None)
+            return is_here and isinstance(other.error, ASSERTIONS)
+
+        if place not in self._asserted:
+            if place not in self._sites.passed:
+                self._sites.learn(self._run(variation), variation)
+            if place not in self._sites.passed:
+                return False
+            if not fails_with(_garbage):
+                self._sites.reject(place)
+                return False
+            self._asserted.add(place)
+        is_loose = self.keeps_tolerance or comparison.basis is Basis.KERNEL
+        return not is_loose or fails_with(None)
+
+    def weak_assertions(self, row: str) -> list[WeakAssertion]:
+        variation = Variation(row)
+        comparisons = self._sites.learn(run := self._run(variation), variation)[0]
+        places = {
+            each.meeting.place
+            for each in comparisons
+            if each.basis is not Basis.ASSERTION and each.kernel.form.dtype.is_floating_point
+            if run.error is None and not run.flow.has_given_up and judge.magnitude_of(each)
+        }
+        loose = self._accepting(variation, places, lambda x: x * (1 + _LARGE_ERROR))
+        blind = self._accepting(variation, loose, torch.zeros_like)
+        # One that accepts anything is no assertion.
+        idle = self._accepting(variation, blind, _garbage)
+        words = {False: f"a {_LARGE_ERROR:.0%} error", True: "all zeros"}
+        return [WeakAssertion(place, words[place in blind], row) for place in sorted(loose - idle)]
+
+    def _accepting(self, variation: Variation, places: set[Place], fake: Fake) -> set[Place]:
+        accepting = set()
+        for place in places:
+            error = self._run(variation, {place: fake}).error
+            if isinstance(error, OutOfTime):
+                raise error
+            accepting.update([place] if error is None else ())
+        return accepting
+
+
+def _against_references(
+    precisions: dict[Comparison, Precision], is_plain: bool, trial: Trial
+) -> Mismatches:
+    own = [each for each in precisions if each.basis is Basis.REFERENCE]
+    doubtful = [each for each in own if not judge.is_surely_right(each, precisions[each])]
+    if not doubtful:
+        return []
+    # What flows from a NaN is not judged, and a mask in the reference's backward may stop it.
+    if any(judge.operands_of(each)[1].isnan().any() for each in own):
+        raise judge.Unjudged("the reference gives NaN")
+    for each in doubtful:
+        shows_inputs = not any(node.kernel and node.kernel.hides_inputs for node in each.kernels)
+        if shows_inputs and any(node.origin is Origin.REDRAWN for node in each.references):
+            raise judge.Unjudged("the two sides draw their input apart")
+    replay = judge.Replay(doubtful, [precisions[each] for each in doubtful])
+    trial.work += 1 + replay.steps / _REPLAYED_STEPS
+    pairs = zip(doubtful, replay.faults(is_plain), strict=True)
+    return [(each, fault) for each, fault in pairs if fault]
+
+
+def _garbage(x: Any) -> Any:
+    if x.dtype == torch.bool:
+        return ~x
+    real = x.dtype.to_real()
+    return (
+        x + 100
+        if not real.is_floating_point
+        else torch.full_like(x, min(torch.finfo(real).max, 1e15))
+    )
+
+
+def _broken_device() -> Fault | None:
+    try:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    except Exception as error:
+        return Fault(Kind.CRASH, f"broke the device's context: {_headline(error)}", "context")
+    return None
+
+
+def _headline(error: BaseException) -> str:
+    return describe(error).strip().partition("\n")[0][:200]
+
+
+def _frames_of(run: Run) -> list[tuple[Any, int]]:
+    assert run.error is not None
+    return list(traceback.walk_tb(run.error.__traceback__))
+
+
+def _is_the_kernels(run: Run) -> bool:
+    return any(run.flow.stack.is_kernel_code(frame.f_code) for frame, _ in _frames_of(run))
+
+
+def _place_of(run: Run) -> Place:
+    """The test's line on which it raised."""
+    is_the_tests: Callable[[Any], bool] = run.flow.stack.is_the_tests
+    frames = _frames_of(run)
+    own = [pair for pair in frames if is_the_tests(pair[0].f_code)] or frames
+    entry = traceback.StackSummary.extract(iter(own[-1:]))[0]
+    return Place(entry.filename, entry.lineno or 0, entry.line or "")
+
+
+def _draw_lines(variation: Variation, run: Run) -> list[str]:
+    lines = []
+    for number, pattern in variation.draws.items():
+        if number < len(run.draws.kinds):
+            line = run.flow.drawn_at.get(number)
+            shape, kind = list(run.draws.shapes[number]), run.draws.kinds[number]
+            lines.append(
+                f"the {kind} draw {shape}{f' on line {line[1]}' if line else ''}: {pattern}"
+            )
+    return lines

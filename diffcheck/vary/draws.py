@@ -1,0 +1,125 @@
+"""Adversarial values for a random draw. Each stays inside the draw's support."""
+
+import enum
+from collections.abc import Callable, Hashable, Mapping
+
+import numpy as np
+
+from ..generate.patterns import PATTERNS
+
+Rng, Shape = np.random.Generator, tuple[int, int]
+Pattern = Callable[[Rng, Shape], np.ndarray]
+
+MOST_ELEMENTS = 2**22  # of a draw that is replaced
+FRESH, HIGHEST = "redrawn", "highest"
+_LEAST, _MOST = 2.0**-20, 1 - 2.0**-8  # of a float in [0, 1): its logarithm is finite in any type
+
+
+class Support(enum.StrEnum):
+    NORMAL = "normal"
+    UNIFORM = "uniform"
+    INTEGERS = "integers"
+    PERMUTATION = "permutation"
+
+
+def _normal(scale: float = 1.0, offset: float = 0.0) -> Pattern:
+    return lambda rng, shape: rng.standard_normal(shape) * scale + offset
+
+
+def _spiked(rng: Rng, shape: Shape) -> np.ndarray:
+    rows = rng.standard_normal(shape)
+    places = rng.choice([0, shape[1] - 1, *rng.integers(0, shape[1], 2)], shape[0])
+    rows[np.arange(shape[0]), places] = rng.choice([-8, 8, 30, 120], shape[0])
+    return rows
+
+
+def _ramp(rng: Rng, shape: Shape) -> np.ndarray:
+    return np.linspace(0, 1, shape[0] * shape[1]).reshape(shape)
+
+
+def _mostly(end: int) -> Pattern:
+    return lambda rng, shape: np.where(rng.random(shape) < 0.7, end, rng.random(shape))
+
+
+# In standard deviations, the most telling first.
+_OF_A_NORMAL: dict[str, Pattern] = {
+    "times 100": _normal(100),
+    "times 0.001": _normal(0.001),
+    "times 5": _normal(5),
+    "plus 100": _normal(offset=100),
+    "minus 100": _normal(offset=-100),
+    "zeros": PATTERNS["zeros"],
+    "times 30": _normal(30),
+    "plus 1000": _normal(offset=1000),
+    "times 0.03": _normal(0.03),
+    "one value a row": PATTERNS["flat"],
+    "spikes": _spiked,
+    "minus 12": _normal(offset=-12),
+    "plus 3": _normal(offset=3),
+    "mostly zeros": PATTERNS["sparse"],
+    "times 300": _normal(300),
+    "rising": PATTERNS["rising"],
+    "small integers": PATTERNS["integers"],
+    "zero rows": lambda rng, shape: rng.standard_normal(shape) * rng.integers(0, 2, (shape[0], 1)),
+    FRESH: _normal(),
+}
+# From 0 for the low end of a range to 1 for the high one.
+_OF_A_RANGE: dict[str, Pattern] = {
+    HIGHEST: PATTERNS["ones"],
+    "lowest": PATTERNS["zeros"],
+    "both ends": lambda rng, shape: rng.integers(0, 2, shape).astype(float),
+    "near the lowest": lambda rng, shape: rng.random(shape) * 0.01,
+    "mostly lowest": _mostly(0),
+    "mostly highest": _mostly(1),
+    "one value": lambda rng, shape: np.full(shape, rng.random()),
+    "rising": _ramp,
+    "falling": lambda rng, shape: 1 - _ramp(rng, shape),
+    FRESH: PATTERNS["uniform"],
+}
+BY_SUPPORT: dict[str, dict[str, Pattern]] = {
+    Support.NORMAL: _OF_A_NORMAL,
+    Support.UNIFORM: _OF_A_RANGE,
+    Support.INTEGERS: _OF_A_RANGE,
+    Support.PERMUTATION: {name: _OF_A_RANGE[name] for name in ("rising", "falling", FRESH)},
+}
+
+
+class Draws:
+    """The draws of one run.
+
+    They are numbered by what was drawn, and not by their order. So code that reseeds, to give
+    both sides the same weights, gets the same pattern twice.
+    """
+
+    def __init__(self, patterns: Mapping[int, str], seed: int) -> None:
+        self._patterns, self._seed = patterns, seed
+        self._numbers: dict[Hashable, int] = {}
+        self.kinds: list[str] = []
+        self.shapes: list[tuple[int, ...]] = []
+
+    def number(self, support: Support, shape: tuple[int, ...], drawn: Hashable) -> int:
+        """`drawn` stands for its values."""
+        number = self._numbers.setdefault((support, shape, drawn), len(self._numbers))
+        if number == len(self.kinds):
+            self.kinds.append(support)
+            self.shapes.append(shape)
+        return number
+
+    def values(self, number: int, first: float, second: float) -> np.ndarray | None:
+        """None if it stays as drawn. The numbers are a mean and a deviation, or a range's ends."""
+        support, shape = self.kinds[number], self.shapes[number]
+        pattern, size = BY_SUPPORT[support].get(self._patterns.get(number, "")), int(np.prod(shape))
+        if pattern is None or not 0 < size <= MOST_ELEMENTS:
+            return None
+        length = shape[-1] if shape else 1
+        rng = np.random.default_rng([self._seed, number])
+        x = pattern(rng, (size // length, length)).reshape(shape)
+        if support == Support.NORMAL:
+            return np.asarray(first + second * x)
+        if support == Support.UNIFORM:
+            return np.asarray(first + (second - first) * x.clip(_LEAST, _MOST))
+        if support == Support.PERMUTATION:
+            return np.argsort(x, kind="stable")
+        # A float cannot count up to the end of int64, and must not round past it.
+        count = min(int(second) - int(first), 2**52)
+        return np.asarray(int(first) + np.minimum(x * count, count - 1).astype(np.int64))
