@@ -39,7 +39,7 @@ def check(
 ) -> Report:
     """Searches for inputs on which `kernel` departs from `operator`'s spec.
 
-    With `example=`, `operator` may be a torch, JAX or numpy function, or a module.
+    With `example=` or `build=`, `operator` may be a torch, JAX or numpy function, or a module.
     It takes the options of `implementation`, and the settings of [tool.diffcheck] such as
     `examples`. A decorated kernel's own options hold where none are given here. With
     `stop_at_first`, the first fault ends the check, and the remaining dtypes are not run.

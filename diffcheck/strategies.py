@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
+from .builders.strategy import built_cases
 from .declare.registry import get_operator
 from .dtypes import float_name
 from .errors import UsageError
@@ -22,7 +23,7 @@ from .generate.patterns import Values, draw_row_pattern
 from .generate.random_cases import recipes
 from .generate.sizes import draw_size
 from .generate.structures import expand_structure, patterns_for
-from .infer.drawn_case import InferredHere
+from .infer.drawn_case import inferred_here
 from .infer.example import several
 
 __all__ = ["Case", "CsrGraph", "arrays", "cases", "csr_graphs", "sizes"]
@@ -39,15 +40,20 @@ def cases(
     max_abs: float | None = None,
     config: Mapping[str, Any] | None = None,
     example: Any = None,
+    build: Any = None,
     inputs: Mapping[str, Any] | None = None,
     assume: Mapping[str, Any] | None = None,
 ) -> st.SearchStrategy[Case]:
     """Inputs for `operator`, each with `.args` and `.dtype`. The options are `implementation`'s.
 
-    With `example=`, `operator` is a reference, and the arguments are its framework's tensors.
+    With `example=` or `build=`, `operator` is a reference, and the arguments are its framework's tensors.
     """
     options: dict[str, Any] = {"dims": dims, "ranks": ranks, "params": params, "config": config}
     options["max_abs"] = max_abs
+    if build is not None:
+        if example is not None or inputs or assume or isinstance(operator, (str, Operator)):
+            raise UsageError("build= needs a reference, and says itself what the inputs are")
+        return st.deferred(lambda: built_cases(operator, build, options))
     if example is None:
         spec = get_operator(operator)
         if inputs or assume:
@@ -57,7 +63,7 @@ def cases(
         raise UsageError("example= is for a reference. An operator declares its own inputs")
 
     def around(call: Any) -> st.SearchStrategy[Any]:
-        inferred = InferredHere(operator, call, options | {"inputs": inputs, "assume": assume})
+        inferred = inferred_here(operator, call, options | {"inputs": inputs, "assume": assume})
         wanted = LAYOUTS if layouts is None else parse_layouts(layouts)
         possible = [each for each in wanted if each in inferred.adapter.layouts and each != HUGE]
         domain = Domain(inferred.operator, layouts=possible, **options)

@@ -110,6 +110,7 @@ class Search:
             with contextlib.suppress(Over, OutOfBudget, Unsearchable):
                 walk.run(self._only)
             return
+        walk.compiles_slowly = True
         walk.varies_values = Basis.REFERENCE in self.bases and not self.table.own_values
         end = self._settings.cutoff
         for share, part in (

@@ -1,5 +1,9 @@
 """How flat, named arguments make a call to a reference or its kernel. Reproducers carry a copy."""
 
+import copy
+import dataclasses
+import sys
+import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -8,6 +12,10 @@ from ..faults import Kind
 Place = tuple[Any, ...]  # the keys and positions that lead to a leaf
 
 SECOND_FORWARD = "second_forward"  # an argument: whether another call comes before the backward
+
+_CLOSED = (str, int, float, types.NoneType, types.ModuleType)
+_MOST_INSTANCES = 4
+_instances: dict[tuple[type, str], Any] = {}
 
 
 class Misfit(Exception):
@@ -27,6 +35,8 @@ class Convention(NamedTuple):
     written: tuple[str, ...] = ()  # the arguments that the reference writes into
     upstream: tuple[tuple[str, str], ...] = ()  # results, each with its gradient's argument
     lists: tuple[tuple[str, str], ...] = ()  # integer arrays that are passed as a "list" or "tuple"
+    complexes: tuple[str, ...] = ()  # arrays of pairs that are passed as complex numbers
+    init: tuple[tuple[Any, ...], Mapping[str, Any]] | None = None  # for a function that is a class
 
     @property
     def outputs(self) -> list[str]:
@@ -37,11 +47,22 @@ class Convention(NamedTuple):
     def call(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
         for name, kind in self.lists:
             values = {**values, name: (list if kind == "list" else tuple)(values[name].tolist())}
-        return function(*filled(self.args, values), **filled(self.kwargs, values))
+        values = {**values, **{name: _as_complex(values[name]) for name in self.complexes}}
+        return self.instance(function)(*filled(self.args, values), **filled(self.kwargs, values))
+
+    def instance(self, function: Any) -> Any:
+        """What is called. A module gets its state with each call, so it is built only once."""
+        if self.init is None or not isinstance(function, type):
+            return function
+        if (key := (function, repr(self.init))) not in _instances:
+            if len(_instances) >= _MOST_INSTANCES:
+                del _instances[next(iter(_instances))]
+            _instances[key] = function(*self.init[0], **self.init[1])
+        return _instances[key]
 
     def named(self, result: Any) -> dict[Any, Any]:
         """The parts of a result by name, or by place while they have no names."""
-        found = {place: leaf for place, leaf in leaves(result) if leaf is not None}
+        found = {place: as_pairs(leaf) for place, leaf in leaves(result) if leaf is not None}
         if self.results is None:
             return found
         if self.results and found.keys() != set(self.results.values()):
@@ -54,20 +75,56 @@ class Convention(NamedTuple):
 
 
 def leaves(tree: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
-    if isinstance(tree, (Mapping, tuple, list)):
-        for key, part in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-            yield from leaves(part, (*place, key))
-    else:
+    if (parts := _parts_of(tree)) is None:
         yield place, tree
+    for key, part in parts or ():
+        yield from leaves(part, (*place, key))
 
 
 def rebuilt(tree: Any, change: Callable[[Place, Any], Any], place: Place = ()) -> Any:
+    if (parts := _parts_of(tree)) is None:
+        return change(place, tree)
+    new = {key: rebuilt(part, change, (*place, key)) for key, part in parts}
     if isinstance(tree, Mapping):
-        return {key: rebuilt(part, change, (*place, key)) for key, part in tree.items()}
+        return new
     if isinstance(tree, (tuple, list)):
-        parts = [rebuilt(part, change, (*place, key)) for key, part in enumerate(tree)]
-        return getattr(tree, "_make", list if isinstance(tree, list) else tuple)(parts)
-    return change(place, tree)
+        return getattr(tree, "_make", list if isinstance(tree, list) else tuple)(new.values())
+    twin = copy.copy(tree)
+    for key, part in new.items():
+        object.__setattr__(twin, key, part)  # it may be frozen
+    return twin
+
+
+def _parts_of(tree: Any, depth: int = 4) -> list[tuple[Any, Any]] | None:
+    """None for a leaf. An object is opened if it holds an array, or has a name at each leaf."""
+    if isinstance(tree, (Mapping, tuple, list)):
+        return list(tree.items() if isinstance(tree, Mapping) else enumerate(tree))
+    if not depth or isinstance(tree, _CLOSED) or callable(tree) or hasattr(type(tree), "shape"):
+        return None
+    slots = [f.name for f in dataclasses.fields(tree)] if dataclasses.is_dataclass(tree) else []
+    parts = {n: getattr(tree, n) for n in slots if hasattr(tree, n)} | getattr(tree, "__dict__", {})
+    inside, pending = [], list(parts.values())
+    while pending:
+        deeper = _parts_of(part := pending.pop(), depth - 1)
+        inside += [part] if deeper is None else []
+        pending += [each for _, each in deeper or ()]
+    has_array = any(hasattr(type(x), "shape") and hasattr(x, "__dlpack__") for x in inside)
+    is_open = has_array or (inside and all(type(x) is str for x in inside))
+    return list(parts.items()) if is_open else None
+
+
+def as_pairs(x: Any) -> Any:
+    """A complex array as a real one, with a last axis of two. Anything else as it is."""
+    if "complex" not in str(getattr(x, "dtype", "")):
+        return x
+    if hasattr(x, "resolve_conj"):
+        return sys.modules["torch"].view_as_real(x.resolve_conj())
+    return x.__array_namespace__().stack([x.real, x.imag], axis=-1)
+
+
+def _as_complex(x: Any) -> Any:
+    is_torchs = hasattr(x, "resolve_conj")
+    return sys.modules["torch"].view_as_complex(x) if is_torchs else x[..., 0] + 1j * x[..., 1]
 
 
 def filled(tree: Any, values: Mapping[str, Any]) -> Any:
@@ -81,5 +138,6 @@ def call_forward(
     config: Mapping[str, Any],
 ) -> list[Any]:
     """For a framework that has no gradients."""
+    function = convention.instance(function)
     result = convention.call(lambda *args, **kwargs: function(*args, **kwargs, **config), values)
     return [*convention.named(result).values(), *(values[name] for name in convention.written)]

@@ -18,6 +18,8 @@ def jax_outputs(
 ) -> list[Any]:
     import jax
 
+    function = convention.instance(function)
+
     def forward(wanted: list[Any]) -> tuple[list[Any], list[Any]]:
         values = {**scalars, **arrays, **dict(zip(convention.wanted, wanted, strict=True))}
         results = convention.named(convention.call(functools.partial(function, **config), values))

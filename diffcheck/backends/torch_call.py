@@ -13,6 +13,7 @@ def with_parameters(
     """`values`, with a module's parameters as such. They keep their memory."""
     import torch
 
+    function = convention.instance(function)
     is_module = convention.state and isinstance(function, torch.nn.Module)
     own = dict(function.named_parameters()) if is_module else {}
     names = [name for name, place in convention.state.items() if place in own]
@@ -25,6 +26,7 @@ def torch_forward(
     """The results. A buffer that a module assigns anew is replaced in `values`."""
     import torch
 
+    function = convention.instance(function)
     state = {own: values[name] for name, own in convention.state.items()}
 
     def run(*args: Any, **kwargs: Any) -> Any:

@@ -9,6 +9,7 @@ from ..errors import UsageError
 from ..generate.operator import Operator
 from ..run import transport
 from . import ledger
+from .built import Built
 from .implementation import DECLARED, EXAMPLE_OPTIONS, Implementation, declare
 from .pending import declare_each
 from .registry import get_operator
@@ -22,7 +23,11 @@ def declare_all(
     namespace: Mapping[str, Any],
     options: Mapping[str, Any],
 ) -> list[Implementation]:
+    if options.get("build") is not None:
+        return [Built(operator, kernel, namespace, options)]
     if options.get("example") is not None:
+        if options.get("init") is not None:
+            raise UsageError("init= needs build=, whose parameters it takes, in place of example=")
         return declare_each(operator, kernel, namespace, options)
     given = {k: v for k, v in options.items() if v is not None or k not in EXAMPLE_OPTIONS}
     return [declare(operator, kernel, namespace, given)]
@@ -33,13 +38,13 @@ def implementation(
 ) -> Callable[[Kernel], Kernel]:
     """Declares the decorated function an implementation of `operator`, and leaves it as it was.
 
-    With `example=`, `operator` may be a torch, JAX or numpy function, or a module.
+    With `example=` or `build=`, `operator` may be a torch, JAX or numpy function, or a module.
     pytest collects one item for each dtype from a test file, and `diffcheck run` from any file.
     The options are in docs/reference.md.
     """
     __tracebackhide__ = True
     caller = sys._getframe(1).f_globals
-    if not transport.in_worker and options.get("example") is None:
+    if not transport.in_worker and all(options.get(k) is None for k in ("example", "build")):
         get_operator(operator)  # so that a bare @implementation is an error, not a lost kernel
 
     def record(kernel: Kernel) -> Kernel:

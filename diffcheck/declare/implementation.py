@@ -176,7 +176,7 @@ class Implementation:
 
 
 OPTIONS = tuple(inspect.signature(Implementation).parameters)[3:]
-EXAMPLE_OPTIONS = ("example", "inputs", "grad", "assume", "clean_padding")
+EXAMPLE_OPTIONS = ("example", "build", "init", "inputs", "grad", "assume", "clean_padding")
 
 
 def declare(
@@ -186,6 +186,8 @@ def declare(
     options: Mapping[str, Any],
 ) -> Implementation:
     for option in options:
+        if option == "init":
+            raise UsageError("init= needs build=, whose parameters it takes")
         if option in EXAMPLE_OPTIONS:
             raise UsageError(f"{option}= needs a reference and example=, the arguments of one call")
         require_option(option)

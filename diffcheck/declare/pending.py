@@ -52,21 +52,26 @@ class Pending(Implementation):
     ) -> None:
         if not callable(kernel):
             raise UsageError(f"the kernel must be callable, not {kernel!r}")
+        self.options = options
         for role, given in (("reference", reference), ("kernel", kernel)):
-            if isinstance(given, type) and hasattr(given, "forward"):
+            if (
+                isinstance(given, type)
+                and hasattr(given, "forward")
+                and not self._takes_class(given)
+            ):
                 is_function = hasattr(given, "backward")
-                use = f"{given.__name__}.apply" if is_function else "an instance of it"
+                use = f"{given.__name__}.apply" if is_function else "an instance of it, or init="
                 raise UsageError(f"the {role} {given.__name__} is a class: pass {use}")
         for option in ("inputs", "dims", "params", "config", "ranks", "assume"):
             if not isinstance(options.get(option) or {}, Mapping):
                 raise UsageError(f"{option} must be a dict by name, not {options[option]!r}")
         self.at = parse_at(options.get("at"))
-        self.kernel, self.namespace, self.options = kernel, namespace, options
+        self.kernel, self.namespace = kernel, namespace
         self.name = options.get("name") or name_of(kernel)
         self._reference, self._terms = reference, terms
         if isinstance(reference, (str, Operator)):
             self.operator = get_operator(reference)
-            if misplaced := [key for key in EXAMPLE_OPTIONS[1:] if options.get(key)]:
+            if misplaced := [key for key in EXAMPLE_OPTIONS[2:] if options.get(key)]:
                 raise UsageError(
                     f"{misplaced[0]}= is for a reference, and {self.operator.name} declares its own"
                 )
@@ -84,6 +89,9 @@ class Pending(Implementation):
         self.declares_dtypes = options.get("dtypes") is not None
         self.requires, self.takes_out = listed(options.get("requires") or ()), False
         self._resolved: Implementation | None = None
+
+    def _takes_class(self, given: type) -> bool:
+        return False
 
     def resolved(self, settings: Settings) -> Implementation:
         if self._resolved is None:

@@ -15,27 +15,33 @@ from ..run.guarded_call import GuardedArray
 from .example import called, read_example
 from .inference import Inference
 from .inferred_domain import Wishes
+from .operator import ReferenceOperator
 from .origins import Origins
 from .reference_oracle import ReferenceOracle
 from .reference_worker import ReferenceWorker
 
 
-class InferredHere:
-    """A reference whose domain has been inferred in this process, for any kernel."""
+def inferred_here(reference: Any, example: Any, options: Mapping[str, Any]) -> "Answerer":
+    """With the reference's domain inferred in this process, for any kernel."""
+    origins = Origins()
+    with origins.watching():
+        given = called(example)
+    read = read_example(reference, given, False, {}, origins)
+    worker = ReferenceWorker(reference, read.framework, read.device, {}, None)
+    inputs, dims, params, config, assume = (
+        options[name] or {} for name in ("inputs", "dims", "params", "config", "assume")
+    )
+    wishes = Wishes(inputs, dims, params, config, assume, strict=False, grad=False)
+    operator = Inference(worker, read, reference, any_kernel, wishes).operator()
+    return Answerer(reference, operator, read.framework, read.device)
 
-    def __init__(self, reference: Any, example: Any, options: Mapping[str, Any]) -> None:
-        origins = Origins()
-        with origins.watching():
-            given = called(example)
-        read = read_example(reference, given, False, {}, origins)
-        worker = ReferenceWorker(reference, read.framework, read.device, {}, None)
-        inputs, dims, params, config, assume = (
-            options[name] or {} for name in ("inputs", "dims", "params", "config", "assume")
-        )
-        wishes = Wishes(inputs, dims, params, config, assume, strict=False, grad=False)
-        self.operator = Inference(worker, read, reference, _any_kernel, wishes).operator()
-        self.reference, self.oracle = reference, ReferenceOracle(self.operator)
-        self.adapter, self.device = Adapter(get_backend(read.framework)), read.device
+
+class Answerer:
+    def __init__(
+        self, reference: Any, operator: ReferenceOperator, framework: str, device: str
+    ) -> None:
+        self.reference, self.operator, self.oracle = reference, operator, ReferenceOracle(operator)
+        self.adapter, self.device = Adapter(get_backend(framework)), device
 
     def answered(self, case: Case) -> "DrawnCase | None":
         """None if the reference has no answer for it."""
@@ -53,7 +59,7 @@ class InferredHere:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DrawnCase(Case):
-    source: InferredHere = field(kw_only=True)
+    source: Answerer = field(kw_only=True)
     expectation: Expectation = field(kw_only=True)  # under the default contract
 
     @property
@@ -74,5 +80,5 @@ class DrawnCase(Case):
         return source.operator.convention.call(lambda *args, **kwargs: (args, kwargs), values)
 
 
-def _any_kernel(*args: Any, **kwargs: Any) -> None:
+def any_kernel(*args: Any, **kwargs: Any) -> None:
     """It is no module, so a module's parameters keep their values."""

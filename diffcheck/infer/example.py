@@ -2,7 +2,6 @@
 
 import inspect
 import keyword
-import numbers
 import re
 import sys
 from collections.abc import Collection, Iterable, Mapping
@@ -148,6 +147,7 @@ def read_example(
     grad: Any = None,
     spelt_out: Mapping[str, Any] | None = None,
     origins: Origins | None = None,
+    may_be_empty: bool = False,
 ) -> Example:
     """`spelt_out` are defaults to pass as arguments, and `origins` has watched the example made."""
     args, kwargs = ((), dict(given)) if isinstance(given, Mapping) else (given, {})
@@ -186,6 +186,9 @@ def read_example(
         held = {named(own, tensor): own for own, tensor in reference.named_buffers()}
         state, buffers = state | held, set(held)
     arguments = {name: _plain(name, value) for name, value in found.items()}
+    for name in (n for n, a in arguments.items() if isinstance(a, np.ndarray) and not a.size):
+        if not may_be_empty:
+            raise UsageError(f"the example's {name} is empty, and so shows nothing of its values")
     types = {name: a.dtype.name for name, a in arguments.items() if isinstance(a, np.ndarray)}
     nibbles = {name: dtype for name, dtype in types.items() if dtype in NIBBLES}
     arguments |= {name: arguments[name].astype(NIBBLES[dtype]) for name, dtype in nibbles.items()}
@@ -237,7 +240,7 @@ def _bind(
 
 def _plain(name: str, value: Any) -> Any:
     if framework_of(value) is None:
-        return value.item() if isinstance(value, np.generic) else _no_hidden_arrays(name, value)
+        return value.item() if isinstance(value, np.generic) else value
     if str(value.dtype).endswith("_x2"):
         raise UsageError(
             f"the example's {name} holds {value.dtype}, on which a reference cannot compute. "
@@ -253,19 +256,7 @@ def _plain(name: str, value: Any) -> Any:
             f"the example's {name} holds {array.dtype}, which is an unsupported type. The floats "
             f"are {', '.join(ALL_FLOATS)}"
         )
-    if not array.size:
-        raise UsageError(f"the example's {name} is empty, and so shows nothing of its values")
     return array
-
-
-def _no_hidden_arrays(name: str, value: Any) -> Any:
-    plain = isinstance(value, (numbers.Number, type)) or callable(value)
-    if not plain and any(map(framework_of, getattr(value, "__dict__", {}).values())):
-        raise UsageError(
-            f"the example's {name} is a {type(value).__name__} that holds arrays, which would "
-            "never be varied. Pass them in tuples, lists or dicts"
-        )
-    return value
 
 
 def _wanted(

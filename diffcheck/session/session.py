@@ -1,6 +1,7 @@
 """A session: it owns the worker, and runs one search after another."""
 
 import atexit
+import contextlib
 import functools
 import math
 import os
@@ -12,8 +13,10 @@ from typing import Any, Self
 import numpy as np
 import threadpoolctl
 
+from ..builders.subject import Subject
 from ..declare import ledger
 from ..declare.binding import as_called
+from ..declare.built import Built
 from ..declare.decorator import declare_all
 from ..declare.implementation import Implementation
 from ..declare.pending import UNKNOWN_DTYPE
@@ -38,6 +41,7 @@ from ..run.runner import Unavailable
 from ..settings import SETTINGS, Settings
 from ..store.case_file import Saved
 from ..triage.findings import Triage
+from .built_search import search_built
 from .gate import gates
 from .summary import Summary
 
@@ -125,6 +129,9 @@ class Session:
                 ledger.tick(declared)
                 require_time(settings)
                 progress("loading")
+                if isinstance(declared, Built):
+                    self._search_built(declared, result, settings, progress, coverages)
+                    return _decided(result, coverages, None, settings, started, given)
                 declared = self._ready(declared, settings)
                 result.backend, result.device = declared.backend, declared.device
                 result.dtype = declared.dtypes[0] if dtype == UNKNOWN_DTYPE else dtype
@@ -143,10 +150,28 @@ class Session:
             stopped_by = error
         except Exception as error:  # it must not pass for a wrong kernel, nor cost the other checks
             stopped_by = DiffcheckError(unforeseen(error))
-        result.seconds = round(time.monotonic() - started, 3)
-        decide(result, coverages, stopped_by, searched=given is None)
-        result.cut_short |= settings.stop_at_first and bool(result.failures)
-        return result
+        return _decided(result, coverages, stopped_by, settings, started, given)
+
+    def _search_built(
+        self,
+        declared: Built,
+        result: Result,
+        settings: Settings,
+        progress: Callable[[str], None],
+        coverages: list[Coverage],
+    ) -> None:
+        started = time.monotonic()
+        subject = Subject(
+            declared, None if result.dtype == UNKNOWN_DTYPE else result.dtype, settings
+        )
+        with contextlib.closing(subject):
+            own = subject.implementation()
+            own.options = declared.options
+            result.backend, result.device, (result.dtype,) = own.backend, own.device, own.dtypes
+            subject.executor = self.executor(own, result.dtype, settings)
+            subject.coverage = Coverage(own.domain, ())
+            coverages.append(subject.coverage)
+            search_built(subject, result, once_loaded(settings, started), progress)
 
     def executor(
         self,
@@ -190,6 +215,20 @@ class Session:
             progress(event.text)
         for listener in self.listeners:
             listener(event)
+
+
+def _decided(
+    result: Result,
+    coverages: list[Coverage],
+    stopped_by: BaseException | None,
+    settings: Settings,
+    started: float,
+    given: Sequence[Saved] | None,
+) -> Result:
+    result.seconds = round(time.monotonic() - started, 3)
+    decide(result, coverages, stopped_by, searched=given is None)
+    result.cut_short |= settings.stop_at_first and bool(result.failures)
+    return result
 
 
 def _search_on(

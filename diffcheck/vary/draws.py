@@ -1,6 +1,7 @@
 """Adversarial values for a random draw. Each stays inside the draw's support."""
 
 import enum
+import math
 from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
@@ -12,6 +13,7 @@ Pattern = Callable[[Rng, Shape], np.ndarray]
 
 MOST_ELEMENTS = 2**22  # of a draw that is replaced
 FRESH, HIGHEST = "redrawn", "highest"
+STEADY = ("plus 100", "minus 100")
 _LEAST, _MOST = 2.0**-20, 1 - 2.0**-8  # of a float in [0, 1): its logarithm is finite in any type
 
 
@@ -91,8 +93,8 @@ class Draws:
     both sides the same weights, gets the same pattern twice.
     """
 
-    def __init__(self, patterns: Mapping[int, str], seed: int) -> None:
-        self._patterns, self._seed = patterns, seed
+    def __init__(self, patterns: Mapping[int, str], seed: int, largest: float = math.inf) -> None:
+        self._patterns, self.seed, self._largest = patterns, seed, largest
         self._numbers: dict[Hashable, int] = {}
         self.kinds: list[str] = []
         self.shapes: list[tuple[int, ...]] = []
@@ -105,17 +107,20 @@ class Draws:
             self.shapes.append(shape)
         return number
 
-    def values(self, number: int, first: float, second: float) -> np.ndarray | None:
+    def values(
+        self, number: int, first: float, second: float, usual: str = ""
+    ) -> np.ndarray | None:
         """None if it stays as drawn. The numbers are a mean and a deviation, or a range's ends."""
         support, shape = self.kinds[number], self.shapes[number]
-        pattern, size = BY_SUPPORT[support].get(self._patterns.get(number, "")), int(np.prod(shape))
+        patterns, size = BY_SUPPORT[support], math.prod(shape)
+        pattern = patterns.get(self._patterns.get(number, "")) or patterns.get(usual)
         if pattern is None or not 0 < size <= MOST_ELEMENTS:
             return None
         length = shape[-1] if shape else 1
-        rng = np.random.default_rng([self._seed, number])
+        rng = np.random.default_rng([self.seed, number])
         x = pattern(rng, (size // length, length)).reshape(shape)
         if support == Support.NORMAL:
-            return np.asarray(first + second * x)
+            return np.asarray(first + second * x).clip(-self._largest, self._largest)
         if support == Support.UNIFORM:
             return np.asarray(first + (second - first) * x.clip(_LEAST, _MOST))
         if support == Support.PERMUTATION:

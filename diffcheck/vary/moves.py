@@ -25,6 +25,8 @@ _REDUCTIONS = 14
 _IDLE = 40  # turns without a new case, after which a move has no more
 _PATIENCE = 3  # refusals in a row, after which sizes are rounded more coarsely
 _PAST_LISTED, _LEAST_LIMIT = 4, 130  # for a size that is compiled in: a larger one takes minutes
+_MOST_DIRTY = 4
+_MOST_WORK = 100  # that a case is expected to take
 _WIDEST = 70_001
 _RAGGED_COUNTS = (1, 2, 3, 3, 4, 5, 9)
 
@@ -92,7 +94,7 @@ def _run_fitted(walk: Walk, variation: Variation | None, kept: Axis | None = Non
 
 
 def _limit(walk: Walk, name: str) -> int:
-    if walk.compiling[name] < 2:
+    if walk.compiling[name] < 2 or not walk.compiles_slowly:
         return _WIDEST
     return max(_PAST_LISTED * max(walk.parameters.listed_sizes(name)) + 1, _LEAST_LIMIT)
 
@@ -103,11 +105,11 @@ def _one_size(walk: Walk, name: str) -> Turns:
     first = [*SWEEP_SIZES[:3], own + 1, *SWEEP_SIZES[4:7], 2 * own + 1, SWEEP_SIZES[3]]
     drawn = (draw_size(chooser, _limit(walk, name)) for _ in itertools.count())
     roundings, refusals = _roundings(walk, name), 0
-    rounded = next(roundings)
+    rounded, affordable = next(roundings), float(_WIDEST)
     for turn, wish in enumerate(itertools.chain(first, SWEEP_SIZES[8:], drawn)):
         base = walk.bases[0] if turn < 3 else _base(walk)
         axes = [axis for axis in parameters.sizes(base) if axis.name == name]
-        if axes and wish <= _limit(walk, name):
+        if axes and wish <= min(_limit(walk, name), affordable):
             if parameters.is_ragged(base, name):
                 lengths = [SMALL.pick(chooser) for _ in range(one_of(chooser, _RAGGED_COUNTS))]
                 base = parameters.with_sizes(base, name, lengths) or base
@@ -119,6 +121,8 @@ def _one_size(walk: Walk, name: str) -> Turns:
                 refusals += 1
             elif trial:
                 refusals = 0
+                if trial.work > LIGHT and wish > own:
+                    affordable = wish * _MOST_WORK / trial.work
             if refusals >= _PATIENCE:
                 rounded, refusals = next(roundings), 0
         yield
@@ -206,15 +210,27 @@ def _layouts(walk: Walk) -> Turns:
             return
 
 
+def _padding(walk: Walk) -> Turns:
+    """Finding the unused memory takes many calls of the reference, so the cases are small."""
+    for turn in range(_MOST_DIRTY if walk.has_padding else 0):
+        walk.run(_reseeded(walk, _base(walk) if turn else walk.bases[0]).but(dirty=True))
+        yield
+
+
 def _uneven(walk: Walk) -> Variation:
     """A light case that has passed, with plain values and the most sizes that fill no tile."""
 
-    def unevenness(variation: Variation) -> tuple[int, int]:
+    def unevenness(variation: Variation) -> tuple[int, int, float]:
         sizes = walk.parameters.sizes(variation).values()
-        return sum(n > 16 and n % 16 > 0 for n in sizes), walk.parameters.weight(variation)
+        uneven = sum(n > 16 and n % 16 > 0 for n in sizes)
+        return uneven, sum(n > 1 for n in sizes), walk.trial_of(variation).work
 
     passed = walk.with_ending(Ending.PASSED)
-    light = (v for v, t in passed if t.work <= LIGHT and not (v.draws or v.layouts or v.tuning))
+    light = (
+        v
+        for v, t in passed
+        if t.work <= LIGHT and not (v.draws or v.layouts or v.tuning or v.dirty)
+    )
     return max(light, key=unevenness, default=walk.bases[0])
 
 
@@ -274,7 +290,7 @@ def _mixed(walk: Walk) -> Turns:
     while True:
         light = [v for v, t in walk.with_ending(Ending.PASSED) if t.work <= LIGHT]
         start = one_of(chooser, light if light and chance(chooser, 60) else walk.bases)
-        variation = _reseeded(walk, start.but(draws={}, layouts={}))
+        variation = _reseeded(walk, start.but(draws={}, layouts={}, dirty=False))
         for axis in parameters.sizes(start):
             if chance(chooser, 15 if walk.compiling[axis.name] > 1 else 40):
                 size = min(one_of(chooser, [FEW, SMALL]).pick(chooser), _limit(walk, axis.name))
@@ -309,6 +325,7 @@ MOVES = (
     Move(lambda walk: [_rows(walk), _choices(walk)], 3),
     Move(lambda walk: [_configs(walk)], 2),
     Move(lambda walk: [_layouts(walk)], 0.7),
+    Move(lambda walk: [_padding(walk)], 1.5),
     Move(lambda walk: [_mixed(walk)], 2),
 )
 

@@ -4,11 +4,12 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from .draws import HIGHEST, Support
+from .draws import HIGHEST, STEADY, Support
 from .parameters import Axis, Parameters
 from .variation import Trial, Variation
 
 _LADDER = sorted({*range(1, 6), *(2**power + step for power in range(3, 22) for step in (0, 1))})
+_SEEDS, _FEW = 3, 4  # that are tried at sizes up to the second
 _EXHAUSTIVE = 20  # below it, every size is tried
 _PAST_REFUSALS = (1, 2, 8, 16)  # multiples that a size is rounded up to, until one is accepted
 
@@ -92,6 +93,14 @@ class Shrinker:
                 others = {n: pattern for n, pattern in self._best.draws.items() if n != number}
                 self._adopts(self._best.but(draws=others))
 
+    def _steady_values(self) -> None:
+        """A shift moves every element, where a factor leaves the extremes to chance."""
+        for number, pattern in self._best.draws.items():
+            is_normal = self._finding.trial.draws[number : number + 1] == (Support.NORMAL,)
+            for steady in STEADY if is_normal and pattern not in STEADY else ():
+                if self._adopts(self._best.but(draws={**self._best.draws, number: steady})):
+                    break
+
     def _own_seed(self) -> None:
         self._adopts(self._best.but(seed=0))
 
@@ -100,6 +109,9 @@ class Shrinker:
             for name, layout in list(self._best.layouts.items()):
                 if self._adopts(self._best.but(layouts={name: layout})):
                     break
+
+    def _clean_padding(self) -> None:
+        self._adopts(self._best.but(dirty=False))
 
     def _own_choices(self) -> None:
         for name, values in self._parameters.choices.items():
@@ -142,6 +154,10 @@ class Shrinker:
             return False
         if self._adopts(smaller):
             return True
+        # A pattern may show the fault only by luck, of which a smaller case has less.
+        seeds = range(1, _SEEDS + 1) if self._best.draws and self._trial(smaller).ran else ()
+        if any(self._adopts(smaller.but(seed=seed)) for seed in seeds if size <= _FEW):
+            return True
         # A length that is drawn up to this size may have to reach it.
         kinds = enumerate(self._finding.trial.draws)
         highest = {number: HIGHEST for number, kind in kinds if kind == Support.INTEGERS}
@@ -170,7 +186,9 @@ class Shrinker:
 
 _PASSES = (
     Shrinker._plain_values,
+    Shrinker._steady_values,
     Shrinker._plain_layouts,
+    Shrinker._clean_padding,
     Shrinker._own_choices,
     Shrinker._fewer_segments,
     Shrinker._least_sizes,

@@ -76,6 +76,7 @@ def triggers(walk: Walk, finding: Finding) -> list[Trigger]:
         Trigger.SCALAR: any(name in walk.parameters.choices for name in finding.needs),
         Trigger.LAYOUT: bool(variation.layouts),
         Trigger.VALUES: bool(variation.draws),
+        Trigger.EXTREME: variation.dirty,
     }
     return [trigger for trigger, is_needed in found.items() if is_needed]
 

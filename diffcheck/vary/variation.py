@@ -20,6 +20,7 @@ class Variation:
     seed: int = 0
     tuning: Tuning = field(default_factory=dict)
     layouts: Mapping[str, str] = field(default_factory=dict)
+    dirty: bool = False  # memory that the reference ignores holds NaN
 
     def but(self, **parts: Any) -> "Variation":
         return replace(self, **parts)
@@ -27,7 +28,7 @@ class Variation:
     @property
     def is_own(self) -> bool:
         """Whether its parameters and values are the user's own."""
-        return not (self.changes or self.draws or self.seed or self.layouts)
+        return not (self.changes or self.draws or self.seed or self.layouts or self.dirty)
 
     def __str__(self) -> str:
         """In double quotes, which need no escaping on a command line."""

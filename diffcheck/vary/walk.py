@@ -33,7 +33,8 @@ class Walk:
         self.bases: list[Variation] = []  # light ones with plain values, each of another row
         self.findings: list[Finding] = []
         self.cost = 0.0  # counted, and not timed, so that a seed gives the same cases
-        self.varies_values = True
+        self.varies_values, self.has_padding = True, False
+        self.compiles_slowly = False  # at large sizes, as Triton does
         self.layouts: tuple[str, ...] = ()
         self.arrays: Callable[[Trial], list[str]] = lambda trial: []  # that may get a layout
         self.out_of_time = self.is_over = False
