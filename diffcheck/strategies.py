@@ -46,7 +46,7 @@ def cases(
 ) -> st.SearchStrategy[Case]:
     """Inputs for `operator`, each with `.args` and `.dtype`. The options are `implementation`'s.
 
-    With `example=` or `build=`, `operator` is a reference, and the arguments are its framework's tensors.
+    With `example=` or `build=`, `operator` is a reference, and the arguments are its own tensors.
     """
     options: dict[str, Any] = {"dims": dims, "ranks": ranks, "params": params, "config": config}
     options["max_abs"] = max_abs

@@ -44,7 +44,7 @@ class Client:
         request = Request(_open, (self._arguments, file, self._temporary))
         if (problem := self._exchange(request, COMPILE_SECONDS, cutoff)) is not None:
             self.stop()
-            said = problem.fault.message if isinstance(problem, Outcome) else problem
+            said = problem if isinstance(problem, str) else problem.fault.message
             raise Unsearchable(f"cannot be collected in a worker ({said})")
         self._file = file
 

@@ -15,8 +15,8 @@ from ..oracle.replay.torch_internals import (
     aliasing_of,
     device_kernel,
     higher_order_name,
+    implicit_parts,
     is_in_backward,
-    leaves_of,
     returns_tensors,
 )
 from ..vary.draws import Draws
@@ -81,9 +81,14 @@ class Dataflow(BesideTheCompiler):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         is_higher_order = higher_order_name(func) is not None
-        if not self.is_recording or (not is_higher_order and _changes_no_value(func)):
+        if not self.is_recording:
             return func(*args, **kwargs)
-        tensors = [x for x in leaves_of((args, kwargs)) if isinstance(x, torch.Tensor)]
+        if not is_higher_order and (parts := implicit_parts(func)) is not None:
+            with self:  # as in inference mode, where no autograd has taken it apart
+                return parts(*args, **kwargs)
+        if not is_higher_order and _changes_no_value(func):
+            return func(*args, **kwargs)
+        tensors = tensors_in([*args, *kwargs.values()])
         if not all(map(is_plain, tensors)):
             return func(*args, **kwargs)
         results: list[Any] = []  # it has the result as soon as there is one
@@ -162,7 +167,9 @@ class Dataflow(BesideTheCompiler):
         is_whole = result.nbytes == result.untyped_storage().nbytes()
         overwrites = was is not None and is_whole and step.name in ("copy", *_FILLS)
         if overwrites and len(views) == 1:
-            return self.memory.leaf(result, Origin.GIVEN)
+            return self.memory.add(
+                result, Origin.GIVEN, (step.func, step.args[1:], Form.of(result))
+            )
         if overwrites:  # what it held does not matter
             step.args = (Form.of(result), *step.args[1:])
             views = views[1:]
@@ -191,8 +198,13 @@ class Dataflow(BesideTheCompiler):
             if "empty" in name_of(func):
                 self.memory.blank(result)
                 continue
-            origin, count = Origin.DRAW if is_drawn else Origin.GIVEN, len(self._draws.kinds)
-            is_input = is_drawn and not (self.depth or is_in_backward())
+            if not is_drawn:  # known by its arguments, as a look at its values waits for a GPU
+                numbers = [x for x in args if not isinstance(x, torch.Tensor)]
+                key = (func, repr(numbers), Form.of(result), result.device)
+                self.memory.add(result, Origin.GIVEN, key)
+                continue
+            origin, count = Origin.DRAW, len(self._draws.kinds)
+            is_input = not (self.depth or is_in_backward())
             if is_input and redraw(self._draws, func, args, kwargs, result):
                 origin = Origin.REDRAWN
             if len(self._draws.kinds) > count:
@@ -211,7 +223,8 @@ class Dataflow(BesideTheCompiler):
         self.lines.add(line := self.stack.line(frames))
         site = (frames[0].f_code, frames[0].f_lasti) if frames else None
         is_the_tests = bool(frames) and self.stack.is_the_tests(frames[0].f_code)
-        return Step(func, name, *viewed, in_backward, site, line, is_the_tests)
+        args, kwargs = viewed
+        return Step(func, name, args, kwargs, in_backward, site, line, is_the_tests)
 
 
 def _changes_no_value(func: Any) -> bool:

@@ -1,4 +1,4 @@
-"""What a worker tells of one run of a test. It is plain data, and needs no torch."""
+"""What a worker is asked, and tells, of one run of a test. It needs no torch."""
 
 import enum
 from dataclasses import dataclass, field
@@ -12,6 +12,14 @@ class Basis(enum.StrEnum):
     REFERENCE = "a reference"
     KERNEL = "another kernel"
     ASSERTION = "its own assertions"
+
+
+@dataclass(frozen=True)
+class How:
+    deadline: float  # by `time.monotonic`, which all processes of a machine share
+    judges: bool = True
+    finishes: bool = False  # though it grows too large to record
+    keeps_tolerance: bool = False  # a mismatch counts only if the test's assertion fails too
 
 
 @dataclass

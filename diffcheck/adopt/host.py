@@ -10,20 +10,19 @@ from typing import Any
 
 import numpy as np
 import pytest
-import threadpoolctl
 import torch
 
 from ..errors import unforeseen
 from ..run.worker import serve_within
 from ..vary.variation import Ending, Trial, Variation
 from .dataflow import Dataflow
-from .facts import Facts, WeakAssertion
+from .facts import Facts, How, WeakAssertion
 from .observe import Observer
 from .pytest_internals import run_again
 from .rows import function_id, row_id
 from .stack import Stack
 from .stop import Stop
-from .subject import Subject
+from .subject import Subject, broken_device
 
 # The caller's command line is used as it is, for the sake of its conftest's options.
 _QUIET: dict[str, Any] = {
@@ -107,17 +106,14 @@ class Host:
         self._subject[1].observer.deadline = deadline
         return self._subject[1]
 
-    def trial(
-        self, test: str, variation: Variation, deadline: float, judges: bool, keeps_tolerance: bool
-    ) -> Trial:
+    def trial(self, test: str, variation: Variation, how: How) -> Trial:
         if variation.row not in self._rows.get(test, ()):
             facts = Facts(unsearchable="has other ids when it is collected again")
             return Trial(Ending.INVALID, evidence=facts)
-        subject = self._subject_for(test, deadline)
-        subject.keeps_tolerance = keeps_tolerance
+        subject = self._subject_for(test, how.deadline)
         try:
-            with np.errstate(all="ignore"), threadpoolctl.threadpool_limits(1, "blas"):
-                return subject.trial(variation, judges)
+            with np.errstate(all="ignore"):
+                return subject.trial(variation, how)
         except Exception as error:  # it must not pass for a wrong kernel
             return Trial(Ending.UNJUDGED, unforeseen(error), evidence=Facts())
 
@@ -127,10 +123,7 @@ class Host:
     def runs_bare(self, test: str, variation: Variation) -> bool:
         """With nothing recorded or guarded."""
         self._call(self._rows[test][variation.row], variation, None)
-        try:
-            return not torch.cuda.is_initialized() or torch.cuda.synchronize() is None
-        except Exception:
-            return False
+        return broken_device() is None
 
     def weak_assertions(self, test: str, row: str, deadline: float) -> list[WeakAssertion]:
         try:

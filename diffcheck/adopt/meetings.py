@@ -67,10 +67,9 @@ class Meetings:
         if is_pair and name in (*DIRECT, *_DIFFERENCES) and _are_alike(*args[:2]):
             if (meeting := self._met(name, views[0], views[1])) is not None:
                 return (*self._replaced(meeting, args[:2]), *args[2:]), meeting
-        elif name in _FINITENESS and self._equalities and views[0].node.follows_a_kernel:
+        elif name in _FINITENESS and self._equalities and self._asserts_finite(views[0]):
             # A NaN that the test sees first must not keep it from the comparison that judges it.
-            if args[0].is_floating_point() and self._asserts_finite():
-                return [x.nan_to_num() if isinstance(x, torch.Tensor) else x for x in args], None
+            return [x.nan_to_num() if isinstance(x, torch.Tensor) else x for x in args], None
         return args, None
 
     def at_read(self, name: str, args: Sequence[Any], views: list[View]) -> Sequence[Any]:
@@ -123,7 +122,9 @@ class Meetings:
             reference = reference.nan_to_num(0.0, 0.0, 0.0)
         return [fake(reference), reference][:: -1 if side else 1]
 
-    def _asserts_finite(self) -> bool:
+    def _asserts_finite(self, view: View) -> bool:
+        if not (view.node.follows_a_kernel and view.form.dtype.is_floating_point):
+            return False
         frame = next(iter(self._stack.users_frames()), None)
         if frame is None or not self._stack.is_test_file(frame.f_code.co_filename):
             return False
@@ -131,7 +132,7 @@ class Meetings:
         return bool(_ASSERTS_FINITE.search(line))
 
     def _name_of(self, view: View, frame: FrameType, place: Place) -> str:
-        """The longest expression in the comparison's source that holds it, as `layer.weight.grad`."""
+        """The longest name in the comparison's source that holds it, as `layer.weight.grad`."""
         node, nodes = view.node, [view.node]
         while node.step is not None and len(node.parents) == 1 and len(nodes) < 4:
             nodes.append(node := node.parents[0])

@@ -44,10 +44,15 @@ class Memory:
         node = self.known(tensor)
         if node is None or node.size * node.dtype.itemsize != tensor.untyped_storage().nbytes():
             node = self._first_seen(tensor)
-        elif self.watchful and node.data is not None and node.size:
-            if not have_same_bits(node.data, flat_of(tensor)):
-                node = self._written_unseen(tensor, [node])
+        elif self._differs(node, tensor):
+            node = self._written_unseen(tensor, [node])
         return View(node, Form.of(tensor))
+
+    def _differs(self, node: Node, tensor: Any) -> bool:
+        if not self.watchful or node.data is None:
+            return False
+        flat = flat_of(tensor)
+        return flat.nbytes != node.data.nbytes or not have_same_bits(node.data, flat)
 
     def note_escape(self, node: Node) -> None:
         self.escaped[node] = None
@@ -82,13 +87,10 @@ class Memory:
         return node
 
     def add(self, tensor: Any, origin: Origin, key: Hashable, parents: Sequence[Node] = ()) -> Node:
-        """Nodes with the same `key` are one. So a step that both sides take is part of the input."""
+        """Nodes with one `key` are one. So a step that both sides take is part of the input."""
         node = None if key is None else self._alike.get(key)
         flat = flat_of(tensor)
-        if node is not None and self.watchful and node.data is not None and node.size:
-            is_same = node.size == len(flat) and have_same_bits(node.data, flat)
-            node = node if is_same else None  # as after a sum by atomics
-        if node is None:
+        if node is None or self._differs(node, tensor):  # as after a sum by atomics
             data = flat.clone() if len(flat) <= _MOST_KEPT else None
             self._bytes += 0 if data is None else data.nbytes
             if self._bytes > _MOST_BYTES:

@@ -51,6 +51,7 @@ class Observer:
     call: Callable[[Variation, Dataflow], BaseException | None]
     namespace: dict[str, Any]  # the test's globals
     watchful: bool = True
+    compiles: bool = False  # or else torch.compile is off, which lays a compiled reference open
     deadline: float = math.inf
 
     def run(
@@ -59,11 +60,11 @@ class Observer:
         equalities: Mapping[Hashable, int],
         fakes: Mapping[Place, Fake | None],
         skips_launches: bool = False,
+        finishes: bool = False,
     ) -> Run:
         memory, draws = Memory(self.watchful), Draws(variation.draws, variation.seed)
         meetings = Meetings(self.stack, memory, equalities, fakes)
-        is_optional = variation != Variation(variation.row)
-        flow = Dataflow(self.stack, memory, meetings, draws, is_optional)
+        flow = Dataflow(self.stack, memory, meetings, draws, optional=not finishes)
         torch.manual_seed(variation.seed)
         with contextlib.ExitStack() as undo:
             for holder, name, reason in _UNSEARCHABLE:
@@ -72,6 +73,9 @@ class Observer:
                 host_draws(draws, variation.seed, self.namespace),
                 torch.autograd.set_multithreading_enabled(False),  # or a backward has no stack
                 sdpa_kernel(SDPBackend.MATH),  # the fused forms cannot be replayed
+                torch.compiler.set_stance(
+                    "default" if self.compiles or finishes else "force_eager"
+                ),
                 watching_escapes(flow),
             ):
                 undo.enter_context(context)

@@ -19,7 +19,7 @@ from ..vary.summary import usual_reason
 from ..vary.variation import Ending, Trial, Variation
 from ..vary.walk import Over, Walk
 from .client import Client
-from .facts import Basis, Facts, WeakAssertion
+from .facts import Basis, Facts, How, WeakAssertion
 from .stop import Unsearchable
 from .table import table_for
 
@@ -27,6 +27,7 @@ _MOST_PROBES = 3  # rows that run, and compare nothing
 _MOST_PROBED_FOR_WEAKNESS = 2
 # Of a test's share of the total time, by when each part has to end:
 _SEARCHING, _PROBING_WEAKNESS = 0.85, 0.95
+_FIRST_SHARES = 3
 _GRACE = 10.0  # seconds that a case may overrun, as stopping it costs the next test a new worker
 _LARGER = 4  # times the elements of a row, from which a case that hangs may only be slow
 
@@ -45,10 +46,8 @@ class Search:
         """Raises UsageError if the test's table is wrong, or `only` is no case of it."""
         self._client, self.function, self._settings = client, function, settings
         self._only, self.seed = only, settings.seed
-        if only is not None and only.row not in function.rows:
-            raise unknown("parametrisation", only.row, function.rows, "in --diffcheck-case")
-        for name in only.changes.keys() - function.rows[only.row].keys() if only else ():
-            raise unknown("parameter", name, function.rows[only.row], "in --diffcheck-case")
+        if only is not None:
+            _require_a_case(only, function)
         self.started = time.monotonic()
         plain = Parameters(function.rows)
         names = {axis.name for row in function.rows for axis in plain.sizes(Variation(row))}
@@ -67,6 +66,9 @@ class Search:
         if time.monotonic() >= self._end:
             raise OutOfBudget
         self._client.open(self.function.file, self._end)
+        if (deadline := self._settings.deadline) is not None:
+            # A first case may have to compile for longer than the test's whole share.
+            self._end = min(self._end, time.monotonic() + _FIRST_SHARES * (deadline - self.started))
         self._settings = once_loaded(self._settings, self.started)
         own = dataclasses.replace(self._settings, deadline=None)
         if self._only is not None:
@@ -145,7 +147,7 @@ class Search:
             if row not in self.as_written:
                 variation = Variation(row)
                 is_allowed = self.parameters.changed(variation, {}) == variation
-                trial = self._trial(variation, judges=is_allowed and not self.walk.is_over)
+                trial = self._trial(variation, is_allowed and not self.walk.is_over, finishes=True)
                 with contextlib.suppress(Over):
                     self.walk.run(variation, trial)
 
@@ -155,10 +157,11 @@ class Search:
         file, test = self.function.file, self.function.id
         return self._client.ask(file, seconds, self._end + _GRACE, method, test, *arguments)
 
-    def _trial(self, variation: Variation, judges: bool = True) -> Trial:
+    def _trial(self, variation: Variation, judges: bool = True, finishes: bool = False) -> Trial:
         as_written = variation == Variation(variation.row)
         seconds = COMPILE_SECONDS if as_written else COLD_SECONDS
-        trial = self._ask(seconds, "trial", variation, self._end, judges, self.table.own_tolerance)
+        how = How(self._end, judges, finishes, self.table.own_tolerance)
+        trial = self._ask(seconds, "trial", variation, how)
         if isinstance(trial, Outcome):
             trial = Trial(Ending.FAILED, fault=trial.fault, evidence=Facts())
         if trial.fault and trial.fault.kind in (Kind.CRASH, Kind.TIMEOUT):
@@ -169,7 +172,7 @@ class Search:
             raise OutOfBudget
         if facts.unsearchable:
             raise Unsearchable(facts.unsearchable)
-        if facts.passed_as_written is not None or as_written:
+        if facts.passed_as_written is not None or (as_written and (trial.fault or finishes)):
             self.as_written[variation.row] = bool(
                 facts.passed_as_written or trial.sort == Kind.CRASH
             )
@@ -189,3 +192,11 @@ class Search:
         if variation.changes and self._ask(COLD_SECONDS, "is_valid", variation, self._end) is False:
             return Trial(Ending.INVALID, "the test raises there", evidence=Facts())
         return None
+
+
+def _require_a_case(variation: Variation, function: Function) -> None:
+    where = "in --diffcheck-case"
+    if variation.row not in function.rows:
+        raise unknown("parametrisation", variation.row, function.rows, where)
+    for name in variation.changes.keys() - function.rows[variation.row].keys():
+        raise unknown("parameter", name, function.rows[variation.row], where)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 _OURS = f"{Path(__file__).parent.parent}/"
 _LIBRARIES = ("torch", "triton", "numpy", "einops", "contextlib", "unittest")
+_COMPILED = "compile_wrapper"  # what torch.compile returns
 _RUNNERS = ("_pytest", "pluggy")
 _ASSERTING = re.compile("assert|close|compar|diff|err|equal|match|verif", re.IGNORECASE)
 _TESTING = re.compile(r"_*(test|run|make|check|create|build|gen|setup|<)", re.IGNORECASE)
@@ -28,6 +29,7 @@ class Stack:
 
     def __init__(self, test: CodeType | None, file: Path, root: Path) -> None:
         self._test, self._file, self._root = test, str(file), root
+        self.has_seen_the_compiler = False
         self._launching: set[CodeType] = set()
         self._comparing: set[CodeType] = set()
         self.is_test_file = functools.cache(self._is_test_file)
@@ -43,6 +45,7 @@ class Stack:
         """From the innermost out to the test or fixture, with none of ours."""
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and _package(frame) not in _RUNNERS:
+            self.has_seen_the_compiler |= frame.f_code.co_name == _COMPILED
             if not frame.f_code.co_filename.startswith(_OURS):
                 yield frame
             if frame.f_code is self._test:
@@ -93,7 +96,7 @@ class Stack:
         return code in self._launching and not is_own
 
     def is_in_a_library(self) -> bool:
-        """Whether the caller is a kernel's wrapper, whose own comparisons are none of the test's."""
+        """Whether the caller is a kernel's wrapper, whose comparisons are none of the test's."""
         codes = (frame.f_code for frame in self.users_frames())
         return any(self.is_kernel_code(c) and not self.is_test_file(c.co_filename) for c in codes)
 

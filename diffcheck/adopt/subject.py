@@ -16,7 +16,7 @@ from ..vary.draws import FRESH
 from ..vary.variation import Ending, Trial, Variation
 from . import judge
 from .comparisons import Comparison
-from .facts import Basis, Facts, WeakAssertion
+from .facts import Basis, Facts, How, WeakAssertion
 from .graph import Origin
 from .meetings import Fake
 from .observe import Observer, Run
@@ -38,7 +38,7 @@ Mismatches = list[tuple[Comparison, Fault]]
 class Subject:
     def __init__(self, observer: Observer) -> None:
         self.observer, self._sites = observer, Sites()
-        self.keeps_tolerance = False  # a mismatch counts only if the test's assertion fails too
+        self._keeps_tolerance = self._is_decided = False
         self._asserted: set[Place] = set()
         self._magnitudes: dict[Place, float] = {}
         self._reference_lines: dict[str, set[tuple[str, int]]] = {}  # by row
@@ -55,27 +55,29 @@ class Subject:
         error = self.observer.run(variation, {}, {}, skips_launches=True).error
         return error is None or isinstance(error, (*ASSERTIONS, Stop))
 
-    def trial(self, variation: Variation, judges: bool) -> Trial:
-        facts, as_written = Facts(), variation == Variation(variation.row)
-        run = self.observer.run(variation, {}, {}) if as_written else self._run(variation)
-        if as_written and not isinstance(run.error, Stop):
-            facts.was_skipped = isinstance(run.error, pytest.skip.Exception)
-            facts.passed_as_written = run.error is None or facts.was_skipped
-            self._passing_rows.update([variation.row] if run.error is None else ())
+    def trial(self, variation: Variation, how: How) -> Trial:
+        self._keeps_tolerance, facts, judges = how.keeps_tolerance, Facts(), how.judges
+        run = self._first_run(variation, how, facts)
         comparisons: list[Comparison] = []
         for _ in range(_ATTEMPTS):
-            if crash := _broken_device():
+            if crash := broken_device():
                 return Trial(Ending.FAILED, fault=crash, evidence=facts)
             if isinstance(run.error, Stop) or run.flow.has_given_up or not judges:
                 break
             comparisons, differs = self._sites.learn(run, variation)
+            if not (self._is_decided or how.finishes) and self._needs_compiler(run, comparisons):
+                self.observer.compiles, self._sites = True, Sites()
+                run = self._first_run(variation, how, facts)
+                continue
             # Only a run on equal operands shows whether the test wants them equal.
-            is_untried = (
-                as_written and not {c.meeting.place for c in comparisons} <= self._sites.passed
+            is_untried = any(
+                each.meeting.place not in self._sites.passed and not each.meeting.was_replaced
+                for each in comparisons
+                if each.basis is not Basis.ASSERTION
             )
             if not (differs or is_untried):
                 break
-            run, as_written = self._run(variation), False
+            run = self._run(variation)
         trial = (
             self._outcome(variation, run, comparisons, facts) if judges else Trial(Ending.UNJUDGED)
         )
@@ -91,6 +93,27 @@ class Subject:
         if trial.fault:
             facts.draws = _draw_lines(variation, run)
         return trial
+
+    def _first_run(self, variation: Variation, how: How, facts: Facts) -> Run:
+        """One of the test's own rows runs with its assertions in force."""
+        if variation != Variation(variation.row):
+            return self._run(variation)
+        run = self.observer.run(variation, {}, {}, finishes=how.finishes)
+        if not isinstance(run.error, Stop):
+            facts.was_skipped = isinstance(run.error, pytest.skip.Exception)
+            facts.passed_as_written = run.error is None or facts.was_skipped
+            self._passing_rows.update([variation.row] if run.error is None else ())
+        return run
+
+    def _needs_compiler(self, run: Run, comparisons: list[Comparison]) -> bool:
+        """Whether what torch.compile makes is the kernel under test. It is asked once."""
+        if not run.flow.stack.has_seen_the_compiler:
+            return False
+        self._is_decided = True
+        return not comparisons or not all(
+            each.basis is Basis.REFERENCE and any(node.kernel for node in each.kernels)
+            for each in comparisons
+        )
 
     def _outcome(
         self, variation: Variation, run: Run, comparisons: list[Comparison], facts: Facts
@@ -204,7 +227,7 @@ class Subject:
                 self._sites.reject(place)
                 return False
             self._asserted.add(place)
-        is_loose = self.keeps_tolerance or comparison.basis is Basis.KERNEL
+        is_loose = self._keeps_tolerance or comparison.basis is Basis.KERNEL
         return not is_loose or fails_with(None)
 
     def weak_assertions(self, row: str) -> list[WeakAssertion]:
@@ -224,7 +247,7 @@ class Subject:
         return [WeakAssertion(place, words[place in blind], row) for place in sorted(loose - idle)]
 
     def _accepting(self, variation: Variation, places: set[Place], fake: Fake) -> set[Place]:
-        accepting = set()
+        accepting = set[Place]()
         for place in places:
             error = self._run(variation, {place: fake}).error
             if isinstance(error, OutOfTime):
@@ -264,7 +287,7 @@ def _garbage(x: Any) -> Any:
     )
 
 
-def _broken_device() -> Fault | None:
+def broken_device() -> Fault | None:
     try:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()

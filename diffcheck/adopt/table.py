@@ -28,7 +28,7 @@ def heading(test: str) -> str:
 
 
 def table_for(test: str, sizes: set[str], tables: Mapping[str, Mapping[str, Any]]) -> Table:
-    """`sizes` names the parameters that can be restricted. A key may be a pattern, or a bare name."""
+    """`sizes` names the parameters that can be restricted. A key may be a pattern or a name."""
     table = Table()
     for key, entries in tables.items():
         is_exact = test == key or test.endswith((f"::{key}", f"/{key}"))

@@ -46,6 +46,8 @@ def result_of(search: Search, marks: list[list[str]], path: str, root: Path) -> 
         result.coverage["refusal"] = summary.usual_reason(walk, Ending.REFUSED)
     if result.coverage["unjudged"]:
         result.coverage["why_unjudged"] = summary.usual_reason(walk, Ending.UNJUDGED)
+    if result.coverage["invalid"]:
+        result.coverage["why_invalid"] = summary.usual_reason(walk, Ending.INVALID)
     if result.failures:
         result.status = Status.FAILED
     elif not result.coverage["judged"]:
@@ -78,6 +80,7 @@ def _failure(
         flaky=finding.flaky,
         minimal=finding.minimal,
         trigger=summary.triggers(walk, finding),
+        original_ratio=finding.original[1].fault and finding.original[1].fault.ratio,
         original_elements=search.parameters.weight(first),
         parameters={name: summary.shown(value) for name, value in values.items()},
         compared=list(finding.wrong),

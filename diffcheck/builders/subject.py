@@ -69,7 +69,8 @@ class Subject:
             require_known(options["init"], self.builder.names, "init")
         self._known: list[Known] = listed(options.get("known") or ())
         self.known: dict[Known, tuple[Variation, Trial]] = {}
-        self._grad, self._operators = options.get("grad"), None
+        self._grad = options.get("grad")
+        self._operators: Operators | None = None
         self._is_spec = isinstance(declared.reference, (str, Operator))
         self._most_elements, self._most_work, self._usual = math.inf, math.inf, 1
         start = self.builder.parameters.changed(Variation(), {})

@@ -24,11 +24,13 @@ if TYPE_CHECKING:
     from ..adopt.client import Client
     from ..adopt.search import Search
 
+_NOT_SEARCHED = pytest.StashKey[str]()
+
 
 class Searched(pytest.Item):
     def __init__(self, *, rows: list[pytest.Function], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.rows = rows
+        self.rows, self.has_begun = rows, False
         self.search: Search | None = None
         self.problem: str | None = None  # with its settings
         self.add_marker("diffcheck")
@@ -78,10 +80,11 @@ class Adoption:
         for item in items:
             if not isinstance(item, pytest.Function) or hasattr(item, "before_running"):
                 kept.append(item)
-            elif (rows := functions.setdefault(function_id(item), [])).append(item) or len(
-                rows
-            ) == 1:
+                continue
+            rows = functions.setdefault(function_id(item), [])
+            if not rows:
                 kept.append(rows)
+            rows.append(item)
         items[:] = [each for entry in kept for each in self._items_for(entry)]
         return result
 
@@ -89,17 +92,16 @@ class Adoption:
         if not isinstance(entry, list):
             return [entry]
         if reason := _left_alone(entry):
-            vars(entry[0])["not_searched"] = reason
+            entry[0].stash[_NOT_SEARCHED] = reason
             return entry
         return [Searched.from_parent(entry[0].parent, name=entry[0].originalname, rows=entry)]
 
-    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> Any:
-        if reason := vars(item).get("not_searched"):
+        if reason := item.stash.get(_NOT_SEARCHED, None):
             self._tell(item, reason)
-        if not isinstance(item, Searched) or vars(item).get("has_begun"):
+        if not isinstance(item, Searched) or item.has_begun:
             return None
-        vars(item)["has_begun"] = True
+        item.has_begun = True
         if self._prepare(item):
             item.ihook.pytest_runtest_protocol(item=item, nextitem=nextitem)
             self._is_extra = True

@@ -162,7 +162,12 @@ def counting_programs(count: Callable[[], None]) -> Iterator[None]:
         yield
         return
     start = module.interpreter_builder.set_grid_idx
-    with _replacing(module.interpreter_builder, set_grid_idx=lambda *at: (count(), start(*at))):
+
+    def counted(*position: int) -> None:
+        count()
+        start(*position)
+
+    with _replacing(module.interpreter_builder, set_grid_idx=counted):
         yield
 
 

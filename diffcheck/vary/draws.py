@@ -6,9 +6,8 @@ from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
 
-from ..generate.patterns import PATTERNS
+from ..generate.patterns import PATTERNS, Rng, Shape
 
-Rng, Shape = np.random.Generator, tuple[int, int]
 Pattern = Callable[[Rng, Shape], np.ndarray]
 
 MOST_ELEMENTS = 2**22  # of a draw that is replaced

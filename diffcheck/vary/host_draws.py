@@ -64,7 +64,7 @@ def _redrawing(draws: Draws, draw: Callable[..., Any], support: Support, numbers
         drawn = np.asarray(result)
         if second is None or np.ndim(first) or np.ndim(second) or drawn.dtype.kind == "c":
             return result
-        number = draws.number(support, drawn.shape, drawn.flat[:_TELLING].tobytes())
+        number = draws.number(support, drawn.shape, tuple(drawn.ravel()[:_TELLING].tolist()))
         values = draws.values(number, np.asarray(first).item(), np.asarray(second).item())
         if values is None:
             return result

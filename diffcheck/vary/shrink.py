@@ -1,6 +1,7 @@
 """Shrinks a variation's parameters and draws. The user's code builds each case, so it is valid."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable
 
@@ -10,6 +11,7 @@ from .variation import Trial, Variation
 
 _LADDER = sorted({*range(1, 6), *(2**power + step for power in range(3, 22) for step in (0, 1))})
 _SEEDS, _FEW = 3, 4  # that are tried at sizes up to the second
+_CONVINCING = 2.0  # times the tolerance
 _EXHAUSTIVE = 20  # below it, every size is tried
 _PAST_REFUSALS = (1, 2, 8, 16)  # multiples that a size is rounded up to, until one is accepted
 
@@ -77,6 +79,8 @@ class Shrinker:
             return False
         if not (trial := self._trial(variation)).fails_as(finding.original[1]):
             return False
+        if _strength(trial) < min(_strength(finding.trial), _CONVINCING):
+            return False  # a case that fails by a hair convinces nobody
         finding.variation, finding.trial = variation, trial
         finding.wrong |= dict.fromkeys(trial.wrong)
         return True
@@ -182,6 +186,10 @@ class Shrinker:
             other = parameters.changed(self._best, own)
             if other is not None and other != self._best and self._trial(other).ran:
                 finding.needs.append(name)
+
+
+def _strength(trial: Trial) -> float:
+    return (trial.fault and trial.fault.ratio) or math.inf
 
 
 _PASSES = (
