@@ -9,7 +9,7 @@ import torch
 
 from .facts import Basis
 from .graph import Node, Origin, View, ancestors
-from .meetings import DIRECT, Meeting, Meetings
+from .meetings import DIRECT, PRODUCTS, Meeting, Meetings
 from .memory import Memory
 
 _MOST = 48  # comparisons that are judged in one run
@@ -36,6 +36,10 @@ class Comparison:
     @property
     def reference(self) -> View:
         return self.meeting.operands[1 - self.side]
+
+    @property
+    def is_with_an_input(self) -> bool:
+        return not any(n.kernel or (n.step and n.step.name not in _COPIES) for n in self.references)
 
     @property
     def name(self) -> str:
@@ -99,8 +103,8 @@ def _comparison(meeting: Meeting, has_kernel: bool, known: int | None) -> Compar
         side = 1 - _reference_side(meeting, own)
     elif any(node.kernel for node in shared):  # a kernel's result, held to a property of its own
         return Comparison(meeting, 0, Basis.ASSERTION, *own)
-    else:
-        return None
+    else:  # as between a reference in two types, which must not stop the test either
+        return Comparison(meeting, 0, Basis.NOTHING, *own) if _is_near(meeting) else None
     kernels, references = own[side], own[1 - side]
     hides_inputs = any(kernel.hides_inputs for kernel in launched[side])
     computes = any(node.step and node.step.name not in _COPIES for node in references)
@@ -111,26 +115,32 @@ def _comparison(meeting: Meeting, has_kernel: bool, known: int | None) -> Compar
         basis = Basis.KERNEL
     else:
         basis = Basis.REFERENCE
-    if not has_kernel and known is None and not (basis is Basis.REFERENCE and _is_near(meeting)):
+    is_doubtful = known is None and (not has_kernel or meeting.step in PRODUCTS)
+    if is_doubtful and (basis is Basis.ASSERTION or not _is_near(meeting)):
         return None
+    if is_doubtful and not has_kernel and basis is not Basis.REFERENCE:
+        return None
+    if meeting.step == "add":  # of two squares, beside the product that is judged
+        basis = Basis.NOTHING
     return Comparison(meeting, side, basis, kernels, references)
 
 
 def _reference_side(meeting: Meeting, own: list[set[Node]]) -> int:
-    """By what the test calls it, and failing that the one of fewer steps."""
+    """By what the test calls it, or by autograd's backward, or else the one of fewer steps."""
 
-    def evidence(side: int) -> tuple[bool, bool, int]:
+    def evidence(side: int) -> tuple[bool, bool, bool, int]:
         steps = [node.step for node in own[side] if node.step]
         words = {linecache.getline(*step.line) for step in steps if step.line != meeting.place[:2]}
         words |= {step.site[0].co_name for step in steps if step.site and not step.is_the_tests}
         is_named = bool(_OF_A_REFERENCE.search(meeting.names[side]))
-        return is_named, any(map(_OF_A_REFERENCE.search, words)), -len(steps)
+        has_no_backward = "backward" not in words
+        return is_named, has_no_backward, any(map(_OF_A_REFERENCE.search, words)), -len(steps)
 
     return int(evidence(1) >= evidence(0))
 
 
 def _is_near(meeting: Meeting) -> bool:
-    """Between two pieces of plain torch code, a difference may be a step of the computation."""
+    """A product, or a difference in plain torch code, may be a step of the computation."""
     if meeting.step in DIRECT or any(view.node.data is None for view in meeting.operands):
         return meeting.step in DIRECT
     first, second = (view.value.squeeze().cfloat().nan_to_num() for view in meeting.operands)

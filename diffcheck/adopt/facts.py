@@ -12,6 +12,7 @@ class Basis(enum.StrEnum):
     REFERENCE = "a reference"
     KERNEL = "another kernel"
     ASSERTION = "its own assertions"
+    NOTHING = "nothing"  # neither side is a kernel's
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class How:
     deadline: float  # by `time.monotonic`, which all processes of a machine share
     judges: bool = True
     finishes: bool = False  # though it grows too large to record
+    keeps_order: bool = True  # each size is above or below each other as in its row
     keeps_tolerance: bool = False  # a mismatch counts only if the test's assertion fails too
 
 
@@ -26,6 +28,7 @@ class How:
 class Facts:
     bases: set[Basis] = field(default_factory=set)
     has_kernel: bool = False
+    multiplies: bool = False  # matrices
     device: str = "cpu"
     precision: str = ""  # that it was held to
     passed_as_written: bool | None = None  # for a row that was run with its own assertions

@@ -77,7 +77,9 @@ class Launches(Launcher):
         self._flow, self._deadline = flow, deadline
         self.stray_writes: list[str] = []
         self.compiled_for: set[str] = set()
+        self.constants: set[int] = set()
         self.programs = 0
+        self.has_empty_argument = False
 
     def plain(self, kernel: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return self._launched(kernel, functools.partial(super().plain, kernel, run), args, kwargs)
@@ -97,22 +99,26 @@ class Launches(Launcher):
             with flow.within_limits():
                 tensors = {n: t for name, a in arguments.items() for n, t in _tensors(name, a)}
                 flow.note_sizes(list(tensors.values()))
+                self.has_empty_argument |= not all(map(torch.numel, tensors.values()))
                 parents = [flow.memory.view(tensor).node for tensor in tensors.values()]
             if flow.has_given_up:
                 return launch(args, kwargs)
             result, written = self._guarded(kernel, launch, args, kwargs, tensors)
             if flow.device != "cpu":
-                config = self.launches_by_name().get(kernel_name(kernel), "")
-                self.compiled_for.add(
-                    f"{kernel_name(kernel)} {specialisation(kernel, arguments)} {config}"
-                )
+                self._note_compiled(kernel_name(kernel), specialisation(kernel, arguments))
             if not flow.has_given_up:
                 with flow.within_limits():
                     flow.wrote(written, parents, _arithmetic_of(source_of(kernel), ir_of(result)))
         return result
 
-    def launches_by_name(self) -> dict[str, str]:
-        return {launch.kernel: launch.config for launch in self.launches}
+    def _note_compiled(self, name: str, compiled_for: str) -> None:
+        configs = {launch.kernel: launch.config for launch in self.launches}
+        self.compiled_for.add(f"{name} {compiled_for} {configs.get(name)}")
+        # Any integer that is 1, or a multiple of 16, shows as that.
+        self.constants |= {int(part) for part in compiled_for.split(",") if part.isdigit()} - {
+            1,
+            16,
+        }
 
     def _guarded(
         self,

@@ -15,13 +15,14 @@ import torch
 
 from .graph import Node, View
 from .memory import Memory, is_plain
-from .stack import Place, Stack, place_at
+from .stack import ASSERTING, Place, Stack, place_at
 
 Fake = Callable[[Any], Any]  # from the reference's operand, what stands in for the kernel's
 
 DIRECT = ("allclose", "equal", "eq", "ne")  # they can be nothing but a comparison
 _DIFFERENCES = ("sub", "rsub", "dist", "mse_loss", "smooth_l1_loss")
-_FINITENESS = ("isnan", "isinf", "eq", "ne")
+PRODUCTS = ("mul", "add", "dot")  # as in a cosine, or in 2xy / (x² + y²)
+_FINITENESS = ("isnan", "isinf", "isposinf", "isneginf", "eq", "ne")
 _ASSERTS_FINITE = re.compile(r"assert.*is_?(nan|inf|finite)")
 
 
@@ -64,7 +65,9 @@ class Meetings:
         if name == "nonzero":
             self.read += [view.node for view in views]
         is_pair = len(views) == 2 and views[0] != views[1]
-        if is_pair and name in (*DIRECT, *_DIFFERENCES) and _are_alike(*args[:2]):
+        is_mixed = is_pair and views[0].node.follows_a_kernel != views[1].node.follows_a_kernel
+        may_compare = name in (*DIRECT, *_DIFFERENCES) or (is_mixed and name in PRODUCTS)
+        if is_pair and may_compare and _are_alike(*args[:2]):
             if (meeting := self._met(name, views[0], views[1])) is not None:
                 return (*self._replaced(meeting, args[:2]), *args[2:]), meeting
         elif name in _FINITENESS and self._equalities and self._asserts_finite(views[0]):
@@ -123,12 +126,16 @@ class Meetings:
         return [fake(reference), reference][:: -1 if side else 1]
 
     def _asserts_finite(self, view: View) -> bool:
-        if not (view.node.follows_a_kernel and view.form.dtype.is_floating_point):
+        """On a line of its own, or within a comparison that is replaced."""
+        if not view.form.dtype.is_floating_point or self._stack.is_in_a_library():
             return False
-        frame = next(iter(self._stack.users_frames()), None)
-        if frame is None or not self._stack.is_test_file(frame.f_code.co_filename):
+        frames = self._stack.users_frames()
+        if frames and ASSERTING.search(frames[0].f_code.co_name):
+            frame = self._stack.comparing_frame() or frames[0]
+            return bool(self._fakes.get(place_at(frame.f_code, frame.f_lasti, frame.f_lineno)))
+        if not (frames and view.node.follows_a_kernel):
             return False
-        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+        line = linecache.getline(frames[0].f_code.co_filename, frames[0].f_lineno)
         return bool(_ASSERTS_FINITE.search(line))
 
     def _name_of(self, view: View, frame: FrameType, place: Place) -> str:

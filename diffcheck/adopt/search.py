@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ _MOST_PROBED_FOR_WEAKNESS = 2
 # Of a test's share of the total time, by when each part has to end:
 _SEARCHING, _PROBING_WEAKNESS = 0.85, 0.95
 _FIRST_SHARES = 3
+_FEW = 4  # kernels, which compile quickly at any size unless they multiply matrices
 _GRACE = 10.0  # seconds that a case may overrun, as stopping it costs the next test a new worker
 _LARGER = 4  # times the elements of a row, from which a case that hangs may only be slow
 
@@ -58,6 +60,7 @@ class Search:
         self.bases: set[Basis] = set()
         self.weak: list[WeakAssertion] = []
         self._end = settings.cutoff  # of the part in hand
+        self._longest = 0.0  # seconds that a row has taken as written
 
     def probe(self) -> None:
         """Raises Unsearchable, or OutOfBudget."""
@@ -112,7 +115,8 @@ class Search:
             with contextlib.suppress(Over, OutOfBudget, Unsearchable):
                 walk.run(self._only)
             return
-        walk.compiles_slowly = True
+        trials = [trial for _, trial in walk.trials.values()]
+        walk.compiles_slowly = any(t.evidence.multiplies or len(t.compiled) > _FEW for t in trials)
         walk.varies_values = Basis.REFERENCE in self.bases and not self.table.own_values
         end = self._settings.cutoff
         for share, part in (
@@ -144,7 +148,7 @@ class Search:
     def _run_rows(self) -> None:
         """Each is still held to its own assertions."""
         for row in self.function.rows:
-            if row not in self.as_written:
+            if row not in self.as_written and time.monotonic() + self._longest < self._end:
                 variation = Variation(row)
                 is_allowed = self.parameters.changed(variation, {}) == variation
                 trial = self._trial(variation, is_allowed and not self.walk.is_over, finishes=True)
@@ -160,8 +164,12 @@ class Search:
     def _trial(self, variation: Variation, judges: bool = True, finishes: bool = False) -> Trial:
         as_written = variation == Variation(variation.row)
         seconds = COMPILE_SECONDS if as_written else COLD_SECONDS
-        how = How(self._end, judges, finishes, self.table.own_tolerance)
+        how = How(
+            self._end, judges, finishes, self._keeps_order(variation), self.table.own_tolerance
+        )
+        started = time.monotonic()
         trial = self._ask(seconds, "trial", variation, how)
+        self._longest = max(self._longest, as_written * (time.monotonic() - started))
         if isinstance(trial, Outcome):
             trial = Trial(Ending.FAILED, fault=trial.fault, evidence=Facts())
         if trial.fault and trial.fault.kind in (Kind.CRASH, Kind.TIMEOUT):
@@ -178,6 +186,11 @@ class Search:
             )
         self.bases |= facts.bases
         return trial
+
+    def _keeps_order(self, variation: Variation) -> bool:
+        sizes, own = (self.parameters.sizes(v) for v in (variation, Variation(variation.row)))
+        pairs = itertools.permutations(sizes.keys() & own.keys(), 2)
+        return all(sizes[a] >= sizes[b] for a, b in pairs if own[a] > own[b])
 
     def _unless_excused(self, variation: Variation, fault: Fault) -> Trial | None:
         """A kernel may crash on parameters that the test would have refused next."""

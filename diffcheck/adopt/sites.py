@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 import pytest
+import torch
 
 from ..vary.variation import Variation
 from .comparisons import Comparison, accepted, comparisons_of
@@ -18,14 +19,16 @@ class Sites:
     def __init__(self) -> None:
         self.equalities: dict[Hashable, int] = {}  # with the operand that is the kernel's
         self.passed: set[Place] = set()  # the test has gone on from there, given equal operands
+        self._sides: dict[Hashable, int] = {}  # of those that have had a kernel on one side
         self._places: dict[Hashable, Place] = {}
         self._judged: set[Place] = set()  # by something other than the test's own assertion
         self._rejected: set[Hashable] = set()
 
     def fakes(self, variation: Variation) -> dict[Place, Fake | None]:
         """A constant that a test expects holds only on its own input."""
-        own = set(self._places.values()) - self._judged
-        return dict.fromkeys(own if variation.is_own else ())
+        places = set(self._places.values())
+        kept = places - self._judged if variation.is_own else set()
+        return {place: None if place in kept else torch.clone for place in places}
 
     def reject(self, place: Place) -> None:
         for key in [key for key, own in self._places.items() if own == place]:
@@ -39,12 +42,14 @@ class Sites:
         """Returns the run's comparisons, and whether another run would now go otherwise."""
         meetings, memory = run.flow.meetings, run.flow.memory
         found = accepted(meetings, memory, self._rejected)
-        comparisons = comparisons_of(found, memory, self.equalities)
+        comparisons = comparisons_of(found, memory, self._sides)
         new = [each for each in comparisons if each.meeting.key not in self.equalities]
         for each in comparisons:
             key, place = each.meeting.key, each.meeting.place
             self.equalities.setdefault(key, each.side)
             self._places[key] = place
+            if each.basis is not Basis.NOTHING:
+                self._sides.setdefault(key, each.side)
             self._judged.update([place] if each.basis is not Basis.ASSERTION else ())
             run.flow.stack.note_comparison(each.meeting.codes)
         replaced = [meeting for meeting in meetings.all if meeting.was_replaced]

@@ -14,7 +14,7 @@ _OURS = f"{Path(__file__).parent.parent}/"
 _LIBRARIES = ("torch", "triton", "numpy", "einops", "contextlib", "unittest")
 _COMPILED = "compile_wrapper"  # what torch.compile returns
 _RUNNERS = ("_pytest", "pluggy")
-_ASSERTING = re.compile("assert|close|compar|diff|err|equal|match|verif", re.IGNORECASE)
+ASSERTING = re.compile("assert|close|compar|diff|err|equal|match|verif", re.IGNORECASE)
 _TESTING = re.compile(r"_*(test|run|make|check|create|build|gen|setup|<)", re.IGNORECASE)
 
 
@@ -76,9 +76,7 @@ class Stack:
         """The innermost of the test's file that is no assertion helper."""
         frames = self.users_frames()
         own = (frame for frame in frames if frame.f_code.co_filename == self._file)
-        plain = (
-            f for f in own if f.f_code is self._test or not _ASSERTING.search(f.f_code.co_name)
-        )
+        plain = (f for f in own if f.f_code is self._test or not ASSERTING.search(f.f_code.co_name))
         return next(plain, frames[-1] if frames else None)
 
     def note_launch(self) -> None:

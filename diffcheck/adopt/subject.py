@@ -1,6 +1,7 @@
 """One test function in its worker: runs a variation of it, and says how that came out."""
 
 import dataclasses
+import math
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 
 from ..errors import describe
 from ..faults import Fault, Kind
-from ..run.exceptions import is_mistake
+from ..run.exceptions import is_mistake, unwrapped
 from ..session.locating import region_of
 from ..vary.draws import FRESH
 from ..vary.variation import Ending, Trial, Variation
@@ -38,7 +39,8 @@ Mismatches = list[tuple[Comparison, Fault]]
 class Subject:
     def __init__(self, observer: Observer) -> None:
         self.observer, self._sites = observer, Sites()
-        self._keeps_tolerance = self._is_decided = False
+        self._how, self._is_decided = How(math.inf), False
+        self._has_empty_input = False  # in the test's own rows
         self._asserted: set[Place] = set()
         self._magnitudes: dict[Place, float] = {}
         self._reference_lines: dict[str, set[tuple[str, int]]] = {}  # by row
@@ -56,7 +58,7 @@ class Subject:
         return error is None or isinstance(error, (*ASSERTIONS, Stop))
 
     def trial(self, variation: Variation, how: How) -> Trial:
-        self._keeps_tolerance, facts, judges = how.keeps_tolerance, Facts(), how.judges
+        self._how, facts, judges = how, Facts(), how.judges
         run = self._first_run(variation, how, facts)
         comparisons: list[Comparison] = []
         for _ in range(_ATTEMPTS):
@@ -85,12 +87,16 @@ class Subject:
         facts.device, trial.evidence = flow.device, facts
         facts.has_kernel = any(node.origin is Origin.KERNEL for node in flow.memory.nodes)
         trial.draws, trial.launches = tuple(run.draws.kinds), tuple(launches.launches)
-        trial.compiled = frozenset(launches.compiled_for)
+        trial.compiled, trial.constants = (
+            frozenset(launches.compiled_for),
+            frozenset(launches.constants),
+        )
         trial.work += flow.steps / _STEPS + launches.programs / _PROGRAMS
         trial.work += flow.largest / _ELEMENTS["cpu" if flow.device == "cpu" else "cuda"]
         if trial.ending is Ending.PASSED and flow.device != "cpu":  # each look waits for the device
             self.observer.watchful = flow.memory.has_unseen_writes or not facts.has_kernel
         if trial.fault:
+            self.observer.compiles |= how.finishes  # so that it is shrunk as it was found
             facts.draws = _draw_lines(variation, run)
         return trial
 
@@ -110,20 +116,26 @@ class Subject:
         if not run.flow.stack.has_seen_the_compiler:
             return False
         self._is_decided = True
-        return not comparisons or not all(
+        return all(each.basis is Basis.NOTHING for each in comparisons) or not all(
             each.basis is Basis.REFERENCE and any(node.kernel for node in each.kernels)
             for each in comparisons
+            if each.basis is not Basis.NOTHING
         )
 
     def _outcome(
         self, variation: Variation, run: Run, comparisons: list[Comparison], facts: Facts
     ) -> Trial:
         error = run.error
+        comparisons = [each for each in comparisons if each.basis is not Basis.NOTHING]
         facts.bases = {each.basis for each in comparisons}
         facts.out_of_time = isinstance(error, OutOfTime)
         facts.unsearchable = str(error) if isinstance(error, Unsearchable) else None
         if isinstance(error, Stop) or run.flow.has_given_up:
             return Trial(Ending.TOO_LARGE, "it is too large to record")
+        has_empty_input = run.launches.has_empty_argument or any(0 in s for s in run.draws.shapes)
+        self._has_empty_input |= has_empty_input and not variation.changes
+        if has_empty_input and not self._has_empty_input:  # as when the test halves a size of 1
+            return Trial(Ending.INVALID, "the test makes an empty tensor there")
         if error is not None and not isinstance(error, ASSERTIONS):
             return self._raised(variation, run, facts)
         if error is not None and _is_the_kernels(run):
@@ -164,9 +176,14 @@ class Subject:
         trial, flow = Trial(Ending.PASSED), run.flow
         distinct = {frozenset(c.meeting.operands): c for c in reversed(comparisons)}
         precisions = {c: precision_of(c, flow.device, flow.uses_tf32) for c in distinct.values()}
-        facts.precision = str(coarsest([*precisions.values()])) if precisions else ""
         if not comparisons:
             return Trial(Ending.UNJUDGED, "it compared no result of a kernel")
+        precision = coarsest([*precisions.values()])
+        facts.precision, facts.multiplies, trial.unit = (
+            str(precision),
+            precision.regroups,
+            precision.unit,
+        )
         if run.error is None:
             self._note_sides(variation, run, comparisons)
         is_plain = set(variation.draws.values()) <= {FRESH}
@@ -204,6 +221,9 @@ class Subject:
         """On extreme values, nothing says how far two right kernels may be apart."""
         found = []
         for each in (each for each in precisions if each.basis is Basis.KERNEL and is_plain):
+            # That a result equals some input may hold only for sizes like the test's own.
+            if each.is_with_an_input and not self._how.keeps_order:
+                continue
             usual = self._magnitudes.setdefault(each.meeting.place, judge.magnitude_of(each))
             if fault := judge.gross_difference(each, precisions[each], usual):
                 found.append((each, fault))
@@ -223,11 +243,11 @@ class Subject:
                 self._sites.learn(self._run(variation), variation)
             if place not in self._sites.passed:
                 return False
-            if not fails_with(_garbage):
+            if not (fails_with(_garbage) or fails_with(torch.zeros_like)):
                 self._sites.reject(place)
                 return False
             self._asserted.add(place)
-        is_loose = self._keeps_tolerance or comparison.basis is Basis.KERNEL
+        is_loose = self._how.keeps_tolerance or comparison.basis is Basis.KERNEL
         return not is_loose or fails_with(None)
 
     def weak_assertions(self, row: str) -> list[WeakAssertion]:
@@ -236,24 +256,24 @@ class Subject:
         places = {
             each.meeting.place
             for each in comparisons
-            if each.basis is not Basis.ASSERTION and each.kernel.form.dtype.is_floating_point
+            if each.basis in (Basis.REFERENCE, Basis.KERNEL)
+            and each.kernel.form.dtype.is_floating_point
             if run.error is None and not run.flow.has_given_up and judge.magnitude_of(each)
         }
-        loose = self._accepting(variation, places, lambda x: x * (1 + _LARGE_ERROR))
-        blind = self._accepting(variation, loose, torch.zeros_like)
-        # One that accepts anything is no assertion.
-        idle = self._accepting(variation, blind, _garbage)
-        words = {False: f"a {_LARGE_ERROR:.0%} error", True: "all zeros"}
-        return [WeakAssertion(place, words[place in blind], row) for place in sorted(loose - idle)]
-
-    def _accepting(self, variation: Variation, places: set[Place], fake: Fake) -> set[Place]:
-        accepting = set[Place]()
-        for place in places:
-            error = self._run(variation, {place: fake}).error
-            if isinstance(error, OutOfTime):
-                raise error
-            accepting.update([place] if error is None else ())
-        return accepting
+        found: list[WeakAssertion] = []
+        for place in sorted(places):
+            accepted: list[Fake] = []
+            for fake in (lambda x: x * (1 + _LARGE_ERROR), torch.zeros_like, _garbage):
+                error = self._run(variation, {place: fake}).error
+                if isinstance(error, OutOfTime):
+                    return found
+                if error is not None:
+                    break
+                accepted.append(fake)
+            if 0 < len(accepted) < 3:  # one that accepts anything is no assertion
+                words = "all zeros" if len(accepted) == 2 else f"a {_LARGE_ERROR:.0%} error"
+                found.append(WeakAssertion(place, words, row))
+        return found
 
 
 def _against_references(
@@ -297,7 +317,7 @@ def broken_device() -> Fault | None:
 
 
 def _headline(error: BaseException) -> str:
-    return describe(error).strip().partition("\n")[0][:200]
+    return describe(unwrapped(error)).strip().partition("\n")[0][:200]
 
 
 def _frames_of(run: Run) -> list[tuple[Any, int]]:

@@ -80,7 +80,7 @@ def _failure(
         flaky=finding.flaky,
         minimal=finding.minimal,
         trigger=summary.triggers(walk, finding),
-        original_ratio=finding.original[1].fault and finding.original[1].fault.ratio,
+        original_ratio=(finding.original[1].fault or fault).ratio,
         original_elements=search.parameters.weight(first),
         parameters={name: summary.shown(value) for name, value in values.items()},
         compared=list(finding.wrong),

@@ -16,7 +16,7 @@ import pytest
 
 from ..adopt.pytest_internals import tear_down_for
 from ..adopt.rows import function_id, parameters_of, parametrize_names, row_id
-from ..errors import UsageError
+from ..errors import UsageError, unforeseen
 from .gathering import outbox_of
 from .places import place_of
 
@@ -134,6 +134,9 @@ class Adoption:
             self._tell(item, "was not run, as --diffcheck-total-seconds ran out")
         except Unsearchable as reason:
             self._tell(item, str(reason))
+            return False
+        except Exception as error:  # it must cost neither the run nor the test's own verdict
+            self._tell(item, f"cannot be recorded ({unforeseen(error)})")
             return False
         return True
 

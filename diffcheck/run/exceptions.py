@@ -38,7 +38,7 @@ _LOOKUPS = ("__getattr__", "__getitem__", "__missing__")
 
 def is_mistake(error: BaseException) -> bool:
     """True for Python's own errors and autograd's. False for a `raise` or a library's check."""
-    error = _unwrapped(error)
+    error = unwrapped(error)
     last = _innermost(error.__traceback__)
     if last is not None and _is_raise(last):
         code = last.tb_frame.f_code
@@ -55,7 +55,7 @@ def is_mistake(error: BaseException) -> bool:
     return is_builtin and isinstance(error, _PYTHONS_OWN) and _BINDING_CHECK not in str(error)
 
 
-def _unwrapped(error: BaseException) -> BaseException:
+def unwrapped(error: BaseException) -> BaseException:
     """Triton's compiler and interpreter wrap whatever a kernel's body raises."""
     while type(error).__name__ in ("CompilationError", "InterpreterError") and (
         inner := error.__cause__ or error.__context__

@@ -119,7 +119,7 @@ class Draws:
         rng = np.random.default_rng([self.seed, number])
         x = pattern(rng, (size // length, length)).reshape(shape)
         if support == Support.NORMAL:
-            return np.asarray(first + second * x).clip(-self._largest, self._largest)
+            return np.asarray(np.clip(first + second * x, -self._largest, self._largest))
         if support == Support.UNIFORM:
             return np.asarray(first + (second - first) * x.clip(_LEAST, _MOST))
         if support == Support.PERMUTATION:

@@ -72,7 +72,8 @@ def _redrawing(draws: Draws, draw: Callable[..., Any], support: Support, numbers
             result[...] = values
             return result
         if np.isscalar(result):
-            return type(result)(values)
+            scalar: Any = type(result)
+            return scalar(values)
         return sys.modules["jax"].device_put(values.astype(drawn.dtype), result.sharding)
 
     return redrawn

@@ -16,7 +16,7 @@ from ..generate.sizes import FEW, SMALL, SWEEP_SIZES, draw_size
 from .draws import BY_SUPPORT, FRESH
 from .parameters import Axis
 from .variation import Ending, Trial, Variation
-from .walk import LIGHT, Over, Walk
+from .walk import COMPILATION, LIGHT, Over, Walk
 
 Turns = Iterator[None]  # a move yields after each case or two
 
@@ -64,7 +64,9 @@ def _has_run(trial: Trial | None) -> bool:
 
 
 def _base(walk: Walk) -> Variation:
-    return one_of(walk.chooser, walk.bases)
+    """Of two, the one in the finer type, in which a smaller fault shows."""
+    two = [one_of(walk.chooser, walk.bases) for _ in range(2)]
+    return min(two, key=lambda base: walk.trial_of(base).unit)
 
 
 def _reseeded(walk: Walk, variation: Variation) -> Variation:
@@ -102,12 +104,12 @@ def _limit(walk: Walk, name: str) -> int:
 def _one_size(walk: Walk, name: str) -> Turns:
     parameters, chooser = walk.parameters, walk.chooser
     own = max(parameters.listed_sizes(name))
-    first = [*SWEEP_SIZES[:3], own + 1, *SWEEP_SIZES[4:7], 2 * own + 1, SWEEP_SIZES[3]]
+    first = [own + 1, 33, 2 * own + 1, 1, 129, 7, 1025, 2, 257, 4099, 256, 3, 33_001]
     drawn = (draw_size(chooser, _limit(walk, name)) for _ in itertools.count())
     roundings, refusals = _roundings(walk, name), 0
     rounded, affordable = next(roundings), float(_WIDEST)
-    for turn, wish in enumerate(itertools.chain(first, SWEEP_SIZES[8:], drawn)):
-        base = walk.bases[0] if turn < 3 else _base(walk)
+    for turn, wish in enumerate(itertools.chain(first, filter(None, SWEEP_SIZES), drawn)):
+        base = walk.bases[0] if turn < 2 else _base(walk)
         axes = [axis for axis in parameters.sizes(base) if axis.name == name]
         if axes and wish <= min(_limit(walk, name), affordable):
             if parameters.is_ragged(base, name):
@@ -156,7 +158,7 @@ def _values(walk: Walk) -> Turns:
     for turn in itertools.count():
         for place in range(longest):
             for scope in ("first", "all", "one") if turn == 0 else ("one",):
-                base = _base(walk)
+                base = _uneven(walk) if scope == "one" else _base(walk)
                 kinds = dict(enumerate(walk.trial_of(base).draws))
                 if not kinds:
                     return
@@ -309,35 +311,47 @@ def _mixed(walk: Walk) -> Turns:
         yield
 
 
+class Stream(NamedTuple):
+    turns: Turns
+    compiles: bool = False  # most likely, in each turn
+
+
 class Move(NamedTuple):
-    turns: Callable[[Walk], list[Turns]]
-    share: float  # of the cost, for all of its turns together
+    streams: Callable[[Walk], list[Stream]]
+    share: float  # of the cost, for all of its streams together
 
 
-def _sizes(walk: Walk) -> list[Turns]:
-    every = (axis for row in walk.parameters.rows for axis in walk.parameters.sizes(Variation(row)))
-    return [_one_size(walk, name) for name in dict.fromkeys(axis.name for axis in every)]
+def _sizes(walk: Walk) -> list[Stream]:
+    parameters, first = walk.parameters, walk.bases[0]
+    constants = walk.trial_of(first).constants
+    for axis, size in parameters.sizes(first).items():
+        walk.compiling[axis.name] += size in constants or 1 << (size - 1).bit_length() in constants
+    every = (axis.name for row in parameters.rows for axis in parameters.sizes(Variation(row)))
+    return [Stream(_one_size(walk, n), bool(walk.compiling[n])) for n in dict.fromkeys(every)]
 
 
 MOVES = (
-    Move(lambda walk: [_values(walk)] if walk.varies_values else [], 2),
     Move(_sizes, 4),
-    Move(lambda walk: [_rows(walk), _choices(walk)], 3),
-    Move(lambda walk: [_configs(walk)], 2),
-    Move(lambda walk: [_layouts(walk)], 0.7),
-    Move(lambda walk: [_padding(walk)], 1.5),
-    Move(lambda walk: [_mixed(walk)], 2),
+    Move(lambda walk: [Stream(_values(walk))] if walk.varies_values else [], 2),
+    Move(lambda walk: [Stream(_rows(walk), True), Stream(_choices(walk))], 4),
+    Move(lambda walk: [Stream(_configs(walk), True)], 2),
+    Move(lambda walk: [Stream(_layouts(walk))], 0.7),
+    Move(lambda walk: [Stream(_padding(walk))], 1.5),
+    Move(lambda walk: [Stream(_mixed(walk), True)], 2),
 )
 
 
 def explore(walk: Walk) -> None:
     """Until the count or the time is spent. There has to be a base."""
+    # What needs no compiler has a head start, in case there is time for little else.
+    handicap = COMPILATION * len(walk.trial_of(walk.bases[0]).compiled) / 4
     queue = [
-        (0.0, (row, place), move.share / len(every), 0, turns)
+        (handicap * stream.compiles, (row, place), move.share / len(streams), 0, stream.turns)
         for row, move in enumerate(MOVES)
-        for every in [move.turns(walk)]
-        for place, turns in enumerate(every)
+        for streams in [move.streams(walk)]
+        for place, stream in enumerate(streams)
     ]
+    heapq.heapify(queue)
     with contextlib.suppress(Over):
         while queue and not walk.is_spent:
             spent, order, share, idle, turns = heapq.heappop(queue)

@@ -65,6 +65,8 @@ class Trial:
     launches: tuple[Launch, ...] = ()
     compiled: frozenset[str] = frozenset()  # the specialisations that it needed
     work: float = 0.0  # beyond that of a small case, in small cases
+    constants: frozenset[int] = frozenset()  # that were compiled in
+    unit: float = 0.0  # the rounding error that it was allowed
     evidence: Any = None  # for whoever writes the failure up
 
     @property

@@ -16,8 +16,9 @@ from .variation import Ending, Trial, Variation
 Run = Callable[[Variation], Trial]
 
 LIGHT = 3.0  # the work of a case that others start from
-_COMPILATION = 8  # in small cases
+COMPILATION = 20  # in small cases
 _WASTED = 10  # the same, for a case that turned out too large
+_MOST_COST = 3  # times the count
 _MOST_FAULTS, _MOST_REPEATS = 3, 20
 
 
@@ -63,7 +64,7 @@ class Walk:
     @property
     def is_spent(self) -> bool:
         count = self._settings.examples
-        return count is not None and (len(self.trials) >= count or self.cost >= 2 * count)
+        return count is not None and (len(self.trials) >= count or self.cost >= _MOST_COST * count)
 
     def run(self, variation: Variation | None, trial: Trial | None = None) -> Trial | None:
         """`trial` is its outcome, if it has been run. Returns None if there is no such case."""
@@ -86,7 +87,7 @@ class Walk:
         self.trials[str(variation)] = variation, trial
         new, self._compiled = trial.compiled - self._compiled, self._compiled | trial.compiled
         self.has_compiled = bool(new)
-        self.cost += 1 + trial.work + _COMPILATION * len(new)
+        self.cost += 1 + trial.work + COMPILATION * len(new)
         if trial.ending is Ending.TOO_LARGE:
             self.cost += _WASTED
             if sizes := self.parameters.sizes(variation):
