@@ -19,7 +19,7 @@ from ..oracle.replay.torch_internals import (
     is_in_backward,
     returns_tensors,
 )
-from ..vary.draws import Draws
+from ..vary.draws import Draws, Support
 from ..vary.torch_draws import redraw, requested_elements
 from .graph import Arithmetic, Form, Node, Origin, Step, View, views_in
 from .meetings import Meetings
@@ -33,6 +33,7 @@ _MOST_STEPS = 12_000
 _MOST_MADE = 2**27  # elements of a tensor that is only made or cast, as an unused weight is
 _MOST_COMPUTED = {"cpu": 2**21, "cuda": 2**24}
 _FILLS = ("fill", "zero")
+_CONSTANTS = ("ones", "zeros", "full")
 _MOVES = ("to_copy", "clone", "copy")
 _TORCHS_OWN = ("aten", "prims", "prim", "profiler")
 
@@ -167,6 +168,8 @@ class Dataflow(BesideTheCompiler):
         is_whole = result.nbytes == result.untyped_storage().nbytes()
         overwrites = was is not None and is_whole and step.name in ("copy", *_FILLS)
         if overwrites and len(views) == 1:
+            if self._reweighted(result):
+                return self.memory.leaf(result, Origin.REWEIGHTED)
             return self.memory.add(
                 result, Origin.GIVEN, (step.func, step.args[1:], Form.of(result))
             )
@@ -198,6 +201,9 @@ class Dataflow(BesideTheCompiler):
             if "empty" in name_of(func):
                 self.memory.blank(result)
                 continue
+            if name_of(func) in _CONSTANTS and self._reweighted(result):
+                self.memory.leaf(result, Origin.REWEIGHTED)
+                continue
             if not is_drawn:  # known by its arguments, as a look at its values waits for a GPU
                 numbers = [x for x in args if not isinstance(x, torch.Tensor)]
                 key = (func, repr(numbers), Form.of(result), result.device)
@@ -212,6 +218,17 @@ class Dataflow(BesideTheCompiler):
             node = self.memory.leaf(result, origin)
             if "dropout" in name_of(func):  # it passes values on, in a way that no replay repeats
                 self.memory.written_by_kernel(result, [node, *(v.node for v in views)], OPAQUE)
+
+    def _reweighted(self, tensor: Any) -> bool:
+        """A norm's weights start as ones, which would hide a kernel that ignores them."""
+        if not (tensor.is_floating_point() and tensor.numel() and self.stack.is_making_weights()):
+            return False
+        value = float(tensor.reshape(-1)[0])
+        number = self._draws.number(Support.WEIGHTS, tuple(tensor.shape), value)
+        values = self._draws.values(number, value, abs(value) or 1.0)
+        if values is not None:
+            tensor.copy_(torch.from_numpy(values))
+        return values is not None
 
     def _viewed(self, tree: Any) -> Any:
         if isinstance(tree, torch.Tensor):

@@ -14,6 +14,7 @@ class Origin(enum.Enum):
     BLANK = enum.auto()  # allocated, and not yet written
     DRAW = enum.auto()
     REDRAWN = enum.auto()  # a draw that has been given a pattern
+    REWEIGHTED = enum.auto()  # a module's parameter that has been moved off its constant
     KERNEL = enum.auto()
 
 

@@ -14,6 +14,7 @@ from ..faults import Fault, Kind
 from ..run.guarded_call import Outcome
 from ..run.limits import COLD_SECONDS, COMPILE_SECONDS
 from ..settings import Settings
+from ..vary.draws import Support
 from ..vary.moves import add_base, explore
 from ..vary.parameters import Parameters
 from ..vary.summary import usual_reason
@@ -117,7 +118,10 @@ class Search:
             return
         trials = [trial for _, trial in walk.trials.values()]
         walk.compiles_slowly = any(t.evidence.multiplies or len(t.compiled) > _FEW for t in trials)
-        walk.varies_values = Basis.REFERENCE in self.bases and not self.table.own_values
+        if self.table.own_values or not self.bases & {Basis.REFERENCE, Basis.KERNEL}:
+            walk.supports = set()
+        elif Basis.REFERENCE not in self.bases:
+            walk.supports.discard(Support.NORMAL)
         end = self._settings.cutoff
         for share, part in (
             (_SEARCHING, self._explore),

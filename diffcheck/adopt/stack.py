@@ -60,6 +60,14 @@ class Stack:
         frame = next(self.frames(), None)
         return frame is not None and (_package(frame) != "torch" or "array" in frame.f_code.co_name)
 
+    def is_making_weights(self) -> bool:
+        for frame in self.frames():
+            if frame.f_globals.get("__name__") == "torch.nn.init":
+                return True
+            if _package(frame) != "torch":
+                return "Parameter(" in linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+        return False
+
     def key(self) -> tuple[tuple[CodeType, int], ...]:
         """The same each time that the test comes by this way."""
         return tuple((frame.f_code, frame.f_lasti) for frame in self.frames())

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pytest
@@ -13,7 +13,7 @@ from ..errors import describe
 from ..faults import Fault, Kind
 from ..run.exceptions import is_mistake, unwrapped
 from ..session.locating import region_of
-from ..vary.draws import FRESH
+from ..vary.draws import FRESH, Support
 from ..vary.variation import Ending, Trial, Variation
 from . import judge
 from .comparisons import Comparison
@@ -187,15 +187,19 @@ class Subject:
         if run.error is None:
             self._note_sides(variation, run, comparisons)
         is_plain = set(variation.draws.values()) <= {FRESH}
+        # On extreme values, nothing says how far two right kernels may be apart.
+        normal = (n for n, kind in enumerate(run.draws.kinds) if kind == Support.NORMAL)
+        is_mild = all(variation.draws.get(number, FRESH) == FRESH for number in normal)
         try:
-            mismatches = self._between_kernels(precisions, is_plain)
+            _require_shared_draws(precisions)
+            mismatches = self._between_kernels(precisions) if is_mild else []
             mismatches += _against_references(precisions, is_plain, trial)
         except judge.Unjudged as error:
             return Trial(Ending.UNJUDGED, str(error))
         mismatches.sort(key=lambda pair: comparisons.index(pair[0]))
         mismatches = [pair for pair in mismatches if self._is_asserted(variation, run, pair[0])]
         if not mismatches:
-            is_judged = Basis.REFERENCE in facts.bases or (Basis.KERNEL in facts.bases and is_plain)
+            is_judged = Basis.REFERENCE in facts.bases or (Basis.KERNEL in facts.bases and is_mild)
             unjudged = Trial(Ending.UNJUDGED, "only guard bands apply to other input than its own")
             return trial if is_judged or variation.is_own else unjudged
         first, fault = mismatches[0]
@@ -215,12 +219,9 @@ class Subject:
             codes = {step.site[0] for step in theirs if step.site and not step.in_backward}
             run.flow.stack.note_kernel_code(codes - {step.site[0] for step in steps if step.site})
 
-    def _between_kernels(
-        self, precisions: dict[Comparison, Precision], is_plain: bool
-    ) -> Mismatches:
-        """On extreme values, nothing says how far two right kernels may be apart."""
+    def _between_kernels(self, precisions: dict[Comparison, Precision]) -> Mismatches:
         found = []
-        for each in (each for each in precisions if each.basis is Basis.KERNEL and is_plain):
+        for each in (each for each in precisions if each.basis is Basis.KERNEL):
             # That a result equals some input may hold only for sizes like the test's own.
             if each.is_with_an_input and not self._how.keeps_order:
                 continue
@@ -276,6 +277,18 @@ class Subject:
         return found
 
 
+def _require_shared_draws(comparisons: Iterable[Comparison]) -> None:
+    """Two draws that a test counts on to be alike have each been given a pattern of their own."""
+    for each in (each for each in comparisons if each.basis is not Basis.ASSERTION):
+        own = each.kernels | each.references
+        shows_inputs = not any(node.kernel and node.kernel.hides_inputs for node in own)
+        has_weights = any(node.origin is Origin.REWEIGHTED for node in own)
+        if has_weights or (
+            shows_inputs and any(n.origin is Origin.REDRAWN for n in each.references)
+        ):
+            raise judge.Unjudged("the two sides make their input apart")
+
+
 def _against_references(
     precisions: dict[Comparison, Precision], is_plain: bool, trial: Trial
 ) -> Mismatches:
@@ -286,10 +299,6 @@ def _against_references(
     # What flows from a NaN is not judged, and a mask in the reference's backward may stop it.
     if any(judge.operands_of(each)[1].isnan().any() for each in own):
         raise judge.Unjudged("the reference gives NaN")
-    for each in doubtful:
-        shows_inputs = not any(node.kernel and node.kernel.hides_inputs for node in each.kernels)
-        if shows_inputs and any(node.origin is Origin.REDRAWN for node in each.references):
-            raise judge.Unjudged("the two sides draw their input apart")
     replay = judge.Replay(doubtful, [precisions[each] for each in doubtful])
     trial.work += 1 + replay.steps / _REPLAYED_STEPS
     pairs = zip(doubtful, replay.faults(is_plain), strict=True)
@@ -344,7 +353,6 @@ def _draw_lines(variation: Variation, run: Run) -> list[str]:
         if number < len(run.draws.kinds):
             line = run.flow.drawn_at.get(number)
             shape, kind = list(run.draws.shapes[number]), run.draws.kinds[number]
-            lines.append(
-                f"the {kind} draw {shape}{f' on line {line[1]}' if line else ''}: {pattern}"
-            )
+            what = "the constant weights" if kind == Support.WEIGHTS else f"the {kind} draw"
+            lines.append(f"{what} {shape}{f' on line {line[1]}' if line else ''}: {pattern}")
     return lines

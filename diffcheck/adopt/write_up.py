@@ -64,7 +64,7 @@ def _failure(
     assert fault is not None
     facts: Facts = finding.trial.evidence
     values = search.parameters.values(variation)
-    inputs = [summary.assignments(values), *facts.draws]
+    inputs = [*filter(None, [summary.assignments(values)]), *facts.draws]
     inputs += [f"autotune config of {name}: {own[0]}" for name, own in variation.tuning.items()]
     first = finding.original[0]
     failure = Failure(

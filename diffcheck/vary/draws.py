@@ -21,6 +21,7 @@ class Support(enum.StrEnum):
     UNIFORM = "uniform"
     INTEGERS = "integers"
     PERMUTATION = "permutation"
+    WEIGHTS = "weights"  # a module's parameter that starts as a constant, and may learn any value
 
 
 def _normal(scale: float = 1.0, offset: float = 0.0) -> Pattern:
@@ -79,6 +80,7 @@ _OF_A_RANGE: dict[str, Pattern] = {
 }
 BY_SUPPORT: dict[str, dict[str, Pattern]] = {
     Support.NORMAL: _OF_A_NORMAL,
+    Support.WEIGHTS: {FRESH: _normal(0.5)},
     Support.UNIFORM: _OF_A_RANGE,
     Support.INTEGERS: _OF_A_RANGE,
     Support.PERMUTATION: {name: _OF_A_RANGE[name] for name in ("rising", "falling", FRESH)},
@@ -118,7 +120,7 @@ class Draws:
         length = shape[-1] if shape else 1
         rng = np.random.default_rng([self.seed, number])
         x = pattern(rng, (size // length, length)).reshape(shape)
-        if support == Support.NORMAL:
+        if support in (Support.NORMAL, Support.WEIGHTS):
             return np.asarray(np.clip(first + second * x, -self._largest, self._largest))
         if support == Support.UNIFORM:
             return np.asarray(first + (second - first) * x.clip(_LEAST, _MOST))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ..generate.choices import chance, one_of
 from ..generate.sizes import FEW, SMALL, SWEEP_SIZES, draw_size
-from .draws import BY_SUPPORT, FRESH
+from .draws import BY_SUPPORT, FRESH, Support
 from .parameters import Axis
 from .variation import Ending, Trial, Variation
 from .walk import COMPILATION, LIGHT, Over, Walk
@@ -71,7 +71,7 @@ def _base(walk: Walk) -> Variation:
 
 def _reseeded(walk: Walk, variation: Variation) -> Variation:
     """Code that seeds itself would otherwise draw the same every time."""
-    if not walk.varies_values:
+    if not walk.supports:
         return variation
     return variation.but(seed=walk.chooser.below(9999) + 1)
 
@@ -152,23 +152,36 @@ def _roundings(walk: Walk, name: str) -> Iterator[Callable[[int, Variation], int
     return itertools.cycle([to(1), to(2), like_another, to(16), power_of_two])
 
 
+def _kinds(walk: Walk, variation: Variation) -> dict[int, str]:
+    return {
+        n: kind for n, kind in enumerate(walk.trial_of(variation).draws) if kind in walk.supports
+    }
+
+
 def _values(walk: Walk) -> Turns:
     """Each pattern in the first draw, which is mostly the main input, then in all, then in one."""
+    kinds = _kinds(walk, walk.bases[0])
+    if weights := {number: FRESH for number, kind in kinds.items() if kind == Support.WEIGHTS}:
+        trial = walk.run(walk.bases[0].but(draws=weights))
+        if not trial or trial.ending not in (Ending.PASSED, Ending.FAILED):
+            walk.supports.discard(Support.WEIGHTS)  # the two sides do not share them
+        yield
     longest = max(map(len, BY_SUPPORT.values()))
-    for turn in itertools.count():
-        for place in range(longest):
-            for scope in ("first", "all", "one") if turn == 0 else ("one",):
-                base = _uneven(walk) if scope == "one" else _base(walk)
-                kinds = dict(enumerate(walk.trial_of(base).draws))
-                if not kinds:
-                    return
-                chosen = {"first": [0], "all": list(kinds)}.get(scope)
-                draws = {}
-                for number in chosen or [walk.chooser.below(len(kinds))]:
-                    names = list(BY_SUPPORT[kinds[number]])
-                    draws[number] = names[place % len(names)]
+    for turn, place in ((turn, place) for turn in itertools.count() for place in range(longest)):
+        for scope in ("first", "all", "one") if turn == 0 else ("one",):
+            base = _uneven(walk) if scope == "one" else _base(walk)
+            kinds = _kinds(walk, base)
+            draws = {number: FRESH for number, kind in kinds.items() if kind == Support.WEIGHTS}
+            inputs = [number for number in kinds if number not in draws]
+            chosen = {"first": inputs[:1], "all": inputs}.get(
+                scope, inputs and [one_of(walk.chooser, inputs)]
+            )
+            for number in chosen:
+                names = list(BY_SUPPORT[kinds[number]])
+                draws[number] = names[place % len(names)]
+            if draws:
                 walk.run(_reseeded(walk, base).but(draws=draws))
-                yield
+            yield
 
 
 def _rows(walk: Walk) -> Turns:
@@ -302,10 +315,10 @@ def _mixed(walk: Walk) -> Turns:
                 variation = (
                     parameters.changed(variation, {name: one_of(chooser, values)}) or variation
                 )
-        kinds = walk.trial_of(start).draws if walk.varies_values and chance(chooser, 60) else ()
+        kinds = _kinds(walk, start) if chance(chooser, 60) else {}
         draws = {
             number: one_of(chooser, list(BY_SUPPORT[kind])) if chance(chooser, 40) else FRESH
-            for number, kind in enumerate(kinds)
+            for number, kind in kinds.items()
         }
         _run_fitted(walk, variation.but(draws=draws))
         yield
@@ -332,7 +345,7 @@ def _sizes(walk: Walk) -> list[Stream]:
 
 MOVES = (
     Move(_sizes, 4),
-    Move(lambda walk: [Stream(_values(walk))] if walk.varies_values else [], 2),
+    Move(lambda walk: [Stream(_values(walk))] if walk.supports else [], 2),
     Move(lambda walk: [Stream(_rows(walk), True), Stream(_choices(walk))], 4),
     Move(lambda walk: [Stream(_configs(walk), True)], 2),
     Move(lambda walk: [Stream(_layouts(walk))], 0.7),

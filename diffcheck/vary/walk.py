@@ -9,6 +9,7 @@ from ..faults import Kind
 from ..generate.choices import SeededChooser, derive_seed
 from ..run.tuned_call import Launch
 from ..settings import Settings
+from .draws import Support
 from .parameters import Axis, Parameters
 from .shrink import Finding, Shrinker
 from .variation import Ending, Trial, Variation
@@ -34,7 +35,8 @@ class Walk:
         self.bases: list[Variation] = []  # light ones with plain values, each of another row
         self.findings: list[Finding] = []
         self.cost = 0.0  # counted, and not timed, so that a seed gives the same cases
-        self.varies_values, self.has_padding = True, False
+        self.supports = set(Support)  # of the draws that get patterns
+        self.has_padding = False
         self.compiles_slowly = False  # at large sizes, as Triton does
         self.layouts: tuple[str, ...] = ()
         self.arrays: Callable[[Trial], list[str]] = lambda trial: []  # that may get a layout
