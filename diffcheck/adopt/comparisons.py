@@ -28,6 +28,7 @@ class Comparison:
     basis: Basis
     kernels: set[Node]  # what only that operand descends from
     references: set[Node]  # and what only the other does
+    is_unreplayed: bool = False
 
     @property
     def kernel(self) -> View:
@@ -102,9 +103,10 @@ def _comparison(meeting: Meeting, has_kernel: bool, known: int | None) -> Compar
     elif launched[0] or not has_kernel:
         side = 1 - _reference_side(meeting, own)
     elif any(node.kernel for node in shared):  # a kernel's result, held to a property of its own
-        return Comparison(meeting, 0, Basis.ASSERTION, *own)
+        return Comparison(meeting, 0, Basis.ASSERTION, own[0], own[1])
     else:  # as between a reference in two types, which must not stop the test either
-        return Comparison(meeting, 0, Basis.NOTHING, *own) if _is_near(meeting) else None
+        idle = Comparison(meeting, 0, Basis.NOTHING, own[0], own[1])
+        return idle if _is_near(meeting) else None
     kernels, references = own[side], own[1 - side]
     hides_inputs = any(kernel.hides_inputs for kernel in launched[side])
     computes = any(node.step and node.step.name not in _COPIES for node in references)

@@ -28,7 +28,7 @@ from ..oracle.replay.recording import Unreplayable
 from ..oracle.replay.sampling import PROVISIONAL_PASSES, Sampler
 from ..oracle.replay.ties import Ties
 from .comparisons import Comparison
-from .graph import Origin
+from .graph import Origin, View
 from .precision import Precision, coarsest
 from .program import Program, as_real
 
@@ -80,6 +80,11 @@ def is_surely_right(comparison: Comparison, precision: Precision) -> bool:
         apart.sum() <= _SHARE * (size > 4 * _CANCELLED * size.max()).sum()
     )
     return bool(is_near & (is_centred | (size.numel() < 32)) & is_even)
+
+
+def checksums(views: Sequence[View]) -> tuple[float, ...]:
+    kept = [as_real(view.value) for view in views if view.node.data is not None]
+    return tuple(float(x.double().nan_to_num(0.0, 0.0, 0.0).abs().sum()) for x in kept)
 
 
 def magnitude_of(comparison: Comparison) -> float:

@@ -14,8 +14,9 @@ from ..faults import Fault, Kind
 from ..run.guarded_call import Outcome
 from ..run.limits import COLD_SECONDS, COMPILE_SECONDS
 from ..settings import Settings
+from ..vary.bases import add_base
 from ..vary.draws import Support
-from ..vary.moves import add_base, explore
+from ..vary.explore import explore
 from ..vary.parameters import Parameters
 from ..vary.summary import usual_reason
 from ..vary.variation import Ending, Trial, Variation
@@ -56,6 +57,8 @@ class Search:
         names = {axis.name for row in function.rows for axis in plain.sizes(Variation(row))}
         self.table = table_for(function.id, names, settings.tests)
         self.parameters = Parameters(function.rows, self.table.rules)
+        if not self.table.own_switches:
+            self.parameters.cross()
         self.walk = Walk(self.parameters, self._trial, settings)
         self.as_written: dict[str, bool] = {}  # whether each row that has run so passed
         self.bases: set[Basis] = set()
@@ -73,8 +76,8 @@ class Search:
         if (deadline := self._settings.deadline) is not None:
             # A first case may have to compile for longer than the test's whole share.
             self._end = min(self._end, time.monotonic() + _FIRST_SHARES * (deadline - self.started))
-        self._settings = once_loaded(self._settings, self.started)
         own = dataclasses.replace(self._settings, deadline=None)
+        self._settings = once_loaded(self._settings, self.started)
         if self._only is not None:
             own = dataclasses.replace(own, shrink_seconds=0)
         self.walk = walk = Walk(self.parameters, self._trial, own)
@@ -189,7 +192,25 @@ class Search:
                 facts.passed_as_written or trial.sort == Kind.CRASH
             )
         self.bases |= facts.bases
+        if trial.fault and not self._reference_follows(variation, trial):
+            return Trial(Ending.INVALID, "only the kernel takes that parameter", evidence=Facts())
         return trial
+
+    def _reference_follows(self, variation: Variation, trial: Trial) -> bool:
+        """A value from another row is fair only if the reference takes it too.
+
+        A test may pair a kernel's `offset` with a reference class that has one built in.
+        """
+        for name in variation.changes.keys() & self.parameters.crossings:
+            changes = {key: value for key, value in variation.changes.items() if key != name}
+            own = self._ask(COLD_SECONDS, "trial", variation.but(changes=changes), How(self._end))
+            if isinstance(own, Outcome) or not (
+                own.evidence.references and trial.evidence.references
+            ):
+                return False
+            if own.evidence.references == trial.evidence.references:
+                return False
+        return True
 
     def _keeps_order(self, variation: Variation) -> bool:
         sizes, own = (self.parameters.sizes(v) for v in (variation, Variation(variation.row)))

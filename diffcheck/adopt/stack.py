@@ -65,7 +65,10 @@ class Stack:
             if frame.f_globals.get("__name__") == "torch.nn.init":
                 return True
             if _package(frame) != "torch":
-                return "Parameter(" in linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+                lines = linecache.getlines(frame.f_code.co_filename)[: frame.f_lineno][-2:]
+                return any(
+                    map(str.__contains__, lines, ["Parameter(\n", "Parameter("][-len(lines) :])
+                )
         return False
 
     def key(self) -> tuple[tuple[CodeType, int], ...]:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import pytest
@@ -18,7 +18,7 @@ from ..vary.variation import Ending, Trial, Variation
 from . import judge
 from .comparisons import Comparison
 from .facts import Basis, Facts, How, WeakAssertion
-from .graph import Origin
+from .graph import Origin, ancestors
 from .meetings import Fake
 from .observe import Observer, Run
 from .precision import Precision, coarsest, precision_of
@@ -140,6 +140,7 @@ class Subject:
             return self._raised(variation, run, facts)
         if error is not None and _is_the_kernels(run):
             return Trial(Ending.REFUSED, _headline(error))
+        facts.references = judge.checksums([each.reference for each in comparisons])
         strays = [*run.launches.stray_writes, *run.flow.memory.overruns()]
         if strays and comparisons:
             facts.place = comparisons[0].meeting.place
@@ -248,7 +249,11 @@ class Subject:
                 self._sites.reject(place)
                 return False
             self._asserted.add(place)
-        is_loose = self._how.keeps_tolerance or comparison.basis is Basis.KERNEL
+        is_loose = (
+            self._how.keeps_tolerance
+            or comparison.basis is Basis.KERNEL
+            or comparison.is_unreplayed
+        )
         return not is_loose or fails_with(None)
 
     def weak_assertions(self, row: str) -> list[WeakAssertion]:
@@ -277,16 +282,22 @@ class Subject:
         return found
 
 
-def _require_shared_draws(comparisons: Iterable[Comparison]) -> None:
+def _require_shared_draws(comparisons: Collection[Comparison]) -> None:
     """Two draws that a test counts on to be alike have each been given a pattern of their own."""
-    for each in (each for each in comparisons if each.basis is not Basis.ASSERTION):
-        own = each.kernels | each.references
-        shows_inputs = not any(node.kernel and node.kernel.hides_inputs for node in own)
-        has_weights = any(node.origin is Origin.REWEIGHTED for node in own)
-        if has_weights or (
-            shows_inputs and any(n.origin is Origin.REDRAWN for n in each.references)
-        ):
-            raise judge.Unjudged("the two sides make their input apart")
+    judged = [each for each in comparisons if each.basis is not Basis.ASSERTION]
+    kernels = ancestors(each.kernel.node for each in judged)
+    references = ancestors(each.reference.node for each in judged)
+    shows_inputs = not any(node.kernel and node.kernel.hides_inputs for node in kernels)
+    has_weights = any(node.origin is Origin.REWEIGHTED for node in kernels ^ references)
+    has_draws = any(node.origin is Origin.REDRAWN for node in references - kernels)
+    # With several references, one may count on weights that the others take as they are.
+    for each in judged if not has_weights and len(judged) > 1 else ():
+        weighted = {n for n in each.kernels if n.origin is Origin.REWEIGHTED}
+        has_weights |= bool(weighted) and not any(
+            n.step and n.step.in_backward for n in each.references
+        )
+    if has_weights or (has_draws and shows_inputs):
+        raise judge.Unjudged("the two sides make their input apart")
 
 
 def _against_references(
@@ -299,7 +310,16 @@ def _against_references(
     # What flows from a NaN is not judged, and a mask in the reference's backward may stop it.
     if any(judge.operands_of(each)[1].isnan().any() for each in own):
         raise judge.Unjudged("the reference gives NaN")
-    replay = judge.Replay(doubtful, [precisions[each] for each in doubtful])
+    try:
+        replay = judge.Replay(doubtful, [precisions[each] for each in doubtful])
+    except judge.Unjudged:
+        # With no tolerance to be had, the reference counts for as much as a second kernel.
+        gross = [(c, judge.gross_difference(c, precisions[c], 0.0)) for c in doubtful if is_plain]
+        if not any(fault for _, fault in gross):
+            raise
+        for each, _ in gross:
+            each.is_unreplayed = True
+        return [(each, fault) for each, fault in gross if fault]
     trial.work += 1 + replay.steps / _REPLAYED_STEPS
     pairs = zip(doubtful, replay.faults(is_plain), strict=True)
     return [(each, fault) for each, fault in pairs if fault]

@@ -13,7 +13,7 @@ from ..vary.shrink import Finding
 from ..vary.variation import Ending
 from .facts import Basis, Facts
 from .search import Search
-from .table import OWN_TOLERANCE, OWN_VALUES, heading
+from .table import OWN_SWITCHES, OWN_TOLERANCE, OWN_VALUES, heading
 
 _LARGEST_STEP = 16
 
@@ -117,6 +117,8 @@ def _rows_to_add(search: Search, finding: Finding, marks: list[list[str]]) -> st
 def _restriction(search: Search, finding: Finding) -> list[str]:
     variation, parameters = finding.variation, search.parameters
     sizes = parameters.sizes(variation)
+    if variation.changes.keys() & parameters.crossings:
+        return [heading(search.function.id), f"{OWN_SWITCHES} = true"]
     changed = [axis.name for axis in sizes if axis.name in variation.changes]
     names = [name for name in changed if name in finding.needs][:1]
     if not names and (finding.fails_as_listed or not changed):

@@ -17,7 +17,8 @@ from ..settings import Settings
 from ..triage.inquiry import Finding as Explained
 from ..triage.rounding import is_explained
 from ..vary import summary
-from ..vary.moves import add_base, explore
+from ..vary.bases import add_base
+from ..vary.explore import explore
 from ..vary.shrink import Finding
 from ..vary.variation import Ending, Trial, Variation
 from ..vary.walk import Over, Walk

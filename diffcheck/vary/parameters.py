@@ -16,9 +16,10 @@ Row = Mapping[str, Any]
 
 _NO_SIZE = re.compile(
     r"seed|(^|_)(index|idx|axis|axes|id|mode|version|rank|device|gpus?|warps|stages|bits|type|kind)$"
-    r"|^(expect|ignore|world|perm|order)|tol",
+    r"|^(expect|ignore|world|perm|order)|tol$",
     re.IGNORECASE,
 )
+_NO_INPUT = re.compile("tol$|tolerance|^expect|^ratio$|thresh|err", re.IGNORECASE)
 _LENGTHS = re.compile("lens$|lengths$|counts$", re.IGNORECASE)
 _MOST_AXES = 4  # a `dim` below this names an axis, and is no width
 
@@ -74,6 +75,7 @@ class Parameters:
     ) -> None:
         self.rows, self.choices = dict(rows), dict(choices or {})
         self._rules, self._computed = dict(rules or {}), dict(computed or {})
+        self.crossings: dict[str, Sequence[Any]] = {}
         self._listed_sizes: dict[str, list[int]] = {}
         names = dict.fromkeys(name for row in self.rows.values() for name in row)
         # A number that is 0 or negative in some row is an index or a switch.
@@ -87,6 +89,23 @@ class Parameters:
             if name in self._sizes and (summary := self._summary(name, source)):
                 self._sizes.remove(name)
                 self._computed[name] = functools.partial(_summed_up, summary, source)
+
+    def cross(self) -> None:
+        """Lets a row take a switch or a scalar from another row."""
+        sizes = {axis.name for row in self.rows for axis in self.sizes(Variation(row))}
+        for name in dict.fromkeys(name for row in self.rows.values() for name in row):
+            values = self.listed(name)
+            is_plain = all(type(value) in (bool, int, float, str) for value in values)
+            is_plain = is_plain and all(math.isfinite(v) for v in values if type(v) is float)
+            is_free = name not in (*sizes, *self._computed) and not _NO_INPUT.search(name)
+            if is_plain and is_free and len(set(values)) > 1:
+                self.crossings[name] = list(dict.fromkeys(values))
+
+    def traits(self, variation: Variation) -> list[tuple[str, str]]:
+        """Its values but for the sizes, each with its name."""
+        values = self.values(variation).items()
+        others = ((n, v) for n, v in values if not (self.form(variation, n) or _NO_INPUT.search(n)))
+        return [(n, repr(v) if isinstance(v, (int, float, str)) else str(id(v))) for n, v in others]
 
     def listed(self, name: str) -> list[Any]:
         return [row[name] for row in self.rows.values() if name in row]

@@ -118,8 +118,11 @@ class Shrinker:
         self._adopts(self._best.but(dirty=False))
 
     def _own_choices(self) -> None:
-        for name, values in self._parameters.choices.items():
-            self._adopts(self._parameters.changed(self._best, {name: values[0]}))
+        parameters = self._parameters
+        for name in parameters.choices | parameters.crossings:
+            self._adopts(
+                parameters.changed(self._best, {name: parameters.rows[self._best.row][name]})
+            )
 
     def _fewer_segments(self) -> None:
         parameters = self._parameters
@@ -128,6 +131,18 @@ class Shrinker:
             if len(sizes) > max(position, 1) and parameters.is_ragged(self._best, name):
                 del sizes[position]
                 self._adopts(parameters.with_sizes(self._best, name, sizes))
+
+    def _far_smaller_sizes(self) -> None:
+        """Where each size may need a compiler, there is time for only a few."""
+        sizes = self._parameters.sizes(self._best) if self._finding.trial.compiled else {}
+        for axis in sorted(sizes, key=sizes.__getitem__):
+            self._adopts_size(axis, 1)
+        for axis in sizes:
+            rungs = [size for size in _LADDER if size % 2 and 1 < size < self._size(axis)]
+            while rungs:
+                middle = len(rungs) // 2
+                fails = self._adopts_size(axis, rungs[middle])
+                rungs = rungs[:middle] if fails else rungs[middle + 1 :]
 
     def _least_sizes(self) -> None:
         sizes = self._parameters.sizes(self._best)
@@ -199,6 +214,7 @@ _PASSES = (
     Shrinker._clean_padding,
     Shrinker._own_choices,
     Shrinker._fewer_segments,
+    Shrinker._far_smaller_sizes,
     Shrinker._least_sizes,
     Shrinker._own_seed,
 )

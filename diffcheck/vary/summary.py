@@ -73,7 +73,7 @@ def triggers(walk: Walk, finding: Finding) -> list[Trigger]:
     changed = {*finding.needs, *finding.passes_at}
     found = {
         Trigger.SHAPE: any(walk.parameters.form(variation, name) for name in changed),
-        Trigger.SCALAR: any(name in walk.parameters.choices for name in finding.needs),
+        Trigger.SCALAR: any(not walk.parameters.form(variation, name) for name in finding.needs),
         Trigger.LAYOUT: bool(variation.layouts),
         Trigger.VALUES: bool(variation.draws),
         Trigger.EXTREME: variation.dirty,

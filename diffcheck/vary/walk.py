@@ -19,7 +19,7 @@ Run = Callable[[Variation], Trial]
 LIGHT = 3.0  # the work of a case that others start from
 COMPILATION = 20  # in small cases
 _WASTED = 10  # the same, for a case that turned out too large
-_MOST_COST = 3  # times the count
+_MOST_COST = 4  # times the count, where there is no time limit
 _MOST_FAULTS, _MOST_REPEATS = 3, 20
 
 
@@ -66,7 +66,8 @@ class Walk:
     @property
     def is_spent(self) -> bool:
         count = self._settings.examples
-        return count is not None and (len(self.trials) >= count or self.cost >= _MOST_COST * count)
+        is_costly = self._deadline == math.inf and self.cost >= _MOST_COST * (count or math.inf)
+        return is_costly or len(self.trials) >= (count or math.inf)
 
     def run(self, variation: Variation | None, trial: Trial | None = None) -> Trial | None:
         """`trial` is its outcome, if it has been run. Returns None if there is no such case."""

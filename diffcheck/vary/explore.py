@@ -1,0 +1,71 @@
+"""Runs the moves of a search. The one that has cost the least so far goes next.
+
+So a size for which Triton compiles anew gets as much time as one for which it does not, and
+fewer cases.
+"""
+
+import contextlib
+import heapq
+from collections.abc import Callable
+from typing import NamedTuple
+
+from . import moves
+from .bases import Turns
+from .variation import Variation
+from .walk import COMPILATION, Over, Walk
+from .wide import wide
+
+_IDLE = 40  # turns without a new case, after which a move has no more
+
+
+class Stream(NamedTuple):
+    turns: Turns
+    compiles: bool = False  # most likely, in each turn
+
+
+class Move(NamedTuple):
+    streams: Callable[[Walk], list[Stream]]
+    share: float  # of the cost, for all of its streams together
+
+
+def _sizes(walk: Walk) -> list[Stream]:
+    parameters, first = walk.parameters, walk.bases[0]
+    constants = walk.trial_of(first).constants
+    for axis, size in parameters.sizes(first).items():
+        walk.compiling[axis.name] += size in constants or 1 << (size - 1).bit_length() in constants
+    every = (axis.name for row in parameters.rows for axis in parameters.sizes(Variation(row)))
+    return [Stream(moves.one_size(walk, n), bool(walk.compiling[n])) for n in dict.fromkeys(every)]
+
+
+MOVES = (
+    Move(lambda walk: [Stream(wide(walk))], 7),
+    Move(_sizes, 3),
+    Move(lambda walk: [Stream(moves.values(walk))] if walk.supports else [], 2),
+    Move(lambda walk: [Stream(moves.rows(walk), True), Stream(moves.choices(walk))], 2),
+    Move(lambda walk: [Stream(moves.configs(walk), True)], 1.5),
+    Move(lambda walk: [Stream(moves.layouts(walk))], 0.7),
+    Move(lambda walk: [Stream(moves.padding(walk))], 1.5),
+    Move(lambda walk: [Stream(moves.mixed(walk), True)], 1.5),
+)
+
+
+def explore(walk: Walk) -> None:
+    """Until the count or the time is spent. There has to be a base."""
+    # What needs no compiler has a head start, in case there is time for little else.
+    handicap = COMPILATION * len(walk.trial_of(walk.bases[0]).compiled) / 4
+    queue = [
+        (handicap * stream.compiles, (row, place), move.share / len(streams), 0, stream.turns)
+        for row, move in enumerate(MOVES)
+        for streams in [move.streams(walk)]
+        for place, stream in enumerate(streams)
+    ]
+    heapq.heapify(queue)
+    with contextlib.suppress(Over):
+        while queue and not walk.is_spent:
+            spent, order, share, idle, turns = heapq.heappop(queue)
+            before = walk.cost
+            if next(turns, False) is None and idle < _IDLE:
+                cost, idle = walk.cost - before, (idle + 1) * (walk.cost == before)
+                heapq.heappush(queue, (spent + cost / share, order, share, idle, turns))
+        for _ in moves.unchecked_configs(walk):
+            pass
