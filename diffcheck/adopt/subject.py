@@ -86,6 +86,7 @@ class Subject:
         flow, launches = run.flow, run.launches
         facts.device, trial.evidence = flow.device, facts
         facts.has_kernel = any(node.origin is Origin.KERNEL for node in flow.memory.nodes)
+        trial.was_skipped = isinstance(run.error, pytest.skip.Exception) and not flow.steps
         trial.draws, trial.launches = tuple(run.draws.kinds), tuple(launches.launches)
         trial.compiled, trial.constants = (
             frozenset(launches.compiled_for),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ..generate.choices import one_of
+from .draws import FRESH, Support
 from .parameters import Axis
 from .variation import Ending, Trial, Variation
 from .walk import LIGHT, Walk
@@ -70,6 +71,12 @@ def kinds_of(walk: Walk, variation: Variation) -> dict[int, str]:
     return {
         n: kind for n, kind in enumerate(walk.trial_of(variation).draws) if kind in walk.supports
     }
+
+
+def new_weights(walk: Walk) -> dict[int, str]:
+    """Draws for those that start as constants. In another row, the pattern is as plain."""
+    kinds = kinds_of(walk, walk.bases[0])
+    return {number: FRESH for number, kind in kinds.items() if kind == Support.WEIGHTS}
 
 
 def is_declined(trial: Trial | None) -> bool:

@@ -42,6 +42,7 @@ MOVES = (
     Move(_sizes, 3),
     Move(lambda walk: [Stream(moves.values(walk))] if walk.supports else [], 2),
     Move(lambda walk: [Stream(moves.rows(walk), True), Stream(moves.choices(walk))], 2),
+    Move(lambda walk: [Stream(moves.crossings(walk))], 3),
     Move(lambda walk: [Stream(moves.configs(walk), True)], 1.5),
     Move(lambda walk: [Stream(moves.layouts(walk))], 0.7),
     Move(lambda walk: [Stream(moves.padding(walk))], 1.5),

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from ..generate.choices import chance, one_of
 from ..generate.sizes import FEW, SMALL, SWEEP_SIZES, draw_size
@@ -15,6 +16,7 @@ from .bases import (
     is_declined,
     kinds_of,
     limit_of,
+    new_weights,
     reseeded,
     some_base,
 )
@@ -103,8 +105,7 @@ def _roundings(walk: Walk, name: str) -> Iterator[Callable[[int, Variation], int
 
 def values(walk: Walk) -> Turns:
     """Each pattern in the first draw, which is mostly the main input, then in all, then in one."""
-    kinds = kinds_of(walk, walk.bases[0])
-    if weights := {number: FRESH for number, kind in kinds.items() if kind == Support.WEIGHTS}:
+    if weights := new_weights(walk):
         trial = walk.run(walk.bases[0].but(draws=weights))
         if not trial or trial.ending not in (Ending.PASSED, Ending.FAILED):
             walk.supports.discard(Support.WEIGHTS)  # the two sides do not share them
@@ -149,6 +150,25 @@ def choices(walk: Walk) -> Turns:
             if start := walk.parameters.changed(walk.bases[0], {name: choices[name][place]}):
                 add_base(walk, start)
             yield
+
+
+def crossings(walk: Walk) -> Turns:
+    """Each pair of values that no row has together, at the sizes of a base."""
+    parameters, chooser = walk.parameters, walk.chooser
+    traits = {row: parameters.traits(Variation(row)) for row in parameters.rows}
+    together = {pair for own in traits.values() for pair in itertools.product(own, own)}
+    lacking: dict[tuple[str, Any, tuple[str, str]], list[str]] = {}
+    for name, values in parameters.crossings.items():
+        for value, row in itertools.product(values, traits):
+            for other in traits[row]:
+                if other[0] != name and ((name, repr(value)), other) not in together:
+                    lacking.setdefault((name, value, other), []).append(row)
+    for (name, value, _), rows in itertools.cycle(lacking.items()):
+        variation = parameters.changed(Variation(one_of(chooser, rows)), {name: value})
+        for axis, size in parameters.sizes(walk.bases[0]).items():
+            variation = variation and parameters.resized(variation, axis, size)
+        _run_fitted(walk, variation and variation.but(draws=new_weights(walk)))
+        yield
 
 
 def layouts(walk: Walk) -> Turns:

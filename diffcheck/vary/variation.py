@@ -67,6 +67,7 @@ class Trial:
     work: float = 0.0  # beyond that of a small case, in small cases
     constants: frozenset[int] = frozenset()  # that were compiled in
     unit: float = 0.0  # the rounding error that it was allowed
+    was_skipped: bool = False  # before it did anything, as by a mark
     evidence: Any = None  # for whoever writes the failure up
 
     @property

@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..generate.choices import chance, one_of
-from .bases import MOST_WEIGHT, Turns, is_declined, kinds_of, limit_of, reseeded
-from .draws import FRESH, Support
+from .bases import MOST_WEIGHT, Turns, is_declined, limit_of, new_weights, reseeded
 from .parameters import Axis
 from .variation import Ending, Variation
 from .walk import Walk
@@ -106,6 +105,8 @@ class _Wide:
                     self._ceilings[large.name] = max(wishes[large] // 2, _MEDIUM[0])
                     return None
                 most = min(self._parameters.weight(variation), MOST_WEIGHT) // 8
+            elif trial.was_skipped:  # which says nothing of the sizes
+                return None
             elif is_declined(trial):
                 self._declined[levels.pop(0)] += 1
             else:
@@ -124,7 +125,7 @@ class _Wide:
                 variation = variation and parameters.resized(variation, axis, size)
             others = [axis for axis in sizes if axis != large and sizes[axis] > 1]
             if variation is None or not others or parameters.weight(variation) <= most:
-                return variation and variation.but(draws=self._weights())
+                return variation and variation.but(draws=new_weights(self._walk))
             # A size of 1 hides a wrong stride, so each goes down to 2 before any goes further.
             axis = max(others, key=sizes.__getitem__)
             half = sizes[axis] // 2
@@ -147,11 +148,6 @@ class _Wide:
                 step = math.lcm(steps[axis], rounded[factor])
                 rounded[axis] = -(-rounded[axis] // step) * step
         return rounded
-
-    def _weights(self) -> dict[int, str]:
-        """Another row may draw in another order, where this pattern is as plain."""
-        kinds = kinds_of(self._walk, self._walk.bases[0])
-        return {number: FRESH for number, kind in kinds.items() if kind == Support.WEIGHTS}
 
 
 def _are_named_alike(first: str, second: str) -> bool:
