@@ -23,7 +23,7 @@ from ..vary.draws import Draws, Support
 from ..vary.torch_draws import redraw, requested_elements
 from .graph import Arithmetic, Form, Node, Origin, Step, View, views_in
 from .meetings import Meetings
-from .memory import Memory, is_plain
+from .memory import Memory, is_plain, is_whole
 from .stack import Stack
 from .stop import TooLarge
 
@@ -165,8 +165,7 @@ class Dataflow(BesideTheCompiler):
     def _stored(
         self, step: Step, place: int, result: Any, views: list[View], was: View | None, is_own: bool
     ) -> Node:
-        is_whole = result.nbytes == result.untyped_storage().nbytes()
-        overwrites = was is not None and is_whole and step.name in ("copy", *_FILLS)
+        overwrites = was is not None and is_whole(result) and step.name in ("copy", *_FILLS)
         if overwrites and len(views) == 1:
             if self._reweighted(result):
                 return self.memory.leaf(result, Origin.REWEIGHTED)

@@ -12,7 +12,7 @@ from ..backends.torch_backend import Allocation
 from .graph import Arithmetic, Form, Node, Origin, View, flat_of, have_same_bits
 from .stop import TooLarge
 
-_MARK = "_diffcheck_node"
+_MARK, _UNGUARDED = "_diffcheck_node", "_diffcheck_bytes"
 _MOST_KEPT, _MOST_BYTES = 2**24, 2**31  # elements of one node, and the memory of all
 _MOST_HASHED, _MOST_GUARDED = 2**20, 64
 _UNSEEN = Arithmetic(is_opaque=True, hides_inputs=True)
@@ -22,6 +22,12 @@ _tokens = itertools.count()
 def is_plain(tensor: Any) -> bool:
     is_dense = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     return is_dense and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
+
+
+def is_whole(tensor: Any) -> bool:
+    """Whether it takes up all of its memory, guard bands aside."""
+    storage = tensor.untyped_storage()
+    return bool(tensor.nbytes == getattr(storage, _UNGUARDED, storage.nbytes()))
 
 
 class Memory:
@@ -109,6 +115,7 @@ class Memory:
             is_dense = tensor.untyped_storage().nbytes() == tensor.nbytes
             if may_move and is_dense and len(self._allocations) < _MOST_GUARDED:
                 self._allocations.append(Allocation(tensor, pinned=False))
+                setattr(tensor.untyped_storage(), _UNGUARDED, tensor.nbytes)
             else:
                 flat_of(tensor).view(torch.uint8).fill_(0xFF)  # NaN in every float type
         return self.add(tensor, Origin.BLANK, None)
