@@ -5,6 +5,7 @@ import enum
 import functools
 import inspect
 import math
+import numbers
 import sys
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,17 +15,18 @@ import hypothesis
 import numpy as np
 from hypothesis import strategies as st
 
-from ..errors import UsageError, unknown
-from ..generate.by_name import call_by_name, require_known
+from ..errors import UsageError, describe, unknown, users_line
+from ..generate.by_name import call_by_name, parameter_names, require_known
 from ..generate.choices import MOST_VALUES, QUIET, outside_any_test, pool
 from ..generate.domain import as_strategy
 from ..generate.space import SizeRule
 from ..hypothesis_plugin import BACKEND, register
-from ..infer.example import name_of
+from ..infer.example import name_of, whereabouts
 from ..vary.draws import Draws
 from ..vary.host_draws import host_draws
 from ..vary.parameters import Parameters, form_of
 from ..vary.variation import Variation
+from .reading import as_real, given_by
 
 _FACTORS = (0.5, 2.0, 0.1, 10.0)
 _MOST_ELEMENTS = 2**26  # of one tensor, unless the user has asked for that case
@@ -54,7 +56,7 @@ class Builder:
         for name, values in {**params, **config}.items():
             if name in params and inspect.isfunction(values):
                 require_known(values, signature, f"the function for params[{name!r}]")
-                computed[name] = functools.partial(call_by_name, values)
+                computed[name] = functools.partial(_computed, name, values)
             else:
                 choices[name] = _listed(name, values, defaults.get(name, ()))
         for name in signature.keys() - {*dims, *params}:
@@ -66,9 +68,46 @@ class Builder:
             if name not in (*rules, *computed):
                 raise UsageError(f"{self.name} needs a default for {name}, to start from")
             row[name] = 1
-        rows = {"": row} | {f"at {dict(entry)}": row | dict(entry) for entry in at}
+
+        def fitted(entry: Mapping[str, Any]) -> dict[str, Any]:
+            """Shrinking returns to a row's own values, so those have to keep the rules too."""
+            others = {name: rule for name, rule in rules.items() if name not in entry}
+            following = {name: each for name, each in computed.items() if name not in entry}
+            alone = Parameters({"": row | dict(entry)}, others, choices, following)
+            if (variation := alone.changed(Variation(), {})) is None:
+                where = f" at {dict(entry)}" if entry else ""
+                raise UsageError(f"the domain is empty: dims leave no size for {self.name}{where}")
+            return alone.values(variation) | dict(entry)
+
+        rows = {"": fitted({})} | {f"at {dict(entry)}": fitted(entry) for entry in at}
         self.parameters = Parameters(rows, rules, choices, computed)
-        self._largest = options.get("max_abs") or math.inf
+        self.declared = {*dims, *params, *config}  # the parameters whose values the user has listed
+        largest = options.get("max_abs")
+        if largest is not None and not (isinstance(largest, numbers.Real) and float(largest) > 0):
+            raise UsageError(f"max_abs must be a positive number, not {largest!r}")
+        self._largest = math.inf if largest is None else float(largest)
+
+    def on_defaults(self) -> tuple[Any, Draws]:
+        """The arguments that every search starts from. Raises UsageError if there are none."""
+        try:
+            with self.drawing(Variation()) as draws:
+                given = given_by(self.arguments(Variation()))
+        except Exception as error:
+            when = "" if self.is_strategy else " on its defaults"
+            message = f"{self.name} raised {describe(error)}{when}{users_line(error)}"
+            raise UsageError(message) from error
+        if isinstance(given, tuple) and any(isinstance(x, st.SearchStrategy) for x in given):
+            raise UsageError(f"{self.name} returns a strategy. Pass that strategy itself as build=")
+        try:
+            whereabouts(as_real(given))
+        except UsageError as error:
+            said = str(error).partition(". ")[0].replace("the example", "what it returns")
+            raise UsageError(f"{self.name} gives no arguments to check: {said}") from None
+        return given, draws
+
+    def reworded(self, error: Exception) -> str:
+        """The code that reads arguments speaks of an example."""
+        return str(error).replace("the example does", f"what {self.name} returns does")
 
     @contextlib.contextmanager
     def drawing(self, variation: Variation) -> Iterator[Draws]:
@@ -119,6 +158,14 @@ class Builder:
         outside_any_test(run)
 
 
+def _computed(name: str, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+    try:
+        return call_by_name(function, values)
+    except Exception as error:
+        given = {key: values[key] for key in parameter_names(function)}
+        raise UsageError(f"params[{name!r}] raised {describe(error)} for {given}") from error
+
+
 def _require_room(elements: int) -> None:
     if elements > _MOST_ELEMENTS:
         raise TooLarge
@@ -131,14 +178,16 @@ def _parameters_of(build: Any, name: str) -> dict[str, inspect.Parameter]:
         return {}
     for parameter in (each for each in every.values() if each.kind is each.POSITIONAL_ONLY):
         raise UsageError(f"{name} has to take {parameter.name} by name")
+    with contextlib.suppress(Exception):  # a `Literal` may be a string, and any other unresolvable
+        every = inspect.signature(build, eval_str=True).parameters
     variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
     return {key: each for key, each in every.items() if each.kind not in variadic}
 
 
 def _listed(name: str, values: Any, default: Any) -> list[Any]:
     """The default comes first, if it is among them."""
-    is_one_shape = isinstance(default, tuple) and default and not isinstance(values, list)
-    is_one_shape = is_one_shape and isinstance(values, tuple) and type(values[0]) is not tuple
+    are_tuples = all(isinstance(each, tuple) and each for each in (default, values))
+    is_one_shape = are_tuples and type(values[0]) is not tuple
     every = pool(as_strategy(name, [values] if is_one_shape else values))
     distinct = {repr(value): value for value in every}
     first = [distinct.pop(repr(default))] if repr(default) in distinct else []

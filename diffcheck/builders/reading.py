@@ -55,6 +55,11 @@ def constructor_arguments(init: Any, values: Mapping[str, Any]) -> Any:
     return ((), dict(given)) if isinstance(given, Mapping) else (given, {})
 
 
+def construction(given: Any, init: Any) -> str:
+    shown = ", ".join([*map(repr, init[0]), *(f"{k}={v!r}" for k, v in init[1].items())])
+    return f"{name_of(given)}({shown})"
+
+
 def _instance(given: Any, init: Any, device: str, dtype: str) -> Any:
     """A module's parameters take the type of its input, unless its constructor chose one."""
     if init is None or not is_constructed(given):
@@ -62,9 +67,8 @@ def _instance(given: Any, init: Any, device: str, dtype: str) -> Any:
     try:
         made = given(*init[0], **init[1])
     except Exception as error:
-        shown = ", ".join([*map(repr, init[0]), *(f"{k}={v!r}" for k, v in init[1].items())])
         raise UsageError(
-            f"init does not fit: {name_of(given)}({shown}) raised {describe(error)}"
+            f"init does not fit: {construction(given, init)} raised {describe(error)}"
             f"{users_line(error)}"
         ) from None
     if hasattr(made, "named_parameters"):
@@ -76,9 +80,9 @@ def _instance(given: Any, init: Any, device: str, dtype: str) -> Any:
 
 
 def read(reference: Any, kernel: Any, given: Any, init: Any, grad: Any, config: list[str]) -> Read:
-    _, device, dtype = whereabouts(given)
+    pairs = as_real(given)
+    _, device, dtype = whereabouts(pairs)
     reference, kernel = (_instance(each, init, device, dtype) for each in (reference, kernel))
-    pairs = rebuilt(given, lambda _, leaf: _as_leaf(leaf))
     example = read_example(reference, pairs, grad, may_be_empty=True)
     own = example.convention
     tree = own.kwargs if isinstance(given, Mapping) else own.args
@@ -98,6 +102,11 @@ def read(reference: Any, kernel: Any, given: Any, init: Any, grad: Any, config: 
         if name not in complexes and _has_layout(value, example.arguments[name], layout)
     }
     return Read(example, call, layouts)
+
+
+def as_real(given: Any) -> Any:
+    """With each complex array as pairs, whose float type is then that of the case."""
+    return rebuilt(given, lambda _, leaf: _as_leaf(leaf))
 
 
 def _as_leaf(value: Any) -> Any:
@@ -178,6 +187,7 @@ class Operators:
         work = (len(steps.work) / 200 + sum(n for _, n in steps.work) / 2**20) * (
             3 if example.convention.wanted else 1
         )
+        work = max(work, size / 2**20)  # a numpy reference shows no steps
         if work > most_work:
             raise TooMuchWork
         described = worker.ask("describe", example.convention, example.arguments, size=size)

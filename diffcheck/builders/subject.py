@@ -3,14 +3,15 @@
 import contextlib
 import dataclasses
 import math
+import time
 from collections.abc import Callable
 from typing import Any
 
-from ..declare.built import Built
+from ..declare.built import Built, is_constructed
 from ..declare.implementation import EXAMPLE_OPTIONS, Implementation
 from ..declare.known import Known
 from ..engine.coverage import Coverage
-from ..errors import OutsideDomain, SpecError, UsageError, describe, users_line
+from ..errors import OutsideDomain, SpecError, UsageError, describe
 from ..executor.kernel_executor import KernelExecutor
 from ..faults import Kind
 from ..generate.by_name import listed, require_known
@@ -28,6 +29,7 @@ from ..model.events import Ran
 from ..settings import Settings
 from ..store.capture import case_of, converted
 from ..vary.draws import Draws
+from ..vary.parameters import Axis
 from ..vary.variation import Ending, Trial, Variation
 from .builder import Builder, TooLarge
 from .reading import (
@@ -35,6 +37,8 @@ from .reading import (
     Operators,
     Read,
     TooMuchWork,
+    as_real,
+    construction,
     constructor_arguments,
     convert,
     given_by,
@@ -42,10 +46,13 @@ from .reading import (
     redraw_parameters,
 )
 
+KNOWN = "it is a known failure"  # the reason of such a trial
+
 _NOT_THE_KERNELS = (*EXAMPLE_OPTIONS, "dims", "params", "at", "known", "max_abs")
 _MOST_WORK = 40  # in small cases
 _PADDING_WORK = 15
-_LARGER = 16  # times the elements of the defaults, from which a kernel may be slow and not hung
+_MOST_SPEC_WORK = 16
+_SLOW_SHARE = 1 / 8  # of the time limit. A cubic cost still reaches it at half the size.
 
 
 @dataclasses.dataclass
@@ -68,37 +75,28 @@ class Subject:
         if callable(options.get("init")):
             require_known(options["init"], self.builder.names, "init")
         self._known: list[Known] = listed(options.get("known") or ())
+        for known in self._known:
+            if not isinstance(known, Known):
+                raise UsageError(f"known takes diffcheck.Known(reason, where=...), not {known!r}")
         self.known: dict[Known, tuple[Variation, Trial]] = {}
         self._grad = options.get("grad")
         self._operators: Operators | None = None
         self._is_spec = isinstance(declared.reference, (str, Operator))
-        self._most_elements, self._most_work, self._usual = math.inf, math.inf, 1
-        start = self.builder.parameters.changed(Variation(), {})
-        if start is None:
-            raise UsageError(f"the domain is empty: dims leave no size for {self.builder.name}")
-        self.start = start
+        self._most_elements = self._most_work = math.inf
+        self.too_slow: dict[str, int] = {}  # by parameter, the least size that took too long
+        self.start = Variation()
 
     def implementation(self) -> Implementation:
         """Of the kernel on the builder's defaults."""
         declared, builder = self._declared, self.builder
-        try:
-            with builder.drawing(self.start) as draws:
-                given = given_by(builder.arguments(self.start))
-        except Exception as error:
-            when = "" if builder.is_strategy else " on its defaults"
-            message = f"{builder.name} raised {describe(error)}{when}{users_line(error)}"
-            raise UsageError(message) from error
-        try:
-            framework, device, dtype = whereabouts(given)
-        except UsageError as error:
-            said = str(error).partition(". ")[0].replace("the example", "what it returns")
-            raise UsageError(f"{builder.name} gives no arguments to check: {said}") from None
+        given, draws = builder.on_defaults()
+        framework, device, dtype = whereabouts(as_real(given))
         options = {k: v for k, v in self._options.items() if k not in _NOT_THE_KERNELS}
         options |= {"name": declared.name, "backend": options.get("backend") or framework}
         options["device"] = declared.device if declared.declares_device else device
         options["dtypes"] = [self._dtype or dtype]
         if self._is_spec:
-            return Implementation(declared.operator, declared.kernel, declared.namespace, **options)
+            return self._implementation_of(declared.operator, options)
         found = self._read(self.start, given)
         seconds = None if self._settings.in_process else self._settings.spec_seconds
         where = "cpu" if framework == "numpy" else options["device"]
@@ -110,12 +108,19 @@ class Subject:
         try:
             operator, work = self._operators.for_case(found, draws, math.inf)
         except OutsideDomain as error:
-            raise SpecError(f"on the defaults of {builder.name}, {error}") from None
-        self._usual = operator.example.elements
-        self._most_elements = max(2 * CASE_BUDGET, 2 * self._usual)
+            init, made = found.example.convention.init, ""
+            if init is not None and is_constructed(declared.reference):
+                made = f", for which init gives {construction(declared.reference, init)}"
+            raise SpecError(f"on the defaults of {builder.name}{made}, {error}") from None
+        self._most_elements = 2 * max(CASE_BUDGET, operator.example.elements)
         self._most_work = max(_MOST_WORK, 2 * work)
         operator.origin = declared.reference
-        return Implementation(operator, declared.kernel, declared.namespace, **options)
+        return self._implementation_of(operator, options)
+
+    def _implementation_of(self, operator: Operator, options: dict[str, Any]) -> Implementation:
+        for known in self._known:
+            known.require_names([*self.builder.names, *self.builder.config, *operator.parameters])
+        return Implementation(operator, self._declared.kernel, self._declared.namespace, **options)
 
     def _own_gradients(self, found: Read, options: dict[str, Any]) -> list[str]:
         declared, values = self._declared, self.builder.parameters.values(self.start)
@@ -134,10 +139,12 @@ class Subject:
         declared, init = self._declared, self._options.get("init")
         values = self.builder.parameters.values(variation)
         init = None if init is None else constructor_arguments(init, values)
-        with self.builder.drawing(variation.but(draws={})):
-            found = read(
-                declared.reference, declared.kernel, given, init, self._grad, self.builder.config
-            )
+        sides, config = (declared.reference, declared.kernel), self.builder.config
+        try:
+            with self.builder.drawing(variation.but(draws={})):
+                found = read(*sides, given, init, self._grad, config)
+        except UsageError as error:
+            raise UsageError(self.builder.reworded(error)) from None
         convert(found.example, self._dtype or found.example.dtype)
         return found
 
@@ -169,13 +176,64 @@ class Subject:
             if not names:
                 return Trial(Ending.INVALID, "it has no unused memory", work=_PADDING_WORK)
             trial.work += _PADDING_WORK
-        # Nobody has promised what the builder can be made to give, beyond its defaults.
-        executor.kernel.exception_is_failure = variation.but(row="") == self.start
+        executor.kernel.exception_is_failure = self._is_promised(variation)
         is_often = executor.kernel.deterministic or executor.kernel.device != "cpu"
         verdict = executor.run(case, repeats=3 if is_often else 1 + (variation.seed % 8 == 0))
         if executor.kernel.backend == "jax":
             trial.compiled = frozenset([repr((case.shapes, case.scalars))])
         return self._ended(variation, trial, executor, verdict)
+
+    def _is_promised(self, variation: Variation) -> bool:
+        """Nobody has promised what the builder can be made to give, beyond what was declared."""
+        if variation.draws or variation.layouts or variation.dirty:
+            return False
+        if variation.changes:
+            return variation.changes.keys() <= self.builder.declared
+        return not variation.seed
+
+    def _is_only_slow(self, variation: Variation) -> bool:
+        """Whether running out of time there is no hang, as the time grows smoothly toward it."""
+        parameters = self.builder.parameters
+        goal, own = parameters.sizes(variation), parameters.sizes(Variation(variation.row))
+        sizes = {axis: min(own.get(axis, 1), size) for axis, size in goal.items()}
+
+        def furthest() -> Axis:
+            return max(goal, key=lambda axis: goal[axis] / max(sizes[axis], 1))
+
+        if sizes == goal or (largest := furthest()).name in self.builder.declared:
+            return False
+        # From below, as each call that runs out of time costs the whole limit and a worker.
+        least = math.inf
+        while sizes != goal:
+            smaller: Variation | None = variation
+            for axis, size in sizes.items():
+                smaller = smaller and parameters.resized(smaller, axis, size)
+            if smaller and (share := self._share_of_limit(smaller)) is not None:
+                if share == math.inf:
+                    return False
+                if share >= max(_SLOW_SHARE, 2 * least):
+                    before = self.too_slow.get(largest.name, goal[largest])
+                    self.too_slow[largest.name] = min(before, goal[largest])
+                    return True
+                least = min(least, share)
+            axis = furthest()
+            sizes[axis] = min(2 * sizes[axis] or 1, goal[axis])
+        return False
+
+    def _share_of_limit(self, variation: Variation) -> float | None:
+        """That the kernel takes: infinite if it fails, and None if there is no such case."""
+        try:
+            with self.builder.drawing(variation) as draws:
+                given = given_by(self.builder.arguments(variation))
+            executor, case, _ = self._case(variation, given, draws)
+        except (Exception, TooLarge):
+            return None
+        limit = executor.loaded.timeouts.limit(executor.domain.cost(case.sizes), False, False)
+        for _ in range(2):  # a fresh worker's first call says little
+            started = time.monotonic()
+            if not (verdict := executor.run(case)).passed:
+                return math.inf if verdict.fault else None
+        return (time.monotonic() - started) / limit
 
     def _case(
         self, variation: Variation, given: Any, draws: Draws
@@ -186,7 +244,7 @@ class Subject:
             case = case_of(executor.operator, given)
             case = converted(executor.operator, case, self._dtype or case.dtype)
             work = executor.domain.cost(case.sizes) / CASE_BUDGET
-            if work > _LARGER and not is_asked_for:
+            if work > _MOST_SPEC_WORK and not is_asked_for:
                 raise TooMuchWork
         else:
             found = self._read(variation, given)
@@ -217,7 +275,8 @@ class Subject:
         trial.launches, trial.reason, fault = verdict.launches, verdict.refusal or "", verdict.fault
         if verdict.invalid:
             return dataclasses.replace(trial, ending=Ending.INVALID)
-        if fault and fault.kind == Kind.TIMEOUT and verdict.case.elements > _LARGER * self._usual:
+        if fault and fault.kind == Kind.TIMEOUT and self._is_only_slow(variation):
+            executor.loaded.timeouts.has_hung = False
             return Trial(Ending.TOO_LARGE, "the kernel is too slow there")
         judged = self.coverage.judged
         # A kernel may refuse any number of layouts, and still be checked well.
@@ -233,7 +292,7 @@ class Subject:
         named = dataclasses.replace(verdict.case, sizes=values) if values else verdict.case
         for known in (k for k in self._known if k.admits(fault.kind) and k.covers(named)):
             self.known.setdefault(known, (variation, trial))
-            return Trial(Ending.UNJUDGED, draws=trial.draws, evidence=Evidence([]))
+            return Trial(Ending.UNJUDGED, KNOWN, draws=trial.draws, evidence=Evidence([]))
         return trial
 
     @property

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from ..builders.subject import Evidence, Subject
+from ..builders.subject import KNOWN, Evidence, Subject
 from ..engine.share import require_time
 from ..executor.kernel_executor import KernelExecutor
 from ..faults import WRONG_NUMBERS, Kind
@@ -25,6 +25,7 @@ from ..vary.walk import Over, Walk
 from .write_up import write_up
 
 _FEWEST_VALID = 5  # cases, beside a majority on which the builder or the reference raises
+_STRATEGY_BASES = 4
 
 
 def search_built(
@@ -45,15 +46,26 @@ def search_built(
         with contextlib.suppress(Over):
             walk.run(subject.start)
             add_base(walk, subject.start)
+            if subject.builder.is_strategy:
+                _add_drawn_bases(walk)
             for row in list(parameters.rows)[1:]:
                 trial = walk.run(Variation(row))
-                if trial and not trial.fault and trial.ending is not Ending.PASSED:
+                if trial is None or trial.fault or trial.reason == KNOWN:
+                    continue
+                if trial.ending is not Ending.PASSED:
                     why = trial.reason or "its tolerance would pass anything"
                     subject.coverage.unjudged_sizes.append(f"nothing was judged {row}: {why}")
             if walk.bases:
                 explore(walk)
     finally:
         _conclude(subject, walk, result, settings)
+
+
+def _add_drawn_bases(walk: Walk) -> None:
+    """A strategy's simplest value is mostly one element, on which no layout takes effect."""
+    for seed in range(1, _STRATEGY_BASES + 1):
+        add_base(walk, Variation(seed=seed))
+    walk.bases.sort(key=lambda base: not base.seed)
 
 
 def _conclude(subject: Subject, walk: Walk, result: Result, settings: Settings) -> None:
@@ -87,8 +99,11 @@ def _left_out(subject: Subject, walk: Walk) -> list[str]:
     refused = {x for v, _ in walk.with_ending(Ending.REFUSED) for x in v.layouts.values()}
     refused -= {x for v, _ in walk.with_ending(Ending.PASSED) for x in v.layouts.values()}
     values = parameters.values(subject.start)
-    left_out = [f"other values than {summary.assignments({n: values[n] for n in fixed})}"]
-    return left_out * bool(fixed) + [f"the layout {x} (refused)" for x in sorted(refused)]
+    left_out = []
+    if fixed:
+        left_out.append(f"other values than {summary.assignments({n: values[n] for n in fixed})}")
+    left_out += [f"{name} from {size:,} on (too slow)" for name, size in subject.too_slow.items()]
+    return left_out + [f"the layout {x} (refused)" for x in sorted(refused)]
 
 
 def _failure(subject: Subject, walk: Walk, finding: Finding, settings: Settings) -> Failure:
