@@ -1,0 +1,124 @@
+"""What a search reaches within its count of cases."""
+
+import contextlib
+import itertools
+
+import pytest
+
+from diffcheck.faults import Kind
+from diffcheck.settings import Settings
+from diffcheck.vary.bases import MOST_WEIGHT, add_base
+from diffcheck.vary.draws import Support
+from diffcheck.vary.explore import explore
+from diffcheck.vary.parameters import Parameters
+from diffcheck.vary.variation import Ending, Variation
+from diffcheck.vary.walk import Over, Walk
+from diffcheck.vary.wide import wide
+from tests.vary.fakes import FakeRun, parameters_of
+
+SIZES = {"b": 2, "n": 16, "d": 64}
+
+
+def started(parameters, outcome, draws=(), **settings):
+    run = FakeRun(parameters, outcome, draws)
+    walk = Walk(parameters, run, Settings(**{"examples": 100, "shrink_seconds": 600} | settings))
+    add_base(walk, Variation(next(iter(parameters.rows))))
+    return walk, run
+
+
+def explored(*given, **settings):
+    walk, run = started(*given, **settings)
+    explore(walk)
+    return walk, run
+
+
+def widened(parameters, outcome, turns):
+    walk, run = started(parameters, outcome)
+    with contextlib.suppress(Over):
+        list(itertools.islice(wide(walk), turns))
+    return walk, run
+
+
+def never(**_):
+    return False
+
+
+def test_a_seed_gives_the_same_cases_up_to_the_count():
+    first, again, other = (
+        list(explored(parameters_of(SIZES), never, seed=seed)[0].trials) for seed in (1, 1, 2)
+    )
+    assert first == again != other
+    assert 100 <= len(first) < 110
+
+
+def test_each_size_gets_small_and_large_and_no_case_is_too_heavy():
+    walk, run = explored(parameters_of(SIZES), never)
+    for name in SIZES:
+        sizes = [each[name] for each in run.values]
+        assert min(sizes) == 1 and max(sizes) > 1024
+    assert max(walk.parameters.weight(each) for each, _ in walk.trials.values()) <= MOST_WEIGHT
+
+
+def test_every_case_keeps_the_rules():
+    dims = {"d": range(8, 257, 8), "n": lambda b: range(b, 5000, b)}
+    _, run = explored(parameters_of(SIZES, dims), never)
+    assert all(x["d"] in dims["d"] and x["n"] % x["b"] == 0 for x in run.values)
+    assert len({x["d"] for x in run.values}) > 5
+
+
+def test_a_fault_that_needs_a_switch_and_a_size_is_found_and_shrunk():
+    parameters = parameters_of(SIZES | {"causal": True}, choices={"causal": [True, False]})
+    walk, _ = explored(parameters, lambda n, causal, **_: n > 256 and not causal)
+    (finding,) = walk.findings
+    assert parameters.values(finding.variation) == {"b": 1, "n": 257, "d": 1, "causal": False}
+
+
+def test_each_draw_gets_patterns_of_its_own_support():
+    walk, _ = explored(parameters_of(SIZES), never, (Support.NORMAL, Support.INTEGERS))
+    tried = {pair for variation, _ in walk.trials.values() for pair in variation.draws.items()}
+    assert {(0, "times 100"), (1, "highest"), (1, "lowest")} <= tried
+    assert (1, "times 100") not in tried
+
+
+def test_two_kinds_of_fault_are_both_kept_unless_the_first_is_enough():
+    def outcome(b, d, **_):
+        return Kind.EXCEPTION if b == 1 else d == 65
+
+    kinds = {finding.trial.sort for finding in explored(parameters_of(SIZES), outcome)[0].findings}
+    assert kinds == {Kind.EXCEPTION, Kind.VALUE}
+    assert len(explored(parameters_of(SIZES), outcome, stop_at_first=True)[0].findings) == 1
+
+
+def test_a_search_with_nothing_to_vary_ends():
+    walk, _ = explored(parameters_of({"name": "x"}), never, examples=10)
+    assert not any(variation.changes for variation, _ in walk.trials.values())
+
+
+@pytest.mark.parametrize("name", SIZES)
+def test_a_few_wide_cases_pass_each_threshold_with_the_other_sizes_uneven(name):
+    _, run = widened(parameters_of(SIZES), never, 12)
+    assert any(x[name] > 1024 and all(n > 1 and n % 16 for n in x.values()) for x in run.values)
+
+
+@pytest.mark.parametrize(
+    "is_valid",
+    [lambda b, n, d: n % b == 0, lambda b, n, d: d % 16 == 0],
+    ids=["divides", "aligned"],
+)
+def test_wide_cases_learn_a_rule_that_nobody_stated(is_valid):
+    def outcome(variation, **sizes):
+        return Ending.PASSED if is_valid(**sizes) else Ending.INVALID
+
+    _, run = widened(parameters_of(SIZES), outcome, 60)
+    assert sum(is_valid(**each) for each in run.values) > len(run.values) / 2
+    assert any(is_valid(**each) and each["n"] > 1024 for each in run.values)
+
+
+def test_wide_cases_meet_switches_that_no_row_has_together():
+    rows = {
+        "a": {"n": 8, "bias": True, "causal": False},
+        "b": {"n": 8, "bias": False, "causal": True},
+    }
+    (parameters := Parameters(rows)).cross()
+    _, run = widened(parameters, never, 30)
+    assert len({(each["bias"], each["causal"]) for each in run.values}) == 4
