@@ -1,6 +1,8 @@
 """What an example shows of a domain, and what becomes of bad input."""
 
+import dataclasses
 import random
+import types
 
 import jax
 import numpy as np
@@ -159,6 +161,28 @@ def test_bad_input_gets_one_message(reference, example, options, message):
     with pytest.raises(diffcheck.DiffcheckError) as raised:
         check(reference, lambda *arguments: arguments[0], example, **options)
     assert message in str(raised.value)
+
+
+@dataclasses.dataclass(frozen=True)
+class State:
+    m: torch.Tensor
+
+
+@pytest.mark.parametrize("holder", [State, types.SimpleNamespace])
+def test_an_array_inside_an_object_is_varied(holder):
+    def total(state):
+        return state.m.sum(0)
+
+    found = failure(total, lambda state: state.m[:8].sum(0), (holder(m=normal(4)),))
+    assert found.shapes == {"state_m": [9]}
+
+
+def test_a_complex_result_is_judged_as_pairs():
+    def turn(x):
+        return torch.complex(x.cos(), x.sin())
+
+    passed(turn, lambda x: torch.polar(torch.ones_like(x), x), normal(4), examples=10)
+    assert failure(turn, lambda x: turn(x).conj(), normal(4)).message.startswith("out[0, 1]")
 
 
 def test_a_kernel_that_does_not_pair_with_its_reference_is_wrong_use():
