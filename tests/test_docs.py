@@ -18,6 +18,7 @@ PAGES = [
     "backends",
     "scale",
     "references",
+    "builders",
     "low-bit",
     "selections",
     "search",
