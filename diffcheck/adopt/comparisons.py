@@ -106,12 +106,13 @@ def _comparison(meeting: Meeting, has_kernel: bool, known: int | None) -> Compar
         return Comparison(meeting, 0, Basis.ASSERTION, own[0], own[1])
     else:  # as between a reference in two types, which must not stop the test either
         idle = Comparison(meeting, 0, Basis.NOTHING, own[0], own[1])
-        return idle if _is_near(meeting) else None
+        return idle if meeting.is_asserted and _is_near(meeting) else None
     kernels, references = own[side], own[1 - side]
     hides_inputs = any(kernel.hides_inputs for kernel in launched[side])
     computes = any(node.step and node.step.name not in _COPIES for node in references)
     is_related = any(node.origin is not Origin.BLANK for node in shared)
-    if not (is_related or (hides_inputs and (computes or launched[1 - side]))):
+    is_related |= hides_inputs and (computes or bool(launched[1 - side]))
+    if not is_related or _are_drawn_apart(kernels, references):
         basis = Basis.ASSERTION
     elif launched[1 - side] or not computes or _quantises(kernels, references | shared):
         basis = Basis.KERNEL
@@ -147,6 +148,15 @@ def _is_near(meeting: Meeting) -> bool:
         return meeting.step in DIRECT
     first, second = (view.value.squeeze().cfloat().nan_to_num() for view in meeting.operands)
     return bool((first - second).norm() <= 0.5 * second.norm())
+
+
+def _are_drawn_apart(kernels: set[Node], references: set[Node]) -> bool:
+    """Whether each side has a random tensor of its own, as when a test copies only some weights."""
+    first, second = (
+        {node.size for node in nodes if node.origin in (Origin.DRAW, Origin.REDRAWN)}
+        for nodes in (kernels, references)
+    )
+    return bool(first & second)
 
 
 def _quantises(kernels: set[Node], others: set[Node]) -> bool:

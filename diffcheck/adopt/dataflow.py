@@ -142,7 +142,8 @@ class Dataflow(BesideTheCompiler):
         viewed = () if is_made else self._viewed((args, tuple(kwargs.items())))
         views = list(views_in(viewed))
         if not returns_tensors(func):
-            args = self.meetings.at_read(name, args, views) if not self.depth else args
+            is_the_tests = not (self.depth or is_in_backward())
+            args = self.meetings.at_read(name, args, views) if is_the_tests else args
             return out.append(func(*args, **kwargs))
         require_in_range(name, args)  # on a GPU, a stray index would cost the worker
         in_backward, meeting = is_in_backward(), None

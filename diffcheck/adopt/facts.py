@@ -35,7 +35,7 @@ class Facts:
     was_skipped: bool = False
     unsearchable: str | None = None
     out_of_time: bool = False
-    references: tuple[float, ...] = ()  # a checksum of the other side of each comparison
+    references: dict[str, float] = field(default_factory=dict)  # see `judge.checksums`
     # Of a failure:
     place: Place | None = None
     basis: Basis | None = None

@@ -6,6 +6,7 @@ step to its type, and err at the scale of the whole output.
 
 import dataclasses
 import functools
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ from ..oracle.replay.recording import Unreplayable
 from ..oracle.replay.sampling import PROVISIONAL_PASSES, Sampler
 from ..oracle.replay.ties import Ties
 from .comparisons import Comparison
-from .graph import Origin, View
+from .graph import Origin
 from .precision import Precision, coarsest
 from .program import Program, as_real
 
@@ -82,9 +83,13 @@ def is_surely_right(comparison: Comparison, precision: Precision) -> bool:
     return bool(is_near & (is_centred | (size.numel() < 32)) & is_even)
 
 
-def checksums(views: Sequence[View]) -> tuple[float, ...]:
-    kept = [as_real(view.value) for view in views if view.node.data is not None]
-    return tuple(float(x.double().nan_to_num(0.0, 0.0, 0.0).abs().sum()) for x in kept)
+def checksums(comparisons: Sequence[Comparison]) -> dict[str, float]:
+    """Of the reference's side, by the source of the comparison."""
+    sums: dict[str, float] = defaultdict(float)
+    for each in (each for each in comparisons if each.reference.node.data is not None):
+        values = as_real(each.reference.value).double().nan_to_num(0.0, 0.0, 0.0)
+        sums[each.meeting.place.source] += float(values.abs().sum())
+    return dict(sums)
 
 
 def magnitude_of(comparison: Comparison) -> float:

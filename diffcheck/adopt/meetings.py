@@ -33,6 +33,7 @@ class Meeting:
     step: str
     operands: tuple[View, View]
     names: tuple[str, str]  # of the test's variables, or empty
+    is_asserted: bool  # it is the test's own, as far as the call stack shows
     result: Node | None = None  # None if Python gets the answer at once
     was_replaced: bool = False
 
@@ -109,7 +110,9 @@ class Meetings:
             (step, self._stack.key()),
         )
         names = (self._name_of(first, frame, place), self._name_of(second, frame, place))
-        self.all.append(Meeting(key, place, step, (first, second), names))
+        self.all.append(
+            Meeting(key, place, step, (first, second), names, self._stack.is_asserting())
+        )
         return self.all[-1]
 
     def _fake(self, place: Place) -> Fake | None:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ _SEARCHING, _PROBING_WEAKNESS = 0.85, 0.95
 _FIRST_SHARES = 3
 _FEW = 4  # kernels, which compile quickly at any size unless they multiply matrices
 _GRACE = 10.0  # seconds that a case may overrun, as stopping it costs the next test a new worker
+_SAME = 1e-4  # between two checksums of one reference, which may sum by atomics
 _LARGER = 4  # times the elements of a row, from which a case that hangs may only be slow
 
 
@@ -64,6 +66,7 @@ class Search:
         self.bases: set[Basis] = set()
         self.weak: list[WeakAssertion] = []
         self._end = settings.cutoff  # of the part in hand
+        self._shrink_by = -math.inf  # faults are few, so one may take more than its test's share
         self._longest = 0.0  # seconds that a row has taken as written
 
     def probe(self) -> None:
@@ -76,6 +79,7 @@ class Search:
         if (deadline := self._settings.deadline) is not None:
             # A first case may have to compile for longer than the test's whole share.
             self._end = min(self._end, time.monotonic() + _FIRST_SHARES * (deadline - self.started))
+            self._shrink_by = self._end
         own = dataclasses.replace(self._settings, deadline=None)
         self._settings = once_loaded(self._settings, self.started)
         if self._only is not None:
@@ -194,6 +198,8 @@ class Search:
         self.bases |= facts.bases
         if trial.fault and not self._reference_follows(variation, trial):
             return Trial(Ending.INVALID, "only the kernel takes that parameter", evidence=Facts())
+        if trial.fault:
+            self._end = max(self._end, self._shrink_by)
         return trial
 
     def _reference_follows(self, variation: Variation, trial: Trial) -> bool:
@@ -204,11 +210,10 @@ class Search:
         for name in variation.changes.keys() & self.parameters.crossings:
             changes = {key: value for key, value in variation.changes.items() if key != name}
             own = self._ask(COLD_SECONDS, "trial", variation.but(changes=changes), How(self._end))
-            if isinstance(own, Outcome) or not (
-                own.evidence.references and trial.evidence.references
-            ):
-                return False
-            if own.evidence.references == trial.evidence.references:
+            before = {} if isinstance(own, Outcome) else own.evidence.references
+            after = trial.evidence.references
+            shared = before.keys() & after.keys() & set(trial.wrong or after)
+            if all(math.isclose(before[at], after[at], rel_tol=_SAME) for at in shared):
                 return False
         return True
 

@@ -41,6 +41,9 @@ class Sites:
     def learn(self, run: Run, variation: Variation) -> tuple[list[Comparison], bool]:
         """Returns the run's comparisons, and whether another run would now go otherwise."""
         meetings, memory = run.flow.meetings, run.flow.memory
+        # Only by now is a wrapper known for one, if it compares before it launches.
+        for meeting in (m for m in meetings.all if run.flow.stack.is_in_a_library(m.codes)):
+            self._reject(meeting.key)
         found = accepted(meetings, memory, self._rejected)
         comparisons = comparisons_of(found, memory, self._sides)
         new = [each for each in comparisons if each.meeting.key not in self.equalities]
@@ -50,8 +53,8 @@ class Sites:
             self._places[key] = place
             if each.basis is not Basis.NOTHING:
                 self._sides.setdefault(key, each.side)
+                run.flow.stack.note_comparison(each.meeting.codes)
             self._judged.update([place] if each.basis is not Basis.ASSERTION else ())
-            run.flow.stack.note_comparison(each.meeting.codes)
         replaced = [meeting for meeting in meetings.all if meeting.was_replaced]
         stopped_at = run.last_place if run.error else None
         self.passed |= {meeting.place for meeting in replaced} - {stopped_at}

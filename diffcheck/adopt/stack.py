@@ -104,9 +104,16 @@ class Stack:
         is_own = code in self._comparing or self.is_the_tests(code)
         return code in self._launching and not is_own
 
-    def is_in_a_library(self) -> bool:
+    def is_asserting(self) -> bool:
+        """Whether the caller is the test or an assertion helper, and nothing that it tests."""
+        codes = [frame.f_code for frame in self.users_frames()]
+        called = itertools.takewhile(lambda code: not self.is_the_tests(code), codes)
+        outermost = [*called][-1:]
+        return all(code in self._comparing or ASSERTING.search(code.co_name) for code in outermost)
+
+    def is_in_a_library(self, codes: Iterable[CodeType] | None = None) -> bool:
         """Whether the caller is a kernel's wrapper, whose comparisons are none of the test's."""
-        codes = (frame.f_code for frame in self.users_frames())
+        codes = codes or (frame.f_code for frame in self.users_frames())
         return any(self.is_kernel_code(c) and not self.is_test_file(c.co_filename) for c in codes)
 
 

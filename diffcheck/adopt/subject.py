@@ -141,7 +141,7 @@ class Subject:
             return self._raised(variation, run, facts)
         if error is not None and _is_the_kernels(run):
             return Trial(Ending.REFUSED, _headline(error))
-        facts.references = judge.checksums([each.reference for each in comparisons])
+        facts.references = judge.checksums(comparisons)
         strays = [*run.launches.stray_writes, *run.flow.memory.overruns()]
         if strays and comparisons:
             facts.place = comparisons[0].meeting.place
@@ -193,7 +193,7 @@ class Subject:
         normal = (n for n, kind in enumerate(run.draws.kinds) if kind == Support.NORMAL)
         is_mild = all(variation.draws.get(number, FRESH) == FRESH for number in normal)
         try:
-            _require_shared_draws(precisions)
+            _require_shared_weights(precisions)
             mismatches = self._between_kernels(precisions) if is_mild else []
             mismatches += _against_references(precisions, is_plain, trial)
         except judge.Unjudged as error:
@@ -283,22 +283,16 @@ class Subject:
         return found
 
 
-def _require_shared_draws(comparisons: Collection[Comparison]) -> None:
-    """Two draws that a test counts on to be alike have each been given a pattern of their own."""
+def _require_shared_weights(comparisons: Collection[Comparison]) -> None:
+    """One side may count on the constant that the other's weights start as."""
     judged = [each for each in comparisons if each.basis is not Basis.ASSERTION]
     kernels = ancestors(each.kernel.node for each in judged)
     references = ancestors(each.reference.node for each in judged)
-    shows_inputs = not any(node.kernel and node.kernel.hides_inputs for node in kernels)
-    has_weights = any(node.origin is Origin.REWEIGHTED for node in kernels ^ references)
-    has_draws = any(node.origin is Origin.REDRAWN for node in references - kernels)
-    # With several references, one may count on weights that the others take as they are.
-    for each in judged if not has_weights and len(judged) > 1 else ():
-        weighted = {n for n in each.kernels if n.origin is Origin.REWEIGHTED}
-        has_weights |= bool(weighted) and not any(
-            n.step and n.step.in_backward for n in each.references
-        )
-    if has_weights or (has_draws and shows_inputs):
-        raise judge.Unjudged("the two sides make their input apart")
+    # A weight's gradient need not depend on the weight, so only forward results count alone.
+    forward = (c for c in judged if not any(n.step and n.step.in_backward for n in c.references))
+    unshared = (kernels ^ references).union(*(each.kernels for each in forward))
+    if any(node.origin is Origin.REWEIGHTED for node in unshared):
+        raise judge.Unjudged("only one side has those weights")
 
 
 def _against_references(
