@@ -53,6 +53,8 @@ def cases(
     if build is not None:
         if example is not None or inputs or assume or isinstance(operator, (str, Operator)):
             raise UsageError("build= needs a reference, and says itself what the inputs are")
+        if dtypes is not None or layouts is not None:
+            raise UsageError("dtypes= and layouts= do not go with build=, which makes the tensors")
         return st.deferred(lambda: built_cases(operator, build, options))
     if example is None:
         spec = get_operator(operator)

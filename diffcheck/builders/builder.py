@@ -92,7 +92,7 @@ class Builder:
         try:
             with self.drawing(Variation()) as draws:
                 given = given_by(self.arguments(Variation()))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             when = "" if self.is_strategy else " on its defaults"
             message = f"{self.name} raised {describe(error)}{when}{users_line(error)}"
             raise UsageError(message) from error

@@ -3,6 +3,7 @@
 import dis
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
@@ -17,17 +18,41 @@ _DEPTH = 4  # of helpers that call helpers
 _MOST = 16
 _NAMES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FAST", "LOAD_DEREF")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+_COMPARING = re.compile(
+    r"close|(^|_)equal|diff|err(?!or)|(?<!repr)compar|verif|cosine|approx|^abs$"
+)
 
 
 def expected_checks(item: pytest.Item, fixtures: dict[str, list[Any]]) -> int:
     """`fixtures` has the functions of the fixtures that are known, by name."""
     if item.get_closest_marker("skip"):
         return 0
+    if rows := getattr(item, "rows", None):  # it searches around them
+        function = _function(rows[0].function)
+        may_compare = function is None or _compares(function, rows[0].cls, _DEPTH)
+        return int(may_compare and not all(map(_is_skipped, rows)))
     cls = getattr(item, "cls", None)
     functions = [getattr(item, "function", None)]
     functions += [f for name in getattr(item, "fixturenames", ()) for f in fixtures.get(name, ())]
     count = sum(_checks_in(f, cls, _DEPTH) for f in map(_function, functions) if f)
     return min(max(count, int(item.get_closest_marker("diffcheck") is not None)), _MOST)
+
+
+def _is_skipped(row: pytest.Item) -> bool:
+    conditions = (
+        c for m in row.iter_markers("skipif") for c in m.args or [m.kwargs.get("condition")]
+    )
+    return bool(row.get_closest_marker("skip")) or any(each is True for each in conditions)
+
+
+def _compares(function: FunctionType, cls: type | None, depth: int) -> bool:
+    """Most tests of a kernel library that name no comparison are about something else."""
+    if not depth or "test" not in function.__module__:
+        return False
+    names = function.__code__.co_names
+    values = (function.__globals__.get(n, inspect.getattr_static(cls, n, None)) for n in names)
+    helpers = filter(None, map(_function, values))
+    return any(map(_COMPARING.search, names)) or any(_compares(f, cls, depth - 1) for f in helpers)
 
 
 def fixture_functions(holders: list[Any]) -> dict[str, list[Any]]:

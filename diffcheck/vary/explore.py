@@ -38,7 +38,7 @@ def _sizes(walk: Walk) -> list[Stream]:
 
 
 MOVES = (
-    Move(lambda walk: [Stream(wide(walk))], 7),
+    Move(lambda walk: [Stream(wide(walk), True)], 7),
     Move(_sizes, 3),
     Move(lambda walk: [Stream(moves.values(walk))] if walk.supports else [], 2),
     Move(lambda walk: [Stream(moves.rows(walk), True), Stream(moves.choices(walk))], 2),
@@ -67,6 +67,7 @@ def explore(walk: Walk) -> None:
             before = walk.cost
             if next(turns, False) is None and idle < _IDLE:
                 cost, idle = walk.cost - before, (idle + 1) * (walk.cost == before)
-                heapq.heappush(queue, (spent + cost / share, order, share, idle, turns))
+                # An idle one waits too, as the others may give it something to start from.
+                heapq.heappush(queue, (spent + max(cost, 1) / share, order, share, idle, turns))
         for _ in moves.unchecked_configs(walk):
             pass

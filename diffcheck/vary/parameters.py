@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..generate.arguments import UNBOUNDED
 from ..generate.sizes import granted
-from ..generate.space import Allowed, SizeRule
+from ..generate.space import Allowed, SizeRule, at_least
 from .variation import Variation
 
 Row = Mapping[str, Any]
@@ -41,7 +41,11 @@ _OFFSETS = Form(
     is_ragged=True,
 )
 # What another parameter may say of ragged sizes.
-_SUMMARIES: tuple[Callable[[list[int]], int], ...] = (sum, max, len)
+_SUMMARIES: dict[Callable[[list[int]], int], re.Pattern[str]] = {
+    sum: re.compile("total|tok|len|nnz|^[tnm]$", re.IGNORECASE),
+    max: re.compile("max|longest|len|^[tsl]$", re.IGNORECASE),
+    len: re.compile("batch|seq|seg|req|group|expert|^(b|bs|bsz|n)$", re.IGNORECASE),
+}
 
 
 class Axis(NamedTuple):
@@ -116,7 +120,10 @@ class Parameters:
             return None
         if not all(type(row.get(name)) is int for row in rows):
             return None
-        fitting = (s for s in _SUMMARIES if all(r[name] == _summed_up(s, source, r) for r in rows))
+        # One value that fits may be chance, as with 3 lengths and 3 heads.
+        has_proof = len(set(self.listed(name))) > 1
+        named = (s for s, words in _SUMMARIES.items() if has_proof or words.search(name))
+        fitting = (s for s in named if all(r[name] == _summed_up(s, source, r) for r in rows))
         return next(fitting, None)
 
     def values(self, variation: Variation) -> dict[str, Any]:
@@ -158,7 +165,7 @@ class Parameters:
         return bool((form := self.form(variation, name)) and form.is_ragged)
 
     def resized(self, variation: Variation, axis: Axis, size: int) -> Variation | None:
-        """With the nearest size that is allowed."""
+        """With that size, or one like it that is allowed."""
         sizes = [n for own, n in self.sizes(variation).items() if own.name == axis.name]
         if axis.position >= len(sizes):
             return None
@@ -179,7 +186,8 @@ class Parameters:
             allowed = rule.given({n: v for n, v in values.items() if type(v) is int})
             if not allowed:
                 return None
-            sizes = [_nearest(size, allowed) for size in form.sizes(values[name])]
+            is_own = _is_same(values[name], row[name])
+            sizes = [_fitted(size, allowed, is_own) for size in form.sizes(values[name])]
             values[name] = form.value(sizes, row[name])
         values |= {name: compute(values) for name, compute in self._computed.items()}
         differing = {n: v for n, v in values.items() if n not in row or not _is_same(v, row[n])}
@@ -201,5 +209,8 @@ def _is_same(value: Any, own: Any) -> bool:
     return value is own or (type(value) in (int, float, str, tuple, list) and value == own)
 
 
-def _nearest(size: int, allowed: Allowed) -> int:
-    return size if size in allowed else granted(min(size, UNBOUNDED - 1), allowed)
+def _fitted(size: int, allowed: Allowed, is_own: bool) -> int:
+    """Other sizes that are not allowed are spread out, or most would be the same case."""
+    if size in allowed or is_own or size == 1:
+        return at_least(allowed, size)
+    return granted(min(size, UNBOUNDED - 1), allowed)

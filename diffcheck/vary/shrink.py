@@ -13,6 +13,7 @@ _LADDER = sorted({*range(1, 6), *(2**power + step for power in range(3, 22) for 
 _SEEDS, _FEW = 3, 4  # that are tried at sizes up to the second
 _CONVINCING = 2.0  # times the tolerance
 _EXHAUSTIVE = 20  # below it, every size is tried
+_MOST_FACTOR = 65
 _PAST_REFUSALS = (1, 2, 8, 16)  # multiples that a size is rounded up to, until one is accepted
 
 
@@ -158,10 +159,12 @@ class Shrinker:
         for size in (size for size in _LADDER if size < self._size(axis)):
             if self._adopts_size(axis, size):
                 break
-            low = size
+            low = size if self._runs_at(axis, size) else low
         while (high := self._size(axis)) - low > 1:
             middle = low + 1 if high <= _EXHAUSTIVE else (low + high) // 2
-            rounded = dict.fromkeys(-(-middle // step) * step for step in _PAST_REFUSALS)
+            # The rule may be any multiple, of which the size that fails is one.
+            steps = (*_PAST_REFUSALS, *(n for n in range(3, _MOST_FACTOR) if high % n == 0))
+            rounded = dict.fromkeys(-(-middle // step) * step for step in steps)
             for size in (size for size in rounded if size < high):
                 if self._adopts_size(axis, size) or self._runs_at(axis, size):
                     break

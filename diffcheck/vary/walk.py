@@ -20,6 +20,7 @@ LIGHT = 3.0  # the work of a case that others start from
 COMPILATION = 20  # in small cases
 _WASTED = 10  # the same, for a case that turned out too large
 _MOST_COST = 4  # times the count, where there is no time limit
+_LEAST_CASES = 30  # before the cost can end a search
 _MOST_FAULTS, _MOST_REPEATS = 3, 20
 
 
@@ -67,6 +68,7 @@ class Walk:
     def is_spent(self) -> bool:
         count = self._settings.examples
         is_costly = self._deadline == math.inf and self.cost >= _MOST_COST * (count or math.inf)
+        is_costly = is_costly and len(self.trials) >= _LEAST_CASES
         return is_costly or len(self.trials) >= (count or math.inf)
 
     def run(self, variation: Variation | None, trial: Trial | None = None) -> Trial | None:

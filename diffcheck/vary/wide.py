@@ -16,9 +16,10 @@ from .parameters import Axis
 from .variation import Ending, Variation
 from .walk import Walk
 
-# Each is past the usual thresholds below it, and the most telling come first.
-_RUNGS = (1101, 70_001, 301, 9001, 151, 33_001, 601, 37, 4501, 2101, 101)
+# Each is past the usual thresholds below it. They climb, as a large case may take all the time.
+_RUNGS = (151, 1101, 9001, 70_001, 301, 33_001, 601, 37, 4501, 2101, 101)
 _MEDIUM = (9, 13, 19, 37, 67, 101, 131)
+_FAR = 3
 _FREE_CASES = 2  # after each that may have compiled
 _FREE, _DIVIDING, _EVEN, _ALIGNED, _ALONE = _LEVELS = range(5)  # of care for unstated rules
 _PATIENCE = 3  # cases that were declined at a level, with none accepted
@@ -55,11 +56,17 @@ class _Wide:
             if not sizes:
                 self._walk.run(start)
             for axes in filter(None, [compiled, *[free] * min(_FREE_CASES, len(free))]):
-                axis = min(axes, key=lambda axis: self._turns[axis] / math.log2(2 + sizes[axis]))
+                axis = min(axes, key=self._wait)
                 fitted = self._run(start, sizes | {axis: self._next_rung(axis)}, axis)
                 sizes = (fitted or sizes) if axes is compiled else sizes
                 yield
             yield
+
+    def _wait(self, axis: Axis) -> float:
+        """A size that the test itself makes large is the likeliest to have thresholds."""
+        return (1 + self._turns[axis]) / math.log2(
+            1 + max(self._parameters.listed_sizes(axis.name))
+        )
 
     def _next_switches(self) -> Variation:
         """The row, perhaps with one value from another, whose pairs of values are the least met."""
@@ -88,6 +95,9 @@ class _Wide:
     def _next_rung(self, axis: Axis) -> int:
         top = min(limit_of(self._walk, axis.name), self._ceilings.get(axis.name, math.inf) - 1)
         rungs = [rung for rung in _RUNGS if rung <= top] or [_MEDIUM[0]]
+        # A width that is in the thousands already has no need of the low rungs first.
+        own = min(self._parameters.listed_sizes(axis.name))
+        rungs.sort(key=lambda rung: rung * _FAR < own)
         self._turns[axis] += 1
         turn, place = divmod(self._turns[axis] - 1, len(rungs))
         return rungs[place] - (2 * self._chooser.below(rungs[place] // 8) if turn else 0)

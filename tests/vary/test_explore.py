@@ -96,7 +96,7 @@ def test_a_search_with_nothing_to_vary_ends():
 
 @pytest.mark.parametrize("name", SIZES)
 def test_a_few_wide_cases_pass_each_threshold_with_the_other_sizes_uneven(name):
-    _, run = widened(parameters_of(SIZES), never, 12)
+    _, run = widened(parameters_of(SIZES), never, 24)
     assert any(x[name] > 1024 and all(n > 1 and n % 16 for n in x.values()) for x in run.values)
 
 
@@ -122,3 +122,11 @@ def test_wide_cases_meet_switches_that_no_row_has_together():
     (parameters := Parameters(rows)).cross()
     _, run = widened(parameters, never, 30)
     assert len({(each["bias"], each["causal"]) for each in run.values}) == 4
+
+
+def test_each_pair_of_switches_that_no_row_has_is_tried():
+    rows = {"a": {"n": 8, "gate": 1.0, "down": 1.0}, "b": {"n": 8, "gate": 0.7, "down": 1.3}}
+    parameters = Parameters(rows)
+    parameters.cross()
+    _, run = explored(parameters, lambda **_: False, examples=20)
+    assert len({(each["gate"], each["down"]) for each in run.values}) == 4

@@ -84,3 +84,13 @@ def test_rows_lend_switches_but_no_sizes_or_tolerances():
     parameters = Parameters({"a": first, "b": second})
     parameters.cross()
     assert parameters.crossings == {"causal": [True, False]}
+
+
+def test_a_number_that_fits_some_lengths_by_chance_stays_a_size_of_its_own():
+    parameters = Parameters({"": {"lens": (3, 4, 2), "width": 4, "heads": 3, "max_len": 4}})
+    assert {axis.name for axis in parameters.sizes(Variation())} == {"lens", "width", "heads"}
+
+
+def test_a_size_below_those_that_are_allowed_becomes_the_least():
+    parameters = parameters_of({"d": 8}, {"d": [16, 32, 48]})
+    assert parameters.changed(Variation(), {}).changes == {"d": 16}

@@ -102,3 +102,11 @@ def test_a_failure_that_does_not_repeat_is_flaky():
 def test_without_time_the_failure_stays_as_found():
     values, finding, _ = shrunk(parameters_of({"d": 8}), lambda **_: True, {"d": 99}, (), -math.inf)
     assert (values, finding.flaky, finding.minimal) == ({"d": 99}, False, False)
+
+
+@pytest.mark.parametrize(("step", "least"), [(3, 21), (7, 21), (24, 24)])
+def test_a_multiple_that_nobody_has_stated_is_stepped_along(step, least):
+    def outcome(d, **_):
+        return Ending.INVALID if d % step else d > 20
+
+    assert shrunk(parameters_of({"d": step}), outcome, {"d": step * 160})[0] == {"d": least}
