@@ -140,18 +140,7 @@ def verdict(_: argparse.Namespace) -> str:
     return f"a correct numpy softmax gets its verdict for three dtypes in {seconds:.2f} s"
 
 
-def plugin(_: argparse.Namespace) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "test_other.py").write_text("def test_other():\n    assert 1 + 1 == 2\n")
-        runs = (
-            quietly("pytest", folder=folder),
-            quietly("pytest", "-p", "no:diffcheck", folder=folder),
-        )
-        on, off = median_seconds(*runs, rounds=21)
-    return f"an unrelated suite takes {(on - off) * 1e3:+.0f} ms, {on / off:.2f} times as long"
-
-
-BENCHMARKS = {f.__name__: f for f in (million, growth, attention, verdict, plugin, campaign)}
+BENCHMARKS = {f.__name__: f for f in (million, growth, attention, verdict, campaign)}
 
 
 def main() -> None:

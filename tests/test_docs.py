@@ -19,6 +19,7 @@ PAGES = [
     "scale",
     "references",
     "builders",
+    "existing-tests",
     "low-bit",
     "selections",
     "search",

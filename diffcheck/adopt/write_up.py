@@ -111,7 +111,8 @@ def _rows_to_add(search: Search, finding: Finding, marks: list[list[str]]) -> st
         if changes.keys() & set(names):
             row = ", ".join(summary.shown(values[name]) for name in names)
             rows.append(f'{f"({row})" if len(names) > 1 else row} to "{", ".join(names)}"')
-    return "; ".join(rows) or None
+    drawn = ", with the values above" if rows and finding.variation.draws else ""
+    return "; ".join(rows) + drawn or None
 
 
 def _restriction(search: Search, finding: Finding) -> list[str]:
@@ -121,6 +122,9 @@ def _restriction(search: Search, finding: Finding) -> list[str]:
         return [heading(search.function.id), f"{OWN_SWITCHES} = true"]
     changed = [axis.name for axis in sizes if axis.name in variation.changes]
     names = [name for name in changed if name in finding.needs][:1]
+    if not finding.minimal:  # the others were most likely changed only by shrinking
+        past = (a.name for a, n in sizes.items() if n > max(parameters.listed_sizes(a.name)))
+        names = list(past)
     if not names and (finding.fails_as_listed or not changed):
         if variation.draws:
             return [heading(search.function.id), f"{OWN_VALUES} = true"]
