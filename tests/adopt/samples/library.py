@@ -1,0 +1,49 @@
+"""The sample suites' kernels. A faulty sum drops what follows its last whole block."""
+
+import ctypes
+
+import numpy as np
+import torch
+
+BLOCK = 16
+
+
+def reach(width, faulty):
+    return width // BLOCK * BLOCK if faulty and width > BLOCK else width
+
+
+def in_torch(x, faulty):
+    return x[..., : reach(x.shape[-1], faulty)].sum(-1)
+
+
+@torch.library.custom_op("samples::row_sum", mutates_args=())
+def row_sum(x: torch.Tensor, faulty: bool) -> torch.Tensor:
+    return in_torch(x, faulty)
+
+
+def extension(x, faulty):
+    """It reads and writes by address, out of the dispatcher's sight."""
+    x, out = x.contiguous(), torch.empty(len(x))
+    address = ctypes.cast(x.data_ptr(), ctypes.POINTER(ctypes.c_float))
+    sums = np.ctypeslib.as_array(address, tuple(x.shape))[:, : reach(x.shape[1], faulty)].sum(-1)
+    ctypes.memmove(out.data_ptr(), sums.ctypes.data, sums.nbytes)
+    return out
+
+
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, faulty):
+        context.save_for_backward(x)
+        context.slope = 2.02 if faulty else 2
+        return x * x
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * context.saved_tensors[0] * context.slope, None
+
+
+@torch.library.custom_op("samples::scaled_sum", mutates_args=())
+def scaled_sum(x: torch.Tensor, negate: bool, double: bool, faulty: bool) -> torch.Tensor:
+    """The faulty one forgets to double what it negates."""
+    factor = 2 if double and not (faulty and negate) else 1
+    return x.sum(-1) * (-factor if negate else factor)

@@ -1,0 +1,93 @@
+"""The ways in which tests are written, each on a faulty kernel and on its right twin."""
+
+import shutil
+
+import pytest
+
+from tests.adopt.runs import project_with, search
+
+pytestmark = pytest.mark.slow
+
+OF_A_SIZE = [
+    "custom_op",
+    "extension",
+    "bare_assert",
+    "numpy_assert",
+    "helper",
+    "fixture",
+    "print_and_inequality",
+    "copied_weights",
+    "loaded_weights",
+]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return search(project_with(tmp_path_factory.mktemp("forms"), "forms"))
+
+
+@pytest.mark.parametrize("form", [*OF_A_SIZE, "weights_of_one", "backward", "switches"])
+def test_a_right_kernel_passes(run, form):
+    assert run.holds(f"TestRight::test_{form}")
+
+
+@pytest.mark.parametrize("form", OF_A_SIZE)
+def test_a_dropped_tail_is_found_and_shrunk(run, form):
+    failure = run.failure(f"TestFaulty::test_{form}")
+    assert list(failure["parameters"].values()) == ["17"]
+    assert failure["trigger"] == ["shape"]
+
+
+@pytest.mark.parametrize(
+    ("form", "line"),
+    [
+        ("custom_op", "assert_close(row_sum(x, self.faulty), x.sum(-1))"),
+        ("helper", "assert_similar(row_sum(x, self.faulty), x.sum(-1))"),
+        ("print_and_inequality", "assert torch.allclose(out, x.sum(-1), atol=1e-4)"),
+        ("backward", "assert_close(ours.grad, theirs.grad, atol=0, rtol=0.1)"),
+    ],
+)
+def test_a_failure_is_at_the_comparison_that_is_wrong(run, form, line):
+    failure = run.failure(f"TestFaulty::test_{form}")
+    assert run.source_at(failure) == line
+    assert failure["compared"] == [line]
+
+
+def test_weights_that_start_as_ones_are_varied(run):
+    inputs = run.failure("TestFaulty::test_weights_of_one")["inputs"]
+    assert any("weights" in line for line in inputs)
+
+
+def test_a_pair_of_switches_that_no_row_has_is_tried(run):
+    failure = run.failure("TestFaulty::test_switches")
+    assert failure["row"] == '(True, True) to "negate, double"'
+    assert failure["restrict"][1:] == ["own-switches = true"]
+
+
+def test_a_switch_that_only_the_kernel_takes_is_no_failure(run):
+    assert run.holds("test_switch_of_the_kernel_alone")
+
+
+def test_a_test_without_parameters_is_searched_by_its_values(run):
+    assert run.holds("TestUnittest::test_right")
+    failure = run.failure("TestUnittest::test_faulty")
+    assert (failure["trigger"], failure["row"]) == (["values"], None)
+
+
+def test_weak_assertions_are_listed_and_tight_ones_are_not(run):
+    (zeros,) = run.listed_under("assertions that would accept all zeros from the kernel:")
+    assert zeros.startswith("test_forms.py:") and zeros.endswith("atol=1000, rtol=0)")
+    loose = run.listed_under("assertions that would accept a 5% error from the kernel:")
+    (close,) = [line for line in loose if "close(" in line]
+    assert close.endswith("assert_close(ours.grad, theirs.grad, atol=0, rtol=0.1)")
+
+
+def test_a_weak_assertion_does_not_fail_its_test(run):
+    assert run.holds("test_accepts_zeros")
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+def test_what_torch_compile_makes_is_a_kernel(tmp_path):
+    run = search(project_with(tmp_path, "compiled"), examples=20)
+    assert run.holds("test_right")
+    assert run.failure("test_faulty")["parameters"] == {"n": "17"}
