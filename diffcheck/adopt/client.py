@@ -69,8 +69,13 @@ class Client:
             self.stop()
             raise
 
+    def tears_down(self) -> bool:
+        """Whether the wider fixtures of the open file, if there is one, do so without an error."""
+        if self._file is None:
+            return True
+        return self.ask(self._file, _CLOSING_SECONDS, math.inf, "tears_down") is not False
+
     def _end_session(self) -> None:
-        """Its wider fixtures are torn down."""
         if self._file is not None:
             self._file = None
             if isinstance(

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import torch
 
 from .facts import Basis
-from .graph import Node, Origin, View, ancestors
+from .graph import COPIES, Node, Origin, View, ancestors
 from .meetings import DIRECT, PRODUCTS, Meeting, Meetings
 from .memory import Memory
 
 _MOST = 48  # comparisons that are judged in one run
-_COPIES = ("to_copy", "clone", "copy")
+_STATISTICS = {"mean", "std", "var"}
 _OF_A_REFERENCE = re.compile(
     r"(?<![a-z])(ref|reference|expect(ed)?|want|gold(en)?|naive|baseline|eager|truth|gt)(?![a-z])",
     re.IGNORECASE,
@@ -40,7 +40,7 @@ class Comparison:
 
     @property
     def is_with_an_input(self) -> bool:
-        return not any(n.kernel or (n.step and n.step.name not in _COPIES) for n in self.references)
+        return not any(n.kernel or (n.step and n.step.name not in COPIES) for n in self.references)
 
     @property
     def name(self) -> str:
@@ -109,10 +109,14 @@ def _comparison(meeting: Meeting, has_kernel: bool, known: int | None) -> Compar
         return idle if meeting.is_asserted and _is_near(meeting) else None
     kernels, references = own[side], own[1 - side]
     hides_inputs = any(kernel.hides_inputs for kernel in launched[side])
-    computes = any(node.step and node.step.name not in _COPIES for node in references)
+    computes = any(node.step and node.step.name not in COPIES for node in references)
     is_related = any(node.origin is not Origin.BLANK for node in shared)
     is_related |= hides_inputs and (computes or bool(launched[1 - side]))
-    if not is_related or _are_drawn_apart(kernels, references):
+    if (
+        not is_related
+        or _are_drawn_apart(kernels, references)
+        or _is_statistical(kernels, references)
+    ):
         basis = Basis.ASSERTION
     elif launched[1 - side] or not computes or _quantises(kernels, references | shared):
         basis = Basis.KERNEL
@@ -157,6 +161,13 @@ def _are_drawn_apart(kernels: set[Node], references: set[Node]) -> bool:
         for nodes in (kernels, references)
     )
     return bool(first & second)
+
+
+def _is_statistical(kernels: set[Node], references: set[Node]) -> bool:
+    """Whether the test holds the mean of a result to that of its input, as it may after dropout."""
+    after = {n.step.name for n in kernels if n.step and n.follows_a_kernel and n.step.is_the_tests}
+    others = {node.step.name for node in references if node.step} - {*COPIES, "mul", "div"}
+    return bool(after & others) and others <= _STATISTICS
 
 
 def _quantises(kernels: set[Node], others: set[Node]) -> bool:

@@ -21,7 +21,7 @@ from ..oracle.replay.torch_internals import (
 )
 from ..vary.draws import Draws, Support
 from ..vary.torch_draws import redraw, requested_elements
-from .graph import Arithmetic, Form, Node, Origin, Step, View, views_in
+from .graph import COPIES, Arithmetic, Form, Node, Origin, Step, View, views_in
 from .meetings import Meetings
 from .memory import Memory, is_plain, is_whole
 from .stack import Stack
@@ -34,7 +34,6 @@ _MOST_MADE = 2**27  # elements of a tensor that is only made or cast, as an unus
 _MOST_COMPUTED = {"cpu": 2**21, "cuda": 2**24}
 _FILLS = ("fill", "zero")
 _CONSTANTS = ("ones", "zeros", "full")
-_MOVES = ("to_copy", "clone", "copy")
 _TORCHS_OWN = ("aten", "prims", "prim", "profiler")
 
 
@@ -153,7 +152,7 @@ class Dataflow(BesideTheCompiler):
         results = [x for x in written or tensors_in(out[0]) if is_plain(x)]
         if is_drawn or not views:
             return self._made(func, args, kwargs, results, is_drawn, views)
-        if name not in (*_MOVES, *_FILLS):
+        if name not in (*COPIES, *_FILLS):
             self.note_sizes(results)
         self.uses_tf32 |= RULES.get(name) is MATRIX and uses_tf32(name, results[0])
         step = self._step(func, name, viewed, in_backward)

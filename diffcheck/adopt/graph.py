@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+COPIES = ("to_copy", "clone", "copy")  # steps that change at most a type
+
 
 class Origin(enum.Enum):
     STEP = enum.auto()  # an ATen operation on other nodes

@@ -18,7 +18,7 @@ from ..vary.variation import Ending, Trial, Variation
 from .dataflow import Dataflow
 from .facts import Facts, How, WeakAssertion
 from .observe import Observer
-from .pytest_internals import run_again
+from .pytest_internals import own_warning_filters, run_again, tear_down_for
 from .rows import function_id, row_id
 from .stack import Stack
 from .stop import Stop
@@ -43,6 +43,7 @@ class Host:
         self._subject: tuple[str, Subject] | None = None
         self._flow: Dataflow | None = None
         self._error: BaseException | None = None
+        self._as_written = False
         self.problem = "pytest did not start there"
 
     @pytest.hookimpl(tryfirst=True)
@@ -79,13 +80,16 @@ class Host:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         report = yield
-        if self._error is None and call.excinfo is not None and call.when != "teardown":
+        counts = self._as_written or call.when != "teardown"
+        if self._error is None and call.excinfo is not None and counts:
             self._error = call.excinfo.value
         return report
 
     def _call(self, item: pytest.Function, variation: Variation, flow: Any) -> BaseException | None:
         self._flow, self._error = flow, None
-        with warnings.catch_warnings(action="ignore"):
+        self._as_written = variation == Variation(variation.row)
+        quiet = warnings.catch_warnings(action="ignore")
+        with own_warning_filters(item) if self._as_written else quiet:
             run_again(item, variation.changes)
         error, self._flow, self._error = self._error, None, None
         return error
@@ -130,6 +134,14 @@ class Host:
             return self._subject_for(test, deadline).weak_assertions(row)
         except (Stop, Exception):
             return []
+
+    def tears_down(self) -> bool:
+        """Whether the wider fixtures do so without an error."""
+        try:
+            tear_down_for(next(iter(next(iter(self._rows.values())).values())), None)
+        except (Exception, BaseExceptionGroup, pytest.fail.Exception):
+            return False
+        return True
 
     def close(self) -> None:
         raise StopIteration

@@ -9,11 +9,11 @@ import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from .graph import Node, View
+from .graph import COPIES, Node, View
 from .memory import Memory, is_plain
 from .stack import ASSERTING, Place, Stack, place_at
 
@@ -24,6 +24,11 @@ _DIFFERENCES = ("sub", "rsub", "dist", "mse_loss", "smooth_l1_loss")
 PRODUCTS = ("mul", "add", "dot")  # as in a cosine, or in 2xy / (x² + y²)
 _FINITENESS = ("isnan", "isinf", "isposinf", "isneginf", "eq", "ne")
 _ASSERTS_FINITE = re.compile(r"assert.*is_?(nan|inf|finite)")
+
+
+class Equality(NamedTuple):
+    side: int  # the operand that is replaced
+    is_the_kernels: bool  # or else it is a yardstick, as the error of a reference in 16 bits is
 
 
 @dataclass(eq=False)
@@ -43,7 +48,7 @@ class Meeting:
 
 
 class Meetings:
-    """`equalities` has, for each comparison that is known, which operand is the kernel's.
+    """`equalities` has each comparison that is known.
 
     `fakes` is by place. One of None leaves the comparison there as it is.
     """
@@ -52,7 +57,7 @@ class Meetings:
         self,
         stack: Stack,
         memory: Memory,
-        equalities: Mapping[Hashable, int],
+        equalities: Mapping[Hashable, Equality],
         fakes: Mapping[Place, Fake | None],
     ) -> None:
         self._stack, self._memory, self._equalities, self._fakes = stack, memory, equalities, fakes
@@ -119,9 +124,10 @@ class Meetings:
         return self._fakes.get(place, torch.clone)
 
     def _replaced(self, meeting: Meeting, operands: Sequence[Any]) -> list[Any]:
-        side, fake = self._equalities.get(meeting.key), self._fake(meeting.place)
-        if side is None or fake is None:
+        known, fake = self._equalities.get(meeting.key), self._fake(meeting.place)
+        if known is None or fake is None:
             return list(operands)
+        side, fake = known.side, fake if known.is_the_kernels else torch.clone
         meeting.was_replaced = True
         reference = operands[1 - side]
         if reference.is_floating_point() and reference.element_size() > 1:
@@ -144,7 +150,7 @@ class Meetings:
     def _name_of(self, view: View, frame: FrameType, place: Place) -> str:
         """The longest name in the comparison's source that holds it, as `layer.weight.grad`."""
         node, nodes = view.node, [view.node]
-        while node.step is not None and len(node.parents) == 1 and len(nodes) < 4:
+        while node.step and node.step.name in COPIES and len(node.parents) == 1:
             nodes.append(node := node.parents[0])
         for words in sorted(re.findall(r"[A-Za-z_][\w.]*", place.source), key=len, reverse=True):
             first, *rest = words.split(".")

@@ -18,7 +18,7 @@ from ..vary.variation import Variation
 from .dataflow import Dataflow
 from .escapes import watching_escapes
 from .launches import Launches, watching_launches
-from .meetings import Fake, Meetings
+from .meetings import Equality, Fake, Meetings
 from .memory import Memory
 from .stack import Place, Stack
 from .stop import Unsearchable
@@ -57,7 +57,7 @@ class Observer:
     def run(
         self,
         variation: Variation,
-        equalities: Mapping[Hashable, int],
+        equalities: Mapping[Hashable, Equality],
         fakes: Mapping[Place, Fake | None],
         skips_launches: bool = False,
         finishes: bool = False,
@@ -83,6 +83,9 @@ class Observer:
             launches = undo.enter_context(watching)
             with flow:
                 error = self.call(variation, flow)
+        is_other = isinstance(error, Exception) and not isinstance(error, AssertionError)
+        if error and is_other and self.stack.is_raised_by_the_test(error):
+            error = AssertionError(str(error)).with_traceback(error.__traceback__)
         return Run(flow, launches, draws, error)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 from _pytest.runner import runtestprotocol
+from _pytest.warnings import catch_warnings_for_item
 
 
 def run_again(item: Any, changes: Mapping[str, Any]) -> list[pytest.TestReport]:
@@ -18,6 +19,11 @@ def run_again(item: Any, changes: Mapping[str, Any]) -> list[pytest.TestReport]:
     item._report_sections.clear()
     with _with_parameters(item, changes):
         return runtestprotocol(item, log=False, nextitem=item.parent)
+
+
+def own_warning_filters(item: pytest.Item) -> contextlib.AbstractContextManager[None]:
+    """Those of its marks, the settings and the command line, which may make a warning an error."""
+    return catch_warnings_for_item(item.config, item.ihook, "runtest", item)
 
 
 def tear_down_for(item: pytest.Item, upcoming: pytest.Item | None) -> None:

@@ -27,6 +27,7 @@ from .facts import Basis, Facts, How, WeakAssertion
 from .stop import Unsearchable
 from .table import table_for
 
+_NO_COMPARISON = "compares no result of its kernel with another tensor"
 _MOST_PROBES = 3  # rows that run, and compare nothing
 _MOST_PROBED_FOR_WEAKNESS = 2
 # Of a test's share of the total time, by when each part has to end:
@@ -112,7 +113,7 @@ class Search:
             if not ran[0][1].reason.startswith("it "):
                 return f"cannot be recorded ({ran[0][1].reason})"
             has_kernel = any(trial.evidence.has_kernel for _, trial in ran)
-            return "compares no result of its kernel" if has_kernel else "shows no kernel"
+            return _NO_COMPARISON if has_kernel else "shows no kernel"
         if walk.with_ending(Ending.TOO_LARGE):
             return "is too large to record, and no parameter makes it smaller"
         return f"raises when it is recorded ({usual_reason(walk, Ending.INVALID, Ending.REFUSED)})"

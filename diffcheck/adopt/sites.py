@@ -8,7 +8,7 @@ import torch
 from ..vary.variation import Variation
 from .comparisons import Comparison, accepted, comparisons_of
 from .facts import Basis
-from .meetings import Fake
+from .meetings import Equality, Fake
 from .observe import Run
 from .stack import Place
 
@@ -17,7 +17,7 @@ ASSERTIONS = (AssertionError, pytest.fail.Exception)
 
 class Sites:
     def __init__(self) -> None:
-        self.equalities: dict[Hashable, int] = {}  # with the operand that is the kernel's
+        self.equalities: dict[Hashable, Equality] = {}
         self.passed: set[Place] = set()  # the test has gone on from there, given equal operands
         self._sides: dict[Hashable, int] = {}  # of those that have had a kernel on one side
         self._places: dict[Hashable, Place] = {}
@@ -49,7 +49,7 @@ class Sites:
         new = [each for each in comparisons if each.meeting.key not in self.equalities]
         for each in comparisons:
             key, place = each.meeting.key, each.meeting.place
-            self.equalities.setdefault(key, each.side)
+            self.equalities.setdefault(key, Equality(each.side, each.basis is not Basis.NOTHING))
             self._places[key] = place
             if each.basis is not Basis.NOTHING:
                 self._sides.setdefault(key, each.side)

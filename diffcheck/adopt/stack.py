@@ -1,5 +1,6 @@
 """Reads the call stack, to tell a test's own code from the code that it tests."""
 
+import dis
 import functools
 import itertools
 import linecache
@@ -110,6 +111,19 @@ class Stack:
         called = itertools.takewhile(lambda code: not self.is_the_tests(code), codes)
         outermost = [*called][-1:]
         return all(code in self._comparing or ASSERTING.search(code.co_name) for code in outermost)
+
+    def is_raised_by_the_test(self, error: BaseException) -> bool:
+        """By its own `raise`, or an assertion helper's: an `assert` by other means."""
+        last = error.__traceback__
+        while last is not None and last.tb_next is not None:
+            last = last.tb_next
+        if (
+            last is None
+            or dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] != "RAISE_VARARGS"
+        ):
+            return False
+        code = last.tb_frame.f_code
+        return self.is_the_tests(code) or code in self._comparing
 
     def is_in_a_library(self, codes: Iterable[CodeType] | None = None) -> bool:
         """Whether the caller is a kernel's wrapper, whose comparisons are none of the test's."""

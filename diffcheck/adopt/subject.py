@@ -19,7 +19,7 @@ from . import judge
 from .comparisons import Comparison
 from .facts import Basis, Facts, How, WeakAssertion
 from .graph import Origin, ancestors
-from .meetings import Fake
+from .meetings import PRODUCTS, Fake
 from .observe import Observer, Run
 from .precision import Precision, coarsest, precision_of
 from .sites import ASSERTIONS, Sites
@@ -265,6 +265,7 @@ class Subject:
             for each in comparisons
             if each.basis in (Basis.REFERENCE, Basis.KERNEL)
             and each.kernel.form.dtype.is_floating_point
+            and each.meeting.step not in PRODUCTS  # its norms would not follow a stand-in
             if run.error is None and not run.flow.has_given_up and judge.magnitude_of(each)
         }
         found: list[WeakAssertion] = []

@@ -7,10 +7,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+from ..faults import Kind
 from ..results import Failure, Result, Status
 from ..vary import summary
 from ..vary.shrink import Finding
-from ..vary.variation import Ending
+from ..vary.variation import Ending, Variation
 from .facts import Basis, Facts
 from .search import Search
 from .table import OWN_SWITCHES, OWN_TOLERANCE, OWN_VALUES, heading
@@ -34,6 +35,7 @@ def result_of(search: Search, marks: list[list[str]], path: str, root: Path) -> 
     result.adopted = {
         "searched": True,
         "judged_by": next((str(basis) for basis in Basis if basis in search.bases), None),
+        "has_sizes": any(search.parameters.sizes(Variation(row)) for row in search.function.rows),
         "rows": len(search.function.rows),
         "rows_run": len(search.as_written),
         "weak_assertions": [
@@ -93,6 +95,10 @@ def _failure(
         failure.compared = list(dict.fromkeys([*finding.trial.wrong, *finding.wrong]))
     if facts.basis is Basis.KERNEL:
         failure.hints.append("both sides are kernels, so either may be the wrong one")
+    if fault.kind is Kind.NON_FINITE and finding.trial.launches and not variation.draws:
+        failure.hints.append(
+            "the memory around each tensor holds NaN, so look for a load past an end"
+        )
     if finding.flaky:
         failure.hints.append("it did not happen again in three more runs, as a race may not")
     return failure
@@ -106,6 +112,8 @@ def _rows_to_add(search: Search, finding: Finding, marks: list[list[str]]) -> st
     """One for each parametrize mark that lacks these values."""
     changes, values = finding.variation.changes, search.parameters.values(finding.variation)
     marked = {name for names in marks for name in names}
+    if finding.fails_as_listed:  # its own row shows it
+        return None
     rows = []
     for names in [*marks, *([name] for name in changes if name not in marked)]:
         if changes.keys() & set(names):
@@ -140,7 +148,7 @@ def _restriction(search: Search, finding: Finding) -> list[str]:
 def _rule(listed: list[int], failing: list[int]) -> Any:
     """The widest plain rule that has the test's own sizes, and lacks one of those that fail."""
     step = math.gcd(*listed, _LARGEST_STEP)
-    if max(failing) > max(listed) and not any(size % step for size in failing):
+    if max(failing) > max(listed):
         return f"{{ max = {max(listed)} }}"
     if any(size % step for size in failing):
         return f"{{ multiple-of = {step} }}"

@@ -61,6 +61,7 @@ class Adoption:
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._case = config, config.getoption("diffcheck_case")
         self._client: Client | None = None
+        self._in_this_file: list[pytest.Function] = []  # one of each function that was searched
         self._is_extra = False  # the item that runs is one more than were collected
         self._session: pytest.Session | None = None
         if self._case is not None:
@@ -106,8 +107,11 @@ class Adoption:
             item.ihook.pytest_runtest_protocol(item=item, nextitem=nextitem)
             self._is_extra = True
             rows = self._still_owed(item) if self._case is None else []
+            self._in_this_file += item.rows[:1] if item.search else []
         else:
             rows = item.rows
+        if not (isinstance(nextitem, Searched) and nextitem.path == item.path):
+            rows = [*dict.fromkeys([*rows, *self._owed_for_teardown()])]
         item.search = None
         self._run_in_place_of(item, rows, nextitem)
         self._is_extra = False
@@ -163,6 +167,11 @@ class Adoption:
         """Those that did not pass as written in the worker get pytest's own verdict."""
         passed = item.search.as_written if item.search else {}
         return [r for r in item.rows if _is_expected_to_fail(r) or passed.get(row_id(r)) is False]
+
+    def _owed_for_teardown(self) -> list[pytest.Function]:
+        """If a wider fixture fails in the worker, pytest has to see whether it does without one."""
+        rows, self._in_this_file = self._in_this_file, []
+        return [] if not rows or self._connected().tears_down() else rows
 
     def _run_in_place_of(
         self, item: Searched, rows: list[pytest.Function], nextitem: pytest.Item | None

@@ -62,7 +62,9 @@ def _totals(results: list[Result], functions: int) -> list[str]:
     bases = Counter(each["judged_by"] for each in facts if each["judged_by"])
     lines = [f"{line}, in {cases:,} cases with seed {results[0].seed}: {outcomes}"]
     if bases:
-        lines.append("judged by " + ", ".join(f"{b} in {n}" for b, n in bases.most_common()))
+        lines.append(", ".join(f"{n} judged by {basis}" for basis, n in bases.most_common()))
+    if fixed := sum(not each["has_sizes"] for each in facts):
+        lines.append(f"{fixed} kept their sizes, as none of their parameters is one")
     if left := sum(each["rows"] - each["rows_run"] for each in facts):
         rows = sum(each["rows"] for each in facts)
         lines.append(f"{left:,} of their own {rows:,} parametrisations were not run as written")

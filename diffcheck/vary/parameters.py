@@ -40,6 +40,10 @@ _OFFSETS = Form(
     lambda sizes, like: _SHAPE.value([0, *itertools.accumulate(sizes)], like),
     is_ragged=True,
 )
+_FIELDS = Form(
+    lambda value: [value[key] for key in _size_keys(value)],
+    lambda sizes, like: like | dict(zip(_size_keys(like), sizes, strict=True)),
+)
 # What another parameter may say of ragged sizes.
 _SUMMARIES: dict[Callable[[list[int]], int], re.Pattern[str]] = {
     sum: re.compile("total|tok|len|nnz|^[tnm]$", re.IGNORECASE),
@@ -56,6 +60,9 @@ class Axis(NamedTuple):
 def form_of(name: str, value: Any) -> Form | None:
     if _NO_SIZE.search(name):
         return None
+    if type(value) is dict:  # only one of literals can be written in a command
+        is_plain = all(type(x) in (int, float, bool, str, type(None)) for x in value.values())
+        return _FIELDS if is_plain and _size_keys(value) else None
     is_list = isinstance(value, (list, tuple)) and not hasattr(value, "_fields")
     numbers = list(value) if is_list else [value]
     if not numbers or any(type(number) is not int for number in numbers):
@@ -65,6 +72,10 @@ def form_of(name: str, value: Any) -> Form | None:
     if min(numbers) < 1 or (name in ("dim", "dims") and max(numbers) < _MOST_AXES):
         return None
     return _SIZE if not is_list else _RAGGED if _LENGTHS.search(name) else _SHAPE
+
+
+def _size_keys(fields: dict[Any, Any]) -> list[Any]:
+    return [key for key in fields if type(key) is str and form_of(key, fields[key]) is _SIZE]
 
 
 class Parameters:
@@ -206,7 +217,7 @@ def _is_below_one(value: Any) -> bool:
 
 def _is_same(value: Any, own: Any) -> bool:
     """A parameter may be a tensor, which does not compare."""
-    return value is own or (type(value) in (int, float, str, tuple, list) and value == own)
+    return value is own or (type(value) in (int, float, str, tuple, list, dict) and value == own)
 
 
 def _fitted(size: int, allowed: Allowed, is_own: bool) -> int:

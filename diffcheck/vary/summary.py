@@ -14,7 +14,7 @@ _LONGEST = 60  # characters of a parameter
 
 def shown(value: Any) -> str:
     text = getattr(value, "__qualname__", None) or " ".join(repr(value).split())
-    is_plain = isinstance(value, (int, list, tuple))
+    is_plain = isinstance(value, (int, list, tuple, dict))
     return text if is_plain or len(text) <= _LONGEST else f"{text[:_LONGEST]}..."
 
 

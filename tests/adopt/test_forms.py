@@ -10,6 +10,8 @@ pytestmark = pytest.mark.slow
 
 OF_A_SIZE = [
     "custom_op",
+    "raise",
+    "yardstick",
     "extension",
     "bare_assert",
     "numpy_assert",
@@ -26,7 +28,7 @@ def run(tmp_path_factory):
     return search(project_with(tmp_path_factory.mktemp("forms"), "forms"))
 
 
-@pytest.mark.parametrize("form", [*OF_A_SIZE, "weights_of_one", "backward", "switches"])
+@pytest.mark.parametrize("form", [*OF_A_SIZE, "weights_of_one", "backward", "switches", "dict"])
 def test_a_right_kernel_passes(run, form):
     assert run.holds(f"TestRight::test_{form}")
 
@@ -64,6 +66,20 @@ def test_a_pair_of_switches_that_no_row_has_is_tried(run):
     assert failure["restrict"][1:] == ["own-switches = true"]
 
 
+def test_a_size_in_a_dict_is_varied(run):
+    assert "'n': 17" in run.failure("TestFaulty::test_dict")["parameters"]["case"]
+
+
+def test_a_comparison_within_a_wrapper_gets_its_true_answer(run):
+    assert run.holds("test_wrapper_that_compares")
+
+
+@pytest.mark.parametrize("test", ["test_bias_that_is_not_copied", "test_mean_after_dropout"])
+def test_sides_that_differ_by_design_are_held_to_the_tests_own_assertion(run, test):
+    assert run.outcomes[test] == "PASSED"
+    assert run.results[test]["adopted"]["judged_by"] == "its own assertions"
+
+
 def test_a_switch_that_only_the_kernel_takes_is_no_failure(run):
     assert run.holds("test_switch_of_the_kernel_alone")
 
@@ -78,7 +94,7 @@ def test_weak_assertions_are_listed_and_tight_ones_are_not(run):
     (zeros,) = run.listed_under("assertions that would accept all zeros from the kernel:")
     assert zeros.startswith("test_forms.py:") and zeros.endswith("atol=1000, rtol=0)")
     loose = run.listed_under("assertions that would accept a 5% error from the kernel:")
-    (close,) = [line for line in loose if "close(" in line]
+    (close,) = loose
     assert close.endswith("assert_close(ours.grad, theirs.grad, atol=0, rtol=0.1)")
 
 

@@ -54,7 +54,7 @@ def test_rows_that_fail_or_cannot_be_searched_run_as_they_always_did(run):
     ("test", "reason"),
     [
         ("test_no_kernel", "it shows no kernel"),
-        ("test_shape_alone", "it compares no result of its kernel"),
+        ("test_shape_alone", "it compares no result of its kernel with another tensor"),
         ("test_expected_to_fail", "it is expected to fail"),
         ("test_skipped", "it is skipped"),
     ],
@@ -101,3 +101,9 @@ def test_xdist_gives_the_same_outcomes_and_one_summary(run, tmp_path):
     assert shared.outcomes == {test: o for test, o in run.outcomes.items() if "::" not in test}
     assert shared.failure("test_crash")["command"] == run.failure("test_crash")["command"]
     assert shared.printed.count("searched 3 of 7 test functions") == 1
+
+
+def test_the_flag_hides_no_error_of_a_teardown_or_a_warning_filter(tmp_path):
+    run = search(project_with(tmp_path, "errors"), examples=5)
+    assert run.outcomes["test_teardown[32]"] == run.outcomes["test_wider_teardown[32]"] == "ERROR"
+    assert run.outcomes["test_warning[32]"] == "FAILED"

@@ -33,6 +33,23 @@ class Fused(Weighted):
 
 class Forms:
     @widths
+    def test_raise(self, n):
+        x = torch.randn(3, n)
+        if not torch.allclose(row_sum(x, self.faulty), x.sum(-1), atol=1e-4):
+            raise ValueError("they differ")
+
+    @widths
+    def test_yardstick(self, n):
+        x = torch.randn(3, n)
+        out, exact, rounded = row_sum(x, self.faulty), x.sum(-1), x.half().sum(-1).float()
+        assert (out - exact).abs().max() <= 2 * (rounded - exact).abs().max() + 1e-5
+
+    @pytest.mark.parametrize("case", [{"n": 32, "name": "short"}, {"n": 64, "name": "long"}])
+    def test_dict(self, case):
+        x = torch.randn(3, case["n"])
+        assert_close(row_sum(x, self.faulty), x.sum(-1))
+
+    @widths
     def test_custom_op(self, n):
         x = torch.randn(3, n)
         assert_close(row_sum(x, self.faulty), x.sum(-1))
@@ -148,3 +165,22 @@ def test_switch_of_the_kernel_alone(negate, reference):
 def test_accepts_zeros(n):
     x = torch.randn(3, n)
     assert_close(row_sum(x, False), x.sum(-1), atol=1000, rtol=0)
+
+
+@widths
+def test_wrapper_that_compares(n):
+    x, scale = torch.randn(3, n), torch.rand(3) + 2
+    assert_close(library.sum_times(x, scale), x.sum(-1) * scale)
+
+
+@widths
+def test_bias_that_is_not_copied(n):
+    ours, theirs, x = torch.nn.Linear(n, 1), torch.nn.Linear(n, 1), torch.randn(3, n)
+    ours.weight = theirs.weight
+    assert_close(row_sum(x * ours.weight, False) + ours.bias, theirs(x)[:, 0], atol=1, rtol=0)
+
+
+@pytest.mark.parametrize("n", [4096])
+def test_mean_after_dropout(n):
+    x = torch.rand(4, n)
+    assert_close(library.dropout(x).mean(), x.mean(), atol=0.04, rtol=0)

@@ -47,3 +47,12 @@ def scaled_sum(x: torch.Tensor, negate: bool, double: bool, faulty: bool) -> tor
     """The faulty one forgets to double what it negates."""
     factor = 2 if double and not (faulty and negate) else 1
     return x.sum(-1) * (-factor if negate else factor)
+
+
+def sum_times(x, scale):
+    return row_sum(x if torch.equal(scale, torch.ones_like(scale)) else x * scale[:, None], False)
+
+
+@torch.library.custom_op("samples::dropout", mutates_args=())
+def dropout(x: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.dropout(x, 0.1)
