@@ -19,10 +19,11 @@ from .dataflow import Dataflow
 from .facts import Facts, How, WeakAssertion
 from .observe import Observer
 from .pytest_internals import own_warning_filters, run_again, tear_down_for
+from .raised import broken_device
 from .rows import function_id, row_id
 from .stack import Stack
 from .stop import Stop
-from .subject import Subject, broken_device
+from .subject import Subject
 
 # The caller's command line is used as it is, for the sake of its conftest's options.
 _QUIET: dict[str, Any] = {

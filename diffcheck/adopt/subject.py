@@ -3,37 +3,34 @@
 import dataclasses
 import math
 import traceback
-from collections.abc import Callable, Collection
-from typing import Any
 
 import pytest
 import torch
 
-from ..errors import describe
 from ..faults import Fault, Kind
-from ..run.exceptions import is_mistake, unwrapped
+from ..run.exceptions import is_mistake
 from ..session.locating import region_of
 from ..vary.draws import FRESH, Support
 from ..vary.variation import Ending, Trial, Variation
 from . import judge
 from .comparisons import Comparison
 from .facts import Basis, Facts, How, WeakAssertion
-from .graph import Origin, ancestors
-from .meetings import PRODUCTS, Fake
+from .graph import Origin
+from .meetings import Fake
 from .observe import Observer, Run
 from .precision import Precision, coarsest, precision_of
+from .raised import broken_device, headline, is_the_kernels, place_of
+from .references import Mismatches, against_references, require_shared_weights
 from .sites import ASSERTIONS, Sites
 from .stack import Place
 from .stop import OutOfTime, Stop, Unsearchable
+from .weakness import garbage, weak_among
 
 _ATTEMPTS = 5
 _MISSPELT = (NameError, AttributeError, ImportError)  # no input is to blame for these
 # In small cases:
-_STEPS, _PROGRAMS, _REPLAYED_STEPS = 1000, 40, 300
+_STEPS, _PROGRAMS = 1000, 40
 _ELEMENTS = {"cpu": 2**16, "cuda": 2**19}
-_LARGE_ERROR = 0.05
-
-Mismatches = list[tuple[Comparison, Fault]]
 
 
 class Subject:
@@ -139,8 +136,8 @@ class Subject:
             return Trial(Ending.INVALID, "the test makes an empty tensor there")
         if error is not None and not isinstance(error, ASSERTIONS):
             return self._raised(variation, run, facts)
-        if error is not None and _is_the_kernels(run):
-            return Trial(Ending.REFUSED, _headline(error))
+        if error is not None and is_the_kernels(run):
+            return Trial(Ending.REFUSED, headline(error))
         facts.references = judge.checksums(comparisons)
         strays = [*run.launches.stray_writes, *run.flow.memory.overruns()]
         if strays and comparisons:
@@ -150,26 +147,26 @@ class Subject:
         if trial.fault or error is None:
             return trial
         if variation.is_own and variation.tuning and variation.row in self._passing_rows:
-            facts.place, facts.basis = _place_of(run), Basis.ASSERTION
-            message = f"its own assertion fails in this autotune config: {_headline(error)}"
+            facts.place, facts.basis = place_of(run), Basis.ASSERTION
+            message = f"its own assertion fails in this autotune config: {headline(error)}"
             return Trial(Ending.FAILED, "", Fault(Kind.VALUE, message), (facts.place.source,))
-        return Trial(Ending.INVALID, _headline(error))
+        return Trial(Ending.INVALID, headline(error))
 
     def _raised(self, variation: Variation, run: Run, facts: Facts) -> Trial:
         error = run.error
         assert error is not None
-        if not _is_the_kernels(run):
-            return Trial(Ending.INVALID, _headline(error))
+        if not is_the_kernels(run):
+            return Trial(Ending.INVALID, headline(error))
         # If the reference has not had its turn, it might have raised too.
         lines = self._reference_lines.get(variation.row)
         is_valid = bool(lines and lines <= run.flow.lines) or not variation.changes
         if not (is_mistake(error) and (is_valid or isinstance(error, _MISSPELT))):
-            return Trial(Ending.REFUSED, _headline(error))
+            return Trial(Ending.REFUSED, headline(error))
         if variation == Variation(variation.row):  # the row's own report tells of it
-            return Trial(Ending.INVALID, _headline(error))
-        facts.place = _place_of(run)
+            return Trial(Ending.INVALID, headline(error))
+        facts.place = place_of(run)
         detail = "".join(traceback.format_exception(error, limit=-3))
-        message = f"raised {_headline(error)}"
+        message = f"raised {headline(error)}"
         return Trial(Ending.FAILED, "", Fault(Kind.EXCEPTION, message, detail=detail))
 
     def _judged(
@@ -193,9 +190,9 @@ class Subject:
         normal = (n for n, kind in enumerate(run.draws.kinds) if kind == Support.NORMAL)
         is_mild = all(variation.draws.get(number, FRESH) == FRESH for number in normal)
         try:
-            _require_shared_weights(precisions)
+            require_shared_weights(precisions)
             mismatches = self._between_kernels(precisions) if is_mild else []
-            mismatches += _against_references(precisions, is_plain, trial)
+            mismatches += against_references(precisions, is_plain, trial)
         except judge.Unjudged as error:
             return Trial(Ending.UNJUDGED, str(error))
         mismatches.sort(key=lambda pair: comparisons.index(pair[0]))
@@ -246,7 +243,7 @@ class Subject:
                 self._sites.learn(self._run(variation), variation)
             if place not in self._sites.passed:
                 return False
-            if not (fails_with(_garbage) or fails_with(torch.zeros_like)):
+            if not (fails_with(garbage) or fails_with(torch.zeros_like)):
                 self._sites.reject(place)
                 return False
             self._asserted.add(place)
@@ -260,107 +257,9 @@ class Subject:
     def weak_assertions(self, row: str) -> list[WeakAssertion]:
         variation = Variation(row)
         comparisons = self._sites.learn(run := self._run(variation), variation)[0]
-        places = {
-            each.meeting.place
-            for each in comparisons
-            if each.basis in (Basis.REFERENCE, Basis.KERNEL)
-            and each.kernel.form.dtype.is_floating_point
-            and each.meeting.step not in PRODUCTS  # its norms would not follow a stand-in
-            if run.error is None and not run.flow.has_given_up and judge.magnitude_of(each)
-        }
-        found: list[WeakAssertion] = []
-        for place in sorted(places):
-            accepted: list[Fake] = []
-            for fake in (lambda x: x * (1 + _LARGE_ERROR), torch.zeros_like, _garbage):
-                error = self._run(variation, {place: fake}).error
-                if isinstance(error, OutOfTime):
-                    return found
-                if error is not None:
-                    break
-                accepted.append(fake)
-            if 0 < len(accepted) < 3:  # one that accepts anything is no assertion
-                words = "all zeros" if len(accepted) == 2 else f"a {_LARGE_ERROR:.0%} error"
-                found.append(WeakAssertion(place, words, row))
-        return found
-
-
-def _require_shared_weights(comparisons: Collection[Comparison]) -> None:
-    """One side may count on the constant that the other's weights start as."""
-    judged = [each for each in comparisons if each.basis is not Basis.ASSERTION]
-    kernels = ancestors(each.kernel.node for each in judged)
-    references = ancestors(each.reference.node for each in judged)
-    # A weight's gradient need not depend on the weight, so only forward results count alone.
-    forward = (c for c in judged if not any(n.step and n.step.in_backward for n in c.references))
-    unshared = (kernels ^ references).union(*(each.kernels for each in forward))
-    if any(node.origin is Origin.REWEIGHTED for node in unshared):
-        raise judge.Unjudged("only one side has those weights")
-
-
-def _against_references(
-    precisions: dict[Comparison, Precision], is_plain: bool, trial: Trial
-) -> Mismatches:
-    own = [each for each in precisions if each.basis is Basis.REFERENCE]
-    doubtful = [each for each in own if not judge.is_surely_right(each, precisions[each])]
-    if not doubtful:
-        return []
-    # What flows from a NaN is not judged, and a mask in the reference's backward may stop it.
-    if any(judge.operands_of(each)[1].isnan().any() for each in own):
-        raise judge.Unjudged("the reference gives NaN")
-    try:
-        replay = judge.Replay(doubtful, [precisions[each] for each in doubtful])
-    except judge.Unjudged:
-        # With no tolerance to be had, the reference counts for as much as a second kernel.
-        gross = [(c, judge.gross_difference(c, precisions[c], 0.0)) for c in doubtful if is_plain]
-        if not any(fault for _, fault in gross):
-            raise
-        for each, _ in gross:
-            each.is_unreplayed = True
-        return [(each, fault) for each, fault in gross if fault]
-    trial.work += 1 + replay.steps / _REPLAYED_STEPS
-    pairs = zip(doubtful, replay.faults(is_plain), strict=True)
-    return [(each, fault) for each, fault in pairs if fault]
-
-
-def _garbage(x: Any) -> Any:
-    if x.dtype == torch.bool:
-        return ~x
-    real = x.dtype.to_real()
-    return (
-        x + 100
-        if not real.is_floating_point
-        else torch.full_like(x, min(torch.finfo(real).max, 1e15))
-    )
-
-
-def broken_device() -> Fault | None:
-    try:
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-    except Exception as error:
-        return Fault(Kind.CRASH, f"broke the device's context: {_headline(error)}", "context")
-    return None
-
-
-def _headline(error: BaseException) -> str:
-    return describe(unwrapped(error)).strip().partition("\n")[0][:200]
-
-
-def _frames_of(run: Run) -> list[tuple[Any, int]]:
-    assert run.error is not None
-    return list(traceback.walk_tb(run.error.__traceback__))
-
-
-def _is_the_kernels(run: Run) -> bool:
-    return any(run.flow.stack.is_kernel_code(frame.f_code) for frame, _ in _frames_of(run))
-
-
-def _place_of(run: Run) -> Place:
-    """The test's line on which it raised."""
-    is_the_tests: Callable[[Any], bool] = run.flow.stack.is_the_tests
-    frames = _frames_of(run)
-    own = [pair for pair in frames if is_the_tests(pair[0].f_code)] or frames
-    entry = traceback.StackSummary.extract(iter(own[-1:]))[0]
-    return Place(entry.filename, entry.lineno or 0, entry.line or "")
+        if run.error is not None or run.flow.has_given_up:
+            return []
+        return weak_among(comparisons, row, lambda fakes: self._run(variation, fakes).error)
 
 
 def _draw_lines(variation: Variation, run: Run) -> list[str]:

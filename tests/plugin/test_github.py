@@ -54,5 +54,5 @@ def test_an_annotation_is_at_the_comparison_and_escaped(tmp_path, monkeypatch):
     )
     assert annotation(result, failure, tmp_path / "sub") == (
         "::error file=sub/a%2Cb.py,line=7,title=diffcheck%3A value in t%3A%3Au"
-        "::FAILED f / g (numpy) / float32: value%0A  what     5%25%0Amore"
+        "::FAILED f / g (numpy) / float32: value%0A  what     5%25%0Amore%0A  at       a,b.py:7"
     )
