@@ -20,7 +20,7 @@ _IDLE = 40  # turns without a new case, after which a move has no more
 
 class Stream(NamedTuple):
     turns: Turns
-    compiles: bool = False  # most likely, in each turn
+    delay: float = 0  # where cases need a compiler: 1 for one that does in each turn
 
 
 class Move(NamedTuple):
@@ -38,15 +38,15 @@ def _sizes(walk: Walk) -> list[Stream]:
 
 
 MOVES = (
-    Move(lambda walk: [Stream(wide(walk), True)], 7),
+    Move(lambda walk: [Stream(wide(walk), 0.02)], 7),  # after the others' first turns
     Move(_sizes, 3),
     Move(lambda walk: [Stream(moves.values(walk))] if walk.supports else [], 2),
-    Move(lambda walk: [Stream(moves.rows(walk), True), Stream(moves.choices(walk))], 2),
+    Move(lambda walk: [Stream(moves.rows(walk), 1), Stream(moves.choices(walk))], 2),
     Move(lambda walk: [Stream(moves.crossings(walk))], 3),
-    Move(lambda walk: [Stream(moves.configs(walk), True)], 1.5),
+    Move(lambda walk: [Stream(moves.configs(walk), 1)], 1.5),
     Move(lambda walk: [Stream(moves.layouts(walk))], 0.7),
     Move(lambda walk: [Stream(moves.padding(walk))], 1.5),
-    Move(lambda walk: [Stream(moves.mixed(walk), True)], 1.5),
+    Move(lambda walk: [Stream(moves.mixed(walk), 1)], 1.5),
 )
 
 
@@ -55,7 +55,7 @@ def explore(walk: Walk) -> None:
     # What needs no compiler has a head start, in case there is time for little else.
     handicap = COMPILATION * len(walk.trial_of(walk.bases[0]).compiled) / 4
     queue = [
-        (handicap * stream.compiles, (row, place), move.share / len(streams), 0, stream.turns)
+        (handicap * stream.delay, (row, place), move.share / len(streams), 0, stream.turns)
         for row, move in enumerate(MOVES)
         for streams in [move.streams(walk)]
         for place, stream in enumerate(streams)
