@@ -55,7 +55,7 @@ def test_cases_keep_dims_and_carry_config():
     seen = set()
     options = {"dims": {"d": [16, 32], "n": range(1, 9)}, "config": {"block": [4, 8]}}
     cases = diffcheck.strategies.cases(row_sums, build=matrix, **options)
-    run_given(cases, lambda case: seen.add((case.args[0].shape[1], case.config["block"])), 30)
+    run_given(cases, lambda case: seen.add((case.args[0].shape[1], case.config["block"])), 200)
     assert seen == {(16, 4), (16, 8), (32, 4), (32, 8)}
 
 

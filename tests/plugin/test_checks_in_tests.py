@@ -126,7 +126,8 @@ def test_it():
     print(*sorted(name for name in sys.modules if name.startswith(("diffcheck", "numpy"))))
 """
     project.write("test_other.py", test)
-    loaded = set(project.run("-m", "pytest", "-qs").splitlines()[0].split())
+    project.environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # another one may load numpy
+    loaded = set(project.run("-m", "pytest", "-qs", "-p", "diffcheck").splitlines()[0].split())
     ours = "plugin", "plugin.checks", "session", "session.gate", "hypothesis_plugin"
     assert "diffcheck.plugin" in loaded
     assert loaded <= {"diffcheck", *(f"diffcheck.{name}" for name in ours)}

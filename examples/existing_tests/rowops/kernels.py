@@ -9,12 +9,13 @@ BLOCK = 64
 
 @triton.jit
 def _mean(x: tl.tensor, out: tl.tensor, width: int, BLOCK: tl.constexpr) -> None:
-    row, total = tl.program_id(0), tl.zeros([BLOCK], tl.float32)
-    for start in range(0, width, BLOCK):
+    row, start, total = tl.program_id(0), 0, tl.zeros([BLOCK], tl.float32)
+    while start < width:  # the interpreter of Triton 3.6 cannot run `range` over an argument
         columns = start + tl.arange(0, BLOCK)
         # The fault: the mask should be `columns < width`.
         mask = tl.arange(0, BLOCK) < width
         total += tl.load(x + row * width + columns, mask, 0.0)
+        start += BLOCK
     tl.store(out + row, tl.sum(total) / width)
 
 
