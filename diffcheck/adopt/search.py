@@ -171,7 +171,8 @@ class Search:
         if time.monotonic() > self._end:
             raise OutOfBudget
         file, test = self.function.file, self.function.id
-        return self._client.ask(file, seconds, self._end + _GRACE, method, test, *arguments)
+        cutoff = min(self._end + _GRACE, self._settings.total_ends)
+        return self._client.ask(file, seconds, cutoff, method, test, *arguments)
 
     def _trial(self, variation: Variation, judges: bool = True, finishes: bool = False) -> Trial:
         as_written = variation == Variation(variation.row)

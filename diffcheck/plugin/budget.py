@@ -78,7 +78,7 @@ class Budget:
         latest = now + (left if turns == 1 else _FOR_A_SLOW_START * left)
         if left <= self._margin:
             deadline = latest = now
-        return dataclasses.replace(settings, deadline=deadline, latest=latest)
+        return dataclasses.replace(settings, deadline=deadline, latest=latest, total_ends=self._end)
 
     @property
     def _dist(self) -> str:

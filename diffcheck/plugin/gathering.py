@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -151,18 +151,21 @@ class Gatherer:
     def pytest_testnodedown(self, node: Any) -> None:
         self.take([], *getattr(node, "workeroutput", {}).get("diffcheck", ()))
 
+    def pytest_keyboard_interrupt(self) -> None:
+        """xdist is about to wait ten seconds for its workers, and a CI job is killed sooner."""
+        if any(self._files):
+            with contextlib.suppress(UsageError):  # the final write tells of it
+                self._write_reports(self._unfinished(KeyboardInterrupt()))
+
     @pytest.hookimpl(trylast=True)  # after xdist has waited for its workers
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if self._spool is not None and self._spool.is_dir():
             for file in self._spool.glob("*.json"):
                 self.take(json.loads(file.read_text()))
             shutil.rmtree(self._spool)
-        if self._begun:
-            from ..engine.status import decide
-
-            interrupted = exitstatus == pytest.ExitCode.INTERRUPTED
-            cause = KeyboardInterrupt() if interrupted else DiffcheckError(_NO_ANSWER)
-            self._results += [decide(self._unpacked(p), (), cause) for p in self._begun.values()]
+        is_stopped = exitstatus == pytest.ExitCode.INTERRUPTED
+        cause = KeyboardInterrupt() if is_stopped else DiffcheckError(_NO_ANSWER)
+        self._results += self._unfinished(cause)
         self._write_files(session)
         if self._is_on_github and any(self._has_failed.values()):
             self._annotate()
@@ -180,12 +183,22 @@ class Gatherer:
             terminalreporter.section("diffcheck")
             terminalreporter.line(github.defused(text))
 
+    def _unfinished(self, cause: BaseException) -> list[Result]:
+        if not self._begun:
+            return []
+        from ..engine.status import decide
+
+        return [decide(self._unpacked(parcel), (), cause) for parcel in self._begun.values()]
+
+    def _write_reports(self, more: Sequence[Result] = ()) -> None:
+        from ..report.files import write_reports
+
+        write_reports(self._report(more), *self._files)
+
     def _write_files(self, session: pytest.Session) -> None:
         """One that cannot be written does not cost the others."""
         if any(self._files):
-            from ..report.files import write_reports
-
-            self._attempt(lambda: write_reports(self._report(), *self._files))
+            self._attempt(self._write_reports)
         if baseline := self._baseline:
             ran = bool(self._has_failed)  # not under --collect-only, or after an error in that
             was_saved = baseline.updates and ran and self._attempt(baseline.save)
@@ -213,10 +226,10 @@ class Gatherer:
         if lines:  # the line of dots is still open
             (terminal.write if terminal else print)("\n".join(["", *dict.fromkeys(lines), ""]))
 
-    def _report(self) -> Any:
+    def _report(self, more: Sequence[Result] = ()) -> Any:
         from ..report.report import Report
 
-        return Report(in_order(self._results), sorted(self._declared - self._checked))
+        return Report(in_order([*self._results, *more]), sorted(self._declared - self._checked))
 
     def _unpacked(self, parcel: Parcel) -> Result:
         """The files of a result from elsewhere are written where this session keeps its own."""

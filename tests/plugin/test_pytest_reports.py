@@ -67,3 +67,15 @@ def test_xdist_socket_worker_sends_reports_and_reproducers_back(project, tmp_pat
     assert reproducer.with_suffix(".npz").is_file()
     tests.unlink()
     project.run(reproducer, status=1)
+
+
+def test_an_interrupted_run_has_its_report_before_other_plugins_finish(inner):
+    inner.write("""
+        def test_first(): assert check("right")
+        def test_stopped(): raise KeyboardInterrupt
+    """)
+    (inner.folder / "conftest.py").write_text(
+        "import shutil\ndef pytest_sessionfinish(): shutil.copy('report.json', 'early.json')\n"
+    )
+    assert inner.run("test_own.py", "--diffcheck-json=report.json") == pytest.ExitCode.INTERRUPTED
+    assert [result["status"] for result in inner.read("early.json")["results"]] == ["passed"]
