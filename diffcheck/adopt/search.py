@@ -89,9 +89,20 @@ class Search:
         if self._only is not None:
             return
         rows = sorted(self.function.rows, key=lambda row: self.parameters.weight(Variation(row)))
-        with contextlib.suppress(Over):
+        try:
             while rows and not self.bases and len(self._tried()) < _MOST_PROBES:
                 self._start_from(rows.pop(len(rows) // 2 if self._tried() else 0))
+        except Over:
+            pass
+        except OutOfBudget:  # what it has shown so far still counts
+            walk.out_of_time = True
+            if walk.findings or (self.bases and walk.with_ending(Ending.PASSED)):
+                return
+            if not (self._tried() & self.as_written.keys()):
+                raise
+        except Unsearchable:
+            if not walk.findings:
+                raise
         if not (walk.findings or (self.bases and walk.bases)):
             raise Unsearchable(self._why_not())
 
@@ -114,9 +125,13 @@ class Search:
                 return f"cannot be recorded ({ran[0][1].reason})"
             has_kernel = any(trial.evidence.has_kernel for _, trial in ran)
             return _NO_COMPARISON if has_kernel else "shows no kernel"
-        if walk.with_ending(Ending.TOO_LARGE):
-            return "is too large to record, and no parameter makes it smaller"
-        return f"raises when it is recorded ({usual_reason(walk, Ending.INVALID, Ending.REFUSED)})"
+        raised = usual_reason(walk, Ending.INVALID, Ending.REFUSED)
+        if not walk.with_ending(Ending.TOO_LARGE):
+            return f"raises when it is recorded ({raised})"
+        smaller = (
+            f"raises at smaller sizes ({raised})" if raised else "no parameter makes it smaller"
+        )
+        return f"is too large to record, and {smaller}"
 
     def run(self) -> None:
         walk, now = self.walk, time.monotonic()

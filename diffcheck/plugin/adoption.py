@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ..adopt.search import Search
 
 _NOT_SEARCHED = pytest.StashKey[str]()
+_NO_TIME = "got too little of --diffcheck-total-seconds for one case"
 
 
 class Searched(pytest.Item):
@@ -39,13 +40,16 @@ class Searched(pytest.Item):
 
     def runtest(self) -> None:
         from ..adopt.write_up import result_of
+        from ..results import Status, not_searched
         from .verdicts import conclude
 
         __tracebackhide__ = True
         if self.problem is not None:
             pytest.fail(self.problem, pytrace=False)
-        if self.search is None:
-            pytest.skip("--diffcheck-total-seconds ran out before it could be run")
+        if self.search is None:  # a skip would let a merge through that no test has seen
+            result = not_searched(place_of(self).id, _NO_TIME)
+            result.status = Status.INCONCLUSIVE
+            return conclude(self, result)
         self.search.run()
         here = self.config.invocation_params.dir
         path = f"{os.path.relpath(self.path, here)}::{place_of(self).name}"
@@ -122,6 +126,7 @@ class Adoption:
         from ..adopt.search import Function, Search
         from ..adopt.stop import Unsearchable
         from ..engine.share import OutOfBudget
+        from .foresight import expected_checks
         from .options import settings_for
 
         rows = {
@@ -135,7 +140,9 @@ class Adoption:
         except UsageError as error:
             item.problem = str(error)
         except OutOfBudget:
-            self._tell(item, "was not run, as --diffcheck-total-seconds ran out")
+            if not expected_checks(item, {}):  # no time was kept for it
+                self._tell(item, "names no comparison, and the time ran out before a closer look")
+                return False
         except Unsearchable as reason:
             self._tell(item, str(reason))
             return False

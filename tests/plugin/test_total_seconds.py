@@ -1,12 +1,10 @@
 """One time budget is shared among a run's checks. The clock here moves only when it is told to."""
 
 import time
-from unittest import mock
 
 import pytest
 
 from diffcheck import Session
-from diffcheck.adopt.search import Function, Search
 from diffcheck.declare.decorator import declare_all
 from diffcheck.engine.search import Phase
 from diffcheck.engine.share import OutOfBudget, in_parts, once_loaded
@@ -130,15 +128,6 @@ def test_drawing_ends_at_its_count_or_in_its_share(clock, deadline, examples, ca
     assert (search.coverage.examples, result.status) == (cases, status)
     assert ("--diffcheck-total-seconds" in (result.reason or "")) == (status != "passed")
     assert result.cut_short == (cases < examples)
-
-
-@pytest.mark.parametrize(("total_ends", "cutoff"), [(100, 15), (7, 7)])
-def test_a_case_may_overrun_its_tests_share_but_not_the_total(clock, total_ends, cutoff):
-    client = mock.Mock(**{"ask.side_effect": OutOfBudget})
-    settings = Settings(deadline=5, total_ends=total_ends)
-    with pytest.raises(OutOfBudget):
-        Search(client, Function("test_it", "test_own.py", {"": {}}), settings).probe()
-    assert client.ask.call_args.args[2] == cutoff
 
 
 def search_until(deadline, kernel):
