@@ -114,9 +114,15 @@ def gross_difference(comparison: Comparison, precision: Precision, usual: float)
 
 
 class Replay:
-    """Of the references of several comparisons. Raises Unjudged if there can be none."""
+    """Of the references of several comparisons. Raises Unjudged if there can be none.
 
-    def __init__(self, comparisons: Sequence[Comparison], precisions: list[Precision]) -> None:
+    On `is_plain` values, long sums are judged more sharply, and so are small elements and the mean.
+    """
+
+    def __init__(
+        self, comparisons: Sequence[Comparison], precisions: list[Precision], is_plain: bool
+    ) -> None:
+        self._is_plain = is_plain
         self._comparisons, self._precision = comparisons, coarsest(precisions)
         self._program = program = Program(comparisons)
         too_large = max(program.elements) > _MOST_REPLAYED or sum(program.elements) > _MOST_IN_ALL
@@ -162,11 +168,12 @@ class Replay:
 
     def _sampler_under(self, choices: Any) -> Sampler:
         arithmetic = Arithmetic(self._contract)
+        # Tensor cores truncate, and those errors do not cancel.
+        arithmetic.has_random_terms = self._is_plain and not self._regroups
         return Sampler(self._tape, self._arrays, arithmetic, self._names, choices=choices)
 
-    def faults(self, is_plain: bool) -> list[Fault | None]:
-        """With `is_plain` values, small elements and the mean error are judged too."""
-        sampler, got = self._sampler, self._got
+    def faults(self) -> list[Fault | None]:
+        sampler, got, is_plain = self._sampler, self._got, self._is_plain
         is_even = is_plain and not self._regroups
         expected = sampler.expected()
         for refine in (self._sampled_more, self._with_subgradients):

@@ -13,7 +13,7 @@ from ..generate.case import Tuning
 from ..oracle.replay.aten_binding import tensors_in
 from ..oracle.replay.torch_internals import watching_compiled_graphs
 from ..run.triton_internals import (
-    counting_programs,
+    counting_loads,
     intercepting,
     ir_of,
     kernel_name,
@@ -28,7 +28,7 @@ from .memory import is_plain
 from .stop import OutOfTime
 
 _GUARD = 2**14  # bytes on each side; a multiple of any alignment that a kernel may count on
-_MOST_PROGRAMS = 1500  # under Triton's interpreter, which takes milliseconds for each
+_MOST_LOADS = 5000  # under Triton's interpreter, which takes about a millisecond for each
 _PRODUCT = re.compile(r"tt\.dot.*")
 _OPERAND_TYPES = {"xbf16>": "bfloat16", "xf16>": "float16", "inputPrecision = tf32 ": "tf32"}
 
@@ -78,7 +78,7 @@ class Launches(Launcher):
         self.stray_writes: list[str] = []
         self.compiled_for: set[str] = set()
         self.constants: set[int] = set()
-        self.programs = 0
+        self.loads = 0
         self.has_empty_argument = False
 
     def plain(self, kernel: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -169,9 +169,9 @@ class Launches(Launcher):
                 written.append(tensor)
         return result, written
 
-    def count_program(self) -> None:
-        self.programs += 1
-        if self.programs == _MOST_PROGRAMS:
+    def count_load(self) -> None:
+        self.loads += 1
+        if self.loads == _MOST_LOADS:
             self._flow.give_up()
 
     def compiled_graph(self, run: Callable[[Any], Any], inputs: Any) -> Any:
@@ -207,7 +207,7 @@ def watching_launches(
     with contextlib.ExitStack() as undo:
         launches = Launches(flow, tuning, skips, deadline, undo)
         undo.enter_context(intercepting(launches))
-        undo.enter_context(counting_programs(launches.count_program))
+        undo.enter_context(counting_loads(launches.count_load))
         undo.enter_context(watching_compiled_graphs(launches.compiled_graph))
         yield launches
 

@@ -38,7 +38,7 @@ def against_references(
     if any(judge.operands_of(each)[1].isnan().any() for each in own):
         raise judge.Unjudged("the reference gives NaN")
     try:
-        replay = judge.Replay(doubtful, [precisions[each] for each in doubtful])
+        replay = judge.Replay(doubtful, [precisions[each] for each in doubtful], is_plain)
     except judge.Unjudged:
         # With no tolerance to be had, the reference counts for as much as a second kernel.
         gross = [(c, judge.gross_difference(c, precisions[c], 0.0)) for c in doubtful if is_plain]
@@ -48,5 +48,5 @@ def against_references(
             each.is_unreplayed = True
         return [(each, fault) for each, fault in gross if fault]
     trial.work += 1 + replay.steps / _REPLAYED_STEPS
-    pairs = zip(doubtful, replay.faults(is_plain), strict=True)
+    pairs = zip(doubtful, replay.faults(), strict=True)
     return [(each, fault) for each, fault in pairs if fault]

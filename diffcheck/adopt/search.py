@@ -36,6 +36,7 @@ _FIRST_SHARES = 3
 _FEW = 4  # kernels, which compile quickly at any size unless they multiply matrices
 _GRACE = 10.0  # seconds that a case may overrun, as stopping it costs the next test a new worker
 _SAME = 1e-4  # between two checksums of one reference, which may sum by atomics
+_MOST_TOLD_APART = 4  # of a parameter's listed values, from one that no row has
 _LARGER = 4  # times the elements of a row, from which a case that hangs may only be slow
 
 
@@ -222,17 +223,29 @@ class Search:
     def _reference_follows(self, variation: Variation, trial: Trial) -> bool:
         """A value from another row is fair only if the reference takes it too.
 
-        A test may pair a kernel's `offset` with a reference class that has one built in.
+        A test may pair a kernel's `offset` with a reference class that has one built in. And it
+        may take any number that no row has for one of those that it knows.
         """
-        for name in variation.changes.keys() & self.parameters.crossings:
-            changes = {key: value for key, value in variation.changes.items() if key != name}
-            own = self._ask(COLD_SECONDS, "trial", variation.but(changes=changes), How(self._end))
-            before = {} if isinstance(own, Outcome) else own.evidence.references
-            after = trial.evidence.references
-            shared = before.keys() & after.keys() & set(trial.wrong or after)
-            if all(math.isclose(before[at], after[at], rel_tol=_SAME) for at in shared):
+        parameters = self.parameters
+        for name in variation.changes.keys() & parameters.crossings:
+            own = parameters.changed(variation, {name: parameters.rows[variation.row][name]})
+            if self._has_same_reference(own, trial) is not False:
                 return False
+            is_unlisted = variation.changes[name] in parameters.unlisted[name]
+            for value in parameters.crossings[name][:_MOST_TOLD_APART] if is_unlisted else ():
+                other = parameters.changed(variation, {name: value})
+                if other != own and self._has_same_reference(other, trial):
+                    return False
         return True
+
+    def _has_same_reference(self, other: Variation | None, trial: Trial) -> bool | None:
+        """None if `other` does not get as far."""
+        answer = other and self._ask(COLD_SECONDS, "trial", other, How(self._end))
+        before = answer.evidence.references if isinstance(answer, Trial) else {}
+        after = trial.evidence.references
+        if not (shared := before.keys() & after.keys() & set(trial.wrong or after)):
+            return None
+        return all(math.isclose(before[at], after[at], rel_tol=_SAME) for at in shared)
 
     def _keeps_order(self, variation: Variation) -> bool:
         sizes, own = (self.parameters.sizes(v) for v in (variation, Variation(variation.row)))

@@ -29,7 +29,7 @@ from .weakness import garbage, weak_among
 _ATTEMPTS = 5
 _MISSPELT = (NameError, AttributeError, ImportError)  # no input is to blame for these
 # In small cases:
-_STEPS, _PROGRAMS = 1000, 40
+_STEPS, _LOADS = 1000, 100
 _ELEMENTS = {"cpu": 2**16, "cuda": 2**19}
 
 
@@ -89,7 +89,7 @@ class Subject:
             frozenset(launches.compiled_for),
             frozenset(launches.constants),
         )
-        trial.work += flow.steps / _STEPS + launches.programs / _PROGRAMS
+        trial.work += flow.steps / _STEPS + launches.loads / _LOADS
         trial.work += flow.largest / _ELEMENTS["cpu" if flow.device == "cpu" else "cuda"]
         if trial.ending is Ending.PASSED and flow.device != "cpu":  # each look waits for the device
             self.observer.watchful = flow.memory.has_unseen_writes or not facts.has_kernel

@@ -71,6 +71,7 @@ class Arithmetic:
     def __init__(self, contract: Contract, range_only: bool = False) -> None:
         self.contract, self.range_only = contract, range_only
         self.leaning = False  # a rounding in doubt takes its other value
+        self.has_random_terms = False  # so that the roundings of a sum cancel, however short it is
         self.choices: Any = None  # which way ties fall; without, as they do in the spec
         accumulator = limits(contract.accumulate)
         # In float64 the spec rounds as much as the kernel does.

@@ -156,18 +156,19 @@ def ir_of(launched: Any) -> str:
 
 
 @contextlib.contextmanager
-def counting_programs(count: Callable[[], None]) -> Iterator[None]:
-    """Calls `count` before each program that the interpreter runs."""
+def counting_loads(count: Callable[[], None]) -> Iterator[None]:
+    """Calls `count` before each load of the interpreter, and each program that it starts."""
     if (module := sys.modules.get("triton.runtime.interpreter")) is None:
         yield
         return
-    start = module.interpreter_builder.set_grid_idx
+    builder = module.interpreter_builder
 
-    def counted(*position: int) -> None:
+    def counted(step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         count()
-        start(*position)
+        return step(*args, **kwargs)
 
-    with _replacing(module.interpreter_builder, set_grid_idx=counted):
+    names = "set_grid_idx", "create_masked_load"
+    with _replacing(builder, **{n: functools.partial(counted, getattr(builder, n)) for n in names}):
         yield
 
 

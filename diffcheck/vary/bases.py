@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..generate.choices import one_of
+from ..generate.choices import chance, one_of
 from .draws import FRESH, Support
 from .parameters import Axis
 from .variation import Ending, Trial, Variation
@@ -12,7 +12,7 @@ Turns = Iterator[None]  # a move yields after each case or two
 
 MOST_WEIGHT = 2**22
 WIDEST = 70_001
-REDUCTIONS = 14
+_REDUCTIONS, _FAR = 14, 4
 _PAST_LISTED, _LEAST_LIMIT = 4, 310  # for a size that is compiled in: a larger one takes minutes
 
 
@@ -20,18 +20,19 @@ def add_base(walk: Walk, start: Variation) -> None:
     """Makes `start` smaller, its largest size first, until a case of it is light."""
     parameters, stuck = walk.parameters, set[Axis]()
     best, tried = start, None
+    if (lighter := _as_light_as_before(walk, start)) != start and _has_run(walk.run(lighter)):
+        best = start = lighter
     if parameters.weight(start) <= MOST_WEIGHT or str(start) in walk.trials:
         tried = walk.run(start)
         if is_declined(tried):
             return
-    for _ in range(REDUCTIONS):
+    for _ in range(_REDUCTIONS):
         sizes = {a: n for a, n in parameters.sizes(best).items() if n > 1 and a not in stuck}
         if (_has_run(tried) and tried and tried.work <= LIGHT) or not sizes:
             break
         axis = max(sizes, key=sizes.__getitem__)
-        smaller = parameters.resized(
-            best, axis, max(sizes[axis] // (4 if sizes[axis] > 64 else 2), 1)
-        )
+        is_far = sizes[axis] > 64 or (sizes[axis] >= 16 and tried and tried.work > _FAR * LIGHT)
+        smaller = parameters.resized(best, axis, sizes[axis] // (_FAR if is_far else 2))
         if smaller is None or parameters.weight(smaller) >= parameters.weight(best):
             stuck.add(axis)
         elif parameters.weight(smaller) > MOST_WEIGHT:
@@ -44,6 +45,17 @@ def add_base(walk: Walk, start: Variation) -> None:
         walk.bases.append(best)
 
 
+def _as_light_as_before(walk: Walk, start: Variation) -> Variation:
+    """A size that had to come down in the first base has to in any row."""
+    parameters = walk.parameters
+    for first in walk.bases[:1]:
+        own = parameters.sizes(Variation(first.row))
+        for axis, size in parameters.sizes(first).items():
+            if size < own.get(axis, 0) and size < parameters.sizes(start).get(axis, 0):
+                start = parameters.resized(start, axis, size) or start
+    return start
+
+
 def _has_run(trial: Trial | None) -> bool:
     return trial is not None and (trial.ran or trial.fault is not None)
 
@@ -52,6 +64,47 @@ def some_base(walk: Walk) -> Variation:
     """Of two, the one in the finer type, in which a smaller fault shows."""
     two = [one_of(walk.chooser, walk.bases) for _ in range(2)]
     return min(two, key=lambda base: walk.trial_of(base).unit)
+
+
+def some_light_case(walk: Walk) -> Variation:
+    light = [v for v, t in walk.with_ending(Ending.PASSED) if t.work <= LIGHT]
+    return one_of(walk.chooser, light if light and chance(walk.chooser, 60) else walk.bases)
+
+
+def uneven_case(walk: Walk) -> Variation:
+    """A light case that has passed, with plain values and the most sizes that fill no tile."""
+
+    def unevenness(variation: Variation) -> tuple[int, int, float]:
+        sizes = walk.parameters.sizes(variation).values()
+        uneven = sum(n > 16 and n % 16 > 0 for n in sizes)
+        return uneven, sum(n > 1 for n in sizes), walk.trial_of(variation).work
+
+    passed = walk.with_ending(Ending.PASSED)
+    light = (
+        v
+        for v, t in passed
+        if t.work <= LIGHT and not (v.draws or v.layouts or v.tuning or v.dirty)
+    )
+    return max(light, key=unevenness, default=walk.bases[0])
+
+
+def run_fitted(walk: Walk, variation: Variation | None, kept: Axis | None = None) -> Trial | None:
+    """Runs it with the other sizes as small as it takes."""
+    parameters, trial = walk.parameters, None
+    for _ in range(_REDUCTIONS * 2):
+        if variation is None:
+            break
+        if parameters.weight(variation) <= MOST_WEIGHT and not walk.is_too_large(variation):
+            again, trial = trial is not None, walk.run(variation)
+            if again or trial is None or trial.ending is not Ending.TOO_LARGE:
+                break
+        sizes = {a: n for a, n in parameters.sizes(variation).items() if n > 1 and a != kept}
+        if not sizes:
+            break
+        # A size that is not compiled in is free to change.
+        axis = max(sizes, key=lambda a: (sizes[a] > 4 and not walk.compiling[a.name], sizes[a]))
+        variation = parameters.resized(variation, axis, max(sizes[axis] // 4, 1))
+    return trial
 
 
 def reseeded(walk: Walk, variation: Variation) -> Variation:

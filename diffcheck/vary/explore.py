@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from . import moves
 from .bases import Turns
+from .configs import configs, unchecked_configs
 from .variation import Variation
 from .walk import COMPILATION, Over, Walk
 from .wide import wide
@@ -43,7 +44,8 @@ MOVES = (
     Move(lambda walk: [Stream(moves.values(walk))] if walk.supports else [], 2),
     Move(lambda walk: [Stream(moves.rows(walk), 1), Stream(moves.choices(walk))], 2),
     Move(lambda walk: [Stream(moves.crossings(walk))], 3),
-    Move(lambda walk: [Stream(moves.configs(walk), 1)], 1.5),
+    Move(lambda walk: [Stream(moves.scalars(walk))], 1.5),
+    Move(lambda walk: [Stream(configs(walk), 1)], 1.5),
     Move(lambda walk: [Stream(moves.layouts(walk))], 0.7),
     Move(lambda walk: [Stream(moves.padding(walk))], 1.5),
     Move(lambda walk: [Stream(moves.mixed(walk), 1)], 1.5),
@@ -69,5 +71,5 @@ def explore(walk: Walk) -> None:
                 cost, idle = walk.cost - before, (idle + 1) * (walk.cost == before)
                 # An idle one waits too, as the others may give it something to start from.
                 heapq.heappush(queue, (spent + max(cost, 1) / share, order, share, idle, turns))
-        for _ in moves.unchecked_configs(walk):
+        for _ in unchecked_configs(walk):
             pass

@@ -1,15 +1,12 @@
 """Where variations come from. Each move changes one sort of thing, and explore.py lists them."""
 
 import itertools
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..generate.choices import chance, one_of
 from ..generate.sizes import FEW, SMALL, SWEEP_SIZES, draw_size
 from .bases import (
-    MOST_WEIGHT,
-    REDUCTIONS,
     WIDEST,
     Turns,
     add_base,
@@ -18,11 +15,13 @@ from .bases import (
     limit_of,
     new_weights,
     reseeded,
+    run_fitted,
     some_base,
+    some_light_case,
+    uneven_case,
 )
 from .draws import BY_SUPPORT, FRESH, Support
-from .parameters import Axis
-from .variation import Ending, Trial, Variation
+from .variation import Ending, Variation
 from .walk import LIGHT, Walk
 
 _PATIENCE = 3  # refusals in a row, after which sizes are rounded more coarsely
@@ -31,29 +30,10 @@ _MOST_WORK = 100  # that a case is expected to take
 _RAGGED_COUNTS = (1, 2, 3, 3, 4, 5, 9)
 
 
-def _run_fitted(walk: Walk, variation: Variation | None, kept: Axis | None = None) -> Trial | None:
-    """Runs it with the other sizes as small as it takes."""
-    parameters, trial = walk.parameters, None
-    for _ in range(REDUCTIONS * 2):
-        if variation is None:
-            break
-        if parameters.weight(variation) <= MOST_WEIGHT and not walk.is_too_large(variation):
-            again, trial = trial is not None, walk.run(variation)
-            if again or trial is None or trial.ending is not Ending.TOO_LARGE:
-                break
-        sizes = {a: n for a, n in parameters.sizes(variation).items() if n > 1 and a != kept}
-        if not sizes:
-            break
-        # A size that is not compiled in is free to change.
-        axis = max(sizes, key=lambda a: (sizes[a] > 4 and not walk.compiling[a.name], sizes[a]))
-        variation = parameters.resized(variation, axis, max(sizes[axis] // 4, 1))
-    return trial
-
-
 def one_size(walk: Walk, name: str) -> Turns:
     parameters, chooser = walk.parameters, walk.chooser
     own = max(parameters.listed_sizes(name))
-    first = [1, own + 1, 129, 2, 33, 257, 2 * own + 1, 7, 1025, 65, 256, 3, 4097]
+    first = [1, own + 1, 129, 2, 33, 257, 2 * own + 1, 7, 1025, 96, 19, 256, 3, 4097, 13]
     drawn = (draw_size(chooser, limit_of(walk, name)) for _ in itertools.count())
     roundings, refusals, recompiled = _roundings(walk, name), 0, 0
     rounded, affordable = next(roundings), float(WIDEST)
@@ -66,7 +46,7 @@ def one_size(walk: Walk, name: str) -> Turns:
                 base = parameters.with_sizes(base, name, lengths) or base
                 axes = [axis for axis in parameters.sizes(base) if axis.name == name]
             axis = one_of(chooser, axes)
-            trial = _run_fitted(walk, parameters.resized(base, axis, rounded(wish, base)), axis)
+            trial = run_fitted(walk, parameters.resized(base, axis, rounded(wish, base)), axis)
             # Any integer compiles anew when it becomes 1, or stops being a multiple of 16.
             recompiled += bool(trial) and walk.has_compiled and wish > 1 and base is walk.bases[0]
             walk.compiling[name] += recompiled > 2
@@ -113,7 +93,7 @@ def values(walk: Walk) -> Turns:
     longest = max(map(len, BY_SUPPORT.values()))
     for turn, place in ((turn, place) for turn in itertools.count() for place in range(longest)):
         for scope in ("first", "all", "one") if turn == 0 else ("one",):
-            base = _uneven(walk) if scope == "one" else some_base(walk)
+            base = uneven_case(walk) if scope == "one" else some_base(walk)
             kinds = kinds_of(walk, base)
             draws = {number: FRESH for number, kind in kinds.items() if kind == Support.WEIGHTS}
             inputs = [number for number in kinds if number not in draws]
@@ -167,14 +147,25 @@ def crossings(walk: Walk) -> Turns:
         variation = parameters.changed(Variation(one_of(chooser, rows)), {name: value})
         for axis, size in parameters.sizes(walk.bases[0]).items():
             variation = variation and parameters.resized(variation, axis, size)
-        _run_fitted(walk, variation and variation.but(draws=new_weights(walk)))
+        run_fitted(walk, variation and variation.but(draws=new_weights(walk)))
+        yield
+
+
+def scalars(walk: Walk) -> Turns:
+    """Each number that no row has, and then again on other cases."""
+    parameters = walk.parameters
+    each = ([(name, x) for x in values] for name, values in parameters.unlisted.items())
+    changes = [dict([pair]) for turn in itertools.zip_longest(*each) for pair in turn if pair]
+    for turn, change in enumerate(itertools.cycle(changes)):
+        base = walk.bases[0] if turn < len(changes) else some_light_case(walk)
+        walk.run(parameters.changed(base, change))
         yield
 
 
 def layouts(walk: Walk) -> Turns:
     for turn in itertools.count():
         for layout in walk.layouts:
-            base = _uneven(walk) if turn % 2 else some_base(walk)
+            base = uneven_case(walk) if turn % 2 else some_base(walk)
             names = walk.arrays(walk.trial_of(base))
             chosen = names if turn == 0 or not names else [names[(turn - 1) % len(names)]]
             walk.run(base.but(layouts=dict.fromkeys(chosen, layout)))
@@ -190,79 +181,11 @@ def padding(walk: Walk) -> Turns:
         yield
 
 
-def _uneven(walk: Walk) -> Variation:
-    """A light case that has passed, with plain values and the most sizes that fill no tile."""
-
-    def unevenness(variation: Variation) -> tuple[int, int, float]:
-        sizes = walk.parameters.sizes(variation).values()
-        uneven = sum(n > 16 and n % 16 > 0 for n in sizes)
-        return uneven, sum(n > 1 for n in sizes), walk.trial_of(variation).work
-
-    passed = walk.with_ending(Ending.PASSED)
-    light = (
-        v
-        for v, t in passed
-        if t.work <= LIGHT and not (v.draws or v.layouts or v.tuning or v.dirty)
-    )
-    return max(light, key=unevenness, default=walk.bases[0])
-
-
-def unchecked_configs(walk: Walk) -> Turns:
-    """One config of each autotuned kernel at a time, on a case where its pruning allows that."""
-    asked: set[tuple[str, str]] = set()
-    while True:
-        wanted = {
-            (kernel, config)
-            for kernel, configs in walk.allowed.items()
-            for config in configs
-            if config not in walk.checked[kernel] and (kernel, config) not in asked
-        }
-        ran = [variation for variation, _ in walk.with_ending(Ending.PASSED)]
-        for base in (_uneven(walk), *walk.bases, *ran):
-            tuning = {
-                launch.kernel: (config,)
-                for launch in walk.trial_of(base).launches
-                for config in reversed(launch.allowed)
-                if (launch.kernel, config) in wanted
-            }
-            if tuning:
-                asked |= {(kernel, configs[0]) for kernel, configs in tuning.items()}
-                walk.run(base.but(tuning=tuning))
-                yield
-                break
-        else:
-            return
-
-
-def configs(walk: Walk) -> Turns:
-    """Each config once, and then at the edges of its own tiles."""
-    parameters, chooser = walk.parameters, walk.chooser
-    while True:
-        yield from unchecked_configs(walk)
-        if not (tuned := [v for v, _ in walk.with_ending(Ending.PASSED) if v.tuning]):
-            first = walk.trial_of(walk.bases[0]).launches
-            if not any(len(launch.allowed) > 1 for launch in first):
-                return
-            tuned = walk.bases[:1]
-        base = one_of(chooser, tuned)
-        labels = [launch.config for launch in walk.trial_of(base).launches]
-        found = re.findall(r"(?<!num_warps)(?<!num_stages)=(\d+)", ", ".join(labels))
-        tile = one_of(chooser, [int(n) for n in found if int(n) > 4] or [32])
-        axes = sorted(parameters.sizes(base), key=lambda axis: walk.compiling[axis.name])
-        if axes:
-            axis = axes[min(chooser.below(len(axes)), chooser.below(len(axes)))]
-            size = one_of(chooser, [tile + 1, tile - 1, 2 * tile + 1, 2 * tile, 3 * tile + 5])
-            if size <= limit_of(walk, axis.name):
-                _run_fitted(walk, parameters.resized(base, axis, size), axis)
-        yield
-
-
 def mixed(walk: Walk) -> Turns:
     """Several changes at once, to a case that has run."""
     parameters, chooser = walk.parameters, walk.chooser
     while True:
-        light = [v for v, t in walk.with_ending(Ending.PASSED) if t.work <= LIGHT]
-        start = one_of(chooser, light if light and chance(chooser, 60) else walk.bases)
+        start = some_light_case(walk)
         variation = reseeded(walk, start.but(draws={}, layouts={}, dirty=False))
         for axis in parameters.sizes(start):
             if chance(chooser, 15 if walk.compiling[axis.name] else 40):
@@ -278,5 +201,5 @@ def mixed(walk: Walk) -> Turns:
             number: one_of(chooser, list(BY_SUPPORT[kind])) if chance(chooser, 40) else FRESH
             for number, kind in kinds.items()
         }
-        _run_fitted(walk, variation.but(draws=draws))
+        run_fitted(walk, variation.but(draws=draws))
         yield

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ..generate.arguments import UNBOUNDED
 from ..generate.sizes import granted
 from ..generate.space import Allowed, SizeRule, at_least
+from .scalars import unlisted
 from .variation import Variation
 
 Row = Mapping[str, Any]
@@ -21,6 +22,7 @@ _NO_SIZE = re.compile(
 )
 _NO_INPUT = re.compile("tol$|tolerance|^expect|^ratio$|thresh|err", re.IGNORECASE)
 _LENGTHS = re.compile("lens$|lengths$|counts$", re.IGNORECASE)
+_LITERALS = (int, float, bool, str, type(None))
 _MOST_AXES = 4  # a `dim` below this names an axis, and is no width
 
 
@@ -61,7 +63,7 @@ def form_of(name: str, value: Any) -> Form | None:
     if _NO_SIZE.search(name):
         return None
     if type(value) is dict:  # only one of literals can be written in a command
-        is_plain = all(type(x) in (int, float, bool, str, type(None)) for x in value.values())
+        is_plain = all(type(x) in _LITERALS for x in value.values())
         return _FIELDS if is_plain and _size_keys(value) else None
     is_list = isinstance(value, (list, tuple)) and not hasattr(value, "_fields")
     numbers = list(value) if is_list else [value]
@@ -91,6 +93,7 @@ class Parameters:
         self.rows, self.choices = dict(rows), dict(choices or {})
         self._rules, self._computed = dict(rules or {}), dict(computed or {})
         self.crossings: dict[str, Sequence[Any]] = {}
+        self.unlisted: dict[str, Sequence[Any]] = {}  # more values, for some of the crossings
         self._listed_sizes: dict[str, list[int]] = {}
         names = dict.fromkeys(name for row in self.rows.values() for name in row)
         # A number that is 0 or negative in some row is an index or a switch.
@@ -106,21 +109,22 @@ class Parameters:
                 self._computed[name] = functools.partial(_summed_up, summary, source)
 
     def cross(self) -> None:
-        """Lets a row take a switch or a scalar from another row."""
+        """Lets a row take a switch or a scalar from another row, or a number near those."""
         sizes = {axis.name for row in self.rows for axis in self.sizes(Variation(row))}
         for name in dict.fromkeys(name for row in self.rows.values() for name in row):
             values = self.listed(name)
-            is_plain = all(type(value) in (bool, int, float, str) for value in values)
+            is_plain = all(type(value) in _LITERALS for value in values)
             is_plain = is_plain and all(math.isfinite(v) for v in values if type(v) is float)
             is_free = name not in (*sizes, *self._computed) and not _NO_INPUT.search(name)
             if is_plain and is_free and len(set(values)) > 1:
                 self.crossings[name] = list(dict.fromkeys(values))
+                self.unlisted[name] = unlisted(name, values)
 
     def traits(self, variation: Variation) -> list[tuple[str, str]]:
         """Its values but for the sizes, each with its name."""
         values = self.values(variation).items()
         others = ((n, v) for n, v in values if not (self.form(variation, n) or _NO_INPUT.search(n)))
-        return [(n, repr(v) if isinstance(v, (int, float, str)) else str(id(v))) for n, v in others]
+        return [(n, repr(v) if type(v) in _LITERALS else str(id(v))) for n, v in others]
 
     def listed(self, name: str) -> list[Any]:
         return [row[name] for row in self.rows.values() if name in row]

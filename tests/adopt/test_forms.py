@@ -28,7 +28,9 @@ def run(tmp_path_factory):
     return search(project_with(tmp_path_factory.mktemp("forms"), "forms"))
 
 
-@pytest.mark.parametrize("form", [*OF_A_SIZE, "weights_of_one", "backward", "switches", "dict"])
+@pytest.mark.parametrize(
+    "form", [*OF_A_SIZE, "weights_of_one", "backward", "switches", "dict", "number"]
+)
 def test_a_right_kernel_passes(run, form):
     assert run.holds(f"TestRight::test_{form}")
 
@@ -64,6 +66,17 @@ def test_a_pair_of_switches_that_no_row_has_is_tried(run):
     failure = run.failure("TestFaulty::test_switches")
     assert failure["row"] == '(True, True) to "negate, double"'
     assert failure["restrict"][1:] == ["own-switches = true"]
+
+
+def test_a_number_that_no_row_has_is_tried_if_the_reference_computes_with_it(run):
+    assert run.failure("TestFaulty::test_number")["row"] == '0.5 to "temperature"'
+    assert run.holds("test_number_that_picks_the_reference")
+
+
+def test_a_long_sum_of_random_terms_is_judged_sharply_in_any_order(tmp_path):
+    run = search(project_with(tmp_path, "long_sums"))
+    assert run.holds("test_right")
+    assert run.failure("test_faulty")["trigger"] == []
 
 
 def test_a_size_in_a_dict_is_varied(run):

@@ -6,12 +6,14 @@ import itertools
 import pytest
 
 from diffcheck.faults import Kind
+from diffcheck.run.tuned_call import Launch
 from diffcheck.settings import Settings
 from diffcheck.vary.bases import MOST_WEIGHT, add_base
+from diffcheck.vary.configs import unchecked_configs
 from diffcheck.vary.draws import Support
 from diffcheck.vary.explore import explore
 from diffcheck.vary.parameters import Parameters
-from diffcheck.vary.variation import Ending, Variation
+from diffcheck.vary.variation import Ending, Trial, Variation
 from diffcheck.vary.walk import Over, Walk
 from diffcheck.vary.wide import wide
 from tests.vary.fakes import FakeRun, parameters_of
@@ -129,4 +131,26 @@ def test_each_pair_of_switches_that_no_row_has_is_tried():
     parameters = Parameters(rows)
     parameters.cross()
     _, run = explored(parameters, lambda **_: False, examples=20)
-    assert len({(each["gate"], each["down"]) for each in run.values}) == 4
+    tried = {(each["gate"], each["down"]) for each in run.values}
+    assert tried >= set(itertools.product([1.0, 0.7], [1.0, 1.3]))
+
+
+def test_a_second_row_starts_as_small_as_the_first_had_to_be():
+    rows = {"a": {"n": 4096, "causal": True}, "b": {"n": 4096, "causal": False}}
+    walk, run = started(Parameters(rows), lambda n, **_: Trial(Ending.PASSED, work=n / 30))
+    add_base(walk, Variation("b"))
+    assert [each["n"] for each in run.values if not each["causal"]] == [64]
+
+
+@pytest.mark.parametrize(("pruned_from", "size"), [(10**6, 1537), (100, 64)])
+def test_a_configs_one_case_is_past_its_tile_where_pruning_allows(pruned_from, size):
+    small, large = "BLOCK=16, num_warps=4", "BLOCK=1024, num_warps=8"
+
+    def outcome(d, variation, **_):
+        allowed = (small, large) if d < pruned_from else (small,)
+        config = large if variation.tuning and large in allowed else small
+        return Trial(Ending.PASSED, launches=(Launch("kernel", config, (small, large), allowed),))
+
+    walk, run = started(parameters_of(SIZES), outcome)
+    list(unchecked_configs(walk))
+    assert walk.checked["kernel"] == {small, large} and run.values[-1]["d"] == size

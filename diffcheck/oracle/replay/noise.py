@@ -318,7 +318,8 @@ class Noise:
                 terms = [abs(count) for count in on(arrays.nonzero)]
             else:
                 given = [operand.samples[0] for operand in operands]
-                terms = counted_terms(arrays, step, function, given, masses, self._unit)
+                is_random = self.arithmetic.has_random_terms
+                terms = counted_terms(arrays, step, function, given, masses, self._unit, is_random)
             spreads, is_matrix = [], rule.way is Way.MATRIX
             for mass, n in zip(masses, terms, strict=True):
                 cut = float8_sums(self.arithmetic, abs, [mass / 2], n) if is_matrix else 0.0

@@ -9,6 +9,7 @@ from .arrays import Arrays
 from .rules import Step, Way
 from .values import Function
 
+_DEVIATIONS = 8  # of a sum of random roundings
 _SAMPLE = 65_521  # terms of a lone sum, from which the rest are estimated
 
 
@@ -19,6 +20,7 @@ def counted_terms(
     operands: Sequence[Any],
     masses: Sequence[Any],
     unit: float,
+    is_random: bool,
 ) -> list[Any]:
     """For each result of a step that sums `step.terms` terms. `masses` sums their magnitudes."""
     floats, library = [x for x in operands if arrays.is_inexact(x)], arrays.library
@@ -31,7 +33,8 @@ def counted_terms(
         given = (arrays.nonzero(x) if arrays.is_inexact(x) else x for x in operands)
         count = abs(function(*given)[0]) * weight
     terms = count
-    if step.terms > LONG and step.rule.way is not Way.MATRIX and len(operands) == 1:
+    is_long = step.terms > (2 * SHORT if is_random else LONG)
+    if is_long and step.rule.way is not Way.MATRIX and len(operands) == 1:
         rounding = arrays.peak(masses[0]) * weight * unit
         if 0 < rounding < math.inf:
             is_lone = math.prod(masses[0].shape) == 1
@@ -44,7 +47,8 @@ def counted_terms(
             if is_lone:  # an addition loses no more than its term
                 aligned = library.minimum(aligned, 2 * add_up((abs(x) / rounding).clip(None, 1)))
             # A term adds four roundings to the tolerance, or one inside a composite.
-            terms = aligned / (1 if step.inside else 4) + UNCANCELLED
+            uncancelled = _DEVIATIONS * math.sqrt(step.terms) if is_random else UNCANCELLED
+            terms = aligned / (1 if step.inside else 4) + min(uncancelled, UNCANCELLED)
             terms = terms if count is None else library.minimum(terms, count)
     if terms is None:
         return [step.terms]

@@ -125,6 +125,11 @@ class Forms:
         expected = x.sum(-1) * (-1 if negate else 1) * (2 if double else 1)
         assert_close(library.scaled_sum(x, negate, double, self.faulty), expected)
 
+    @pytest.mark.parametrize("temperature", [1.0, 2.0])
+    def test_number(self, temperature):
+        x = torch.randn(8)
+        assert_close(library.tempered(x, temperature, self.faulty), x / temperature)
+
 
 class TestRight(Forms):
     faulty = False
@@ -159,6 +164,12 @@ def negated_reference(x):
 def test_switch_of_the_kernel_alone(negate, reference):
     x = torch.randn(3, 8)
     assert_close(library.scaled_sum(x, negate, False, False), reference(x))
+
+
+@pytest.mark.parametrize("temperature", [1.0, 2.0])
+def test_number_that_picks_the_reference(temperature):
+    x = torch.randn(8)
+    assert_close(library.tempered(x, temperature, False), x / (2 if temperature > 1 else 1))
 
 
 @widths

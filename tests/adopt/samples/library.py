@@ -56,3 +56,16 @@ def sum_times(x, scale):
 @torch.library.custom_op("samples::dropout", mutates_args=())
 def dropout(x: torch.Tensor) -> torch.Tensor:
     return torch.nn.functional.dropout(x, 0.1)
+
+
+@torch.library.custom_op("samples::tempered", mutates_args=())
+def tempered(x: torch.Tensor, temperature: float, faulty: bool) -> torch.Tensor:
+    """The faulty one takes its shortcut for 1 below that too."""
+    return x.clone() if faulty and temperature <= 1 else x / temperature
+
+
+@torch.library.custom_op("samples::total", mutates_args=())
+def total(x: torch.Tensor, faulty: bool) -> torch.Tensor:
+    """One term after another, which rounds the most. The faulty one skips a block."""
+    terms = x.numpy()[BLOCK * faulty :]
+    return torch.tensor(np.cumsum(terms, dtype=np.float32)[-1])
