@@ -169,9 +169,9 @@ class Launches(Launcher):
                 written.append(tensor)
         return result, written
 
-    def count_load(self) -> None:
+    def count_load(self, to_come: float) -> None:
         self.loads += 1
-        if self.loads == _MOST_LOADS:
+        if self.loads + to_come > _MOST_LOADS and not self._flow.has_given_up:
             self._flow.give_up()
 
     def compiled_graph(self, run: Callable[[Any], Any], inputs: Any) -> Any:

@@ -224,14 +224,15 @@ class Search:
         """A value from another row is fair only if the reference takes it too.
 
         A test may pair a kernel's `offset` with a reference class that has one built in. And it
-        may take any number that no row has for one of those that it knows.
+        may take any float that no row has for one of those that it knows.
         """
         parameters = self.parameters
         for name in variation.changes.keys() & parameters.crossings:
             own = parameters.changed(variation, {name: parameters.rows[variation.row][name]})
             if self._has_same_reference(own, trial) is not False:
                 return False
-            is_unlisted = variation.changes[name] in parameters.unlisted[name]
+            new = variation.changes[name]  # two integers may name one axis
+            is_unlisted = type(new) is float and new in parameters.unlisted[name]
             for value in parameters.crossings[name][:_MOST_TOLD_APART] if is_unlisted else ():
                 other = parameters.changed(variation, {name: value})
                 if other != own and self._has_same_reference(other, trial):

@@ -133,9 +133,9 @@ def _restriction(search: Search, finding: Finding) -> list[str]:
     if not finding.minimal:  # the others were most likely changed only by shrinking
         past = (a.name for a, n in sizes.items() if n > max(parameters.listed_sizes(a.name)))
         names = list(past)
+    if not names and variation.draws:
+        return [heading(search.function.id), f"{OWN_VALUES} = true"]
     if not names and (finding.fails_as_listed or not changed):
-        if variation.draws:
-            return [heading(search.function.id), f"{OWN_VALUES} = true"]
         has_numbers = finding.trial.wrong and finding.trial.evidence.basis is Basis.REFERENCE
         return [heading(search.function.id), f"{OWN_TOLERANCE} = true"] if has_numbers else []
     entries = []

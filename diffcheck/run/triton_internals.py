@@ -9,6 +9,7 @@ import contextlib
 import functools
 import importlib.machinery
 import inspect
+import math
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -156,19 +157,33 @@ def ir_of(launched: Any) -> str:
 
 
 @contextlib.contextmanager
-def counting_loads(count: Callable[[], None]) -> Iterator[None]:
-    """Calls `count` before each load of the interpreter, and each program that it starts."""
+def counting_loads(count: Callable[[float], None]) -> Iterator[None]:
+    """Calls `count` before each load of the interpreter, and each program that it starts.
+
+    Its argument is how many more such calls the launch will make, judging by its programs so far.
+    """
     if (module := sys.modules.get("triton.runtime.interpreter")) is None:
         yield
         return
     builder = module.interpreter_builder
+    start, load = builder.set_grid_idx, builder.create_masked_load
+    programs = calls = 0
 
-    def counted(step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        count()
-        return step(*args, **kwargs)
+    def started(*position: int) -> None:
+        nonlocal programs, calls
+        programs, calls = (programs, calls) if any(position) else (0, 0)
+        each = calls / max(programs, 4)  # the first program may do more than the others
+        count((math.prod(builder.grid_dim) - programs) * max(each, 1))
+        programs, calls = programs + 1, calls + 1
+        start(*position)
 
-    names = "set_grid_idx", "create_masked_load"
-    with _replacing(builder, **{n: functools.partial(counted, getattr(builder, n)) for n in names}):
+    def loaded(*args: Any, **kwargs: Any) -> Any:
+        nonlocal calls
+        calls += 1
+        count(0)
+        return load(*args, **kwargs)
+
+    with _replacing(builder, set_grid_idx=started, create_masked_load=loaded):
         yield
 
 

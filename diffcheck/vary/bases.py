@@ -31,7 +31,8 @@ def add_base(walk: Walk, start: Variation) -> None:
         if (_has_run(tried) and tried and tried.work <= LIGHT) or not sizes:
             break
         axis = max(sizes, key=sizes.__getitem__)
-        is_far = sizes[axis] > 64 or (sizes[axis] >= 16 and tried and tried.work > _FAR * LIGHT)
+        is_heavy = tried and (tried.ending is Ending.TOO_LARGE or tried.work > _FAR * LIGHT)
+        is_far = sizes[axis] > 64 or (sizes[axis] >= 16 and is_heavy)
         smaller = parameters.resized(best, axis, sizes[axis] // (_FAR if is_far else 2))
         if smaller is None or parameters.weight(smaller) >= parameters.weight(best):
             stuck.add(axis)
