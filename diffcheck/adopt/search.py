@@ -32,7 +32,7 @@ _MOST_PROBES = 3  # rows that run, and compare nothing
 _MOST_PROBED_FOR_WEAKNESS = 2
 # Of a test's share of the total time, by when each part has to end:
 _SEARCHING, _PROBING_WEAKNESS = 0.85, 0.95
-_FIRST_SHARES = 3
+_FIRST_SHARES, _FIRST_SECONDS = 3, 5.0  # for a first case, whichever is more
 _FEW = 4  # kernels, which compile quickly at any size unless they multiply matrices
 _GRACE = 10.0  # seconds that a case may overrun, as stopping it costs the next test a new worker
 _SAME = 1e-4  # between two checksums of one reference, which may sum by atomics
@@ -68,7 +68,7 @@ class Search:
         self.bases: set[Basis] = set()
         self.weak: list[WeakAssertion] = []
         self._end = settings.cutoff  # of the part in hand
-        self._shrink_by = -math.inf  # faults are few, so one may take more than its test's share
+        self._shrink_by = self._end  # faults are few, so one may take more than its test's share
         self._longest = 0.0  # seconds that a row has taken as written
 
     def probe(self) -> None:
@@ -80,8 +80,9 @@ class Search:
         self._client.open(self.function.file, self._end)
         if (deadline := self._settings.deadline) is not None:
             # A first case may have to compile for longer than the test's whole share.
-            self._end = min(self._end, time.monotonic() + _FIRST_SHARES * (deadline - self.started))
-            self._shrink_by = self._end
+            now, shares = time.monotonic(), _FIRST_SHARES * (deadline - self.started)
+            self._shrink_by = min(self._end, now + shares)
+            self._end = min(self._end, now + max(shares, _FIRST_SECONDS))
         own = dataclasses.replace(self._settings, deadline=None)
         self._settings = once_loaded(self._settings, self.started)
         if self._only is not None:
@@ -114,6 +115,8 @@ class Search:
         self.walk.bases.clear()
         start = self.parameters.changed(Variation(row), {})
         trial = self.walk.run(start)
+        if self.bases:
+            self._end = self._shrink_by
         if start and trial and (self.bases or trial.ending is Ending.TOO_LARGE):
             add_base(self.walk, start)
 
@@ -167,7 +170,9 @@ class Search:
 
     def _find_weak_assertions(self) -> None:
         """Each type has its own tolerance."""
-        own = [v for v, _ in self.walk.with_ending(Ending.PASSED) if v == Variation(v.row)]
+        passed = [variation for variation, _ in self.walk.with_ending(Ending.PASSED)]
+        own = [v for v in passed if v == Variation(v.row)]
+        own += [v for v in passed if v in self.walk.bases]
         by_type = {self.walk.trial_of(v).evidence.precision: v.row for v in reversed(own)}
         for row in [*by_type.values()][-_MOST_PROBED_FOR_WEAKNESS:]:
             found = self._ask(COMPILE_SECONDS, "weak_assertions", row, self._end)

@@ -1,7 +1,8 @@
 """Steers launches through Triton's private API. Reproducers carry a copy of this file.
 
 Triton has no public way to choose an autotuner's config, to list those that pruning allows, or to
-see a launch's arguments. tests/run/test_autotuner_control.py holds what is assumed here.
+see a launch's arguments. tests/run/test_autotuner_control.py and tests/adopt/test_triton.py hold
+what is assumed here.
 """
 
 import collections

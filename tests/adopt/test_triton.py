@@ -39,6 +39,20 @@ def test_a_config_that_the_tuner_does_not_pick_is_checked(run):
     assert tuned["checked"] == tuned["configs"] == 2
 
 
+def test_the_interpreters_loads_are_counted_and_foreseen(run):
+    project = runs.Project(run.folder)
+    project.environment["TRITON_INTERPRET"] = "1"
+    script = """
+import torch, test_launches
+from diffcheck.run.triton_internals import counting_loads
+with counting_loads((to_come := []).append):
+    test_launches.launch(torch.ones(640), 640)
+print(len(to_come), to_come[8])
+"""
+    # Ten programs with one load each. When the fifth starts, six are left.
+    assert project.run("-c", script).split()[-2:] == ["20", "12.0"]
+
+
 def test_the_example_project_has_two_faults(tmp_path):
     runs.assert_the_examples_faults_are_found(tmp_path, "cpu")
 
