@@ -134,7 +134,8 @@ class Replay:
             [to_numpy(x.contiguous()) for x in side] for side in zip(*pairs, strict=True)
         )
         self._names = [f"{n}" for n in range(len(comparisons))]
-        self._regroups = self._precision.regroups or program.is_looped
+        # Tensor cores truncate, and those errors do not cancel.
+        self._is_even = is_plain and not (self._precision.regroups or program.is_looped)
         device = str(pairs[0][1].device)
         for where in dict.fromkeys(
             ["cpu" if max(program.elements) <= _ON_HOST else device, device]
@@ -168,22 +169,20 @@ class Replay:
 
     def _sampler_under(self, choices: Any) -> Sampler:
         arithmetic = Arithmetic(self._contract)
-        # Tensor cores truncate, and those errors do not cancel.
-        arithmetic.has_random_terms = self._is_plain and not self._regroups
+        arithmetic.has_random_terms = self._is_even
         return Sampler(self._tape, self._arrays, arithmetic, self._names, choices=choices)
 
     def faults(self) -> list[Fault | None]:
-        sampler, got, is_plain = self._sampler, self._got, self._is_plain
-        is_even = is_plain and not self._regroups
+        sampler, got = self._sampler, self._got
         expected = sampler.expected()
         for refine in (self._sampled_more, self._with_subgradients):
-            if not any(self._faults(expected, is_even)):
+            if not any(self._faults(expected)):
                 break
             expected = refine(expected)
         if sampler.arithmetic.undecided:
             raise Unjudged("rounding may send its reference down another path")
-        faults = self._faults(expected, is_even)
-        if any(faults) or not is_plain or self._precision.tf32 or self.steps > _FEW_STEPS:
+        faults = self._faults(expected)
+        if any(faults) or not self._is_plain or self._precision.tf32 or self.steps > _FEW_STEPS:
             return faults
         bias = BiasLimits(self._tape, self._arrays, sampler.arithmetic, own=lambda: self._own)
         wide = [self._loosened(place, each, expected) for place, each in enumerate(expected)]
@@ -211,10 +210,10 @@ class Replay:
         kinks.consider(expected, self._got)
         return kinks.admitting(expected)
 
-    def _faults(self, expected: list[Expected], is_even: bool) -> list[Fault | None]:
+    def _faults(self, expected: list[Expected]) -> list[Fault | None]:
         return [
             self._fault(place, self._loosened(place, each, expected))
-            or (self._of_small_elements(place, each) if is_even else None)
+            or (self._of_small_elements(place, each) if self._is_even else None)
             for place, each in enumerate(expected)
         ]
 

@@ -2,13 +2,13 @@
 
 import contextlib
 import dataclasses
-import itertools
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from ..errors import DiffcheckError
 from ..generate.case import Case, Tuning
+from ..generate.turns import in_turns
 from ..model import Executor
 from ..run.cores import own_cores
 from ..run.guarded_call import Call
@@ -34,7 +34,7 @@ def compile_ahead(
         _calls(executor, *each) for each in batches if not executor.domain.is_large(each[0].sizes)
     )
     # In turns, as calls on one case would all compile its other kernels at once.
-    calls = deque(filter(None, itertools.chain.from_iterable(itertools.zip_longest(*rows))))
+    calls = deque(in_turns(*rows))
     if len(calls) < _FEWEST_CALLS or not (replicas := loaded.runner.replicas(count)):
         return
 

@@ -24,6 +24,7 @@ from .sizes import (
     SWEEP_SIZES,
     WHOLE_TILES,
 )
+from .turns import in_turns
 
 Group = list[tuple[str, Recipe]]  # recipes that share a signature, each with its source
 
@@ -64,8 +65,8 @@ class Plan:
         cheap = [signature for signature in self._swept(examples) if not _is_costly(signature)]
         wide = self._random("wide", max(self.share("wide", examples), 1))
         kinds = (name for name in KINDS if name not in ("wide", "large"))
-        others = _in_turns(*(self._random(name, self.share(name, examples)) for name in kinds))
-        return itertools.chain.from_iterable(_in_turns(self._sweep(cheap, "sweep"), wide, others))
+        others = in_turns(*(self._random(name, self.share(name, examples)) for name in kinds))
+        return itertools.chain.from_iterable(in_turns(self._sweep(cheap, "sweep"), wide, others))
 
     def closing(self, examples: int) -> Iterator[tuple[str, Recipe]]:
         """The costly cases come last: most faults have shown by then."""
@@ -243,7 +244,3 @@ class Plan:
 
 def _is_costly(signature: CallSignature) -> bool:
     return max(signature.sizes.values(), default=0) >= PAST_GRID_LIMIT
-
-
-def _in_turns(*sources: Iterable[Group]) -> Iterator[Group]:
-    return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*sources)))

@@ -12,7 +12,8 @@ Turns = Iterator[None]  # a move yields after each case or two
 
 MOST_WEIGHT = 2**22
 WIDEST = 70_001
-_REDUCTIONS, _FAR = 14, 4
+_REDUCTIONS = 14
+_HEAVY = 4 * LIGHT  # work from which a size is quartered, and not halved
 _PAST_LISTED, _LEAST_LIMIT = 4, 310  # for a size that is compiled in: a larger one takes minutes
 
 
@@ -31,9 +32,9 @@ def add_base(walk: Walk, start: Variation) -> None:
         if (_has_run(tried) and tried and tried.work <= LIGHT) or not sizes:
             break
         axis = max(sizes, key=sizes.__getitem__)
-        is_heavy = tried and (tried.ending is Ending.TOO_LARGE or tried.work > _FAR * LIGHT)
+        is_heavy = tried and (tried.ending is Ending.TOO_LARGE or tried.work > _HEAVY)
         is_far = sizes[axis] > 64 or (sizes[axis] >= 16 and is_heavy)
-        smaller = parameters.resized(best, axis, sizes[axis] // (_FAR if is_far else 2))
+        smaller = parameters.resized(best, axis, sizes[axis] // (4 if is_far else 2))
         if smaller is None or parameters.weight(smaller) >= parameters.weight(best):
             stuck.add(axis)
         elif parameters.weight(smaller) > MOST_WEIGHT:
@@ -48,12 +49,13 @@ def add_base(walk: Walk, start: Variation) -> None:
 
 def _as_light_as_before(walk: Walk, start: Variation) -> Variation:
     """A size that had to come down in the first base has to in any row."""
-    parameters = walk.parameters
-    for first in walk.bases[:1]:
-        own = parameters.sizes(Variation(first.row))
-        for axis, size in parameters.sizes(first).items():
-            if size < own.get(axis, 0) and size < parameters.sizes(start).get(axis, 0):
-                start = parameters.resized(start, axis, size) or start
+    if not walk.bases:
+        return start
+    parameters, first = walk.parameters, walk.bases[0]
+    own = parameters.sizes(Variation(first.row))
+    for axis, size in parameters.sizes(first).items():
+        if size < own.get(axis, 0) and size < parameters.sizes(start).get(axis, 0):
+            start = parameters.resized(start, axis, size) or start
     return start
 
 

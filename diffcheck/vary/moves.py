@@ -6,6 +6,7 @@ from typing import Any
 
 from ..generate.choices import chance, one_of
 from ..generate.sizes import FEW, SMALL, SWEEP_SIZES, draw_size
+from ..generate.turns import in_turns
 from .bases import (
     WIDEST,
     Turns,
@@ -154,8 +155,8 @@ def crossings(walk: Walk) -> Turns:
 def scalars(walk: Walk) -> Turns:
     """Each number that no row has, and then again on other cases."""
     parameters = walk.parameters
-    each = ([(name, x) for x in values] for name, values in parameters.unlisted.items())
-    changes = [dict([pair]) for turn in itertools.zip_longest(*each) for pair in turn if pair]
+    each = ([{name: x} for x in values] for name, values in parameters.unlisted.items())
+    changes = list(in_turns(*each))
     for turn, change in enumerate(itertools.cycle(changes)):
         base = walk.bases[0] if turn < len(changes) else some_light_case(walk)
         walk.run(parameters.changed(base, change))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..generate.arguments import UNBOUNDED
 from ..generate.sizes import granted
 from ..generate.space import Allowed, SizeRule, at_least
-from .scalars import unlisted
+from .scalars import MOST_AXES, unlisted
 from .variation import Variation
 
 Row = Mapping[str, Any]
@@ -23,7 +23,6 @@ _NO_SIZE = re.compile(
 _NO_INPUT = re.compile("tol$|tolerance|^expect|^ratio$|thresh|err", re.IGNORECASE)
 _LENGTHS = re.compile("lens$|lengths$|counts$", re.IGNORECASE)
 _LITERALS = (int, float, bool, str, type(None))
-_MOST_AXES = 4  # a `dim` below this names an axis, and is no width
 
 
 class Form(NamedTuple):
@@ -70,8 +69,8 @@ def form_of(name: str, value: Any) -> Form | None:
     if not numbers or any(type(number) is not int for number in numbers):
         return None
     if is_list and len(numbers) > 1 and numbers[0] == 0 and numbers == sorted(set(numbers)):
-        return _OFFSETS if numbers[-1] >= _MOST_AXES else None
-    if min(numbers) < 1 or (name in ("dim", "dims") and max(numbers) < _MOST_AXES):
+        return _OFFSETS if numbers[-1] >= MOST_AXES else None
+    if min(numbers) < 1 or (name in ("dim", "dims") and max(numbers) < MOST_AXES):
         return None
     return _SIZE if not is_list else _RAGGED if _LENGTHS.search(name) else _SHAPE
 

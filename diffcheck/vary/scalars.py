@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 _AXIS = re.compile("(^|_)(dim|axis)$", re.IGNORECASE)
 _INDEX = re.compile("(ignore|pad|padding|blank|unk)_?(index|idx|id)$", re.IGNORECASE)
-_MOST_AXES = 4
+MOST_AXES = 4  # a `dim` below this names an axis, and is no width
 
 
 class Sort(NamedTuple):
@@ -19,7 +19,7 @@ class Sort(NamedTuple):
 
 
 def _is_axis(name: str, listed: list[Any]) -> bool:
-    return bool(_AXIS.search(name)) and all(type(n) is int and abs(n) < _MOST_AXES for n in listed)
+    return bool(_AXIS.search(name)) and all(type(n) is int and abs(n) < MOST_AXES for n in listed)
 
 
 def _is_index(name: str, listed: list[Any]) -> bool:
