@@ -157,7 +157,7 @@ def _is_near(meeting: Meeting) -> bool:
 def _are_drawn_apart(kernels: set[Node], references: set[Node]) -> bool:
     """Whether each side has a random tensor of its own, as when a test copies only some weights."""
     first, second = (
-        {node.size for node in nodes if node.origin in (Origin.DRAW, Origin.REDRAWN)}
+        {node.size for node in nodes if node.origin is Origin.DRAW}
         for nodes in (kernels, references)
     )
     return bool(first & second)

@@ -22,6 +22,7 @@ from ..oracle.replay.torch_internals import (
 from ..vary.draws import Draws, Support
 from ..vary.torch_draws import redraw, requested_elements
 from .graph import COPIES, Arithmetic, Form, Node, Origin, Step, View, views_in
+from .layouts import Layouts, laid_out
 from .meetings import Meetings
 from .memory import Memory, is_plain, is_whole
 from .stack import Stack
@@ -41,11 +42,17 @@ class Dataflow(BesideTheCompiler):
     """A run that grows too large is stopped if it is `optional`, and otherwise goes on unseen."""
 
     def __init__(
-        self, stack: Stack, memory: Memory, meetings: Meetings, draws: Draws, optional: bool
+        self,
+        stack: Stack,
+        memory: Memory,
+        meetings: Meetings,
+        draws: Draws,
+        layouts: Layouts,
+        optional: bool,
     ) -> None:
         super().__init__()
         self.stack, self.memory, self.meetings, self._draws = stack, memory, meetings, draws
-        self._optional = optional
+        self.layouts, self._optional = layouts, optional
         self.is_paused = self.has_given_up = self.uses_tf32 = False
         self.steps = self.largest = 0
         self.device = "cpu"
@@ -127,6 +134,7 @@ class Dataflow(BesideTheCompiler):
                 self.wrote([*written, *tensors_in(out[0])], parents, OPAQUE)
 
     def wrote(self, tensors: Sequence[Any], parents: Sequence[Node], kernel: Arithmetic) -> None:
+        self.layouts.note_launch(parents)
         for tensor in filter(is_plain, tensors):
             self.memory.written_by_kernel(tensor, parents, kernel)
 
@@ -149,9 +157,17 @@ class Dataflow(BesideTheCompiler):
         if not (self.depth or in_backward or written):
             args, meeting = self.meetings.at_step(name, args, views)
         out.append(func(*args, **kwargs))
+        is_new = not (self.depth or in_backward or written or meeting) and is_plain(out[0])
+        layout = self.layouts.of_step(func, name, kwargs, views) if is_new else None
+        out[0] = laid_out(out[0], layout)
         results = [x for x in written or tensors_in(out[0]) if is_plain(x)]
-        if is_drawn or not views:
-            return self._made(func, args, kwargs, results, is_drawn, views)
+        if is_drawn:
+            for result in results:
+                drawn = self._drawn(func, args, kwargs, result, views, is_new)
+                out[0] = drawn if is_new else out[0]
+            return None
+        if not views:
+            return self._made(func, args, results)
         if name not in (*COPIES, *_FILLS):
             self.note_sizes(results)
         self.uses_tf32 |= RULES.get(name) is MATRIX and uses_tf32(name, results[0])
@@ -161,6 +177,8 @@ class Dataflow(BesideTheCompiler):
             node = self._stored(step, place, result, views, before, is_own=meeting is not None)
             if meeting is not None:
                 meeting.result = node
+            if layout is not None:
+                self.layouts.note_layout(node, layout)
 
     def _stored(
         self, step: Step, place: int, result: Any, views: list[View], was: View | None, is_own: bool
@@ -175,7 +193,7 @@ class Dataflow(BesideTheCompiler):
         if overwrites:  # what it held does not matter
             step.args = (Form.of(result), *step.args[1:])
             views = views[1:]
-        key = None if is_own else (step.func, step.args, step.kwargs, place)
+        key = None if is_own else (step.func, step.args, step.kwargs, place, result.stride())
         try:
             hash(key)
         except TypeError:
@@ -186,37 +204,31 @@ class Dataflow(BesideTheCompiler):
             node.place, node.before = (None, was.node) if was and not overwrites else (place, None)
         return node
 
-    def _made(
-        self,
-        func: Any,
-        args: Any,
-        kwargs: Any,
-        results: list[Any],
-        is_drawn: bool,
-        views: list[View],
-    ) -> None:
-        """A tensor that is random, or that no other tensor's values went into."""
+    def _made(self, func: Any, args: Any, results: list[Any]) -> None:
+        """Tensors that no other tensor's values went into."""
         for result in results:
             if "empty" in name_of(func):
                 self.memory.blank(result)
-                continue
-            if name_of(func) in _CONSTANTS and self._reweighted(result):
+            elif name_of(func) in _CONSTANTS and self._reweighted(result):
                 self.memory.leaf(result, Origin.REWEIGHTED)
-                continue
-            if not is_drawn:  # known by its arguments, as a look at its values waits for a GPU
+            else:  # known by its arguments, as a look at its values waits for a GPU
                 numbers = [x for x in args if not isinstance(x, torch.Tensor)]
                 key = (func, repr(numbers), Form.of(result), result.device)
                 self.memory.add(result, Origin.GIVEN, key)
-                continue
-            origin, count = Origin.DRAW, len(self._draws.kinds)
-            is_input = not (self.depth or is_in_backward())
-            if is_input and redraw(self._draws, func, args, kwargs, result):
-                origin = Origin.REDRAWN
-            if len(self._draws.kinds) > count:
-                self.drawn_at[count] = self.stack.line(self.stack.users_frames())
-            node = self.memory.leaf(result, origin)
-            if "dropout" in name_of(func):  # it passes values on, in a way that no replay repeats
-                self.memory.written_by_kernel(result, [node, *(v.node for v in views)], OPAQUE)
+
+    def _drawn(
+        self, func: Any, args: Any, kwargs: Any, result: Any, views: list[View], is_new: bool
+    ) -> Any:
+        """Returns `result`. If it `is_new`, that may be a copy in another layout."""
+        is_input = not (self.depth or is_in_backward())
+        number = redraw(self._draws, func, args, kwargs, result) if is_input else None
+        node = self.memory.leaf(result, Origin.DRAW)
+        if "dropout" in name_of(func):  # it passes values on, in a way that no replay repeats
+            self.memory.written_by_kernel(result, [node, *(v.node for v in views)], OPAQUE)
+        if number is None:
+            return result
+        self.drawn_at.setdefault(number, self.stack.line(self.stack.users_frames()))
+        return self.layouts.of_draw(number, node, result) if is_new else result
 
     def _reweighted(self, tensor: Any) -> bool:
         """A norm's weights start as ones, which would hide a kernel that ignores them."""

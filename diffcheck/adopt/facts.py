@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from .stack import Place
 
+LAYOUTS = ("transposed", "chunked", "stepped")  # that a test's tensors get
+
 
 class Basis(enum.StrEnum):
     """What a comparison is judged by, the sharpest first."""
@@ -36,6 +38,7 @@ class Facts:
     unsearchable: str | None = None
     out_of_time: bool = False
     references: dict[str, float] = field(default_factory=dict)  # see `judge.checksums`
+    open_draws: dict[str, list[str]] = field(default_factory=dict)  # by a layout that they may get
     # Of a failure:
     place: Place | None = None
     basis: Basis | None = None

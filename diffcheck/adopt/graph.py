@@ -15,7 +15,6 @@ class Origin(enum.Enum):
     GIVEN = enum.auto()  # made from numbers, or before the test began
     BLANK = enum.auto()  # allocated, and not yet written
     DRAW = enum.auto()
-    REDRAWN = enum.auto()  # a draw that has been given a pattern
     REWEIGHTED = enum.auto()  # a module's parameter that has been moved off its constant
     KERNEL = enum.auto()
 

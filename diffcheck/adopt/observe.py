@@ -18,6 +18,7 @@ from ..vary.variation import Variation
 from .dataflow import Dataflow
 from .escapes import watching_escapes
 from .launches import Launches, watching_launches
+from .layouts import Layouts
 from .meetings import Equality, Fake, Meetings
 from .memory import Memory
 from .stack import Place, Stack
@@ -64,7 +65,8 @@ class Observer:
     ) -> Run:
         memory, draws = Memory(self.watchful), Draws(variation.draws, variation.seed)
         meetings = Meetings(self.stack, memory, equalities, fakes)
-        flow = Dataflow(self.stack, memory, meetings, draws, optional=not finishes)
+        layouts = Layouts(self.stack, memory, variation.layouts)
+        flow = Dataflow(self.stack, memory, meetings, draws, layouts, optional=not finishes)
         torch.manual_seed(variation.seed)
         with contextlib.ExitStack() as undo:
             for holder, name, reason in _UNSEARCHABLE:

@@ -23,7 +23,7 @@ from ..vary.summary import usual_reason
 from ..vary.variation import Ending, Trial, Variation
 from ..vary.walk import Over, Walk
 from .client import Client
-from .facts import Basis, Facts, How, WeakAssertion
+from .facts import LAYOUTS, Basis, Facts, How, WeakAssertion
 from .stop import Unsearchable
 from .table import table_for
 
@@ -145,10 +145,14 @@ class Search:
             return
         trials = [trial for _, trial in walk.trials.values()]
         walk.compiles_slowly = any(t.evidence.multiplies or len(t.compiled) > _FEW for t in trials)
+        walk.allows_empty = True
         if self.table.own_values or not self.bases & {Basis.REFERENCE, Basis.KERNEL}:
             walk.supports = set()
         elif Basis.REFERENCE not in self.bases:
             walk.supports.discard(Support.NORMAL)
+        if not self.table.own_layouts and self.bases & {Basis.REFERENCE, Basis.KERNEL}:
+            walk.layouts = LAYOUTS
+            walk.arrays = lambda trial, layout: trial.evidence.open_draws.get(layout, [])
         end = self._settings.cutoff
         for share, part in (
             (_SEARCHING, self._explore),

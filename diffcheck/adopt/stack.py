@@ -16,6 +16,7 @@ _LIBRARIES = ("torch", "triton", "numpy", "einops", "contextlib", "unittest")
 _COMPILED = "compile_wrapper"  # what torch.compile returns
 _RUNNERS = ("_pytest", "pluggy")
 ASSERTING = re.compile("assert|close|compar|diff|err|equal|match|verif", re.IGNORECASE)
+_CONTIGUOUS = re.compile("(?<!is_)contig")  # as in maybe_contiguous, but not in a mere check
 _TESTING = re.compile(r"_*(test|run|make|check|create|build|gen|setup|<)", re.IGNORECASE)
 
 
@@ -61,6 +62,10 @@ class Stack:
         frame = next(self.frames(), None)
         return frame is not None and (_package(frame) != "torch" or "array" in frame.f_code.co_name)
 
+    def is_the_tests_call(self) -> bool:
+        """Whether the test's own code is the caller, through no function under test."""
+        return any(self.is_the_tests(frame.f_code) for frame in self.users_frames()[:1])
+
     def is_making_weights(self) -> bool:
         for frame in self.frames():
             if frame.f_globals.get("__name__") == "torch.nn.init":
@@ -105,6 +110,11 @@ class Stack:
         is_own = code in self._comparing or self.is_the_tests(code)
         return code in self._launching and not is_own
 
+    def makes_contiguous(self) -> bool:
+        """By its names, as the call leaves no trace on a tensor that is contiguous already."""
+        codes = filter(self.is_kernel_code, self._launching)
+        return any(_CONTIGUOUS.search(name) for code in codes for name in _names_in(code))
+
     def is_asserting(self) -> bool:
         """Whether the caller is the test or an assertion helper, and nothing that it tests."""
         codes = [frame.f_code for frame in self.users_frames()]
@@ -129,6 +139,12 @@ class Stack:
         """Whether the caller is a kernel's wrapper, whose comparisons are none of the test's."""
         codes = codes or (frame.f_code for frame in self.users_frames())
         return any(self.is_kernel_code(c) and not self.is_test_file(c.co_filename) for c in codes)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from (*code.co_names, *code.co_freevars)
+    for inner in code.co_consts:
+        yield from _names_in(inner) if isinstance(inner, CodeType) else ()
 
 
 def _package(frame: FrameType) -> str:

@@ -82,6 +82,7 @@ class Subject:
         )
         flow, launches = run.flow, run.launches
         facts.device, trial.evidence = flow.device, facts
+        facts.open_draws = flow.layouts.open_draws()
         facts.has_kernel = any(node.origin is Origin.KERNEL for node in flow.memory.nodes)
         trial.was_skipped = isinstance(run.error, pytest.skip.Exception) and not flow.steps
         trial.draws, trial.launches = tuple(run.draws.kinds), tuple(launches.launches)
@@ -130,7 +131,7 @@ class Subject:
         facts.unsearchable = str(error) if isinstance(error, Unsearchable) else None
         if isinstance(error, Stop) or run.flow.has_given_up:
             return Trial(Ending.TOO_LARGE, "it is too large to record")
-        has_empty_input = run.launches.has_empty_argument or any(0 in s for s in run.draws.shapes)
+        has_empty_input = _has_empty_input(run)
         self._has_empty_input |= has_empty_input and not variation.changes
         if has_empty_input and not self._has_empty_input:  # as when the test halves a size of 1
             return Trial(Ending.INVALID, "the test makes an empty tensor there")
@@ -262,12 +263,23 @@ class Subject:
         return weak_among(comparisons, row, lambda fakes: self._run(variation, fakes).error)
 
 
+def _has_empty_input(run: Run) -> bool:
+    """Or a softmax over nothing, which torch alone takes to be defined."""
+    forms = (n.form for n in run.flow.memory.nodes if n.step and "softmax" in n.step.name)
+    is_undefined = any(form and form.shape.count(0) == 1 for form in forms)
+    return is_undefined or run.launches.has_empty_argument or any(0 in s for s in run.draws.shapes)
+
+
 def _draw_lines(variation: Variation, run: Run) -> list[str]:
+    layouts = (
+        (number, f"{variation.layouts[str(number)]}, with strides {list(strides)}")
+        for number, strides in run.flow.layouts.strides.items()
+    )
     lines = []
-    for number, pattern in variation.draws.items():
+    for number, change in (*variation.draws.items(), *layouts):
         if number < len(run.draws.kinds):
             line = run.flow.drawn_at.get(number)
             shape, kind = list(run.draws.shapes[number]), run.draws.kinds[number]
             what = "the constant weights" if kind == Support.WEIGHTS else f"the {kind} draw"
-            lines.append(f"{what} {shape}{f' on line {line[1]}' if line else ''}: {pattern}")
+            lines.append(f"{what} {shape}{f' on line {line[1]}' if line else ''}: {change}")
     return lines

@@ -10,8 +10,12 @@ from ..errors import UsageError, unknown
 from ..generate.arguments import UNBOUNDED
 from ..generate.space import SizeRule
 
-OWN_VALUES, OWN_SWITCHES, OWN_TOLERANCE = "own-values", "own-switches", "own-tolerance"
-_SWITCHES = {OWN_VALUES: bool, OWN_SWITCHES: bool, OWN_TOLERANCE: bool, "not-searched": str}
+OWN_VALUES, OWN_LAYOUTS = "own-values", "own-layouts"
+OWN_SWITCHES, OWN_TOLERANCE = "own-switches", "own-tolerance"
+_SWITCHES = {
+    **dict.fromkeys((OWN_VALUES, OWN_LAYOUTS, OWN_SWITCHES, OWN_TOLERANCE), bool),
+    "not-searched": str,
+}
 _BOUNDS = ("min", "max", "multiple-of")
 
 
@@ -19,6 +23,7 @@ _BOUNDS = ("min", "max", "multiple-of")
 class Table:
     rules: dict[str, SizeRule] = field(default_factory=dict)
     own_values: bool = False
+    own_layouts: bool = False
     own_switches: bool = False
     own_tolerance: bool = False
     not_searched: str | None = None

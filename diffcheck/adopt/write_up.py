@@ -14,7 +14,7 @@ from ..vary.shrink import Finding
 from ..vary.variation import Ending, Variation
 from .facts import Basis, Facts
 from .search import Search
-from .table import OWN_SWITCHES, OWN_TOLERANCE, OWN_VALUES, heading
+from .table import OWN_LAYOUTS, OWN_SWITCHES, OWN_TOLERANCE, OWN_VALUES, heading
 
 _LARGEST_STEP = 16
 
@@ -99,6 +99,10 @@ def _failure(
         failure.hints.append(
             "the memory around each tensor holds NaN, so look for a load past an end"
         )
+    if variation.layouts:
+        failure.hints.append(
+            "look for a missing .contiguous(), or a stride that the kernel assumes"
+        )
     if finding.flaky:
         failure.hints.append("it did not happen again in three more runs, as a race may not")
     return failure
@@ -119,13 +123,16 @@ def _rows_to_add(search: Search, finding: Finding, marks: list[list[str]]) -> st
         if changes.keys() & set(names):
             row = ", ".join(summary.shown(values[name]) for name in names)
             rows.append(f'{f"({row})" if len(names) > 1 else row} to "{", ".join(names)}"')
-    drawn = ", with the values above" if rows and finding.variation.draws else ""
+    is_drawn = finding.variation.draws or finding.variation.layouts
+    drawn = ", with the input above" if rows and is_drawn else ""
     return "; ".join(rows) + drawn or None
 
 
 def _restriction(search: Search, finding: Finding) -> list[str]:
     variation, parameters = finding.variation, search.parameters
     sizes = parameters.sizes(variation)
+    if variation.layouts:
+        return [heading(search.function.id), f"{OWN_LAYOUTS} = true"]
     if variation.changes.keys() & parameters.crossings:
         return [heading(search.function.id), f"{OWN_SWITCHES} = true"]
     changed = [axis.name for axis in sizes if axis.name in variation.changes]
@@ -148,6 +155,8 @@ def _restriction(search: Search, finding: Finding) -> list[str]:
 def _rule(listed: list[int], failing: list[int]) -> Any:
     """The widest plain rule that has the test's own sizes, and lacks one of those that fail."""
     step = math.gcd(*listed, _LARGEST_STEP)
+    if 0 in failing:
+        return "{ min = 1 }"
     if max(failing) > max(listed):
         return f"{{ max = {max(listed)} }}"
     if any(size % step for size in failing):

@@ -41,7 +41,7 @@ def search_built(
 
     walk = Walk(parameters, run, settings)
     walk.layouts, walk.has_padding = subject.layouts, subject.may_have_padding
-    walk.arrays = lambda trial: trial.evidence.arrays if trial.evidence else []
+    walk.arrays = lambda trial, _: trial.evidence.arrays if trial.evidence else []
     try:
         with contextlib.suppress(Over):
             walk.run(subject.start)

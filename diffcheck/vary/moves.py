@@ -28,6 +28,7 @@ from .walk import LIGHT, Walk
 _PATIENCE = 3  # refusals in a row, after which sizes are rounded more coarsely
 _MOST_DIRTY = 4
 _MOST_WORK = 100  # that a case is expected to take
+_WITH_EMPTY = ((5, 0, 19), (0, 7, 0, 0, 67, 0))
 _RAGGED_COUNTS = (1, 2, 3, 3, 4, 5, 9)
 
 
@@ -82,6 +83,17 @@ def _roundings(walk: Walk, name: str) -> Iterator[Callable[[int, Variation], int
         return 1 << min((size - 1).bit_length(), 10)
 
     return itertools.cycle([to(1), to(2), like_another, to(16), power_of_two])
+
+
+def empty_segments(walk: Walk) -> Turns:
+    """In the middle, first and last. With two lists of offsets, one may need the other filled."""
+    parameters = walk.parameters
+    for lengths in _WITH_EMPTY if walk.allows_empty else ():
+        base = some_base(walk)
+        names = [name for name in parameters.values(base) if parameters.is_ragged(base, name)]
+        if len(names) == 1 and parameters.has_offsets(base, names[0]):
+            run_fitted(walk, parameters.with_sizes(base, names[0], list(lengths)))
+        yield
 
 
 def values(walk: Walk) -> Turns:
@@ -164,15 +176,17 @@ def scalars(walk: Walk) -> Turns:
 
 
 def layouts(walk: Walk) -> Turns:
-    for turn in itertools.count():
+    """Each on all arrays, and then on one at a time."""
+    for turn in itertools.count() if walk.layouts else ():
+        names: list[str] = []
         for layout in walk.layouts:
             base = uneven_case(walk) if turn % 2 else some_base(walk)
-            names = walk.arrays(walk.trial_of(base))
-            chosen = names if turn == 0 or not names else [names[(turn - 1) % len(names)]]
-            walk.run(base.but(layouts=dict.fromkeys(chosen, layout)))
+            if names := walk.arrays(walk.trial_of(base), layout):
+                chosen = [names[(turn - 1) % len(names)]] if turn else names
+                walk.run(base.but(layouts=dict.fromkeys(chosen, layout)))
+                yield
+        if not names:
             yield
-        if not walk.layouts:
-            return
 
 
 def padding(walk: Walk) -> Turns:

@@ -178,6 +178,9 @@ class Parameters:
     def is_ragged(self, variation: Variation, name: str) -> bool:
         return bool((form := self.form(variation, name)) and form.is_ragged)
 
+    def has_offsets(self, variation: Variation, name: str) -> bool:
+        return self.form(variation, name) is _OFFSETS
+
     def resized(self, variation: Variation, axis: Axis, size: int) -> Variation | None:
         """With that size, or one like it that is allowed."""
         sizes = [n for own, n in self.sizes(variation).items() if own.name == axis.name]

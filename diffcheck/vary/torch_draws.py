@@ -27,21 +27,21 @@ _SUPPORTS: dict[str, tuple[Support, Callable[[Given], tuple[Any, Any]]]] = {
 }
 
 
-def redraw(draws: Draws, func: Any, args: Sequence[Any], kwargs: Given, result: Any) -> bool:
-    """Returns whether it has changed `result`."""
+def redraw(draws: Draws, func: Any, args: Sequence[Any], kwargs: Given, result: Any) -> int | None:
+    """Returns the number of the draw, if it is one that can be varied."""
     if (row := _SUPPORTS.get(name_of(func))) is None or result.is_meta:
-        return False
+        return None
     first, second = row[1](named_arguments(func, args, kwargs))
     if not (isinstance(first, (int, float)) and isinstance(second, (int, float))):
-        return False
+        return None
     target = torch.view_as_real(result) if result.is_complex() else result
     if target.numel() > MOST_ELEMENTS:
-        return False
+        return None
     start = tuple(target.reshape(-1)[:_TELLING].tolist())
-    values = draws.values(draws.number(row[0], tuple(target.shape), start), first, second)
-    if values is not None:
+    number = draws.number(row[0], tuple(target.shape), start)
+    if (values := draws.values(number, first, second)) is not None:
         target.copy_(torch.from_numpy(values))
-    return values is not None
+    return number
 
 
 class Redrawing(DispatchMode):

@@ -38,9 +38,10 @@ class Walk:
         self.cost = 0.0  # counted, and not timed, so that a seed gives the same cases
         self.supports = set(Support)  # of the draws that get patterns
         self.has_padding = False
+        self.allows_empty = False  # a segment between two offsets
         self.compiles_slowly = False  # at large sizes, as Triton does
         self.layouts: tuple[str, ...] = ()
-        self.arrays: Callable[[Trial], list[str]] = lambda trial: []  # that may get a layout
+        self.arrays: Callable[[Trial, str], list[str]] = lambda *_: []  # that may get that layout
         self.out_of_time = self.is_over = False
         self.allowed: defaultdict[str, dict[str, None]] = defaultdict(dict)  # configs, by kernel
         self.checked: defaultdict[str, set[str]] = defaultdict(set)

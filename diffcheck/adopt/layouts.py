@@ -1,0 +1,85 @@
+"""Gives a test's random tensors other layouts, where the code under test has to cope with them.
+
+A test says nothing of layouts. Autograd chooses that of an upstream gradient, so a backward has to
+take any. Other input gets them only if the code shows, by a call of `contiguous`, that it means to.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..generate.layouts import strides_for, takes_effect
+from ..oracle.replay.torch_internals import is_in_backward
+from .facts import LAYOUTS
+from .graph import COPIES, Node, Origin, View, ancestors, flat_of
+from .memory import Memory
+from .stack import Stack
+
+_CARRYING = (*COPIES, "softmax", "log_softmax")  # beside the pointwise steps
+
+
+class Layouts:
+    """Of one run. `wishes` has a layout for some draws, by their numbers."""
+
+    def __init__(self, stack: Stack, memory: Memory, wishes: Mapping[str, str]) -> None:
+        self._stack, self._memory, self._wishes = stack, memory, wishes
+        self.strides: dict[int, tuple[int, ...]] = {}  # of the draws that have another layout
+        self._drawn: dict[Node, tuple[int, np.ndarray]] = {}  # its number, and one of its shape
+        self._laid_out: dict[Node, str] = {}
+        self._forward: set[Node] = set()  # what kernels were given
+        self._backward: set[Node] = set()
+        self._has_a_bare_launch = False
+
+    def of_draw(self, number: int, node: Node, tensor: Any) -> Any:
+        """Returns the tensor that the test gets. Only its own draws are input to a kernel."""
+        if not self._stack.is_the_tests_call() or self._stack.is_making_weights():
+            return tensor
+        self._drawn[node] = number, _shaped(tensor)
+        if (layout := self._wishes.get(str(number))) is None:
+            return tensor
+        if (copy := laid_out(tensor, layout)) is not tensor:
+            node = self._memory.add(copy, Origin.GIVEN, (node, layout), [node])
+            self.strides[number] = copy.stride()
+        self.note_layout(node, layout)
+        return copy
+
+    def of_step(self, func: Any, name: str, kwargs: Any, views: Sequence[View]) -> str | None:
+        """A test mostly clones, casts or scales what it draws, which would undo a layout."""
+        layout = next(filter(None, (self._laid_out.get(view.node) for view in views)), None)
+        if layout is None or not (name in _CARRYING or torch.Tag.pointwise in func.tags):
+            return None
+        if kwargs.get("memory_format") not in (None, torch.preserve_format):
+            return None
+        is_input = not any(view.node.follows_a_kernel for view in views)
+        return layout if is_input and self._stack.is_the_tests_call() else None
+
+    def note_layout(self, node: Node, layout: str) -> None:
+        self._laid_out[node] = layout
+
+    def note_launch(self, given: Iterable[Node]) -> None:
+        (self._backward if is_in_backward() else self._forward).update(given)
+        self._has_a_bare_launch |= not is_in_backward() and self._stack.is_the_tests_call()
+
+    def open_draws(self) -> dict[str, list[str]]:
+        """By each layout that they may get. A strided vector is too rare to ask of a forward."""
+        forward = ancestors(self._forward)
+        nodes = ancestors(self._backward, forward)
+        if self._stack.makes_contiguous() and not self._has_a_bare_launch:
+            nodes |= forward & {node for node, (_, x) in self._drawn.items() if x.ndim > 1}
+        drawn = [pair for node, pair in self._drawn.items() if node in nodes]
+        return {each: [str(n) for n, x in drawn if takes_effect(x, each)] for each in LAYOUTS}
+
+
+def _shaped(tensor: Any) -> np.ndarray:
+    return np.broadcast_to(0, tensor.shape)
+
+
+def laid_out(tensor: Any, layout: str | None) -> Any:
+    """A copy with zeros in its gaps, or `tensor` itself if the layout would change nothing."""
+    if layout is None or not takes_effect(shaped := _shaped(tensor), layout):
+        return tensor
+    copy = tensor.new_empty_strided(tensor.shape, strides_for(shaped, layout))
+    flat_of(copy).zero_()
+    return copy.copy_(tensor)
