@@ -182,7 +182,8 @@ class Replay:
         if sampler.arithmetic.undecided:
             raise Unjudged("rounding may send its reference down another path")
         faults = self._faults(expected)
-        if any(faults) or not self._is_plain or self._precision.tf32 or self.steps > _FEW_STEPS:
+        may_lean = self._precision.truncates or not self._is_plain
+        if any(faults) or may_lean or self.steps > _FEW_STEPS:
             return faults
         bias = BiasLimits(self._tape, self._arrays, sampler.arithmetic, own=lambda: self._own)
         wide = [self._loosened(place, each, expected) for place, each in enumerate(expected)]

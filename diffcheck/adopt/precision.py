@@ -25,6 +25,12 @@ class Precision(NamedTuple):
     dtype: str  # the coarsest that any step may round to
     tf32: bool
     regroups: bool  # it multiplies matrices, and so may be another algorithm than its reference
+    is_interpreted: bool  # by Triton, on the CPU
+
+    @property
+    def truncates(self) -> bool:
+        """Through no fault of the kernel's, so its errors may have a bias."""
+        return self.tf32 or (self.is_interpreted and self.dtype == "bfloat16")
 
     @property
     def unit(self) -> float:
@@ -45,7 +51,8 @@ class Precision(NamedTuple):
 def coarsest(precisions: list[Precision]) -> Precision:
     dtype = max((each.dtype for each in precisions), key=lambda name: limits(name).unit)
     tf32 = dtype != "bfloat16" and any(each.tf32 for each in precisions)
-    return Precision(dtype, tf32, any(each.regroups for each in precisions))
+    regroups = any(each.regroups for each in precisions)
+    return Precision(dtype, tf32, regroups, any(each.is_interpreted for each in precisions))
 
 
 def precision_of(comparison: Comparison, device: str, uses_tf32: bool) -> Precision:
@@ -65,7 +72,8 @@ def precision_of(comparison: Comparison, device: str, uses_tf32: bool) -> Precis
     tf32 = uses_tf32 or "tf32" in products or (may_multiply and device != "cpu")
     names |= products & {"float16", "bfloat16"}
     regroups = bool(products) or may_multiply
-    return coarsest([Precision(name, tf32, regroups) for name in names or ["float32"]])
+    interpreted = device == "cpu" and not all(kernel.is_opaque for kernel in kernels)
+    return coarsest([Precision(name, tf32, regroups, interpreted) for name in names or ["float32"]])
 
 
 def _multiplies(node: Node) -> bool:

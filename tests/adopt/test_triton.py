@@ -22,6 +22,10 @@ def test_a_right_kernel_passes(run, test):
     assert run.holds(test)
 
 
+def test_the_interpreters_truncation_to_bfloat16_is_not_the_kernels(run):
+    assert run.holds("test_right_in_bfloat16")
+
+
 def test_a_stray_write_fails_though_the_result_is_right(run):
     failure = run.failure("test_stray_write")
     assert (failure["kind"], failure["parameters"]) == ("out-of-bounds", {"n": "1"})

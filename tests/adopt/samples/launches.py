@@ -72,3 +72,20 @@ def test_right_configs():
 def test_bad_config():
     x = torch.randn(32)
     torch.testing.assert_close(launch_tuned(one_too_small, x), x * 2)
+
+
+@triton.jit
+def scaled(x, out, n, BLOCK: tl.constexpr):
+    places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + places, tl.load(x + places, places < n).to(tl.float32) * 0.317, places < n)
+
+
+def launch_scaled(x):
+    out = torch.empty_like(x)
+    scaled[(triton.cdiv(len(x), 1024),)](x, out, len(x), 1024)
+    return out
+
+
+def test_right_in_bfloat16():
+    x = torch.randn(4096, dtype=torch.bfloat16)
+    torch.testing.assert_close(launch_scaled(x), x * 0.317)
