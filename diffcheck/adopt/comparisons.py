@@ -96,12 +96,15 @@ def _comparison(meeting: Meeting, has_kernel: bool, known: int | None) -> Compar
     shared = lineages[0] & lineages[1]
     own = [lineage - shared for lineage in lineages]
     launched = [[node.kernel for node in nodes if node.kernel] for nodes in own]
+    by_hand = [any(node.is_by_hand for node in nodes) for nodes in own]
     if bool(launched[0]) != bool(launched[1]):
         side = int(bool(launched[1]))
     elif known is not None:
         side = known
     elif launched[0] or not has_kernel:
         side = 1 - _reference_side(meeting, own)
+    elif by_hand[0] != by_hand[1]:  # a kernel's backward, in plain torch
+        side = int(by_hand[1])
     elif any(node.kernel for node in shared):  # a kernel's result, held to a property of its own
         return Comparison(meeting, 0, Basis.ASSERTION, own[0], own[1])
     else:  # as between a reference in two types, which must not stop the test either

@@ -252,7 +252,8 @@ class Dataflow(BesideTheCompiler):
         site = (frames[0].f_code, frames[0].f_lasti) if frames else None
         is_the_tests = bool(frames) and self.stack.is_the_tests(frames[0].f_code)
         args, kwargs = viewed
-        return Step(func, name, args, kwargs, in_backward, site, line, is_the_tests)
+        is_by_hand = in_backward and self.stack.is_in_a_function()
+        return Step(func, name, args, kwargs, in_backward, site, line, is_the_tests, is_by_hand)
 
 
 def _changes_no_value(func: Any) -> bool:

@@ -16,6 +16,7 @@ class Origin(enum.Enum):
     BLANK = enum.auto()  # allocated, and not yet written
     DRAW = enum.auto()
     REWEIGHTED = enum.auto()  # a module's parameter that has been moved off its constant
+    UPSTREAM = enum.auto()  # the same of an upstream gradient
     KERNEL = enum.auto()
 
 
@@ -64,6 +65,7 @@ class Step:
     site: Any  # the instruction that called it
     line: tuple[str, int]  # of the test, on which it ran
     is_the_tests: bool  # the test's own code called it, and no function under test
+    is_by_hand: bool  # it is part of a backward that autograd has not derived
 
 
 class Arithmetic(NamedTuple):
@@ -88,6 +90,10 @@ class Node:
     before: "Node | None" = None  # what was written over
     kernel: Arithmetic | None = None
     follows_a_kernel: bool = False
+
+    @property
+    def is_by_hand(self) -> bool:
+        return self.step is not None and self.step.is_by_hand
 
 
 def ancestors(nodes: Iterable[Node], stop: Container[Node] = ()) -> set[Node]:

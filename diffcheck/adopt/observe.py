@@ -17,6 +17,7 @@ from ..vary.host_draws import host_draws
 from ..vary.variation import Variation
 from .dataflow import Dataflow
 from .escapes import watching_escapes
+from .gradients import Gradients, varying_gradients
 from .launches import Launches, watching_launches
 from .layouts import Layouts
 from .meetings import Equality, Fake, Meetings
@@ -37,6 +38,7 @@ class Run:
     flow: Dataflow
     launches: Launches
     draws: Draws
+    gradients: Gradients
     error: BaseException | None
 
     @property
@@ -83,12 +85,13 @@ class Observer:
                 undo.enter_context(context)
             watching = watching_launches(flow, variation.tuning, skips_launches, self.deadline)
             launches = undo.enter_context(watching)
+            gradients = undo.enter_context(varying_gradients(flow, draws))
             with flow:
                 error = self.call(variation, flow)
         is_other = isinstance(error, Exception) and not isinstance(error, AssertionError)
         if error and is_other and self.stack.is_raised_by_the_test(error):
             error = AssertionError(str(error)).with_traceback(error.__traceback__)
-        return Run(flow, launches, draws, error)
+        return Run(flow, launches, draws, gradients, error)
 
 
 def _refusing(flow: Dataflow, holder: Any, name: str, reason: str) -> Any:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 _OURS = f"{Path(__file__).parent.parent}/"
 _LIBRARIES = ("torch", "triton", "numpy", "einops", "contextlib", "unittest")
 _COMPILED = "compile_wrapper"  # what torch.compile returns
+_PASSING_ON = ("torch._tensor", "torch.overrides", "torch.utils._device")
 _RUNNERS = ("_pytest", "pluggy")
 ASSERTING = re.compile("assert|close|compar|diff|err|equal|match|verif", re.IGNORECASE)
 _CONTIGUOUS = re.compile("(?<!is_)contig")  # as in maybe_contiguous, but not in a mere check
@@ -65,6 +66,15 @@ class Stack:
     def is_the_tests_call(self) -> bool:
         """Whether the test's own code is the caller, through no function under test."""
         return any(self.is_the_tests(frame.f_code) for frame in self.users_frames()[:1])
+
+    def is_the_tests_backward(self) -> bool:
+        """As against that of a function under test, or of torch's gradcheck and transforms."""
+        frames = (f for f in self.frames() if f.f_globals.get("__name__") not in _PASSING_ON)
+        return any(self.is_the_tests(frame.f_code) for frame in itertools.islice(frames, 1))
+
+    def is_in_a_function(self) -> bool:
+        """One of autograd's, whose backward somebody has written by hand."""
+        return any(f.f_globals.get("__name__") == "torch.autograd.function" for f in self.frames())
 
     def is_making_weights(self) -> bool:
         for frame in self.frames():

@@ -10,7 +10,7 @@ import torch
 from ..faults import Fault, Kind
 from ..run.exceptions import is_mistake
 from ..session.locating import region_of
-from ..vary.draws import FRESH, Support
+from ..vary.draws import CONSTANTS, FRESH, Support
 from ..vary.variation import Ending, Trial, Variation
 from . import judge
 from .comparisons import Comparison
@@ -116,7 +116,7 @@ class Subject:
             return False
         self._is_decided = True
         return all(each.basis is Basis.NOTHING for each in comparisons) or not all(
-            each.basis is Basis.REFERENCE and any(node.kernel for node in each.kernels)
+            each.basis is Basis.REFERENCE and any(n.kernel or n.is_by_hand for n in each.kernels)
             for each in comparisons
             if each.basis is not Basis.NOTHING
         )
@@ -190,14 +190,22 @@ class Subject:
         # On extreme values, nothing says how far two right kernels may be apart.
         normal = (n for n, kind in enumerate(run.draws.kinds) if kind == Support.NORMAL)
         is_mild = all(variation.draws.get(number, FRESH) == FRESH for number in normal)
+        fair = {
+            each: own
+            for each, own in precisions.items()
+            if each.basis is Basis.ASSERTION
+            or run.gradients.are_shared(each.kernel, each.reference)
+        }
         try:
-            require_shared_weights(precisions)
-            mismatches = self._between_kernels(precisions) if is_mild else []
-            mismatches += against_references(precisions, is_plain, trial)
+            require_shared_weights(fair)
+            mismatches = self._between_kernels(fair) if is_mild else []
+            mismatches += against_references(fair, is_plain, trial)
         except judge.Unjudged as error:
             return Trial(Ending.UNJUDGED, str(error))
         mismatches.sort(key=lambda pair: comparisons.index(pair[0]))
         mismatches = [pair for pair in mismatches if self._is_asserted(variation, run, pair[0])]
+        if not mismatches and len(fair) < len(precisions):
+            return Trial(Ending.UNJUDGED, "only one side takes that upstream gradient")
         if not mismatches:
             is_judged = Basis.REFERENCE in facts.bases or (Basis.KERNEL in facts.bases and is_mild)
             unjudged = Trial(Ending.UNJUDGED, "only guard bands apply to other input than its own")
@@ -280,6 +288,7 @@ def _draw_lines(variation: Variation, run: Run) -> list[str]:
         if number < len(run.draws.kinds):
             line = run.flow.drawn_at.get(number)
             shape, kind = list(run.draws.shapes[number]), run.draws.kinds[number]
-            what = "the constant weights" if kind == Support.WEIGHTS else f"the {kind} draw"
-            lines.append(f"{what} {shape}{f' on line {line[1]}' if line else ''}: {change}")
+            what = CONSTANTS.get(kind, f"the {kind} draw")
+            words = (what, shape, line and f"on line {line[1]}")
+            lines.append(f"{' '.join(map(str, filter(None, words)))}: {change}")
     return lines

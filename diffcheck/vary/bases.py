@@ -1,9 +1,9 @@
 """The light cases that others start from, and what every move needs to know of them."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from ..generate.choices import chance, one_of
-from .draws import FRESH, Support
+from .draws import CONSTANTS, FRESH
 from .parameters import Axis
 from .variation import Ending, Trial, Variation
 from .walk import LIGHT, Walk
@@ -129,10 +129,10 @@ def kinds_of(walk: Walk, variation: Variation) -> dict[int, str]:
     }
 
 
-def new_weights(walk: Walk) -> dict[int, str]:
-    """Draws for those that start as constants. In another row, the pattern is as plain."""
+def new_constants(walk: Walk, supports: Container[str] = CONSTANTS) -> dict[int, str]:
+    """Draws for what a test keeps constant. In another row, the pattern is as plain."""
     kinds = kinds_of(walk, walk.bases[0])
-    return {number: FRESH for number, kind in kinds.items() if kind == Support.WEIGHTS}
+    return {number: FRESH for number, kind in kinds.items() if kind in supports}
 
 
 def is_declined(trial: Trial | None) -> bool:

@@ -22,6 +22,16 @@ class Support(enum.StrEnum):
     INTEGERS = "integers"
     PERMUTATION = "permutation"
     WEIGHTS = "weights"  # a module's parameter that starts as a constant, and may learn any value
+    GRADIENT = "gradient"  # an upstream one, which a test leaves at ones
+    SUMMANDS = "summands"  # the same of each term of a sum that a test calls backward on
+
+
+# What a test keeps constant, in a failure's words. Only one of its sides may take other values.
+CONSTANTS: dict[str, str] = {
+    Support.WEIGHTS: "the constant weights",
+    Support.GRADIENT: "the upstream gradient of ones",
+    Support.SUMMANDS: "the upstream gradient of ones that a sum gives to",
+}
 
 
 def _normal(scale: float = 1.0, offset: float = 0.0) -> Pattern:
@@ -37,6 +47,11 @@ def _spiked(rng: Rng, shape: Shape) -> np.ndarray:
 
 def _ramp(rng: Rng, shape: Shape) -> np.ndarray:
     return np.linspace(0, 1, shape[0] * shape[1]).reshape(shape)
+
+
+def _far_from_one(rng: Rng, shape: Shape) -> np.ndarray:
+    """Exact in bfloat16, so that both sides get the same."""
+    return np.asarray(rng.choice([-1, 1], shape) * rng.integers(20, 40, shape) / 16)
 
 
 def _mostly(end: int) -> Pattern:
@@ -81,6 +96,8 @@ _OF_A_RANGE: dict[str, Pattern] = {
 BY_SUPPORT: dict[str, dict[str, Pattern]] = {
     Support.NORMAL: _OF_A_NORMAL,
     Support.WEIGHTS: {FRESH: _normal(0.5)},
+    Support.GRADIENT: {FRESH: _far_from_one},
+    Support.SUMMANDS: {FRESH: _far_from_one},
     Support.UNIFORM: _OF_A_RANGE,
     Support.INTEGERS: _OF_A_RANGE,
     Support.PERMUTATION: {name: _OF_A_RANGE[name] for name in ("rising", "falling", FRESH)},
@@ -120,7 +137,7 @@ class Draws:
         length = shape[-1] if shape else 1
         rng = np.random.default_rng([self.seed, number])
         x = pattern(rng, (size // length, length)).reshape(shape)
-        if support in (Support.NORMAL, Support.WEIGHTS):
+        if support in (Support.NORMAL, *CONSTANTS):
             return np.asarray(np.clip(first + second * x, -self._largest, self._largest))
         if support == Support.UNIFORM:
             return np.asarray(first + (second - first) * x.clip(_LEAST, _MOST))

@@ -1,7 +1,7 @@
 """Where variations come from. Each move changes one sort of thing, and explore.py lists them."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 from ..generate.choices import chance, one_of
@@ -14,14 +14,14 @@ from .bases import (
     is_declined,
     kinds_of,
     limit_of,
-    new_weights,
+    new_constants,
     reseeded,
     run_fitted,
     some_base,
     some_light_case,
     uneven_case,
 )
-from .draws import BY_SUPPORT, FRESH, Support
+from .draws import BY_SUPPORT, CONSTANTS, FRESH
 from .variation import Ending, Variation
 from .walk import LIGHT, Walk
 
@@ -98,17 +98,16 @@ def empty_segments(walk: Walk) -> Turns:
 
 def values(walk: Walk) -> Turns:
     """Each pattern in the first draw, which is mostly the main input, then in all, then in one."""
-    if weights := new_weights(walk):
-        trial = walk.run(walk.bases[0].but(draws=weights))
-        if not trial or trial.ending not in (Ending.PASSED, Ending.FAILED):
-            walk.supports.discard(Support.WEIGHTS)  # the two sides do not share them
+    if new_constants(walk):
+        if not _are_shared(walk, CONSTANTS):
+            walk.supports -= {each for each in CONSTANTS if not _are_shared(walk, [each])}
         yield
     longest = max(map(len, BY_SUPPORT.values()))
     for turn, place in ((turn, place) for turn in itertools.count() for place in range(longest)):
         for scope in ("first", "all", "one") if turn == 0 else ("one",):
             base = uneven_case(walk) if scope == "one" else some_base(walk)
             kinds = kinds_of(walk, base)
-            draws = {number: FRESH for number, kind in kinds.items() if kind == Support.WEIGHTS}
+            draws = {number: FRESH for number, kind in kinds.items() if kind in CONSTANTS}
             inputs = [number for number in kinds if number not in draws]
             chosen = {"first": inputs[:1], "all": inputs}.get(
                 scope, inputs and [one_of(walk.chooser, inputs)]
@@ -119,6 +118,12 @@ def values(walk: Walk) -> Turns:
             if draws:
                 walk.run(reseeded(walk, base).but(draws=draws))
             yield
+
+
+def _are_shared(walk: Walk, supports: Container[str]) -> bool:
+    """Whether both sides take other values for those constants."""
+    trial = walk.run(walk.bases[0].but(draws=new_constants(walk, supports)))
+    return trial is not None and trial.ending in (Ending.PASSED, Ending.FAILED)
 
 
 def rows(walk: Walk) -> Turns:
@@ -160,7 +165,7 @@ def crossings(walk: Walk) -> Turns:
         variation = parameters.changed(Variation(one_of(chooser, rows)), {name: value})
         for axis, size in parameters.sizes(walk.bases[0]).items():
             variation = variation and parameters.resized(variation, axis, size)
-        run_fitted(walk, variation and variation.but(draws=new_weights(walk)))
+        run_fitted(walk, variation and variation.but(draws=new_constants(walk)))
         yield
 
 
@@ -183,7 +188,7 @@ def layouts(walk: Walk) -> Turns:
             base = uneven_case(walk) if turn % 2 else some_base(walk)
             if names := walk.arrays(walk.trial_of(base), layout):
                 chosen = [names[(turn - 1) % len(names)]] if turn else names
-                walk.run(base.but(layouts=dict.fromkeys(chosen, layout)))
+                walk.run(base.but(layouts=dict.fromkeys(chosen, layout), draws=new_constants(walk)))
                 yield
         if not names:
             yield

@@ -36,7 +36,7 @@ class Walk:
         self.bases: list[Variation] = []  # light ones with plain values, each of another row
         self.findings: list[Finding] = []
         self.cost = 0.0  # counted, and not timed, so that a seed gives the same cases
-        self.supports = set(Support)  # of the draws that get patterns
+        self.supports: set[str] = set(Support)  # of the draws that get patterns
         self.has_padding = False
         self.allows_empty = False  # a segment between two offsets
         self.compiles_slowly = False  # at large sizes, as Triton does

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..generate.choices import chance, one_of
-from .bases import MOST_WEIGHT, Turns, is_declined, limit_of, new_weights, reseeded
+from .bases import MOST_WEIGHT, Turns, is_declined, limit_of, new_constants, reseeded
 from .parameters import Axis
 from .variation import Ending, Variation
 from .walk import Walk
@@ -135,7 +135,7 @@ class _Wide:
                 variation = variation and parameters.resized(variation, axis, size)
             others = [axis for axis in sizes if axis != large and sizes[axis] > 1]
             if variation is None or not others or parameters.weight(variation) <= most:
-                return variation and variation.but(draws=new_weights(self._walk))
+                return variation and variation.but(draws=new_constants(self._walk))
             # A size of 1 hides a wrong stride, so each goes down to 2 before any goes further.
             axis = max(others, key=sizes.__getitem__)
             half = sizes[axis] // 2

@@ -1,0 +1,123 @@
+"""Gives other values to an upstream gradient of ones, which hides a backward that misreads it.
+
+That is the gradient of `loss.backward()`, of `y.backward(torch.ones_like(y))` and of
+`y.sum().backward()`.
+"""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+
+from ..vary.draws import Draws, Support
+from .dataflow import Dataflow
+from .graph import Node, Origin, View, ancestors
+from .memory import is_plain
+
+# The names of the outputs and of their gradients.
+_CALLS = {"backward": ("tensors", "grad_tensors"), "grad": ("outputs", "grad_outputs")}
+_SUMS = ("SumBackward0", "MeanBackward0")
+_NEAR = 0.1  # of an output's norm
+
+
+class Gradients:
+    """Of one run."""
+
+    def __init__(self, flow: Dataflow, draws: Draws) -> None:
+        self._flow, self._draws = flow, draws
+        self._outputs: list[Any] = []
+        self._of_kernels: set[Node] = set()  # that a result of a kernel has been given
+        self._is_inside = False
+
+    def are_shared(self, kernel: View, reference: View) -> bool:
+        """A formula may count on the ones. A kernel that leaves its gradient unread is wrong."""
+        ours, theirs = (
+            {node for node in ancestors([side.node]) if node.origin is Origin.UPSTREAM}
+            for side in (kernel, reference)
+        )
+        return ours <= theirs <= ours | self._of_kernels
+
+    def call(self, name: str, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        flow = self._flow
+        if self._is_inside or not flow.is_recording or not flow.stack.is_the_tests_backward():
+            return original(*args, **kwargs)
+        bound = inspect.signature(original).bind(*args, **kwargs)
+        outputs, given = (_listed(bound.arguments.get(each)) for each in _CALLS[name])
+        with contextlib.ExitStack() as undo:
+            undo.enter_context(mock.patch.object(self, "_is_inside", True))
+            if len(given := given or [None] * len(outputs)) == len(outputs):
+                with flow.within_limits():
+                    varied = [
+                        self._varied(*pair, undo) for pair in zip(outputs, given, strict=True)
+                    ]
+                    bound.arguments[_CALLS[name][1]] = varied
+            return original(*bound.args, **bound.kwargs)
+
+    def _varied(self, output: Any, given: Any, undo: contextlib.ExitStack) -> Any:
+        flow = self._flow
+        if not (is_plain(output) and output.is_floating_point() and output.grad_fn):
+            return given
+        with flow.paused():
+            if not _is_ones(output, given):
+                return given
+            view = flow.memory.view(output)
+        step = view.node.step
+        if step and step.is_the_tests and output.grad_fn.name() in _SUMS:
+            factors = self._drawn(Support.SUMMANDS, step.args[0], output.device)[1]
+            if factors is not None:
+                hook = output.grad_fn.register_hook(lambda own, _: (own[0] * factors,))
+                undo.callback(hook.remove)
+        number, drawn = self._drawn(Support.GRADIENT, view, output.device)
+        if (gradient := given if drawn is None else drawn) is None:
+            return None
+        with flow.paused():
+            return flow.layouts.of_draw(number, flow.memory.view(gradient).node, gradient)
+
+    def _drawn(self, support: Support, output: View, device: Any) -> tuple[int, Any]:
+        """The draw's number, and a gradient for `output` unless it stays as it is."""
+        flow = self._flow
+        with flow.paused():
+            number = self._draws.number(support, output.form.shape, self._first_like(output))
+            flow.drawn_at.setdefault(number, flow.stack.line(flow.stack.users_frames()))
+            if (values := self._draws.values(number, 0, 1)) is None:
+                return number, None
+            node = flow.memory.leaf(exact := torch.from_numpy(values), Origin.UPSTREAM)
+        self._of_kernels.update([node] if output.node.follows_a_kernel else ())
+        return number, exact.to(device, output.form.dtype)
+
+    def _first_like(self, output: View) -> int:
+        """Two outputs get one gradient only if they agree, as their axes may differ in order."""
+        if output.node.data is None or output.value.numel() == 1:
+            return -1
+        value = output.value.float().cpu().nan_to_num(0.0, 0.0, 0.0)
+        for place, other in enumerate(self._outputs):
+            if other.shape == value.shape and (other - value).norm() <= _NEAR * other.norm():
+                return place
+        self._outputs.append(value)
+        return len(self._outputs) - 1
+
+
+def _listed(tensors: Any) -> list[Any]:
+    return (
+        list(tensors) if isinstance(tensors, (tuple, list)) else [tensors] * (tensors is not None)
+    )
+
+
+def _is_ones(output: Any, given: Any) -> bool:
+    if given is None:
+        return bool(output.numel() == 1)
+    return is_plain(given) and given.shape == output.shape and bool((given == 1).all())
+
+
+@contextlib.contextmanager
+def varying_gradients(flow: Dataflow, draws: Draws) -> Iterator[Gradients]:
+    gradients = Gradients(flow, draws)
+    with contextlib.ExitStack() as undo:
+        for name in _CALLS:
+            call = functools.partial(gradients.call, name, getattr(torch.autograd, name))
+            undo.enter_context(mock.patch.object(torch.autograd, name, call))
+        yield gradients
