@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,10 +18,11 @@ from ..run.worker import serve_within
 from ..vary.variation import Ending, Trial, Variation
 from .dataflow import Dataflow
 from .facts import Facts, How, WeakAssertion
+from .literals import opened, sizes_in
 from .observe import Observer
 from .pytest_internals import own_warning_filters, run_again, tear_down_for
 from .raised import broken_device
-from .rows import function_id, row_id
+from .rows import function_id, parameters_of, row_id
 from .stack import Stack
 from .stop import Stop
 from .subject import Subject
@@ -42,6 +44,7 @@ class Host:
         self._file, self._temporary = file, temporary
         self._rows: dict[str, dict[str, pytest.Function]] = {}
         self._subject: tuple[str, Subject] | None = None
+        self._sizes: dict[str, int] = {}  # that the test in hand takes in place of its body's
         self._flow: Dataflow | None = None
         self._error: BaseException | None = None
         self._as_written = False
@@ -90,8 +93,12 @@ class Host:
         self._flow, self._error = flow, None
         self._as_written = variation == Variation(variation.row)
         quiet = warnings.catch_warnings(action="ignore")
-        with own_warning_filters(item) if self._as_written else quiet:
-            run_again(item, variation.changes)
+        changes, own = variation.changes, parameters_of(item)
+        with (
+            own_warning_filters(item) if self._as_written else quiet,
+            mock.patch.dict(self._sizes, {n: v for n, v in changes.items() if n not in own}),
+        ):
+            run_again(item, {name: value for name, value in changes.items() if name in own})
         error, self._flow, self._error = self._error, None, None
         return error
 
@@ -99,6 +106,7 @@ class Host:
         if self._subject is None or self._subject[0] != test:
             rows = self._rows[test]
             item = next(iter(rows.values()))
+            self._sizes = opened(item.function) if sizes_in(item.function) else {}
             code = getattr(inspect.unwrap(item.function), "__code__", None)
             observer = Observer(
                 Stack(code, item.path, item.config.rootpath),

@@ -12,6 +12,8 @@ from typing import Any
 from ..engine.share import OutOfBudget, once_loaded
 from ..errors import unknown
 from ..faults import Fault, Kind
+from ..generate.arguments import UNBOUNDED
+from ..generate.space import SizeRule
 from ..run.guarded_call import Outcome
 from ..run.limits import COLD_SECONDS, COMPILE_SECONDS
 from ..settings import Settings
@@ -24,6 +26,7 @@ from ..vary.variation import Ending, Trial, Variation
 from ..vary.walk import Over, Walk
 from .client import Client
 from .facts import LAYOUTS, Basis, Facts, How, WeakAssertion
+from .literals import Named, sizes_in
 from .stop import Unsearchable
 from .table import table_for
 
@@ -45,6 +48,22 @@ class Function:
     id: str
     file: str
     rows: Mapping[str, Mapping[str, Any]]  # parameters, by id
+    named: Mapping[str, Named] = dataclasses.field(default_factory=dict)  # in its body
+
+    @classmethod
+    def of(cls, id: str, file: str, rows: Mapping[str, Mapping[str, Any]], code: Any) -> "Function":
+        """A test that has sizes among its parameters has said which are free."""
+        if _size_names(rows):
+            return cls(id, file, rows)
+        taken = {name for row in rows.values() for name in row}
+        named = {name: each for name, each in sizes_in(code).items() if name not in taken}
+        own = {name: each.value for name, each in named.items()}
+        return cls(id, file, {key: {**row, **own} for key, row in rows.items()}, named)
+
+
+def _size_names(rows: Mapping[str, Mapping[str, Any]]) -> set[str]:
+    plain = Parameters(rows)
+    return {axis.name for row in rows for axis in plain.sizes(Variation(row))}
 
 
 class Search:
@@ -57,10 +76,13 @@ class Search:
         if only is not None:
             _require_a_case(only, function)
         self.started = time.monotonic()
-        plain = Parameters(function.rows)
-        names = {axis.name for row in function.rows for axis in plain.sizes(Variation(row))}
-        self.table = table_for(function.id, names, settings.tests)
-        self.parameters = Parameters(function.rows, self.table.rules)
+        self.table = table_for(function.id, _size_names(function.rows), settings.tests)
+        rules = {
+            name: SizeRule.parse(name, range(each.least, UNBOUNDED), ())
+            for name, each in function.named.items()
+            if each.least > 1
+        }
+        self.parameters = Parameters(function.rows, rules | self.table.rules)
         if not self.table.own_switches:
             self.parameters.cross()
         self.walk = Walk(self.parameters, self._trial, settings)

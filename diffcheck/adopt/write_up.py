@@ -118,8 +118,10 @@ def _rows_to_add(search: Search, finding: Finding, marks: list[list[str]]) -> st
     marked = {name for names in marks for name in names}
     if finding.fails_as_listed:  # its own row shows it
         return None
-    rows = []
-    for names in [*marks, *([name] for name in changes if name not in marked)]:
+    named = {name: each.line for name, each in search.function.named.items() if name in changes}
+    edits = ", ".join(f"{name} = {values[name]} on line {line}" for name, line in named.items())
+    rows = [f"a copy of the test with {edits}"] if named else []
+    for names in [*marks, *([name] for name in changes if name not in (*marked, *named))]:
         if changes.keys() & set(names):
             row = ", ".join(summary.shown(values[name]) for name in names)
             rows.append(f'{f"({row})" if len(names) > 1 else row} to "{", ".join(names)}"')

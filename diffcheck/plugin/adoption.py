@@ -133,7 +133,7 @@ class Adoption:
             row_id(row): parameters_of(row) for row in item.rows if not _is_expected_to_fail(row)
         }
         try:
-            function = Function(item.nodeid, str(item.path), rows)
+            function = Function.of(item.nodeid, str(item.path), rows, item.rows[0].function)
             search = Search(self._connected(), function, settings_for(item), self._case)
             search.probe()
             item.search = search

@@ -64,7 +64,7 @@ def _totals(results: list[Result], functions: int) -> list[str]:
     if bases:
         lines.append(", ".join(f"{n} judged by {basis}" for basis, n in bases.most_common()))
     if fixed := sum(not each["has_sizes"] for each in facts):
-        lines.append(f"{fixed} kept their sizes, as none of their parameters is one")
+        lines.append(f"{fixed} kept their sizes, as they name none that is free to change")
     if left := sum(each["rows"] - each["rows_run"] for each in facts):
         rows = sum(each["rows"] for each in facts)
         lines.append(f"{left:,} of their own {rows:,} parametrisations were not run as written")

@@ -28,6 +28,7 @@ from .walk import LIGHT, Walk
 _PATIENCE = 3  # refusals in a row, after which sizes are rounded more coarsely
 _MOST_DIRTY = 4
 _MOST_WORK = 100  # that a case is expected to take
+_EQUAL = (4, 3, 16, 2)
 _WITH_EMPTY = ((5, 0, 19), (0, 7, 0, 0, 67, 0))
 _RAGGED_COUNTS = (1, 2, 3, 3, 4, 5, 9)
 
@@ -83,6 +84,20 @@ def _roundings(walk: Walk, name: str) -> Iterator[Callable[[int, Variation], int
         return 1 << min((size - 1).bit_length(), 10)
 
     return itertools.cycle([to(1), to(2), like_another, to(16), power_of_two])
+
+
+def equal_sizes(walk: Walk) -> Turns:
+    """Code may tell a decode step, or which axis is which, by comparing two sizes."""
+    parameters = walk.parameters
+    for turn, size in enumerate(_EQUAL):
+        base = walk.bases[turn % len(walk.bases)]
+        axes = [a for a in parameters.sizes(base) if not parameters.is_ragged(base, a.name)]
+        variation = base
+        for axis in axes:
+            variation = parameters.resized(variation, axis, size) or variation
+        if len(axes) > 1:
+            run_fitted(walk, variation)
+        yield
 
 
 def empty_segments(walk: Walk) -> Turns:

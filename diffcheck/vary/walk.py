@@ -9,7 +9,7 @@ from ..faults import Kind
 from ..generate.choices import SeededChooser, derive_seed
 from ..run.tuned_call import Launch
 from ..settings import Settings
-from .draws import Support
+from .draws import FRESH, Support
 from .parameters import Axis, Parameters
 from .shrink import Finding, Shrinker
 from .variation import Ending, Trial, Variation
@@ -108,8 +108,19 @@ class Walk:
         if trial.ending in (Ending.PASSED, Ending.FAILED):
             self.checked[launch.kernel].add(launch.config)
 
+    def _may_explain(self, finding: Finding, variation: Variation) -> bool:
+        """Or a fault that needs a layout would hide one that needs a size, and the reverse."""
+        if not finding.minimal:
+            return True
+        if _oddities(finding.variation) - _oddities(variation):
+            return False
+        if finding.variation.layouts or not variation.layouts:
+            return True
+        return self._run(variation.but(layouts={})).fault is not None
+
     def _take(self, variation: Variation, trial: Trial) -> None:
-        if known := next((f for f in self.findings if trial.fails_as(f.original[1])), None):
+        alike = (f for f in self.findings if trial.fails_as(f.original[1]))
+        if known := next((f for f in alike if self._may_explain(f, variation)), None):
             known.wrong |= dict.fromkeys(trial.wrong)
             self._repeats += 1
         else:
@@ -122,3 +133,9 @@ class Walk:
         self.is_over = is_enough or is_fatal or self._settings.stop_at_first
         if self.is_over:
             raise Over
+
+
+def _oddities(variation: Variation) -> set[str]:
+    has_patterns = any(pattern != FRESH for pattern in variation.draws.values())
+    parts = {"layout": variation.layouts, "padding": variation.dirty, "values": has_patterns}
+    return {name for name, part in parts.items() if part}

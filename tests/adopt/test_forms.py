@@ -17,6 +17,7 @@ OF_A_SIZE = [
     "numpy_assert",
     "helper",
     "fixture",
+    "named_size",
     "print_and_inequality",
     "copied_weights",
     "loaded_weights",
@@ -55,6 +56,13 @@ def test_a_failure_is_at_the_comparison_that_is_wrong(run, form, line):
     failure = run.failure(f"TestFaulty::test_{form}")
     assert run.source_at(failure) == line
     assert failure["compared"] == [line]
+
+
+def test_a_size_in_the_body_is_to_be_changed_on_its_line(run):
+    row = run.failure("TestFaulty::test_named_size")["row"]
+    edit, _, line = row.rpartition(" on line ")
+    assert edit == "a copy of the test with n = 17"
+    assert run.source_at({"file": "test_forms.py", "line": int(line)}) == "n = 32"
 
 
 def test_weights_that_start_as_ones_are_varied(run):

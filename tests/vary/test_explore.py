@@ -53,6 +53,22 @@ def test_a_seed_gives_the_same_cases_up_to_the_count():
     assert 100 <= len(first) < 110
 
 
+@pytest.mark.parametrize("first", ["layout", "size"])
+def test_a_fault_that_needs_a_layout_and_one_that_needs_a_size_are_two(first):
+    walk, _ = started(parameters_of(SIZES), lambda n, variation, **_: n > 99 or variation.layouts)
+    cases = [Variation(layouts={"x": "transposed"}), Variation(changes={"n": 200})]
+    cases.sort(key=lambda case: bool(case.layouts), reverse=first == "layout")
+    for case in [*cases, Variation(changes={"n": 300}, layouts={"x": "stepped"})]:
+        walk.run(case)
+    found = {(bool(f.variation.layouts), f.variation.changes["n"]) for f in walk.findings}
+    assert found == {(True, 1), (False, 100)} and len(walk.findings) == 2
+
+
+def test_all_sizes_are_equal_in_some_case():
+    _, run = explored(parameters_of(SIZES), never, examples=30)
+    assert dict.fromkeys(SIZES, 4) in run.values
+
+
 def test_each_size_gets_small_and_large_and_no_case_is_too_heavy():
     walk, run = explored(parameters_of(SIZES), never)
     for name in SIZES:

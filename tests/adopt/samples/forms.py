@@ -44,6 +44,11 @@ class Forms:
         out, exact, rounded = row_sum(x, self.faulty), x.sum(-1), x.half().sum(-1).float()
         assert (out - exact).abs().max() <= 2 * (rounded - exact).abs().max() + 1e-5
 
+    def test_named_size(self):
+        n = 32
+        x = torch.randn(1, n)
+        assert_close(row_sum(x, self.faulty), x.sum(-1))
+
     @pytest.mark.parametrize("case", [{"n": 32, "name": "short"}, {"n": 64, "name": "long"}])
     def test_dict(self, case):
         x = torch.randn(3, case["n"])
