@@ -10,7 +10,7 @@ from ..errors import describe
 from ..faults import Fault, Kind
 from ..run.exceptions import unwrapped
 from .observe import Run
-from .stack import Place
+from .stack import ASSERTING, Place
 
 
 def broken_device() -> Fault | None:
@@ -33,6 +33,13 @@ def _frames_of(run: Run) -> list[tuple[Any, int]]:
 
 def is_the_kernels(run: Run) -> bool:
     return any(run.flow.stack.is_kernel_code(frame.f_code) for frame, _ in _frames_of(run))
+
+
+def is_about_results(run: Run) -> bool:
+    """Of a failed assertion, which may also be a reference's check of its arguments."""
+    code = _frames_of(run)[-1][0].f_code
+    is_a_check = run.flow.stack.is_the_tests(code) or ASSERTING.search(code.co_name)
+    return bool(is_a_check or run.flow.meetings.all)
 
 
 def place_of(run: Run) -> Place:

@@ -19,7 +19,7 @@ from .graph import Origin
 from .meetings import Fake
 from .observe import Observer, Run
 from .precision import Precision, coarsest, precision_of
-from .raised import broken_device, headline, is_the_kernels, place_of
+from .raised import broken_device, headline, is_about_results, is_the_kernels, place_of
 from .references import Mismatches, against_references, require_shared_weights
 from .sites import ASSERTIONS, Sites
 from .stack import Place
@@ -51,8 +51,10 @@ class Subject:
 
     def is_valid(self, variation: Variation) -> bool:
         """Whether the test takes these parameters, as far as it shows with no Triton launch."""
-        error = self.observer.run(variation, {}, {}, skips_launches=True).error
-        return error is None or isinstance(error, (*ASSERTIONS, Stop))
+        run = self.observer.run(variation, {}, {}, skips_launches=True)
+        if isinstance(run.error, AssertionError):
+            return is_about_results(run)
+        return run.error is None or isinstance(run.error, (*ASSERTIONS, Stop))
 
     def trial(self, variation: Variation, how: How) -> Trial:
         self._how, facts, judges = how, Facts(), how.judges

@@ -57,6 +57,16 @@ print(len(to_come), to_come[8])
     assert project.run("-c", script).split()[-2:] == ["20", "12.0"]
 
 
+def test_a_crash_counts_unless_the_reference_then_refuses_those_sizes(tmp_path):
+    project = runs.project_with(tmp_path, "stray")
+    project.environment["TRITON_INTERPRET"] = "1"
+    runs.add_settings(project, '[tool.diffcheck.tests."*"]', "n = [2, 3, 4]")
+    run = runs.search(project, examples=8)
+    assert run.holds("test_ruled_out_by_the_reference")
+    assert run.results["test_ruled_out_by_the_reference"]["coverage"]["invalid"] > 0
+    assert run.failure("test_allowed")["kind"] == "crash"
+
+
 def test_the_example_project_has_two_faults(tmp_path):
     runs.assert_the_examples_faults_are_found(tmp_path, "cpu")
 
