@@ -120,6 +120,7 @@ class Dataflow(BesideTheCompiler):
         with self.paused():
             parents = [self.memory.view(tensor).node for tensor in given]
         self.depth += 1
+        launches = self.layouts.launches
         try:
             if higher_order_name(func) or not given:
                 out.append(func(*args, **kwargs))
@@ -131,10 +132,11 @@ class Dataflow(BesideTheCompiler):
         written = [] if higher_order_name(func) else _written(func, args, kwargs)
         if self.is_recording:
             with self.paused():
+                if launches == self.layouts.launches:  # or else those inside it tell more
+                    self.layouts.note_launch(given, written)
                 self.wrote([*written, *tensors_in(out[0])], parents, OPAQUE)
 
     def wrote(self, tensors: Sequence[Any], parents: Sequence[Node], kernel: Arithmetic) -> None:
-        self.layouts.note_launch(parents)
         for tensor in filter(is_plain, tensors):
             self.memory.written_by_kernel(tensor, parents, kernel)
 
@@ -160,6 +162,8 @@ class Dataflow(BesideTheCompiler):
         is_new = not (self.depth or in_backward or written or meeting) and is_plain(out[0])
         layout = self.layouts.of_step(func, name, kwargs, views) if is_new else None
         out[0] = laid_out(out[0], layout)
+        if is_new and name.endswith("_like") and self.layouts.is_inherited(args[0]):
+            out[0] = out[0].contiguous()
         results = [x for x in written or tensors_in(out[0]) if is_plain(x)]
         if is_drawn:
             for result in results:

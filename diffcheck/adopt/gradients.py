@@ -15,12 +15,13 @@ import torch
 
 from ..vary.draws import Draws, Support
 from .dataflow import Dataflow
-from .graph import Node, Origin, View, ancestors
+from .graph import Node, Origin, View, ancestors, views_in
 from .memory import is_plain
 
 # The names of the outputs and of their gradients.
 _CALLS = {"backward": ("tensors", "grad_tensors"), "grad": ("outputs", "grad_outputs")}
-_SUMS = ("SumBackward0", "MeanBackward0")
+_SUMS = {"SumBackward0": "sum", "MeanBackward0": "mean"}
+_COMBINING = ("add", "sub", "neg", "mul", "div")
 _NEAR = 0.1  # of an output's norm
 
 
@@ -65,12 +66,9 @@ class Gradients:
             if not _is_ones(output, given):
                 return given
             view = flow.memory.view(output)
-        step = view.node.step
-        if step and step.is_the_tests and output.grad_fn.name() in _SUMS:
-            factors = self._drawn(Support.SUMMANDS, step.args[0], output.device)[1]
-            if factors is not None:
-                hook = output.grad_fn.register_hook(lambda own, _: (own[0] * factors,))
-                undo.callback(hook.remove)
+        for function, terms in _sums_in(output.grad_fn, view.node):
+            if (factors := self._drawn(Support.SUMMANDS, terms, output.device)[1]) is not None:
+                undo.callback(function.register_hook(functools.partial(_times, factors)).remove)
         number, drawn = self._drawn(Support.GRADIENT, view, output.device)
         if (gradient := given if drawn is None else drawn) is None:
             return None
@@ -99,6 +97,22 @@ class Gradients:
                 return place
         self._outputs.append(value)
         return len(self._outputs) - 1
+
+
+def _sums_in(function: Any, node: Node) -> Iterator[tuple[Any, View]]:
+    """Those that the test has made a loss of: autograd's node for each, and its terms."""
+    if function is None or node.step is None or not node.step.is_the_tests:
+        return
+    views = list(views_in(node.step.args))
+    if _SUMS.get(function.name()) == node.step.name:
+        yield function, views[0]
+    elif node.step.name in _COMBINING and node.size == 1:
+        for (inner, _), view in zip(function.next_functions, views, strict=False):
+            yield from _sums_in(inner, view.node)
+
+
+def _times(factors: Any, gradients: tuple[Any, ...], _: Any) -> tuple[Any]:
+    return (gradients[0] * factors,)
 
 
 def _listed(tensors: Any) -> list[Any]:

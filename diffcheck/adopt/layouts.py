@@ -14,7 +14,7 @@ from ..generate.layouts import strides_for, takes_effect
 from ..oracle.replay.torch_internals import is_in_backward
 from .facts import LAYOUTS
 from .graph import COPIES, Node, Origin, View, ancestors, flat_of
-from .memory import Memory
+from .memory import Memory, is_plain
 from .stack import Stack
 
 _CARRYING = (*COPIES, "softmax", "log_softmax")  # beside the pointwise steps
@@ -28,9 +28,14 @@ class Layouts:
         self.strides: dict[int, tuple[int, ...]] = {}  # of the draws that have another layout
         self._drawn: dict[Node, tuple[int, np.ndarray]] = {}  # its number, and one of its shape
         self._laid_out: dict[Node, str] = {}
-        self._forward: set[Node] = set()  # what kernels were given
+        # What kernels were given:
+        self._careful: set[Node] = set()  # behind a call of `contiguous`
+        self._careless: set[Node] = set()
+        self._in_functions: set[Node] = set()  # careful if a backward is
         self._backward: set[Node] = set()
-        self._has_a_bare_launch = False
+        self._fixed: set[Node] = set()  # written over, or in a layout of the test's own choice
+        self._has_a_careful_backward = False
+        self.launches = 0
 
     def of_draw(self, number: int, node: Node, tensor: Any) -> Any:
         """Returns the tensor that the test gets. Only its own draws are input to a kernel."""
@@ -55,21 +60,43 @@ class Layouts:
         is_input = not any(view.node.follows_a_kernel for view in views)
         return layout if is_input and self._stack.is_the_tests_call() else None
 
+    def is_inherited(self, like: Any) -> bool:
+        """Whether the test is making a tensor like one that has another layout."""
+        return self._memory.known(like) in self._laid_out and self._stack.is_the_tests_call()
+
     def note_layout(self, node: Node, layout: str) -> None:
         self._laid_out[node] = layout
 
-    def note_launch(self, given: Iterable[Node]) -> None:
-        (self._backward if is_in_backward() else self._forward).update(given)
-        self._has_a_bare_launch |= not is_in_backward() and self._stack.is_the_tests_call()
+    def note_launch(self, given: Sequence[Any], written: Sequence[Any]) -> None:
+        """Before the memory knows of what it wrote."""
+        self.launches += 1
+        is_careful, nodes = self._stack.makes_contiguous(), self._nodes_of(given)
+        if is_in_backward():
+            self._backward |= nodes
+            self._has_a_careful_backward |= is_careful
+            return
+        others = self._in_functions if self._stack.is_in_a_function() else self._careless
+        (self._careful if is_careful else others).update(nodes)
+        self._fixed |= self._nodes_of([*written, *(x for x in given if not x.is_contiguous())])
+
+    def _nodes_of(self, tensors: Iterable[Any]) -> set[Node]:
+        return set(filter(None, map(self._memory.known, filter(is_plain, tensors))))
 
     def open_draws(self) -> dict[str, list[str]]:
         """By each layout that they may get. A strided vector is too rare to ask of a forward."""
-        forward = ancestors(self._forward)
-        nodes = ancestors(self._backward, forward)
-        if self._stack.makes_contiguous() and not self._has_a_bare_launch:
-            nodes |= forward & {node for node, (_, x) in self._drawn.items() if x.ndim > 1}
-        drawn = [pair for node, pair in self._drawn.items() if node in nodes]
-        return {each: [str(n) for n, x in drawn if takes_effect(x, each)] for each in LAYOUTS}
+        forward = ancestors(self._careful | self._careless | self._in_functions)
+        careless = self._careless | (set() if self._has_a_careful_backward else self._in_functions)
+        computed = {
+            n for n in self._memory.nodes if n.kernel or (n.step and not n.step.is_the_tests)
+        }
+        inputs = forward - ancestors(careless) - ancestors(self._fixed, computed)
+        gradients = ancestors(self._backward, forward)
+        drawn = [
+            (str(number), x)
+            for node, (number, x) in self._drawn.items()
+            if node in gradients or (node in inputs and x.ndim > 1)
+        ]
+        return {each: [name for name, x in drawn if takes_effect(x, each)] for each in LAYOUTS}
 
 
 def _shaped(tensor: Any) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The sizes that a test names in its body, as `B, T = 2, 8`, and a way to run it with others.
 
 Any other number in the test may depend on one of them. So a size that could have given such a
-number stays as it is, and the rest stay above the smaller ones.
+number stays as it is, and the rest stay above the smaller ones, and within any block.
 """
 
 import ast
@@ -10,10 +10,11 @@ import linecache
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import CodeType
 from typing import Any, NamedTuple
 
+from ..generate.arguments import UNBOUNDED
 from ..vary.parameters import form_of
 
 _CHANGES = "@diffcheck_sizes"  # a global that no source can name
@@ -24,17 +25,18 @@ _SHAPES = {
     "randint": slice(-1, None),
 }
 _SAYS_NOTHING = re.compile("seed|tol$|^(ratio|eps)$", re.IGNORECASE)
+_CAPACITY = re.compile("block|tile|max|capacity", re.IGNORECASE)
 _LEAST_TELLING = 3  # smaller numbers are everywhere
 
 
 class Named(NamedTuple):
     value: int
     line: int
-    least: int
+    allowed: range
 
 
 def sizes_in(function: Any) -> dict[str, Named]:
-    definition = _parsed(function)[1]
+    module, definition = _parsed(function)
     if definition is None:
         return {}
     nodes = [node for statement in definition.body for node in _walk(statement)]
@@ -42,15 +44,17 @@ def sizes_in(function: Any) -> dict[str, Named]:
         return {}  # a launch of its own, whose grid and blocks may suit only these sizes
     shaping = _names_in_shapes(nodes)
     named = {n: c for n, c in _assigned(definition).items() if n in shaping and form_of(n, c.value)}
-    constants = (n for n in nodes if isinstance(n, ast.Constant) and n not in named.values())
-    numbers = [n.value for n in constants if isinstance(n.value, (int, float)) and n.value]
+    nodes = _with_what_they_name([*definition.args.args, *nodes], module)
+    numbers = list(_numbers(nodes, inspect.unwrap(function).__globals__, {*named.values()}))
     totals = {total for node in nodes for total in _totals(node)}
     sizes = {}
     for name, constant in named.items():
         size = ast.literal_eval(constant)
-        if size > 1 and size not in totals and not any(_follows(n, size) for n in numbers):
-            below = [int(n) + 1 for n in numbers if _LEAST_TELLING <= n < size]
-            sizes[name] = Named(size, constant.lineno, max(below, default=1))
+        if size > 1 and size not in totals and not any(_follows(n, size) for _, n in numbers):
+            below = [int(n) for _, n in numbers if _LEAST_TELLING <= n < size]
+            above = [int(n) + 1 for word, n in numbers if n > size and _CAPACITY.search(word)]
+            allowed = range(max(below, default=0) + 1, min(above, default=UNBOUNDED))
+            sizes[name] = Named(size, constant.lineno, allowed)
     return sizes
 
 
@@ -129,6 +133,40 @@ def _walk(node: ast.AST) -> Iterator[ast.AST]:
     yield node
     for child in ast.iter_child_nodes(node):
         yield from _walk(child)
+
+
+def _with_what_they_name(nodes: list[ast.AST], module: ast.Module) -> list[ast.AST]:
+    """The helpers, fixtures and constants of their file."""
+    defined: dict[str, ast.stmt] = {}
+    for statement in module.body:
+        match statement:
+            case ast.FunctionDef(name) | ast.ClassDef(name) | ast.Assign([ast.Name(name)]):
+                defined[name] = statement
+    for node in nodes:  # which grow meanwhile
+        match node:
+            case ast.Name(name) | ast.arg(name) if name in defined:
+                nodes += _walk(defined.pop(name))
+    return nodes
+
+
+def _numbers(
+    nodes: list[ast.AST], known: Mapping[str, Any], sizes: set[ast.Constant]
+) -> Iterator[tuple[str, float]]:
+    """All but the sizes, each with its name if it has one."""
+    for node in nodes:
+        match node:
+            case ast.Name(name):
+                value = known.get(name)
+            case ast.keyword(str(name), ast.Constant() as given) | ast.Assign(
+                [ast.Name(name)], ast.Constant() as given
+            ):
+                value = None if given in sizes else given.value
+            case ast.Constant() if node not in sizes:
+                name, value = "", node.value
+            case _:
+                continue
+        if isinstance(value, (int, float)) and 0 < value < UNBOUNDED:
+            yield name, value
 
 
 def _value_of(node: ast.expr) -> Any:

@@ -78,9 +78,9 @@ class Search:
         self.started = time.monotonic()
         self.table = table_for(function.id, _size_names(function.rows), settings.tests)
         rules = {
-            name: SizeRule.parse(name, range(each.least, UNBOUNDED), ())
+            name: SizeRule.parse(name, each.allowed, ())
             for name, each in function.named.items()
-            if each.least > 1
+            if each.allowed != range(1, UNBOUNDED)
         }
         self.parameters = Parameters(function.rows, rules | self.table.rules)
         if not self.table.own_switches:
@@ -247,6 +247,10 @@ class Search:
         self.bases |= facts.bases
         if trial.fault and not self._reference_follows(variation, trial):
             return Trial(Ending.INVALID, "only the kernel takes that parameter", evidence=Facts())
+        is_a_number = trial.fault and trial.fault.kind in (Kind.VALUE, Kind.PRECISION)
+        if is_a_number and 0 in self.parameters.sizes(variation).values():
+            # A reference that takes the element before a segment's end has none in mind.
+            return Trial(Ending.INVALID, "an empty segment has no agreed value", evidence=Facts())
         if trial.fault:
             self._end = max(self._end, self._shrink_by)
         return trial

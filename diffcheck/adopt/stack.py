@@ -121,15 +121,17 @@ class Stack:
         return code in self._launching and not is_own
 
     def makes_contiguous(self) -> bool:
-        """By its names, as the call leaves no trace on a tensor that is contiguous already."""
-        codes = filter(self.is_kernel_code, self._launching)
-        return any(_CONTIGUOUS.search(name) for code in codes for name in _names_in(code))
+        """Of the callers, by their names: on a contiguous tensor that call leaves no trace."""
+        return any(_CONTIGUOUS.search(name) for code in self._called() for name in _names_in(code))
+
+    def _called(self) -> list[CodeType]:
+        """From the innermost out to the one that the test called."""
+        codes = (frame.f_code for frame in self.users_frames())
+        return list(itertools.takewhile(lambda code: not self.is_the_tests(code), codes))
 
     def is_asserting(self) -> bool:
         """Whether the caller is the test or an assertion helper, and nothing that it tests."""
-        codes = [frame.f_code for frame in self.users_frames()]
-        called = itertools.takewhile(lambda code: not self.is_the_tests(code), codes)
-        outermost = [*called][-1:]
+        outermost = self._called()[-1:]
         return all(code in self._comparing or ASSERTING.search(code.co_name) for code in outermost)
 
     def is_raised_by_the_test(self, error: BaseException) -> bool:

@@ -99,6 +99,8 @@ def _failure(
         failure.hints.append(
             "the memory around each tensor holds NaN, so look for a load past an end"
         )
+    if 0 in search.parameters.sizes(variation).values():
+        failure.hints.append("two equal offsets make an empty segment")
     if variation.layouts:
         failure.hints.append(
             "look for a missing .contiguous(), or a stride that the kernel assumes"

@@ -30,7 +30,7 @@ class Support(enum.StrEnum):
 CONSTANTS: dict[str, str] = {
     Support.WEIGHTS: "the constant weights",
     Support.GRADIENT: "the upstream gradient of ones",
-    Support.SUMMANDS: "the upstream gradient of ones that a sum gives to",
+    Support.SUMMANDS: "the upstream gradient of ones that a sum or mean gives to",
 }
 
 

@@ -4,7 +4,7 @@ from tests.adopt import runs
 
 pytestmark = pytest.mark.slow
 
-FORMS = ["ones", "sum", "grad_of_a_mean", "loss"]
+FORMS = ["ones", "sum", "sum_of_sums", "grad_of_a_mean", "loss"]
 
 
 @pytest.fixture(scope="module")

@@ -38,10 +38,19 @@ def test_code_that_shows_no_care_for_layouts_gets_none(run, test):
 
 
 @pytest.mark.parametrize(
-    "test", ["test_refusing", "test_made_contiguous_by_the_test", "test_viewed_by_the_test"]
+    "test",
+    [
+        "refusing",
+        "made_contiguous_by_the_test",
+        "viewed_by_the_test",
+        "careless_kernel_before_a_careful_one",
+        "written_over",
+        "out_like_an_input",
+        "column_major",
+    ],
 )
 def test_a_layout_that_is_ruled_out_is_no_failure(run, test):
-    assert run.holds(test)
+    assert run.holds(f"test_{test}")
 
 
 @pytest.mark.parametrize(

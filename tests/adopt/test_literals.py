@@ -7,6 +7,12 @@ import pytest
 
 from diffcheck.adopt.literals import opened, sizes_in
 
+AROUND = """
+SCALE = 2 ** -(1 + 2)
+def scaled(x): return x * SCALE
+def offsets(): return [0, 7, 64]
+"""
+
 
 @pytest.fixture
 def loaded(tmp_path):
@@ -30,13 +36,24 @@ def loaded(tmp_path):
         ("offsets = tensor([0, 7, 64])", {"B": 1}),
         ("lengths = tensor([23, 41])", {"B": 1}),
         ("lengths = tensor([7, 9, 7, 9, 7])", {"T": 10}),
+        ("scaled(x)", {"B": 1}),
         ("T = T + 1", {"B": 1}),
         ("kernel[(B,)](x)", {}),
     ],
 )
 def test_a_size_that_another_number_may_depend_on_is_held(loaded, rest, least):
-    test = loaded(f"def test():\n B, T = 5, 64\n x = torch.randn(B, T)\n {rest}")["test"]
-    assert {name: each.least for name, each in sizes_in(test).items()} == least
+    test = loaded(f"{AROUND}def test():\n B, T = 5, 64\n x = torch.randn(B, T)\n {rest}")["test"]
+    assert {name: each.allowed[0] for name, each in sizes_in(test).items()} == least
+
+
+def test_a_size_stays_within_a_block_but_not_within_any_number(loaded):
+    test = loaded("def test():\n n = 50\n launch(randn(n) * 77, block=128)")["test"]
+    assert sizes_in(test)["n"].allowed == range(1, 129)
+
+
+def test_a_fixture_may_hold_offsets(loaded):
+    test = loaded(f"{AROUND}def test(offsets):\n B, T = 5, 64\n randn(B, T)")["test"]
+    assert sizes_in(test).keys() == {"B"}
 
 
 def test_only_what_goes_into_a_shape_is_a_size(loaded):

@@ -24,3 +24,8 @@ def test_its_right_twin_passes_with_one(run):
 def test_attention_to_nothing_is_no_case(run):
     assert run.holds("test_attention")
     assert run.results["test_attention"]["coverage"]["sizes"]["offsets"]["min"] == 1
+
+
+def test_a_reference_need_not_have_the_value_of_an_empty_segment(run):
+    assert run.holds(test := "test_reference_for_full_segments")
+    assert run.results[test]["coverage"]["why_invalid"] == "an empty segment has no agreed value"

@@ -47,3 +47,10 @@ def test_attention(offsets):
     x = torch.randn(offsets[-1])
     parts = [x[start:end] for start, end in itertools.pairwise(offsets)]
     assert_close(attend(x, offsets), torch.stack([part.softmax(0) @ part for part in parts]))
+
+
+@each_row
+def test_reference_for_full_segments(offsets):
+    x = torch.randn(offsets[-1], dtype=torch.float64)
+    totals = x.cumsum(0)[torch.tensor(offsets[1:]) - 1].float()
+    assert_close(segment_sums(x.float(), offsets, False).cumsum(0), totals, atol=1e-4, rtol=0)

@@ -102,6 +102,31 @@ def test_viewed_by_the_test(rows):
     assert_close(careful(x, y).view(-1), x.view(-1) * y.view(-1))
 
 
+def test_careless_kernel_before_a_careful_one():
+    x, y = torch.randn(3, 5), torch.randn(3, 5)
+    assert_close(careful(plain(x, x), y), x * x * y)
+
+
+def into(out, x, y):
+    multiply[(1,)](x.contiguous(), y, out, x.numel(), 16)
+    return out
+
+
+def test_written_over():
+    x, cache = torch.randn(3, 5), torch.randn(3, 5)
+    assert_close(into(cache.clone(), x, torch.ones(3, 5)), x * 1)
+
+
+def test_out_like_an_input():
+    x = torch.randn(3, 5)
+    assert_close(into(torch.empty_like(x), x, torch.ones(3, 5)), x * 1)
+
+
+def test_column_major():
+    x, y = torch.randn(3, 5), torch.randn(3, 5).t()
+    assert_close(forgetful(x, y), x * y.t())
+
+
 def test_gradient():
     check_gradient(Square)
 

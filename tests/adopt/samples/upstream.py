@@ -66,6 +66,13 @@ class Forms:
             assert_close(ours, *torch.autograd.grad((x * x).sum(-1).mean(), x))
 
     @rows
+    def test_sum_of_sums(self, rows):
+        x, y = make_pair(rows, 8)
+        (x.sum() - 2 * Squares.apply(x, self.faulty).sum()).backward()
+        (y.sum() - 2 * (y * y).sum(-1).sum()).backward()
+        assert_close(x.grad, y.grad)
+
+    @rows
     def test_loss(self, rows):
         x, y = make_pair(rows, 8)
         Loss.apply(x, self.faulty).backward()
