@@ -133,7 +133,7 @@ class Dataflow(BesideTheCompiler):
         if self.is_recording:
             with self.paused():
                 if launches == self.layouts.launches:  # or else those inside it tell more
-                    self.layouts.note_launch(given, written)
+                    self.layouts.note_launch(given, parents, written)
                 self.wrote([*written, *tensors_in(out[0])], parents, OPAQUE)
 
     def wrote(self, tensors: Sequence[Any], parents: Sequence[Node], kernel: Arithmetic) -> None:

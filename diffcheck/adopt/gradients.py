@@ -91,9 +91,10 @@ class Gradients:
         """Two outputs get one gradient only if they agree, as their axes may differ in order."""
         if output.node.data is None or output.value.numel() == 1:
             return -1
-        value = output.value.float().cpu().nan_to_num(0.0, 0.0, 0.0)
+        value = output.value.float().nan_to_num(0.0, 0.0, 0.0)
+        near = _NEAR * value.norm()
         for place, other in enumerate(self._outputs):
-            if other.shape == value.shape and (other - value).norm() <= _NEAR * other.norm():
+            if other.shape == value.shape and (other.to(value.device) - value).norm() <= near:
                 return place
         self._outputs.append(value)
         return len(self._outputs) - 1
@@ -132,6 +133,7 @@ def varying_gradients(flow: Dataflow, draws: Draws) -> Iterator[Gradients]:
     gradients = Gradients(flow, draws)
     with contextlib.ExitStack() as undo:
         for name in _CALLS:
-            call = functools.partial(gradients.call, name, getattr(torch.autograd, name))
+            original = getattr(torch.autograd, name)
+            call = functools.wraps(original)(functools.partial(gradients.call, name, original))
             undo.enter_context(mock.patch.object(torch.autograd, name, call))
         yield gradients

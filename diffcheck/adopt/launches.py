@@ -107,7 +107,7 @@ class Launches(Launcher):
             if flow.device != "cpu":
                 self._note_compiled(kernel_name(kernel), specialisation(kernel, arguments))
             if not flow.has_given_up:
-                flow.layouts.note_launch(list(tensors.values()), written)
+                flow.layouts.note_launch(list(tensors.values()), parents, written)
                 with flow.within_limits():
                     flow.wrote(written, parents, _arithmetic_of(source_of(kernel), ir_of(result)))
         return result

@@ -4,7 +4,7 @@ A test says nothing of layouts. Autograd chooses that of an upstream gradient, s
 take any. Other input gets them only if the code shows, by a call of `contiguous`, that it means to.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from ..generate.layouts import strides_for, takes_effect
 from ..oracle.replay.torch_internals import is_in_backward
 from .facts import LAYOUTS
 from .graph import COPIES, Node, Origin, View, ancestors, flat_of
-from .memory import Memory, is_plain
+from .memory import Memory
 from .stack import Stack
 
 _CARRYING = (*COPIES, "softmax", "log_softmax")  # beside the pointwise steps
@@ -33,7 +33,8 @@ class Layouts:
         self._careless: set[Node] = set()
         self._in_functions: set[Node] = set()  # careful if a backward is
         self._backward: set[Node] = set()
-        self._fixed: set[Node] = set()  # written over, or in a layout of the test's own choice
+        self._strided: set[Node] = set()  # by the test's own choice
+        self._written: set[Node] = set()
         self._has_a_careful_backward = False
         self.launches = 0
 
@@ -67,36 +68,38 @@ class Layouts:
     def note_layout(self, node: Node, layout: str) -> None:
         self._laid_out[node] = layout
 
-    def note_launch(self, given: Sequence[Any], written: Sequence[Any]) -> None:
-        """Before the memory knows of what it wrote."""
+    def note_launch(self, given: Sequence[Any], nodes: list[Node], written: Sequence[Any]) -> None:
+        """`nodes` has what each tensor that it was given held before."""
         self.launches += 1
-        is_careful, nodes = self._stack.makes_contiguous(), self._nodes_of(given)
+        is_careful = self._stack.makes_contiguous()
         if is_in_backward():
-            self._backward |= nodes
+            self._backward.update(nodes)
             self._has_a_careful_backward |= is_careful
             return
         others = self._in_functions if self._stack.is_in_a_function() else self._careless
         (self._careful if is_careful else others).update(nodes)
-        self._fixed |= self._nodes_of([*written, *(x for x in given if not x.is_contiguous())])
-
-    def _nodes_of(self, tensors: Iterable[Any]) -> set[Node]:
-        return set(filter(None, map(self._memory.known, filter(is_plain, tensors))))
+        for tensor, node in zip(given, nodes, strict=True):
+            self._strided.update(() if tensor.is_contiguous() else [node])
+            self._written.update([node] if any(tensor is each for each in written) else ())
 
     def open_draws(self) -> dict[str, list[str]]:
         """By each layout that they may get. A strided vector is too rare to ask of a forward."""
         forward = ancestors(self._careful | self._careless | self._in_functions)
-        careless = self._careless | (set() if self._has_a_careful_backward else self._in_functions)
-        computed = {
-            n for n in self._memory.nodes if n.kernel or (n.step and not n.step.is_the_tests)
-        }
-        inputs = forward - ancestors(careless) - ancestors(self._fixed, computed)
-        gradients = ancestors(self._backward, forward)
+        inputs, gradients = self._open_among(forward), ancestors(self._backward, forward)
         drawn = [
             (str(number), x)
             for node, (number, x) in self._drawn.items()
             if node in gradients or (node in inputs and x.ndim > 1)
         ]
         return {each: [name for name, x in drawn if takes_effect(x, each)] for each in LAYOUTS}
+
+    def _open_among(self, inputs: set[Node]) -> set[Node]:
+        careless = self._careless | (set() if self._has_a_careful_backward else self._in_functions)
+        # A cache or an `out` has a layout of its own, unless the care can be for nothing else.
+        floats = sum(node.dtype.is_floating_point for node in inputs & self._drawn.keys())
+        fixed = self._strided | (self._written if floats > 1 else set())
+        computed = {n for n in inputs if n.kernel or (n.step and not n.step.is_the_tests)}
+        return inputs - ancestors(careless) - ancestors(fixed, computed)
 
 
 def _shaped(tensor: Any) -> np.ndarray:

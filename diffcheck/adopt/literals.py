@@ -44,9 +44,12 @@ def sizes_in(function: Any) -> dict[str, Named]:
         return {}  # a launch of its own, whose grid and blocks may suit only these sizes
     shaping = _names_in_shapes(nodes)
     named = {n: c for n, c in _assigned(definition).items() if n in shaping and form_of(n, c.value)}
-    nodes = _with_what_they_name([*definition.args.args, *nodes], module)
-    numbers = list(_numbers(nodes, inspect.unwrap(function).__globals__, {*named.values()}))
-    totals = {total for node in nodes for total in _totals(node)}
+    known, own = inspect.unwrap(function).__globals__, {*named.values()}
+    around = _with_what_they_name([*definition.args.args, *nodes], module)
+    # The integers of a helper may be the kernel's, which are there to be crossed.
+    scales = ((word, n) for word, n in _numbers(around, known, own) if n < 1)
+    numbers = [*_numbers(nodes, known, own), *scales]
+    totals = {total for node in around for total in _totals(node)}
     sizes = {}
     for name, constant in named.items():
         size = ast.literal_eval(constant)

@@ -45,6 +45,7 @@ def test_code_that_shows_no_care_for_layouts_gets_none(run, test):
         "viewed_by_the_test",
         "careless_kernel_before_a_careful_one",
         "written_over",
+        "written_over_by_an_op",
         "out_like_an_input",
         "column_major",
     ],
@@ -66,6 +67,10 @@ def test_a_failure_names_the_one_draw_and_its_strides(run, test, layout):
     (line,) = failure["inputs"]
     assert line.startswith("the normal draw") and line.endswith(layout)
     assert failure["trigger"] == ["layout"]
+
+
+def test_a_kernel_that_works_in_place_on_a_contiguous_copy_fails(run):
+    assert run.failure("test_in_place")["trigger"] == ["layout"]
 
 
 def test_the_command_shows_it_again_and_the_entry_leaves_it_out(run, tmp_path):

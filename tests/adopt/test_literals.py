@@ -10,6 +10,8 @@ from diffcheck.adopt.literals import opened, sizes_in
 AROUND = """
 SCALE = 2 ** -(1 + 2)
 def scaled(x): return x * SCALE
+TILE = 64
+def first_tile(x): return x[:, :TILE]
 def offsets(): return [0, 7, 64]
 """
 
@@ -37,6 +39,8 @@ def loaded(tmp_path):
         ("lengths = tensor([23, 41])", {"B": 1}),
         ("lengths = tensor([7, 9, 7, 9, 7])", {"T": 10}),
         ("scaled(x)", {"B": 1}),
+        ("first_tile(x)", {"B": 1, "T": 1}),
+        ("launch(x, TILE)", {"B": 1}),
         ("T = T + 1", {"B": 1}),
         ("kernel[(B,)](x)", {}),
     ],

@@ -117,6 +117,33 @@ def test_written_over():
     assert_close(into(cache.clone(), x, torch.ones(3, 5)), x * 1)
 
 
+@torch.library.custom_op("samples::store", mutates_args=["cache"])
+def store(cache: torch.Tensor, x: torch.Tensor) -> None:
+    cache.as_strided((x.numel(),), (1,)).copy_(x.flatten())
+
+
+def store_contiguous(cache, x):
+    store(cache, x.contiguous())
+
+
+def test_written_over_by_an_op():
+    x, cache = torch.randn(3, 5), torch.randn(3, 5)
+    store_contiguous(cache, x)
+    assert_close(cache, x * 1)
+
+
+def square_in_place(x):
+    x = x.contiguous()
+    multiply[(1,)](x, x, x, x.numel(), 16)
+
+
+def test_in_place():
+    x = torch.randn(3, 5)
+    expected = x * x
+    square_in_place(x)
+    assert_close(x, expected)
+
+
 def test_out_like_an_input():
     x = torch.randn(3, 5)
     assert_close(into(torch.empty_like(x), x, torch.ones(3, 5)), x * 1)
