@@ -1,4 +1,4 @@
-"""Records a test's dataflow while it runs, and puts patterns into its random draws."""
+"""Records a test's dataflow while it runs."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -19,10 +19,9 @@ from ..oracle.replay.torch_internals import (
     is_in_backward,
     returns_tensors,
 )
-from ..vary.draws import Draws, Support
-from ..vary.torch_draws import redraw, requested_elements
+from ..vary.torch_draws import requested_elements
 from .graph import COPIES, Arithmetic, Form, Node, Origin, Step, View, views_in
-from .layouts import Layouts, laid_out
+from .inputs import Inputs
 from .meetings import Meetings
 from .memory import Memory, is_plain, is_whole
 from .stack import Stack
@@ -34,7 +33,6 @@ _MOST_STEPS = 12_000
 _MOST_MADE = 2**27  # elements of a tensor that is only made or cast, as an unused weight is
 _MOST_COMPUTED = {"cpu": 2**21, "cuda": 2**24}
 _FILLS = ("fill", "zero")
-_CONSTANTS = ("ones", "zeros", "full")
 _TORCHS_OWN = ("aten", "prims", "prim", "profiler")
 
 
@@ -42,22 +40,15 @@ class Dataflow(BesideTheCompiler):
     """A run that grows too large is stopped if it is `optional`, and otherwise goes on unseen."""
 
     def __init__(
-        self,
-        stack: Stack,
-        memory: Memory,
-        meetings: Meetings,
-        draws: Draws,
-        layouts: Layouts,
-        optional: bool,
+        self, stack: Stack, memory: Memory, meetings: Meetings, inputs: Inputs, optional: bool
     ) -> None:
         super().__init__()
-        self.stack, self.memory, self.meetings, self._draws = stack, memory, meetings, draws
-        self.layouts, self._optional = layouts, optional
+        self.stack, self.memory, self.meetings, self.inputs = stack, memory, meetings, inputs
+        self.layouts, self._optional = inputs.layouts, optional
         self.is_paused = self.has_given_up = self.uses_tf32 = False
         self.steps = self.largest = 0
         self.device = "cpu"
         self.lines: set[tuple[str, int]] = set()  # of the test, on which some step ran
-        self.drawn_at: dict[int, tuple[str, int]] = {}
         self.depth = 0  # of custom operators
 
     @contextlib.contextmanager
@@ -160,18 +151,18 @@ class Dataflow(BesideTheCompiler):
             args, meeting = self.meetings.at_step(name, args, views)
         out.append(func(*args, **kwargs))
         is_new = not (self.depth or in_backward or written or meeting) and is_plain(out[0])
-        layout = self.layouts.of_step(func, name, kwargs, views) if is_new else None
-        out[0] = laid_out(out[0], layout)
-        if is_new and name.endswith("_like") and self.layouts.is_inherited(args[0]):
-            out[0] = out[0].contiguous()
+        layout = None
+        if is_new:
+            out[0], layout = self.layouts.of_step(func, args, kwargs, views, out[0])
         results = [x for x in written or tensors_in(out[0]) if is_plain(x)]
-        if is_drawn:
+        if is_drawn or not views:
             for result in results:
-                drawn = self._drawn(func, args, kwargs, result, views, is_new)
-                out[0] = drawn if is_new else out[0]
+                if is_drawn:
+                    drawn = self._drawn(func, args, kwargs, result, views, is_new)
+                    out[0] = drawn if is_new else out[0]
+                else:
+                    self.inputs.made(func, args, result)
             return None
-        if not views:
-            return self._made(func, args, results)
         if name not in (*COPIES, *_FILLS):
             self.note_sizes(results)
         self.uses_tf32 |= RULES.get(name) is MATRIX and uses_tf32(name, results[0])
@@ -189,7 +180,7 @@ class Dataflow(BesideTheCompiler):
     ) -> Node:
         overwrites = was is not None and is_whole(result) and step.name in ("copy", *_FILLS)
         if overwrites and len(views) == 1:
-            if self._reweighted(result):
+            if self.inputs.reweighted(result):
                 return self.memory.leaf(result, Origin.REWEIGHTED)
             return self.memory.add(
                 result, Origin.GIVEN, (step.func, step.args[1:], Form.of(result))
@@ -208,42 +199,17 @@ class Dataflow(BesideTheCompiler):
             node.place, node.before = (None, was.node) if was and not overwrites else (place, None)
         return node
 
-    def _made(self, func: Any, args: Any, results: list[Any]) -> None:
-        """Tensors that no other tensor's values went into."""
-        for result in results:
-            if "empty" in name_of(func):
-                self.memory.blank(result)
-            elif name_of(func) in _CONSTANTS and self._reweighted(result):
-                self.memory.leaf(result, Origin.REWEIGHTED)
-            else:  # known by its arguments, as a look at its values waits for a GPU
-                numbers = [x for x in args if not isinstance(x, torch.Tensor)]
-                key = (func, repr(numbers), Form.of(result), result.device)
-                self.memory.add(result, Origin.GIVEN, key)
-
     def _drawn(
         self, func: Any, args: Any, kwargs: Any, result: Any, views: list[View], is_new: bool
     ) -> Any:
         """Returns `result`. If it `is_new`, that may be a copy in another layout."""
-        is_input = not (self.depth or is_in_backward())
-        number = redraw(self._draws, func, args, kwargs, result) if is_input else None
+        is_dropout = "dropout" in name_of(func)
+        if not (self.depth or is_in_backward() or is_dropout):
+            return self.inputs.drawn(func, args, kwargs, result, is_new)
         node = self.memory.leaf(result, Origin.DRAW)
-        if "dropout" in name_of(func):  # it passes values on, in a way that no replay repeats
+        if is_dropout:  # it passes values on, in a way that no replay repeats
             self.memory.written_by_kernel(result, [node, *(v.node for v in views)], OPAQUE)
-        if number is None:
-            return result
-        self.drawn_at.setdefault(number, self.stack.line(self.stack.users_frames()))
-        return self.layouts.of_draw(number, node, result) if is_new else result
-
-    def _reweighted(self, tensor: Any) -> bool:
-        """A norm's weights start as ones, which would hide a kernel that ignores them."""
-        if not (tensor.is_floating_point() and tensor.numel() and self.stack.is_making_weights()):
-            return False
-        value = float(tensor.reshape(-1)[0])
-        number = self._draws.number(Support.WEIGHTS, tuple(tensor.shape), value)
-        values = self._draws.values(number, value, abs(value) or 1.0)
-        if values is not None:
-            tensor.copy_(torch.from_numpy(values))
-        return values is not None
+        return result
 
     def _viewed(self, tree: Any) -> Any:
         if isinstance(tree, torch.Tensor):

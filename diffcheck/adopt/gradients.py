@@ -13,7 +13,7 @@ from unittest import mock
 
 import torch
 
-from ..vary.draws import Draws, Support
+from ..vary.draws import Support
 from .dataflow import Dataflow
 from .graph import Node, Origin, View, ancestors, views_in
 from .memory import is_plain
@@ -28,8 +28,8 @@ _NEAR = 0.1  # of an output's norm
 class Gradients:
     """Of one run."""
 
-    def __init__(self, flow: Dataflow, draws: Draws) -> None:
-        self._flow, self._draws = flow, draws
+    def __init__(self, flow: Dataflow) -> None:
+        self._flow, self._draws = flow, flow.inputs.draws
         self._outputs: list[Any] = []
         self._of_kernels: set[Node] = set()  # that a result of a kernel has been given
         self._is_inside = False
@@ -80,7 +80,7 @@ class Gradients:
         flow = self._flow
         with flow.paused():
             number = self._draws.number(support, output.form.shape, self._first_like(output))
-            flow.drawn_at.setdefault(number, flow.stack.line(flow.stack.users_frames()))
+            flow.inputs.note_line(number)
             if (values := self._draws.values(number, 0, 1)) is None:
                 return number, None
             node = flow.memory.leaf(exact := torch.from_numpy(values), Origin.UPSTREAM)
@@ -117,9 +117,9 @@ def _times(factors: Any, gradients: tuple[Any, ...], _: Any) -> tuple[Any]:
 
 
 def _listed(tensors: Any) -> list[Any]:
-    return (
-        list(tensors) if isinstance(tensors, (tuple, list)) else [tensors] * (tensors is not None)
-    )
+    if isinstance(tensors, (tuple, list)):
+        return list(tensors)
+    return [] if tensors is None else [tensors]
 
 
 def _is_ones(output: Any, given: Any) -> bool:
@@ -129,8 +129,8 @@ def _is_ones(output: Any, given: Any) -> bool:
 
 
 @contextlib.contextmanager
-def varying_gradients(flow: Dataflow, draws: Draws) -> Iterator[Gradients]:
-    gradients = Gradients(flow, draws)
+def varying_gradients(flow: Dataflow) -> Iterator[Gradients]:
+    gradients = Gradients(flow)
     with contextlib.ExitStack() as undo:
         for name in _CALLS:
             original = getattr(torch.autograd, name)

@@ -123,10 +123,9 @@ class Host:
         if variation.row not in self._rows.get(test, ()):
             facts = Facts(unsearchable="has other ids when it is collected again")
             return Trial(Ending.INVALID, evidence=facts)
-        subject = self._subject_for(test, how.deadline)
         try:
             with np.errstate(all="ignore"):
-                return subject.trial(variation, how)
+                return self._subject_for(test, how.deadline).trial(variation, how)
         except Exception as error:  # it must not pass for a wrong kernel
             return Trial(Ending.UNJUDGED, unforeseen(error), evidence=Facts())
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from ..generate.layouts import strides_for, takes_effect
+from ..oracle.replay.aten_steps import name_of
 from ..oracle.replay.torch_internals import is_in_backward
 from .facts import LAYOUTS
 from .graph import COPIES, Node, Origin, View, ancestors, flat_of
@@ -45,25 +46,30 @@ class Layouts:
         self._drawn[node] = number, _shaped(tensor)
         if (layout := self._wishes.get(str(number))) is None:
             return tensor
-        if (copy := laid_out(tensor, layout)) is not tensor:
+        if (copy := _in_layout(tensor, layout)) is not tensor:
             node = self._memory.add(copy, Origin.GIVEN, (node, layout), [node])
             self.strides[number] = copy.stride()
         self.note_layout(node, layout)
         return copy
 
-    def of_step(self, func: Any, name: str, kwargs: Any, views: Sequence[View]) -> str | None:
-        """A test mostly clones, casts or scales what it draws, which would undo a layout."""
-        layout = next(filter(None, (self._laid_out.get(view.node) for view in views)), None)
-        if layout is None or not (name in _CARRYING or torch.Tag.pointwise in func.tags):
-            return None
-        if kwargs.get("memory_format") not in (None, torch.preserve_format):
-            return None
-        is_input = not any(view.node.follows_a_kernel for view in views)
-        return layout if is_input and self._stack.is_the_tests_call() else None
+    def of_step(
+        self, func: Any, args: Any, kwargs: Any, views: Sequence[View], result: Any
+    ) -> tuple[Any, str | None]:
+        """Returns the tensor that the test gets, and its layout if that is another.
 
-    def is_inherited(self, like: Any) -> bool:
-        """Whether the test is making a tensor like one that has another layout."""
-        return self._memory.known(like) in self._laid_out and self._stack.is_the_tests_call()
+        A test mostly clones, casts or scales what it draws, which would undo a layout. A buffer
+        that it makes like such a tensor stays contiguous.
+        """
+        if not self._laid_out or not self._stack.is_the_tests_call():
+            return result, None
+        if name_of(func).endswith("_like") and self._memory.known(args[0]) in self._laid_out:
+            return result.contiguous(), None
+        carries = name_of(func) in _CARRYING or torch.Tag.pointwise in func.tags
+        carries &= kwargs.get("memory_format") in (None, torch.preserve_format)
+        carries &= not any(view.node.follows_a_kernel for view in views)
+        layouts = (self._laid_out.get(view.node) for view in views if carries)
+        layout = next(filter(None, layouts), None)
+        return _in_layout(result, layout), layout
 
     def note_layout(self, node: Node, layout: str) -> None:
         self._laid_out[node] = layout
@@ -106,7 +112,7 @@ def _shaped(tensor: Any) -> np.ndarray:
     return np.broadcast_to(0, tensor.shape)
 
 
-def laid_out(tensor: Any, layout: str | None) -> Any:
+def _in_layout(tensor: Any, layout: str | None) -> Any:
     """A copy with zeros in its gaps, or `tensor` itself if the layout would change nothing."""
     if layout is None or not takes_effect(shaped := _shaped(tensor), layout):
         return tensor

@@ -18,8 +18,8 @@ from ..vary.variation import Variation
 from .dataflow import Dataflow
 from .escapes import watching_escapes
 from .gradients import Gradients, varying_gradients
+from .inputs import Inputs
 from .launches import Launches, watching_launches
-from .layouts import Layouts
 from .meetings import Equality, Fake, Meetings
 from .memory import Memory
 from .stack import Place, Stack
@@ -65,16 +65,16 @@ class Observer:
         skips_launches: bool = False,
         finishes: bool = False,
     ) -> Run:
-        memory, draws = Memory(self.watchful), Draws(variation.draws, variation.seed)
+        memory = Memory(self.watchful)
         meetings = Meetings(self.stack, memory, equalities, fakes)
-        layouts = Layouts(self.stack, memory, variation.layouts)
-        flow = Dataflow(self.stack, memory, meetings, draws, layouts, optional=not finishes)
+        inputs = Inputs(self.stack, memory, variation)
+        flow = Dataflow(self.stack, memory, meetings, inputs, optional=not finishes)
         torch.manual_seed(variation.seed)
         with contextlib.ExitStack() as undo:
             for holder, name, reason in _UNSEARCHABLE:
                 undo.enter_context(_refusing(flow, holder, name, reason))
             for context in (
-                host_draws(draws, variation.seed, self.namespace),
+                host_draws(inputs.draws, variation.seed, self.namespace),
                 torch.autograd.set_multithreading_enabled(False),  # or a backward has no stack
                 sdpa_kernel(SDPBackend.MATH),  # the fused forms cannot be replayed
                 torch.compiler.set_stance(
@@ -85,13 +85,13 @@ class Observer:
                 undo.enter_context(context)
             watching = watching_launches(flow, variation.tuning, skips_launches, self.deadline)
             launches = undo.enter_context(watching)
-            gradients = undo.enter_context(varying_gradients(flow, draws))
+            gradients = undo.enter_context(varying_gradients(flow))
             with flow:
                 error = self.call(variation, flow)
         is_other = isinstance(error, Exception) and not isinstance(error, AssertionError)
         if error and is_other and self.stack.is_raised_by_the_test(error):
             error = AssertionError(str(error)).with_traceback(error.__traceback__)
-        return Run(flow, launches, draws, gradients, error)
+        return Run(flow, launches, inputs.draws, gradients, error)
 
 
 def _refusing(flow: Dataflow, holder: Any, name: str, reason: str) -> Any:

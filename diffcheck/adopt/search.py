@@ -5,15 +5,10 @@ import dataclasses
 import itertools
 import math
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from ..engine.share import OutOfBudget, once_loaded
-from ..errors import unknown
 from ..faults import Fault, Kind
-from ..generate.arguments import UNBOUNDED
-from ..generate.space import SizeRule
 from ..run.guarded_call import Outcome
 from ..run.limits import COLD_SECONDS, COMPILE_SECONDS
 from ..settings import Settings
@@ -26,7 +21,7 @@ from ..vary.variation import Ending, Trial, Variation
 from ..vary.walk import Over, Walk
 from .client import Client
 from .facts import LAYOUTS, Basis, Facts, How, WeakAssertion
-from .literals import Named, sizes_in
+from .function import Function
 from .stop import Unsearchable
 from .table import table_for
 
@@ -43,29 +38,6 @@ _MOST_TOLD_APART = 4  # of a parameter's listed values, from one that no row has
 _LARGER = 4  # times the elements of a row, from which a case that hangs may only be slow
 
 
-@dataclass
-class Function:
-    id: str
-    file: str
-    rows: Mapping[str, Mapping[str, Any]]  # parameters, by id
-    named: Mapping[str, Named] = dataclasses.field(default_factory=dict)  # in its body
-
-    @classmethod
-    def of(cls, id: str, file: str, rows: Mapping[str, Mapping[str, Any]], code: Any) -> "Function":
-        """A test that has sizes among its parameters has said which are free."""
-        if _size_names(rows):
-            return cls(id, file, rows)
-        taken = {name for row in rows.values() for name in row}
-        named = {name: each for name, each in sizes_in(code).items() if name not in taken}
-        own = {name: each.value for name, each in named.items()}
-        return cls(id, file, {key: {**row, **own} for key, row in rows.items()}, named)
-
-
-def _size_names(rows: Mapping[str, Mapping[str, Any]]) -> set[str]:
-    plain = Parameters(rows)
-    return {axis.name for row in rows for axis in plain.sizes(Variation(row))}
-
-
 class Search:
     def __init__(
         self, client: Client, function: Function, settings: Settings, only: Variation | None = None
@@ -74,15 +46,10 @@ class Search:
         self._client, self.function, self._settings = client, function, settings
         self._only, self.seed = only, settings.seed
         if only is not None:
-            _require_a_case(only, function)
+            function.require_a_case(only)
         self.started = time.monotonic()
-        self.table = table_for(function.id, _size_names(function.rows), settings.tests)
-        rules = {
-            name: SizeRule.parse(name, each.allowed, ())
-            for name, each in function.named.items()
-            if each.allowed != range(1, UNBOUNDED)
-        }
-        self.parameters = Parameters(function.rows, rules | self.table.rules)
+        self.table = table_for(function.id, function.size_names(), settings.tests)
+        self.parameters = Parameters(function.rows, function.rules() | self.table.rules)
         if not self.table.own_switches:
             self.parameters.cross()
         self.walk = Walk(self.parameters, self._trial, settings)
@@ -301,11 +268,3 @@ class Search:
         if variation.changes and self._ask(COLD_SECONDS, "is_valid", variation, self._end) is False:
             return Trial(Ending.INVALID, "the test raises there", evidence=Facts())
         return None
-
-
-def _require_a_case(variation: Variation, function: Function) -> None:
-    where = "in --diffcheck-case"
-    if variation.row not in function.rows:
-        raise unknown("parametrisation", variation.row, function.rows, where)
-    for name in variation.changes.keys() - function.rows[variation.row].keys():
-        raise unknown("parameter", name, function.rows[variation.row], where)

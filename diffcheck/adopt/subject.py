@@ -10,7 +10,7 @@ import torch
 from ..faults import Fault, Kind
 from ..run.exceptions import is_mistake
 from ..session.locating import region_of
-from ..vary.draws import CONSTANTS, FRESH, Support
+from ..vary.draws import FRESH, Support
 from ..vary.variation import Ending, Trial, Variation
 from . import judge
 from .comparisons import Comparison
@@ -98,7 +98,7 @@ class Subject:
             self.observer.watchful = flow.memory.has_unseen_writes or not facts.has_kernel
         if trial.fault:
             self.observer.compiles |= how.finishes  # so that it is shrunk as it was found
-            facts.draws = _draw_lines(variation, run)
+            facts.draws = flow.inputs.described()
         return trial
 
     def _first_run(self, variation: Variation, how: How, facts: Facts) -> Run:
@@ -278,19 +278,3 @@ def _has_empty_input(run: Run) -> bool:
     forms = (n.form for n in run.flow.memory.nodes if n.step and "softmax" in n.step.name)
     is_undefined = any(form and form.shape.count(0) == 1 for form in forms)
     return is_undefined or run.launches.has_empty_argument or any(0 in s for s in run.draws.shapes)
-
-
-def _draw_lines(variation: Variation, run: Run) -> list[str]:
-    layouts = (
-        (number, f"{variation.layouts[str(number)]}, with strides {list(strides)}")
-        for number, strides in run.flow.layouts.strides.items()
-    )
-    lines = []
-    for number, change in (*variation.draws.items(), *layouts):
-        if number < len(run.draws.kinds):
-            line = run.flow.drawn_at.get(number)
-            shape, kind = list(run.draws.shapes[number]), run.draws.kinds[number]
-            what = CONSTANTS.get(kind, f"the {kind} draw")
-            words = (what, shape, line and f"on line {line[1]}")
-            lines.append(f"{' '.join(map(str, filter(None, words)))}: {change}")
-    return lines

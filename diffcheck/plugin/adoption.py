@@ -123,7 +123,8 @@ class Adoption:
 
     def _prepare(self, item: Searched) -> bool:
         """Returns whether the item is to run, and not its rows."""
-        from ..adopt.search import Function, Search
+        from ..adopt.function import Function
+        from ..adopt.search import Search
         from ..adopt.stop import Unsearchable
         from ..engine.share import OutOfBudget
         from .foresight import expected_checks
@@ -133,7 +134,7 @@ class Adoption:
             row_id(row): parameters_of(row) for row in item.rows if not _is_expected_to_fail(row)
         }
         try:
-            function = Function.of(item.nodeid, str(item.path), rows, item.rows[0].function)
+            function = Function(item.nodeid, str(item.path), rows, item.rows[0].function)
             search = Search(self._connected(), function, settings_for(item), self._case)
             search.probe()
             item.search = search

@@ -1,6 +1,7 @@
 import pytest
 
-from diffcheck.adopt.search import Function, Search
+from diffcheck.adopt.function import Function
+from diffcheck.adopt.search import Search
 from diffcheck.errors import UsageError
 from diffcheck.settings import Settings
 from diffcheck.vary.variation import Variation
@@ -21,6 +22,6 @@ def test_text_that_is_no_case_is_a_usage_error(project, text):
     ],
 )
 def test_a_case_of_another_test_is_refused_before_a_worker_starts(text, said):
-    function = Function("test_a.py::test_a", "test_a.py", {"32": {"n": 32}})
+    function = Function("test_a.py::test_a", "test_a.py", {"32": {"n": 32}}, None)
     with pytest.raises(UsageError, match=f"{said}.*--diffcheck-case"):
         Search(None, function, Settings(), Variation.parse(text))
