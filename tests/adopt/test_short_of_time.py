@@ -6,7 +6,8 @@ from unittest import mock
 import pytest
 
 from diffcheck.adopt.facts import Basis, Facts
-from diffcheck.adopt.search import Function, Search
+from diffcheck.adopt.function import Function
+from diffcheck.adopt.search import Search
 from diffcheck.adopt.stop import Unsearchable
 from diffcheck.engine.share import OutOfBudget
 from diffcheck.faults import Fault, Kind
@@ -14,7 +15,7 @@ from diffcheck.settings import Settings
 from diffcheck.vary.variation import Ending, Trial
 from tests.adopt.runs import project_with, search
 
-FUNCTION = Function("test_it", "test_own.py", {"8": {"n": 8}, "9": {"n": 9}})
+FUNCTION = Function("test_it", "test_own.py", {"8": {"n": 8}, "9": {"n": 9}}, None)
 
 
 def probed(first, then=OutOfBudget):
