@@ -31,15 +31,15 @@ class Gradients:
     def __init__(self, flow: Dataflow) -> None:
         self._flow, self._draws = flow, flow.inputs.draws
         self._outputs: list[Any] = []
-        self._of_kernels: set[Node] = set()  # that a result of a kernel has been given
+        self._given: set[Node] = set()  # in place of ones
+        self._of_kernels: set[Node] = set()  # those that a result of a kernel has been given
         self._is_inside = False
 
     def are_shared(self, kernel: View, reference: View) -> bool:
         """A formula may count on the ones. A kernel that leaves its gradient unread is wrong."""
-        ours, theirs = (
-            {node for node in ancestors([side.node]) if node.origin is Origin.UPSTREAM}
-            for side in (kernel, reference)
-        )
+        if not self._given:
+            return True
+        ours, theirs = (ancestors([side.node]) & self._given for side in (kernel, reference))
         return ours <= theirs <= ours | self._of_kernels
 
     def call(self, name: str, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -84,6 +84,7 @@ class Gradients:
             if (values := self._draws.values(number, 0, 1)) is None:
                 return number, None
             node = flow.memory.leaf(exact := torch.from_numpy(values), Origin.UPSTREAM)
+        self._given.add(node)
         self._of_kernels.update([node] if output.node.follows_a_kernel else ())
         return number, exact.to(device, output.form.dtype)
 

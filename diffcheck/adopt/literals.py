@@ -11,10 +11,10 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from types import CodeType
 from typing import Any, NamedTuple
 
 from ..generate.arguments import UNBOUNDED
+from ..introspect.static import codes_in
 from ..vary.parameters import form_of
 
 _CHANGES = "@diffcheck_sizes"  # a global that no source can name
@@ -77,7 +77,7 @@ def opened(function: Any) -> dict[str, int]:
 
     own = function.__code__
     tree = ast.fix_missing_locations(Opening().visit(module))
-    codes = _codes_in(compile(tree, own.co_filename, "exec", dont_inherit=True))
+    codes = codes_in(compile(tree, own.co_filename, "exec", dont_inherit=True))
     place = own.co_qualname, own.co_firstlineno
     function.__code__ = next(c for c in codes if (c.co_qualname, c.co_firstlineno) == place)
     changes: dict[str, int] = function.__globals__.setdefault(_CHANGES, {})
@@ -94,12 +94,6 @@ def _parsed(function: Any) -> tuple[ast.Module, ast.FunctionDef | None]:
             if first == code.co_firstlineno:
                 return module, node
     return module, None
-
-
-def _codes_in(code: CodeType) -> Iterator[CodeType]:
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from (inner, *_codes_in(inner))
 
 
 def _assigned(definition: ast.FunctionDef) -> dict[str, ast.Constant]:

@@ -11,6 +11,8 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import NamedTuple
 
+from ..introspect.static import codes_in
+
 _OURS = f"{Path(__file__).parent.parent}/"
 _LIBRARIES = ("torch", "triton", "numpy", "einops", "contextlib", "unittest")
 _COMPILED = "compile_wrapper"  # what torch.compile returns
@@ -122,7 +124,7 @@ class Stack:
 
     def makes_contiguous(self) -> bool:
         """Of the callers, by their names: on a contiguous tensor that call leaves no trace."""
-        return any(_CONTIGUOUS.search(name) for code in self._called() for name in _names_in(code))
+        return any(map(_names_contiguous, self._called()))
 
     def _called(self) -> list[CodeType]:
         """From the innermost out to the one that the test called."""
@@ -153,10 +155,10 @@ class Stack:
         return any(self.is_kernel_code(c) and not self.is_test_file(c.co_filename) for c in codes)
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from (*code.co_names, *code.co_freevars)
-    for inner in code.co_consts:
-        yield from _names_in(inner) if isinstance(inner, CodeType) else ()
+@functools.lru_cache(maxsize=4096)
+def _names_contiguous(code: CodeType) -> bool:
+    names = (name for each in codes_in(code) for name in (*each.co_names, *each.co_freevars))
+    return any(map(_CONTIGUOUS.search, names))
 
 
 def _package(frame: FrameType) -> str:

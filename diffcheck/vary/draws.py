@@ -26,7 +26,7 @@ class Support(enum.StrEnum):
     SUMMANDS = "summands"  # the same of each term of a sum that a test calls backward on
 
 
-# What a test keeps constant, in a failure's words. Only one of its sides may take other values.
+# What a test keeps constant, in a failure's words. One of its sides may count on the constant.
 CONSTANTS: dict[str, str] = {
     Support.WEIGHTS: "the constant weights",
     Support.GRADIENT: "the upstream gradient of ones",
