@@ -109,7 +109,8 @@ def _comparison(meeting: Meeting, has_kernel: bool, known: int | None) -> Compar
         return Comparison(meeting, 0, Basis.ASSERTION, own[0], own[1])
     else:  # as between a reference in two types, which must not stop the test either
         idle = Comparison(meeting, 0, Basis.NOTHING, own[0], own[1])
-        return idle if meeting.is_asserted and _is_near(meeting) else None
+        is_float = meeting.operands[0].node.dtype.is_floating_point
+        return idle if is_float and meeting.is_asserted and _is_near(meeting) else None
     kernels, references = own[side], own[1 - side]
     hides_inputs = any(kernel.hides_inputs for kernel in launched[side])
     computes = any(node.step and node.step.name not in COPIES for node in references)

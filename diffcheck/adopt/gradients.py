@@ -7,6 +7,7 @@ That is the gradient of `loss.backward()`, of `y.backward(torch.ones_like(y))` a
 import contextlib
 import functools
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -14,6 +15,7 @@ from unittest import mock
 import torch
 
 from ..vary.draws import Support
+from .comparisons import Comparison
 from .dataflow import Dataflow
 from .graph import Node, Origin, View, ancestors, views_in
 from .memory import is_plain
@@ -21,7 +23,7 @@ from .memory import is_plain
 # The names of the outputs and of their gradients.
 _CALLS = {"backward": ("tensors", "grad_tensors"), "grad": ("outputs", "grad_outputs")}
 _SUMS = {"SumBackward0": "sum", "MeanBackward0": "mean"}
-_COMBINING = ("add", "sub", "neg", "mul", "div")
+_COMBINING = ("add", "sub", "neg", "mul", "div", "to_copy")
 _NEAR = 0.1  # of an output's norm
 
 
@@ -31,16 +33,19 @@ class Gradients:
     def __init__(self, flow: Dataflow) -> None:
         self._flow, self._draws = flow, flow.inputs.draws
         self._outputs: list[Any] = []
-        self._given: set[Node] = set()  # in place of ones
-        self._of_kernels: set[Node] = set()  # those that a result of a kernel has been given
+        # Each gradient in place of ones, with what led to its output and what its backward made.
+        self._given: defaultdict[Node, set[Node]] = defaultdict(set)
+        self._in_this_call: list[Node] = []
         self._is_inside = False
 
-    def are_shared(self, kernel: View, reference: View) -> bool:
+    def are_shared(self, comparison: Comparison) -> bool:
         """A formula may count on the ones. A kernel that leaves its gradient unread is wrong."""
         if not self._given:
             return True
-        ours, theirs = (ancestors([side.node]) & self._given for side in (kernel, reference))
-        return ours <= theirs <= ours | self._of_kernels
+        sides = comparison.kernel, comparison.reference
+        ours, theirs = (ancestors([side.node]) & self._given.keys() for side in sides)
+        offered = {given for given, nodes in self._given.items() if nodes & comparison.kernels}
+        return ours <= theirs <= ours | offered
 
     def call(self, name: str, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         flow = self._flow
@@ -56,7 +61,12 @@ class Gradients:
                         self._varied(*pair, undo) for pair in zip(outputs, given, strict=True)
                     ]
                     bound.arguments[_CALLS[name][1]] = varied
+            undo.callback(self._note_backward, len(flow.memory.nodes))
             return original(*bound.args, **bound.kwargs)
+
+    def _note_backward(self, first: int) -> None:
+        while self._in_this_call:
+            self._given[self._in_this_call.pop()].update(self._flow.memory.nodes[first:])
 
     def _varied(self, output: Any, given: Any, undo: contextlib.ExitStack) -> Any:
         flow = self._flow
@@ -84,8 +94,8 @@ class Gradients:
             if (values := self._draws.values(number, 0, 1)) is None:
                 return number, None
             node = flow.memory.leaf(exact := torch.from_numpy(values), Origin.UPSTREAM)
-        self._given.add(node)
-        self._of_kernels.update([node] if output.node.follows_a_kernel else ())
+        self._given[node] |= ancestors([output.node])
+        self._in_this_call.append(node)
         return number, exact.to(device, output.form.dtype)
 
     def _first_like(self, output: View) -> int:

@@ -73,7 +73,7 @@ class Meetings:
         is_pair = len(views) == 2 and views[0] != views[1]
         is_mixed = is_pair and views[0].node.follows_a_kernel != views[1].node.follows_a_kernel
         may_compare = name in (*DIRECT, *_DIFFERENCES) or (is_mixed and name in PRODUCTS)
-        if is_pair and may_compare and _are_alike(*args[:2]):
+        if is_pair and may_compare and _are_alike(*args[:2]) and not _are_offsets(name, *views):
             if (meeting := self._met(name, views[0], views[1])) is not None:
                 return (*self._replaced(meeting, args[:2]), *args[2:]), meeting
         elif name in _FINITENESS and self._equalities and self._asserts_finite(views[0]):
@@ -163,6 +163,14 @@ class Meetings:
                 is_stored = isinstance(value, (torch.Tensor, torch.nn.Module))
                 value = getattr(value, word, None) if is_stored else None
         return ""
+
+
+def _are_offsets(step: str, first: View, second: View) -> bool:
+    """A test computes with those, as in `end - start`, and equal ones would lead it astray."""
+    if first.node.dtype.is_floating_point or second.node.dtype.is_floating_point:
+        return False
+    has_kernel = first.node.follows_a_kernel or second.node.follows_a_kernel
+    return first.node is second.node or not (has_kernel or step in DIRECT)
 
 
 def _are_alike(first: Any, second: Any) -> bool:

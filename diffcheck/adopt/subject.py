@@ -13,6 +13,7 @@ from ..session.locating import region_of
 from ..vary.draws import FRESH, Support
 from ..vary.variation import Ending, Trial, Variation
 from . import judge
+from .broadcasts import Broadcasts
 from .comparisons import Comparison
 from .facts import Basis, Facts, How, WeakAssertion
 from .graph import Origin
@@ -36,6 +37,7 @@ _ELEMENTS = {"cpu": 2**16, "cuda": 2**19}
 class Subject:
     def __init__(self, observer: Observer) -> None:
         self.observer, self._sites = observer, Sites()
+        self._broadcasts = Broadcasts()
         self._how, self._is_decided = How(math.inf), False
         self._has_empty_input = False  # in the test's own rows
         self._asserted: set[Place] = set()
@@ -82,6 +84,10 @@ class Subject:
         trial = (
             self._outcome(variation, run, comparisons, facts) if judges else Trial(Ending.UNJUDGED)
         )
+        if not trial.fault:
+            self._broadcasts.note(variation, comparisons)
+        elif self._broadcasts.has_new_one(variation, comparisons):
+            trial = Trial(Ending.INVALID, "its reference runs only as a size of 1 broadcasts")
         flow, launches = run.flow, run.launches
         facts.device, trial.evidence = flow.device, facts
         facts.open_draws = flow.layouts.open_draws()
@@ -195,8 +201,7 @@ class Subject:
         fair = {
             each: own
             for each, own in precisions.items()
-            if each.basis is Basis.ASSERTION
-            or run.gradients.are_shared(each.kernel, each.reference)
+            if each.basis is Basis.ASSERTION or run.gradients.are_shared(each)
         }
         try:
             require_shared_weights(fair)

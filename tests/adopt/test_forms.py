@@ -101,6 +101,11 @@ def test_sides_that_differ_by_design_are_held_to_the_tests_own_assertion(run, te
     assert run.results[test]["adopted"]["judged_by"] == "its own assertions"
 
 
+@pytest.mark.parametrize("test", ["arithmetic_on_offsets", "mask_that_fits_only_by_broadcasting"])
+def test_a_reference_is_not_led_astray(run, test):
+    assert run.holds(f"test_{test}")
+
+
 def test_a_switch_that_only_the_kernel_takes_is_no_failure(run):
     assert run.holds("test_switch_of_the_kernel_alone")
 

@@ -4,7 +4,7 @@ from tests.adopt import runs
 
 pytestmark = pytest.mark.slow
 
-FORMS = ["ones", "sum", "sum_of_sums", "grad_of_a_mean", "loss"]
+FORMS = ["ones", "sum", "sum_of_sums", "grad_of_a_mean", "cast_sum", "loss"]
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +20,9 @@ def test_a_backward_that_misreads_its_gradient_fails(run, form):
     assert line.startswith("the upstream gradient of ones")
 
 
-@pytest.mark.parametrize("form", [*FORMS, "formula", "kernel_for_ones", "axes_in_another_order"])
+@pytest.mark.parametrize(
+    "form", [*FORMS, "formula", "kernel_for_ones", "sum_against_ones", "axes_in_another_order"]
+)
 def test_a_right_one_passes_and_most_cases_are_judged(run, form):
     assert run.holds(test := f"TestRight::test_{form}")
     assert run.results[test]["coverage"]["judged"] >= 18

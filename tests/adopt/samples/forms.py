@@ -1,5 +1,6 @@
 """Each test runs on a right kernel and on a faulty one, and passes as it is written."""
 
+import itertools
 import unittest
 
 import library
@@ -200,3 +201,23 @@ def test_bias_that_is_not_copied(n):
 def test_mean_after_dropout(n):
     x = torch.rand(4, n)
     assert_close(library.dropout(x).mean(), x.mean(), atol=0.04, rtol=0)
+
+
+@pytest.mark.parametrize("n", [32, 64])
+@pytest.mark.parametrize("is_a_kernels, skips", [(False, False), (True, True)])
+def test_arithmetic_on_offsets(n, is_a_kernels, skips):
+    x = torch.randn(3, 3 * n)
+    lengths = row_sum(torch.ones(3, n), False) if is_a_kernels else torch.full([3], n)
+    offsets = lengths.long().cumsum(0)
+    for start, end in itertools.pairwise(offsets):
+        length = end - start
+        if not (skips and start == end):
+            assert_close(row_sum(x[:, start:end], False), x[:, start:][:, :length].sum(-1))
+
+
+@pytest.mark.parametrize("n, window", [(8, 3), (1, 1)])
+def test_mask_that_fits_only_by_broadcasting(n, window):
+    x = torch.randn(n)
+    padded = torch.nn.functional.pad(x, [window // 2] * 2).unfold(0, window, 1)
+    expected = padded.sum(-1).masked_fill(torch.arange(n) % 2 == 1, 0)
+    assert_close(row_sum(padded, False) * (torch.arange(len(padded)) % 2 == 0), expected)

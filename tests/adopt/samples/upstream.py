@@ -21,6 +21,14 @@ class Squares(torch.autograd.Function):
         return 2 * context.saved_tensors[0] * rows[..., None], None
 
 
+class FusedSquares(Squares):
+    """Its backward is a kernel too."""
+
+    @staticmethod
+    def backward(context, gradient):
+        return row_sum(Squares.backward(context, gradient)[0][..., None], False), None
+
+
 class Loss(torch.autograd.Function):
     """The faulty one returns what its forward has computed."""
 
@@ -73,6 +81,13 @@ class Forms:
         assert_close(x.grad, y.grad)
 
     @rows
+    def test_cast_sum(self, rows):
+        x, y = make_pair(rows, 8)
+        FusedSquares.apply(x, self.faulty).sum().double().backward()
+        FusedSquares.apply(y, False).sum().backward()
+        assert_close(x.grad, y.grad)
+
+    @rows
     def test_loss(self, rows):
         x, y = make_pair(rows, 8)
         Loss.apply(x, self.faulty).backward()
@@ -94,6 +109,13 @@ class TestRight(Forms):
         x, y = make_pair(rows, 8)
         (y * y).sum().backward()
         assert_close(row_sum(torch.stack([x, x], -1).detach(), False), y.grad)
+
+    @rows
+    def test_sum_against_ones(self, rows):
+        x, y = make_pair(rows, 8)
+        FusedSquares.apply(x, False).backward(torch.ones(rows))
+        FusedSquares.apply(y, False).sum().backward()
+        assert_close(x.grad, y.grad)
 
     @rows
     def test_axes_in_another_order(self, rows):
