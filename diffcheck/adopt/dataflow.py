@@ -20,6 +20,7 @@ from ..oracle.replay.torch_internals import (
     returns_tensors,
 )
 from ..vary.torch_draws import requested_elements
+from . import positions
 from .graph import COPIES, Arithmetic, Form, Node, Origin, Step, View, views_in
 from .inputs import Inputs
 from .meetings import Meetings
@@ -84,6 +85,8 @@ class Dataflow(BesideTheCompiler):
         if not is_higher_order and (parts := implicit_parts(func)) is not None:
             with self:  # as in inference mode, where no autograd has taken it apart
                 return parts(*args, **kwargs)
+        if not is_higher_order and (rows := self._positions(func, args)) is not None:
+            return rows
         if not is_higher_order and _changes_no_value(func):
             return func(*args, **kwargs)
         tensors = tensors_in([*args, *kwargs.values()])
@@ -97,6 +100,12 @@ class Dataflow(BesideTheCompiler):
                 with self.paused():
                     self._aten(func, args, kwargs, results)
         return results[0] if results else func(*args, **kwargs)
+
+    def _positions(self, func: Any, args: Any) -> Any:
+        if name_of(func) in positions.REPEATING:
+            with self.within_limits(), self.paused():
+                return positions.of_their_own(self.stack, self.memory, self.inputs, func, args)
+        return None
 
     def note_sizes(self, tensors: Sequence[Any]) -> None:
         for tensor in tensors:

@@ -15,7 +15,7 @@ class Origin(enum.Enum):
     GIVEN = enum.auto()  # made from numbers, or before the test began
     BLANK = enum.auto()  # allocated, and not yet written
     DRAW = enum.auto()
-    REWEIGHTED = enum.auto()  # a module's parameter that has been moved off its constant
+    REWEIGHTED = enum.auto()  # weights or positions that have been moved off their constant
     UPSTREAM = enum.auto()  # the same of an upstream gradient
     KERNEL = enum.auto()
 

@@ -8,7 +8,7 @@ from ..oracle.replay.aten_steps import name_of
 from ..vary.draws import CONSTANTS, Draws, Support
 from ..vary.torch_draws import redraw
 from ..vary.variation import Variation
-from .graph import Form, Origin
+from .graph import Form, Node, Origin
 from .layouts import Layouts
 from .memory import Memory
 from .stack import Stack
@@ -23,6 +23,7 @@ class Inputs:
         self._stack, self._memory, self._variation = stack, memory, variation
         self.draws = Draws(variation.draws, variation.seed)
         self.layouts = Layouts(stack, memory, variation.layouts)
+        self.ranges: set[Node] = set()  # from `arange`
         self._lines: dict[int, int] = {}  # of the test, by draw
 
     def made(self, func: Any, args: Any, result: Any) -> None:
@@ -33,7 +34,8 @@ class Inputs:
         else:  # known by its arguments, as a look at its values waits for a GPU
             numbers = [x for x in args if not isinstance(x, torch.Tensor)]
             key = (func, repr(numbers), Form.of(result), result.device)
-            self._memory.add(result, Origin.GIVEN, key)
+            node = self._memory.add(result, Origin.GIVEN, key)
+            self.ranges.update([node] if name_of(func) == "arange" else ())
 
     def drawn(self, func: Any, args: Any, kwargs: Any, result: Any, may_move: bool) -> Any:
         """Returns `result`, or a copy in another layout."""

@@ -8,6 +8,7 @@ from . import judge
 from .comparisons import Comparison
 from .facts import Basis
 from .graph import Origin, ancestors
+from .positions import make_a_mask
 from .precision import Precision
 
 _REPLAYED_STEPS = 300  # that cost as much as a small case
@@ -24,7 +25,9 @@ def require_shared_weights(comparisons: Collection[Comparison]) -> None:
     forward = (c for c in judged if not any(n.step and n.step.in_backward for n in c.references))
     unshared = (kernels ^ references).union(*(each.kernels for each in forward))
     if any(node.origin is Origin.REWEIGHTED for node in unshared):
-        raise judge.Unjudged("only one side has those weights")
+        raise judge.Unjudged("only one side has those weights or positions")
+    if make_a_mask(kernels | references):
+        raise judge.Unjudged("the test makes a mask of those positions")
 
 
 def against_references(

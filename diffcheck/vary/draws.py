@@ -13,6 +13,7 @@ Pattern = Callable[[Rng, Shape], np.ndarray]
 MOST_ELEMENTS = 2**22  # of a draw that is replaced
 FRESH, HIGHEST = "redrawn", "highest"
 STEADY = ("plus 100", "minus 100")
+TINY = ("times 0.001", "times 0.03", "near the lowest")
 _LEAST, _MOST = 2.0**-20, 1 - 2.0**-8  # of a float in [0, 1): its logarithm is finite in any type
 
 
@@ -24,6 +25,7 @@ class Support(enum.StrEnum):
     WEIGHTS = "weights"  # a module's parameter that starts as a constant, and may learn any value
     GRADIENT = "gradient"  # an upstream one, which a test leaves at ones
     SUMMANDS = "summands"  # the same of each term of a sum that a test calls backward on
+    POSITIONS = "positions"  # an `arange` that a test repeats for each sequence
 
 
 # What a test keeps constant, in a failure's words. One of its sides may count on the constant.
@@ -31,6 +33,7 @@ CONSTANTS: dict[str, str] = {
     Support.WEIGHTS: "the constant weights",
     Support.GRADIENT: "the upstream gradient of ones",
     Support.SUMMANDS: "the upstream gradient of ones that a sum or mean gives to",
+    Support.POSITIONS: "the equal rows of positions",
 }
 
 
@@ -52,6 +55,10 @@ def _ramp(rng: Rng, shape: Shape) -> np.ndarray:
 def _far_from_one(rng: Rng, shape: Shape) -> np.ndarray:
     """Exact in bfloat16, so that both sides get the same."""
     return np.asarray(rng.choice([-1, 1], shape) * rng.integers(20, 40, shape) / 16)
+
+
+def _rotated(rng: Rng, shape: Shape) -> np.ndarray:
+    return np.add.outer(np.arange(shape[0]) + 1, np.arange(shape[1])) % shape[1]
 
 
 def _mostly(end: int) -> Pattern:
@@ -98,6 +105,7 @@ BY_SUPPORT: dict[str, dict[str, Pattern]] = {
     Support.WEIGHTS: {FRESH: _normal(0.5)},
     Support.GRADIENT: {FRESH: _far_from_one},
     Support.SUMMANDS: {FRESH: _far_from_one},
+    Support.POSITIONS: {FRESH: _rotated},
     Support.UNIFORM: _OF_A_RANGE,
     Support.INTEGERS: _OF_A_RANGE,
     Support.PERMUTATION: {name: _OF_A_RANGE[name] for name in ("rising", "falling", FRESH)},

@@ -1,4 +1,4 @@
-"""Values for a test's other numbers than sizes, which none of its rows has.
+"""Values for a test's other parameters than sizes, which none of its rows has.
 
 A test states no range for them, so each stays near the listed ones, and on their side of 0.
 """
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 _AXIS = re.compile("(^|_)(dim|axis)$", re.IGNORECASE)
 _INDEX = re.compile("(ignore|pad|padding|blank|unk)_?(index|idx|id)$", re.IGNORECASE)
+_REDUCTIONS = ("none", "sum", "mean")  # of each loss in torch
 MOST_AXES = 4  # a `dim` below this names an axis, and is no width
 
 
@@ -49,7 +50,9 @@ SORTS = (
 
 
 def unlisted(name: str, listed: Sequence[Any]) -> list[Any]:
-    """Only two listed numbers show that the test hands this one to both sides."""
+    """Only two listed values show that the test hands this one to both sides."""
+    if name == "reduction" and len(set(listed) & set(_REDUCTIONS)) > 1:
+        return [value for value in _REDUCTIONS if value not in listed]
     numbers = sorted({x for x in listed if type(x) in (int, float)})
     if len(numbers) < 2 or any(type(x) in (bool, str) for x in listed):
         return []

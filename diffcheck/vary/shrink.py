@@ -27,6 +27,7 @@ class Finding:
         self.minimal = self.flaky = self.fails_as_listed = False
         self.passes_at: dict[str, object] = {}  # for a parameter, a value next to the shrunk one
         self.needs: list[str] = []  # the parameters at whose own values it passes
+        self.also_with: set[str] = set()  # kinds of values that have led back to it
 
 
 class _OutOfTime(Exception):

@@ -9,12 +9,11 @@ from ..faults import Kind
 from ..generate.choices import SeededChooser, derive_seed
 from ..run.tuned_call import Launch
 from ..settings import Settings
-from .draws import FRESH, Support
+from .causes import Run, absorbs, apart_from, may_explain
+from .draws import Support
 from .parameters import Axis, Parameters
 from .shrink import Finding, Shrinker
 from .variation import Ending, Trial, Variation
-
-Run = Callable[[Variation], Trial]
 
 LIGHT = 3.0  # the work of a case that others start from
 COMPILATION = 20  # in small cases
@@ -108,34 +107,24 @@ class Walk:
         if trial.ending in (Ending.PASSED, Ending.FAILED):
             self.checked[launch.kernel].add(launch.config)
 
-    def _may_explain(self, finding: Finding, variation: Variation) -> bool:
-        """Or a fault that needs a layout would hide one that needs a size, and the reverse."""
-        if not finding.minimal:
-            return True
-        if _oddities(finding.variation) - _oddities(variation):
-            return False
-        if finding.variation.layouts or not variation.layouts:
-            return True
-        return self._run(variation.but(layouts={})).fault is not None
-
     def _take(self, variation: Variation, trial: Trial) -> None:
-        alike = (f for f in self.findings if trial.fails_as(f.original[1]))
-        if known := next((f for f in alike if self._may_explain(f, variation)), None):
+        alike = [f for f in self.findings if trial.fails_as(f.original[1])]
+        if known := next((f for f in alike if may_explain(f, variation, self._run)), None):
             known.wrong |= dict.fromkeys(trial.wrong)
             self._repeats += 1
         else:
             seconds = self._settings.shrink_seconds
             deadline = min(time.monotonic() + seconds, self._settings.cutoff)
             self.findings.append(finding := Finding(variation, trial))
-            Shrinker(self.parameters, self._run, finding, deadline).shrink()
+            Shrinker(self.parameters, apart_from(alike, self._run), finding, deadline).shrink()
+            if any(absorbs(each, finding) for each in alike):
+                self.findings.remove(finding)
+            else:  # so that the order in which they are found does not matter
+                self.findings = [
+                    f for f in self.findings if not (f in alike and absorbs(finding, f))
+                ]
         is_enough = len(self.findings) >= _MOST_FAULTS or self._repeats >= _MOST_REPEATS
         is_fatal = trial.sort in (Kind.CRASH, Kind.TIMEOUT)  # each costs a worker
         self.is_over = is_enough or is_fatal or self._settings.stop_at_first
         if self.is_over:
             raise Over
-
-
-def _oddities(variation: Variation) -> set[str]:
-    has_patterns = any(pattern != FRESH for pattern in variation.draws.values())
-    parts = {"layout": variation.layouts, "padding": variation.dirty, "values": has_patterns}
-    return {name for name, part in parts.items() if part}

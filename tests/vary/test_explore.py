@@ -64,6 +64,34 @@ def test_a_fault_that_needs_a_layout_and_one_that_needs_a_size_are_two(first):
     assert found == {(True, 1), (False, 100)} and len(walk.findings) == 2
 
 
+def found_in_turn(outcome, *cases):
+    walk, _ = started(parameters_of(SIZES), outcome, (Support.NORMAL,))
+    with contextlib.suppress(Over):
+        for case in cases:
+            walk.run(case)
+    return [(*f.variation.draws.values(), f.variation.changes.get("d")) for f in walk.findings]
+
+
+def test_an_overflow_does_not_hide_behind_an_eps():
+    def outcome(d, variation, **_):
+        pattern = variation.draws.get(0)
+        return d == 1 or pattern == "times 0.001" or (pattern == "times 100" and d > 20)
+
+    patterns = (Variation(draws={0: name}) for name in ("times 0.001", "times 100"))
+    found = found_in_turn(outcome, Variation(changes={"d": 1}), *patterns)
+    assert found == [(1,), ("times 0.001", 2), ("times 100", 21)]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_values_that_only_make_a_fault_show_sooner_are_no_second_fault(order):
+    def outcome(d, variation, **_):
+        return d > (99 if "minus 100" in variation.draws.values() else 999)
+
+    shifted = Variation(changes={"d": 200}, draws={0: "minus 100"})
+    cases = [Variation(changes={"d": 2000}), shifted][::order]
+    assert found_in_turn(outcome, *cases) == [(1000,)]
+
+
 def test_all_sizes_are_equal_in_some_case():
     _, run = explored(parameters_of(SIZES), never, examples=30)
     assert dict.fromkeys(SIZES, 4) in run.values

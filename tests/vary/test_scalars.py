@@ -15,6 +15,7 @@ from diffcheck.vary.scalars import unlisted
         ("floor", [-5.0, -1.0], [-0.5, -10.0, -3.0]),
         ("ignore_index", [-100, 1], [0, -1]),
         ("dim", [-1, 1], [-2, 0, 2, -3]),
+        ("reduction", ["mean", "sum"], ["none"]),
     ],
 )
 def test_they_stay_near_the_listed_ones(name, listed, tried):
@@ -28,6 +29,7 @@ def test_they_stay_near_the_listed_ones(name, listed, tried):
         ("softcap", [None, 30.0]),
         ("offset", [0.0, 1.0]),
         ("activation", [0, 1, 2]),
+        ("reduction", ["mean", "batchmean"]),
         ("causal", [True, False]),
         ("scale", ["auto", 0.5, 2.0]),
     ],

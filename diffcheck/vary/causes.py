@@ -1,0 +1,67 @@
+"""Tells whether a failing case shows a fault that is known, or one that needs other input.
+
+Otherwise a fault that needs a layout or extreme values would hide behind one that needs a size.
+"""
+
+from collections.abc import Callable, Sequence
+
+from .draws import FRESH, TINY
+from .shrink import Finding
+from .variation import Ending, Trial, Variation
+
+Run = Callable[[Variation], Trial]
+
+# An `eps` shows on tiny values and an overflow on large ones, so those are two.
+_OF_VALUES = frozenset({"tiny", "values"})
+
+
+def may_explain(finding: Finding, variation: Variation, run: Run) -> bool:
+    if not finding.minimal:
+        return True
+    needed = _oddities(finding.variation)
+    if needed - _oddities(variation):
+        return False
+    # A fault that needs nothing may show in a coarser type only on some values.
+    kept = needed | finding.also_with | (set() if needed or finding.needs else _OF_VALUES)
+    plainer = _with_only(kept, variation)
+    return plainer == variation or run(plainer).fault is not None
+
+
+def apart_from(known: Sequence[Finding], run: Run) -> Run:
+    """Or a second fault would be shrunk into the first."""
+
+    def other(variation: Variation) -> Trial:
+        trial = run(variation)
+        is_known = trial.fault and any(may_explain(each, variation, run) for each in known)
+        return Trial(Ending.INVALID, "a known fault shows there") if is_known else trial
+
+    return other
+
+
+def absorbs(known: Finding, new: Finding) -> bool:
+    """Whether the values of `new` only make `known` show sooner. `known` then remembers that."""
+    needed, own = _oddities(known.variation), _oddities(new.variation)
+    needs_as_much = bool(known.needs) and set(known.needs) <= set(new.needs)
+    is_same = needed < own <= needed | _OF_VALUES and (needs_as_much or new.flaky)
+    if is_same:
+        known.also_with |= own
+        known.wrong |= new.wrong
+    return is_same
+
+
+def _oddities(variation: Variation) -> set[str]:
+    parts = {"layout": variation.layouts, "padding": variation.dirty}
+    patterns = set(variation.draws.values()) - {FRESH}
+    return {name for name, part in parts.items() if part} | set(map(_oddity, patterns))
+
+
+def _oddity(pattern: str) -> str:
+    return "tiny" if pattern in TINY else "values"
+
+
+def _with_only(kept: set[str], variation: Variation) -> Variation:
+    return variation.but(
+        layouts=variation.layouts if "layout" in kept else {},
+        dirty=variation.dirty and "padding" in kept,
+        draws={n: name if _oddity(name) in kept else FRESH for n, name in variation.draws.items()},
+    )
