@@ -5,14 +5,14 @@ Otherwise a fault that needs a layout or extreme values would hide behind one th
 
 from collections.abc import Callable, Sequence
 
-from .draws import FRESH, TINY
+from .draws import FRESH, LARGE
 from .shrink import Finding
 from .variation import Ending, Trial, Variation
 
 Run = Callable[[Variation], Trial]
 
-# An `eps` shows on tiny values and an overflow on large ones, so those are two.
-_OF_VALUES = frozenset({"tiny", "values"})
+# An overflow needs large values, and an `eps` or a tie others, so those are two.
+_OF_VALUES = frozenset({"large", "values"})
 
 
 def may_explain(finding: Finding, variation: Variation, run: Run) -> bool:
@@ -56,7 +56,7 @@ def _oddities(variation: Variation) -> set[str]:
 
 
 def _oddity(pattern: str) -> str:
-    return "tiny" if pattern in TINY else "values"
+    return "large" if pattern in LARGE else "values"
 
 
 def _with_only(kept: set[str], variation: Variation) -> Variation:

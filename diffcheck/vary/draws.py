@@ -13,7 +13,6 @@ Pattern = Callable[[Rng, Shape], np.ndarray]
 MOST_ELEMENTS = 2**22  # of a draw that is replaced
 FRESH, HIGHEST = "redrawn", "highest"
 STEADY = ("plus 100", "minus 100")
-TINY = ("times 0.001", "times 0.03", "near the lowest")
 _LEAST, _MOST = 2.0**-20, 1 - 2.0**-8  # of a float in [0, 1): its logarithm is finite in any type
 
 
@@ -87,6 +86,8 @@ _OF_A_NORMAL: dict[str, Pattern] = {
     "zero rows": lambda rng, shape: rng.standard_normal(shape) * rng.integers(0, 2, (shape[0], 1)),
     FRESH: _normal(),
 }
+# Those that reach far past the draw's own values.
+LARGE = (*STEADY, "plus 1000", "minus 12", "spikes", *(f"times {n}" for n in (5, 30, 100, 300)))
 # From 0 for the low end of a range to 1 for the high one.
 _OF_A_RANGE: dict[str, Pattern] = {
     HIGHEST: PATTERNS["ones"],

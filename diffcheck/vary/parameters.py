@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..generate.arguments import UNBOUNDED
 from ..generate.sizes import granted
 from ..generate.space import Allowed, SizeRule, at_least
-from .scalars import MOST_AXES, unlisted
+from .scalars import MOST_AXES, completed, unlisted
 from .variation import Variation
 
 Row = Mapping[str, Any]
@@ -116,7 +116,7 @@ class Parameters:
             is_plain = is_plain and all(math.isfinite(v) for v in values if type(v) is float)
             is_free = name not in (*sizes, *self._computed) and not _NO_INPUT.search(name)
             if is_plain and is_free and len(set(values)) > 1:
-                self.crossings[name] = list(dict.fromkeys(values))
+                self.crossings[name] = completed(name, values)
                 self.unlisted[name] = unlisted(name, values)
 
     def traits(self, variation: Variation) -> list[tuple[str, str]]:

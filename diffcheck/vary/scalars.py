@@ -1,6 +1,6 @@
 """Values for a test's other parameters than sizes, which none of its rows has.
 
-A test states no range for them, so each stays near the listed ones, and on their side of 0.
+A test states no range for them, so each number stays near the listed ones, and on their side of 0.
 """
 
 import itertools
@@ -49,10 +49,14 @@ SORTS = (
 )
 
 
+def completed(name: str, listed: Sequence[Any]) -> list[Any]:
+    """With the rest of a switch's values, where a convention gives them."""
+    is_a_loss = name == "reduction" and len(set(listed) & set(_REDUCTIONS)) > 1
+    return list(dict.fromkeys([*listed, *(_REDUCTIONS if is_a_loss else ())]))
+
+
 def unlisted(name: str, listed: Sequence[Any]) -> list[Any]:
-    """Only two listed values show that the test hands this one to both sides."""
-    if name == "reduction" and len(set(listed) & set(_REDUCTIONS)) > 1:
-        return [value for value in _REDUCTIONS if value not in listed]
+    """Only two listed numbers show that the test hands this one to both sides."""
     numbers = sorted({x for x in listed if type(x) in (int, float)})
     if len(numbers) < 2 or any(type(x) in (bool, str) for x in listed):
         return []

@@ -2,7 +2,7 @@
 
 import pytest
 
-from diffcheck.vary.scalars import unlisted
+from diffcheck.vary.scalars import completed, unlisted
 
 
 @pytest.mark.parametrize(
@@ -15,7 +15,6 @@ from diffcheck.vary.scalars import unlisted
         ("floor", [-5.0, -1.0], [-0.5, -10.0, -3.0]),
         ("ignore_index", [-100, 1], [0, -1]),
         ("dim", [-1, 1], [-2, 0, 2, -3]),
-        ("reduction", ["mean", "sum"], ["none"]),
     ],
 )
 def test_they_stay_near_the_listed_ones(name, listed, tried):
@@ -29,10 +28,15 @@ def test_they_stay_near_the_listed_ones(name, listed, tried):
         ("softcap", [None, 30.0]),
         ("offset", [0.0, 1.0]),
         ("activation", [0, 1, 2]),
-        ("reduction", ["mean", "batchmean"]),
         ("causal", [True, False]),
         ("scale", ["auto", 0.5, 2.0]),
     ],
 )
 def test_one_value_a_switch_or_a_code_gets_no_others(name, listed):
     assert unlisted(name, listed) == []
+
+
+def test_two_of_torchs_reductions_bring_the_third():
+    assert completed("reduction", ["mean", "sum", "mean"]) == ["mean", "sum", "none"]
+    assert completed("reduction", ["mean", "max"]) == ["mean", "max"]
+    assert completed("pooling", ["mean", "sum"]) == ["mean", "sum"]
