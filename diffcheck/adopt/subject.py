@@ -94,6 +94,7 @@ class Subject:
         facts.has_kernel = any(node.origin is Origin.KERNEL for node in flow.memory.nodes)
         trial.was_skipped = isinstance(run.error, pytest.skip.Exception) and not flow.steps
         trial.draws, trial.launches = tuple(run.draws.kinds), tuple(launches.launches)
+        trial.kernels = frozenset(launches.names)
         trial.compiled, trial.constants = (
             frozenset(launches.compiled_for),
             frozenset(launches.constants),

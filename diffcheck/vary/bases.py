@@ -1,6 +1,6 @@
 """The light cases that others start from, and what every move needs to know of them."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Set
 
 from ..generate.choices import chance, one_of
 from .draws import CONSTANTS, FRESH
@@ -17,16 +17,21 @@ _HEAVY = 4 * LIGHT  # work from which a size is quartered, and not halved
 _PAST_LISTED, _LEAST_LIMIT = 4, 310  # for a size that is compiled in: a larger one takes minutes
 
 
-def add_base(walk: Walk, start: Variation) -> None:
-    """Makes `start` smaller, its largest size first, until a case of it is light."""
+def add_base(walk: Walk, start: Variation, kernels: Set[str] = frozenset()) -> Variation | None:
+    """Makes `start` smaller, its largest size first, until it is light or would lose `kernels`."""
+
+    def is_lost(trial: Trial | None) -> bool:
+        return is_declined(trial) or bool(trial and trial.ran and kernels - trial.kernels)
+
     parameters, stuck = walk.parameters, set[Axis]()
     best, tried = start, None
-    if (lighter := _as_light_as_before(walk, start)) != start and _has_run(walk.run(lighter)):
+    lighter = start if kernels else _as_light_as_before(walk, start)
+    if lighter != start and _has_run(walk.run(lighter)):
         best = start = lighter
     if parameters.weight(start) <= MOST_WEIGHT or str(start) in walk.trials:
         tried = walk.run(start)
-        if is_declined(tried):
-            return
+        if is_lost(tried):
+            return None
     for _ in range(_REDUCTIONS):
         sizes = {a: n for a, n in parameters.sizes(best).items() if n > 1 and a not in stuck}
         if (_has_run(tried) and tried and tried.work <= LIGHT) or not sizes:
@@ -39,12 +44,14 @@ def add_base(walk: Walk, start: Variation) -> None:
             stuck.add(axis)
         elif parameters.weight(smaller) > MOST_WEIGHT:
             best = smaller
-        elif is_declined(trial := walk.run(smaller)):
+        elif is_lost(trial := walk.run(smaller)):
             stuck.add(axis)
         else:
             best, tried = smaller, trial
-    if _has_run(tried):
-        walk.bases.append(best)
+    if not _has_run(tried):
+        return None
+    walk.bases.append(best)
+    return best
 
 
 def _as_light_as_before(walk: Walk, start: Variation) -> Variation:
@@ -108,6 +115,12 @@ def run_fitted(walk: Walk, variation: Variation | None, kept: Axis | None = None
         axis = max(sizes, key=lambda a: (sizes[a] > 4 and not walk.compiling[a.name], sizes[a]))
         variation = parameters.resized(variation, axis, max(sizes[axis] // 4, 1))
     return trial
+
+
+def with_sizes_of(walk: Walk, base: Variation, variation: Variation | None) -> Variation | None:
+    for axis, size in walk.parameters.sizes(base).items():
+        variation = variation and walk.parameters.resized(variation, axis, size)
+    return variation
 
 
 def reseeded(walk: Walk, variation: Variation) -> Variation:

@@ -12,11 +12,13 @@ from typing import NamedTuple
 from . import moves
 from .bases import Turns
 from .configs import configs, unchecked_configs
+from .paths import paths
 from .variation import Variation
 from .walk import COMPILATION, Over, Walk
 from .wide import wide
 
 _IDLE = 40  # turns without a new case, after which a move has no more
+_BACKING_OFF = 1.2
 
 
 class Stream(NamedTuple):
@@ -44,6 +46,7 @@ MOVES = (
     Move(lambda walk: [Stream(moves.values(walk))] if walk.supports else [], 2),
     Move(lambda walk: [Stream(moves.rows(walk), 1), Stream(moves.choices(walk))], 2),
     Move(lambda walk: [Stream(moves.crossings(walk))], 3),
+    Move(lambda walk: [Stream(paths(walk))], 4),
     Move(lambda walk: [Stream(moves.scalars(walk))], 1.5),
     Move(lambda walk: [Stream(configs(walk), 1)], 1.5),
     Move(lambda walk: [Stream(moves.layouts(walk))], 0.7),
@@ -71,7 +74,8 @@ def explore(walk: Walk) -> None:
             before = walk.cost
             if next(turns, False) is None and idle < _IDLE:
                 cost, idle = walk.cost - before, (idle + 1) * (walk.cost == before)
-                # An idle one waits too, as the others may give it something to start from.
-                heapq.heappush(queue, (spent + max(cost, 1) / share, order, share, idle, turns))
+                # An idle one waits ever longer, as the others may give it something to start from.
+                cost = max(cost, _BACKING_OFF**idle)
+                heapq.heappush(queue, (spent + cost / share, order, share, idle, turns))
         for _ in unchecked_configs(walk):
             pass

@@ -20,6 +20,7 @@ from .bases import (
     some_base,
     some_light_case,
     uneven_case,
+    with_sizes_of,
 )
 from .draws import BY_SUPPORT, CONSTANTS, FRESH
 from .variation import Ending, Variation
@@ -176,11 +177,16 @@ def crossings(walk: Walk) -> Turns:
             for other in traits[row]:
                 if other[0] != name and ((name, repr(value)), other) not in together:
                     lacking.setdefault((name, value, other), []).append(row)
-    for (name, value, _), rows in itertools.cycle(lacking.items()):
-        variation = parameters.changed(Variation(one_of(chooser, rows)), {name: value})
-        for axis, size in parameters.sizes(walk.bases[0]).items():
-            variation = variation and parameters.resized(variation, axis, size)
-        run_fitted(walk, variation and variation.but(draws=new_constants(walk)))
+    left: list[tuple[str, Any, tuple[str, str]]] = []
+    while lacking:
+        left = left or list(lacking)
+        name, value, other = left.pop(chooser.below(len(left)))
+        row = Variation(one_of(chooser, lacking[name, value, other]))
+        variation = with_sizes_of(walk, walk.bases[0], parameters.changed(row, {name: value}))
+        trial = run_fitted(walk, variation and variation.but(draws=new_constants(walk)))
+        if variation and trial and trial.ran:  # one case has many such pairs
+            met = parameters.traits(variation)
+            left = [each for each in left if not (each[:2] == (name, value) and each[2] in met)]
         yield
 
 

@@ -63,6 +63,7 @@ class Trial:
     wrong: tuple[str, ...] = ()  # the outputs or comparisons that are
     draws: tuple[str, ...] = ()  # the kind of each random draw
     launches: tuple[Launch, ...] = ()
+    kernels: frozenset[str] = frozenset()  # the names of all that it launched
     compiled: frozenset[str] = frozenset()  # the specialisations that it needed
     work: float = 0.0  # beyond that of a small case, in small cases
     constants: frozenset[int] = frozenset()  # that were compiled in

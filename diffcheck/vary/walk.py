@@ -32,7 +32,9 @@ class Walk:
         self.parameters, self._run, self._settings = parameters, run, settings
         self.chooser = SeededChooser(derive_seed(settings.seed, "variations"))
         self.trials: dict[str, tuple[Variation, Trial]] = {}
-        self.bases: list[Variation] = []  # light ones with plain values, each of another row
+        self.bases: list[
+            Variation
+        ] = []  # light ones with plain values, each of another row or kernel
         self.findings: list[Finding] = []
         self.cost = 0.0  # counted, and not timed, so that a seed gives the same cases
         self.supports: set[str] = set(Support)  # of the draws that get patterns

@@ -119,6 +119,21 @@ def test_a_fault_that_needs_a_switch_and_a_size_is_found_and_shrunk():
     assert parameters.values(finding.variation) == {"b": 1, "n": 257, "d": 1, "causal": False}
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_kernel_for_wide_rows_meets_each_switch_and_large_values(seed):
+    def outcome(b, n, d, kind, variation):
+        if d > 512 and kind == "c" and "times 300" in variation.draws.values():
+            return True
+        kernels = frozenset(["wide" if d > 512 else "narrow"])
+        return Trial(
+            Ending.PASSED, draws=(Support.NORMAL,), kernels=kernels, work=b * n * d / 50_000
+        )
+
+    rows = {kind: SIZES | {"kind": kind} for kind in "abcd"}
+    (finding,) = explored(Parameters(rows), outcome, seed=seed)[0].findings
+    assert (finding.variation.row, finding.variation.changes["d"]) == ("c", 513)
+
+
 def test_each_draw_gets_patterns_of_its_own_support():
     walk, _ = explored(parameters_of(SIZES), never, (Support.NORMAL, Support.INTEGERS))
     tried = {pair for variation, _ in walk.trials.values() for pair in variation.draws.items()}
