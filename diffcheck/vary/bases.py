@@ -98,7 +98,7 @@ def uneven_case(walk: Walk) -> Variation:
     return max(light, key=unevenness, default=walk.bases[0])
 
 
-def run_fitted(walk: Walk, variation: Variation | None, kept: Axis | None = None) -> Trial | None:
+def run_fitted(walk: Walk, variation: Variation | None, *kept: Axis) -> Trial | None:
     """Runs it with the other sizes as small as it takes."""
     parameters, trial = walk.parameters, None
     for _ in range(_REDUCTIONS * 2):
@@ -108,7 +108,7 @@ def run_fitted(walk: Walk, variation: Variation | None, kept: Axis | None = None
             again, trial = trial is not None, walk.run(variation)
             if again or trial is None or trial.ending is not Ending.TOO_LARGE:
                 break
-        sizes = {a: n for a, n in parameters.sizes(variation).items() if n > 1 and a != kept}
+        sizes = {a: n for a, n in parameters.sizes(variation).items() if n > 1 and a not in kept}
         if not sizes:
             break
         # A size that is not compiled in is free to change.

@@ -51,6 +51,7 @@ MOVES = (
     Move(lambda walk: [Stream(configs(walk), 1)], 1.5),
     Move(lambda walk: [Stream(moves.layouts(walk))], 0.7),
     Move(lambda walk: [Stream(moves.equal_sizes(walk), 1)], 0.4),
+    Move(lambda walk: [Stream(moves.two_large_sizes(walk), 0.5)], 1.5),
     Move(lambda walk: [Stream(moves.empty_segments(walk))], 0.7),
     Move(lambda walk: [Stream(moves.padding(walk))], 1.5),
     Move(lambda walk: [Stream(moves.mixed(walk), 1)], 1.5),

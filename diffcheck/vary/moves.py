@@ -30,6 +30,7 @@ _PATIENCE = 3  # refusals in a row, after which sizes are rounded more coarsely
 _MOST_DIRTY = 4
 _MOST_WORK = 100  # that a case is expected to take
 _EQUAL = (4, 3, 16, 2)
+_PAST_TILES = (301, 151)  # two of 128, and one
 _WITH_EMPTY = ((5, 0, 19), (0, 7, 0, 0, 67, 0))
 _RAGGED_COUNTS = (1, 2, 3, 3, 4, 5, 9)
 
@@ -99,6 +100,22 @@ def equal_sizes(walk: Walk) -> Turns:
         if len(axes) > 1:
             run_fitted(walk, variation)
         yield
+
+
+def two_large_sizes(walk: Walk) -> Turns:
+    """A window spans tiles only in a long sequence. The one that the test makes larger stays so."""
+    parameters, base = walk.parameters, walk.bases[0]
+    largest = {axis: max(parameters.listed_sizes(axis.name)) for axis in parameters.sizes(base)}
+    axes = sorted(largest, key=largest.__getitem__, reverse=True)
+    for pair in itertools.combinations(axes, 2):
+        wishes = dict(zip(pair, _PAST_TILES, strict=True))
+        passed = (parameters.sizes(each) for each, _ in walk.with_ending(Ending.PASSED))
+        if not any(all(own.get(a, 0) >= n for a, n in wishes.items()) for own in passed):
+            variation = base
+            for axis, size in wishes.items():
+                variation = parameters.resized(variation, axis, size) or variation
+            run_fitted(walk, variation, *pair)
+            yield
 
 
 def empty_segments(walk: Walk) -> Turns:

@@ -97,6 +97,12 @@ def test_all_sizes_are_equal_in_some_case():
     assert dict.fromkeys(SIZES, 4) in run.values
 
 
+def test_a_fault_that_needs_two_large_sizes_is_found():
+    parameters = parameters_of({"b": 2, "t": 64, "h": 4, "d": 32, "window": 16})
+    (finding,) = explored(parameters, lambda t, window, **_: t > 256 and window > 129)[0].findings
+    assert finding.variation.changes == {"b": 1, "t": 257, "h": 1, "d": 1, "window": 130}
+
+
 def test_each_size_gets_small_and_large_and_no_case_is_too_heavy():
     walk, run = explored(parameters_of(SIZES), never)
     for name in SIZES:
