@@ -65,7 +65,11 @@ class Tape(Recording):
         def keep(slot: int, value: Value) -> None:
             if self.memory[slot] in self.stored_into:  # each sample then needs memory of its own
                 own = self.memory[slot] == slot
-                value = Value([x.clone() for x in value.samples] if own else value.samples, storage)
+                value = Value(
+                    [x.clone() for x in value.samples] if own else value.samples,
+                    storage,
+                    routed=value.routed,
+                )
             values[slot] = value
 
         for slot, value in list(values.items()):
@@ -76,13 +80,16 @@ class Tape(Recording):
                 how = entry.step.selecting
                 if how and how.ordered and entry.results[-1] not in last_use:  # as in a softmax
                     entry = entry._replace(step=entry.step._replace(selecting=None))
-                for slot, value in zip(entry.results, _run(entry, noise, operands), strict=False):
+                results = _run(entry, noise, operands)
+                if results and not entry.results:  # it wrote in place
+                    operands[0].routed = results[0].routed
+                for slot, value in zip(entry.results, results, strict=False):
                     if slot in last_use:
                         keep(slot, value)
                 for slot in entry.operands:
                     if last_use[slot] == place:
                         values.pop(slot, None)
-                del operands
+                del operands, results
         return [values[slot] for slot in self.outputs]
 
 

@@ -8,7 +8,7 @@ from ..choices import Selecting
 from .arrays import Arrays
 from .picking import PUSH, Picker
 from .rules import FLOOR, MULTIPLY, ROUND, Rule, Way
-from .values import Value, distinct
+from .values import Results, Value, distinct
 
 _ANY_CODE = 100  # and its negative: far enough apart to leave an integer open
 
@@ -26,6 +26,18 @@ def pushed(arrays: Arrays, operand: Value, sample: int) -> Any:
         return further
     library = arrays.library
     return library.where(exact == library.round(exact), library.round(x), further)
+
+
+def breaks_a_tie(
+    arrays: Arrays, operands: Sequence[Value], exact: Results, others: Sequence[Results]
+) -> bool:
+    """Whether noise parts two computed values that are equal, as a ratio and its clipped self."""
+    if len(operands) != 2 or len(exact) != 1 or "bool" not in str(exact[0].dtype):
+        return False
+    first, second = (operand.samples[0] for operand in operands)
+    if not all(arrays.is_real(o.samples[0]) and len(distinct(o.samples)) > 1 for o in operands):
+        return False
+    return any(bool(((other[0] != exact[0]) & (first == second)).any()) for other in others)
 
 
 def stays_whole(arrays: Arrays, rule: Rule, operands: Sequence[Value], exact: Any) -> bool:

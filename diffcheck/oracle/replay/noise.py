@@ -14,7 +14,7 @@ from ..contract import FAST_MATH, FLUSH, INTERMEDIATES, Arithmetic, default_accu
 from ..points import Point
 from . import opaque
 from .arrays import POOL, Arrays
-from .jumps import before_truncation, finite, pushed, selected, stays_whole
+from .jumps import before_truncation, breaks_a_tie, finite, pushed, selected, stays_whole
 from .picking import PUSH, Picker
 from .quantising import error_of_terms
 from .rules import EXP, FACTORISATION, MULTIPLY, ROUND, RULES, TANH, TO_CODE, Rule, Step, Way
@@ -109,8 +109,11 @@ class Noise:
             others = []
         if way is Way.CAST and step.dtype and not storage and _is_shared(operands):
             binary = binary or self._is_binary(exact[0])
+        routed = any(o.routed for o in operands) or breaks_a_tie(
+            self.arrays, operands, exact, others
+        )
         results = [
-            Value(list(samples), storage, binary, in_backward)
+            Value(list(samples), storage, binary, in_backward, routed)
             for samples in zip(exact, *others, strict=True)
         ]
         if self.noisy and len(results) == 1:
@@ -238,7 +241,8 @@ class Noise:
         """A kernel may compute a value anew for each use, so two samples may trade theirs."""
         if len(self.noisy) < 2 or self._seed % 4 == 2 or self._random.random() < 0.5:
             return operand
-        if not self.arrays.is_inexact(operand.samples[0]):
+        # Parts of a routed gradient from two samples would add up to none of it, or to twice it.
+        if operand.routed or not self.arrays.is_inexact(operand.samples[0]):
             return operand
         traded = [operand.samples[0], *operand.samples[:0:-1]]
         return Value(traded, operand.storage, operand.binary, owed=operand.owed)

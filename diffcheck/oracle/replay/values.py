@@ -21,6 +21,7 @@ class Value:
     storage: str | None = None  # the 16-bit type of an input that it depends on
     binary: bool = False  # a mask of 0 and 1, on which arithmetic is exact
     in_backward: bool = False
+    routed: bool = False  # it follows from a tie that the samples have broken in different ways
     whole: bool = False  # made of floored or rounded numbers, by steps that kept them whole
     owed: float = 0.0  # a relative error that the samples do not show
     quantised: Any = None  # how far a rounding point may have moved it

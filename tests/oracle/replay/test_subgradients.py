@@ -109,6 +109,21 @@ def test_what_is_no_subgradient_fails(reference, kernel):
     assert not holds(reference, kernel, (whole(8, 40),))
 
 
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_the_gradient_of_a_clipped_objective_is_judged_sharply(framework):
+    """Where nothing is clipped, the two terms tie, and either gives the same gradient."""
+    library = torch if framework == "torch" else pytest.importorskip("jax.numpy")
+
+    def loss(x, advantage):
+        ratio = library.exp(0.1 * x)
+        return -library.minimum(ratio * advantage, library.clip(ratio, 0.8, 1.4) * advantage)
+
+    example = normal(8, 8), normal(8, 1)
+    if framework == "jax":
+        example = tuple(library.asarray(x.numpy()) for x in example)
+    assert holds(loss, loss, example, sharp=True, grad=["x"])
+
+
 def masked_softmax(x, keep):
     return x.masked_fill(~keep, -math.inf).softmax(-1)
 
