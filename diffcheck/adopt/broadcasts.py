@@ -9,30 +9,27 @@ from collections.abc import Hashable, Iterator
 
 import torch
 
-from ..vary.variation import Variation
 from .comparisons import Comparison
 from .graph import Step, views_in
 
-_SIZES = (int, list, tuple, dict)
 _UNTAGGED = ("masked_fill", "copy")
 
 
 class Broadcasts:
-    """Of one test."""
+    """Of one test. `switches` stands for a case's row, and all of its changes but for sizes."""
 
     def __init__(self) -> None:
-        # By row and switches, and then by step and axis: whether it was first seen to broadcast.
-        self._first: defaultdict[Hashable, dict[Hashable, bool]] = defaultdict(dict)
+        # By switches, and then by step and axis: whether it was first seen to broadcast.
+        self._first: defaultdict[str, dict[Hashable, bool]] = defaultdict(dict)
 
-    def note(self, variation: Variation, comparisons: list[Comparison]) -> None:
-        first = self._first[_but_for_sizes(variation)]
+    def note(self, switches: str, comparisons: list[Comparison]) -> None:
+        first = self._first[switches]
         for place, broadcasts in _axes(comparisons).items():
             first.setdefault(place, broadcasts)
 
-    def has_new_one(self, variation: Variation, comparisons: list[Comparison]) -> bool:
+    def has_new_one(self, switches: str, comparisons: list[Comparison]) -> bool:
         """Along an axis on which the operands agree at other sizes."""
-        own = self._first.get(_but_for_sizes(variation))
-        if own is None or not variation.changes:
+        if (own := self._first.get(switches)) is None:
             return False
         for place in (place for place, broadcasts in _axes(comparisons).items() if broadcasts):
             # This row's size may be 1 on both operands, and then the other rows tell.
@@ -40,11 +37,6 @@ class Broadcasts:
             if {first[place] for first in known if place in first} == {False}:
                 return True
         return False
-
-
-def _but_for_sizes(variation: Variation) -> Hashable:
-    changes = variation.changes.items()
-    return variation.row, frozenset((n, repr(v)) for n, v in changes if type(v) not in _SIZES)
 
 
 def _axes(comparisons: list[Comparison]) -> dict[Hashable, bool]:

@@ -24,6 +24,8 @@ class How:
     finishes: bool = False  # though it grows too large to record
     keeps_order: bool = True  # each size is above or below each other as in its row
     keeps_tolerance: bool = False  # a mismatch counts only if the test's assertion fails too
+    switches: str = ""  # the same for cases that differ only in sizes and draws
+    has_a_one: bool = False  # among its sizes, which are not all its row's
 
 
 @dataclass

@@ -158,6 +158,10 @@ class Replay:
     def steps(self) -> int:
         return len(self._program.steps)
 
+    @property
+    def elements(self) -> int:
+        return sum(self._program.elements)
+
     def _start(self, device: str) -> None:
         dtype = getattr(torch, self._precision.dtype)
         self._tape: Tape = self._program.recorded(device, dtype if dtype.itemsize == 2 else None)
@@ -201,7 +205,9 @@ class Replay:
         if self.steps > _FEW_STEPS or not any(step and step.in_backward for step in steps):
             return expected
         places = [n for n, got in enumerate(self._got) if got.dtype.kind not in "biu"]
-        inputs = self._program.inputs.items()
+        # A constant of the reference's own, such as a range, has to stay where it is.
+        own = set().union(*(each.references for each in self._comparisons))
+        inputs = [(name, node) for name, node in self._program.inputs.items() if node not in own]
         floats = [
             n for n, x in inputs if x.dtype.is_floating_point and x.origin is not Origin.BLANK
         ]

@@ -11,7 +11,7 @@ from .graph import Origin, ancestors
 from .positions import make_a_mask
 from .precision import Precision
 
-_REPLAYED_STEPS = 300  # that cost as much as a small case
+_REPLAYED_STEPS, _REPLAYED_ELEMENTS = 300, 2**21  # that cost as much as a small case
 
 Mismatches = list[tuple[Comparison, Fault]]
 
@@ -50,6 +50,6 @@ def against_references(
         for each, _ in gross:
             each.is_unreplayed = True
         return [(each, fault) for each, fault in gross if fault]
-    trial.work += 1 + replay.steps / _REPLAYED_STEPS
+    trial.work += 1 + replay.steps / _REPLAYED_STEPS + replay.elements / _REPLAYED_ELEMENTS
     pairs = zip(doubtful, replay.faults(), strict=True)
     return [(each, fault) for each, fault in pairs if fault]

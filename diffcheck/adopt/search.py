@@ -191,9 +191,7 @@ class Search:
     def _trial(self, variation: Variation, judges: bool = True, finishes: bool = False) -> Trial:
         as_written = variation == Variation(variation.row)
         seconds = COMPILE_SECONDS if as_written else COLD_SECONDS
-        how = How(
-            self._end, judges, finishes, self._keeps_order(variation), self.table.own_tolerance
-        )
+        how = self._how(variation, judges, finishes)
         started = time.monotonic()
         trial = self._ask(seconds, "trial", variation, how)
         self._longest = max(self._longest, as_written * (time.monotonic() - started))
@@ -222,6 +220,20 @@ class Search:
             self._end = max(self._end, self._shrink_by)
         return trial
 
+    def _how(self, variation: Variation, judges: bool, finishes: bool) -> How:
+        sizes, own = (self.parameters.sizes(v) for v in (variation, Variation(variation.row)))
+        pairs = itertools.permutations(sizes.keys() & own.keys(), 2)
+        changed = sorted(variation.changes.keys() & self.parameters.crossings)
+        return How(
+            self._end,
+            judges,
+            finishes,
+            keeps_order=all(sizes[a] >= sizes[b] for a, b in pairs if own[a] > own[b]),
+            keeps_tolerance=self.table.own_tolerance,
+            switches=repr([variation.row, *((name, variation.changes[name]) for name in changed)]),
+            has_a_one=1 in sizes.values() and sizes != own,
+        )
+
     def _reference_follows(self, variation: Variation, trial: Trial) -> bool:
         """A value from another row is fair only if the reference takes it too.
 
@@ -249,11 +261,6 @@ class Search:
         if not (shared := before.keys() & after.keys() & set(trial.wrong or after)):
             return None
         return all(math.isclose(before[at], after[at], rel_tol=_SAME) for at in shared)
-
-    def _keeps_order(self, variation: Variation) -> bool:
-        sizes, own = (self.parameters.sizes(v) for v in (variation, Variation(variation.row)))
-        pairs = itertools.permutations(sizes.keys() & own.keys(), 2)
-        return all(sizes[a] >= sizes[b] for a, b in pairs if own[a] > own[b])
 
     def _unless_excused(self, variation: Variation, fault: Fault) -> Trial | None:
         """A kernel may crash on parameters that the test would have refused next."""

@@ -85,8 +85,8 @@ class Subject:
             self._outcome(variation, run, comparisons, facts) if judges else Trial(Ending.UNJUDGED)
         )
         if not trial.fault:
-            self._broadcasts.note(variation, comparisons)
-        elif self._broadcasts.has_new_one(variation, comparisons):
+            self._broadcasts.note(how.switches, comparisons)
+        elif how.has_a_one and self._broadcasts.has_new_one(how.switches, comparisons):
             trial = Trial(Ending.INVALID, "its reference runs only as a size of 1 broadcasts")
         flow, launches = run.flow, run.launches
         facts.device, trial.evidence = flow.device, facts

@@ -12,7 +12,7 @@ from .variation import Ending, Trial, Variation
 Run = Callable[[Variation], Trial]
 
 # An overflow needs large values, and an `eps` or a tie others, so those are two.
-_OF_VALUES = frozenset({"large", "values"})
+_OF_VALUES = frozenset({"large", "values", FRESH})
 
 
 def may_explain(finding: Finding, variation: Variation, run: Run) -> bool:
@@ -22,9 +22,14 @@ def may_explain(finding: Finding, variation: Variation, run: Run) -> bool:
     if needed - _oddities(variation):
         return False
     # A fault that needs nothing may show in a coarser type only on some values.
-    kept = needed | finding.also_with | (set() if needed or finding.needs else _OF_VALUES)
+    kept = {FRESH, *needed, *finding.also_with} | (set() if needed or finding.needs else _OF_VALUES)
     plainer = _with_only(kept, variation)
     return plainer == variation or run(plainer).fault is not None
+
+
+def without_its_cause(finding: Finding, variation: Variation) -> Variation:
+    """If that fails too, the case has a second fault."""
+    return _with_only(_oddities(variation) - _oddities(finding.variation), variation)
 
 
 def apart_from(known: Sequence[Finding], run: Run) -> Run:
@@ -51,17 +56,17 @@ def absorbs(known: Finding, new: Finding) -> bool:
 
 def _oddities(variation: Variation) -> set[str]:
     parts = {"layout": variation.layouts, "padding": variation.dirty}
-    patterns = set(variation.draws.values()) - {FRESH}
-    return {name for name, part in parts.items() if part} | set(map(_oddity, patterns))
+    found = {name for name, part in parts.items() if part}
+    return found | set(map(_oddity, variation.draws.values()))
 
 
 def _oddity(pattern: str) -> str:
-    return "large" if pattern in LARGE else "values"
+    return FRESH if pattern == FRESH else "large" if pattern in LARGE else "values"
 
 
 def _with_only(kept: set[str], variation: Variation) -> Variation:
     return variation.but(
         layouts=variation.layouts if "layout" in kept else {},
         dirty=variation.dirty and "padding" in kept,
-        draws={n: name if _oddity(name) in kept else FRESH for n, name in variation.draws.items()},
+        draws={n: name for n, name in variation.draws.items() if _oddity(name) in kept},
     )

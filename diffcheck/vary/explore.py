@@ -37,7 +37,10 @@ def _sizes(walk: Walk) -> list[Stream]:
     for axis, size in parameters.sizes(first).items():
         walk.compiling[axis.name] += size in constants or 1 << (size - 1).bit_length() in constants
     every = (axis.name for row in parameters.rows for axis in parameters.sizes(Variation(row)))
-    return [Stream(moves.one_size(walk, n), bool(walk.compiling[n])) for n in dict.fromkeys(every)]
+    names = list(dict.fromkeys(every))
+    # The longest is mostly a count of tokens, and one token is often a path of its own.
+    longest = max(names, key=lambda name: max(parameters.listed_sizes(name)), default=None)
+    return [Stream(moves.one_size(walk, n), n != longest and walk.compiling[n] > 0) for n in names]
 
 
 MOVES = (

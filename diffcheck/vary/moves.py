@@ -30,7 +30,7 @@ _PATIENCE = 3  # refusals in a row, after which sizes are rounded more coarsely
 _MOST_DIRTY = 4
 _MOST_WORK = 100  # that a case is expected to take
 _EQUAL = (4, 3, 16, 2)
-_PAST_TILES = (301, 151)  # two of 128, and one
+_TILE, _PAST_TILES = 128, (301, 151)
 _WITH_EMPTY = ((5, 0, 19), (0, 7, 0, 0, 67, 0))
 _RAGGED_COUNTS = (1, 2, 3, 3, 4, 5, 9)
 
@@ -109,8 +109,9 @@ def two_large_sizes(walk: Walk) -> Turns:
     axes = sorted(largest, key=largest.__getitem__, reverse=True)
     for pair in itertools.combinations(axes, 2):
         wishes = dict(zip(pair, _PAST_TILES, strict=True))
-        passed = (parameters.sizes(each) for each, _ in walk.with_ending(Ending.PASSED))
-        if not any(all(own.get(a, 0) >= n for a, n in wishes.items()) for own in passed):
+        known = [*map(Variation, parameters.rows), *(v for v, _ in walk.with_ending(Ending.PASSED))]
+        sizes = map(parameters.sizes, known)
+        if not any(all(own.get(a, 0) >= n - n % _TILE for a, n in wishes.items()) for own in sizes):
             variation = base
             for axis, size in wishes.items():
                 variation = parameters.resized(variation, axis, size) or variation
@@ -208,13 +209,15 @@ def crossings(walk: Walk) -> Turns:
 
 
 def scalars(walk: Walk) -> Turns:
-    """Each number that no row has, and then again on other cases."""
+    """Each number that no row has, in the finest type so far, and then on other cases."""
     parameters = walk.parameters
     each = ([{name: x} for x in values] for name, values in parameters.unlisted.items())
     changes = list(in_turns(*each))
-    for turn, change in enumerate(itertools.cycle(changes)):
-        base = walk.bases[0] if turn < len(changes) else some_light_case(walk)
-        walk.run(parameters.changed(base, change))
+    for change in itertools.cycle(changes):
+        finest = min(walk.bases, key=lambda base: walk.trial_of(base).unit)
+        if str(case := parameters.changed(finest, change)) in walk.trials:
+            case = parameters.changed(some_light_case(walk), change)
+        walk.run(case)
         yield
 
 

@@ -95,12 +95,12 @@ class Parameters:
         self.unlisted: dict[str, Sequence[Any]] = {}  # more values, for some of the crossings
         self._listed_sizes: dict[str, list[int]] = {}
         names = dict.fromkeys(name for row in self.rows.values() for name in row)
-        # A number that is 0 or negative in some row is an index or a switch.
+        # A number that is 0, negative or a float in some row is an index, a switch or a scalar.
         self._sizes = [
             name
             for name in names
             if name not in self.choices and name not in self._computed
-            if name in self._rules or not any(_is_below_one(v) for v in self.listed(name))
+            if name in self._rules or not any(_is_no_size(v) for v in self.listed(name))
         ]
         for name, source in itertools.permutations(list(self._sizes), 2):
             if name in self._sizes and (summary := self._summary(name, source)):
@@ -217,8 +217,8 @@ def _summed_up(summary: Callable[[list[int]], int], source: str, values: Row) ->
     return summary(form.sizes(value))
 
 
-def _is_below_one(value: Any) -> bool:
-    return type(value) is int and value < 1
+def _is_no_size(value: Any) -> bool:
+    return type(value) is float or (type(value) is int and value < 1)
 
 
 def _is_same(value: Any, own: Any) -> bool:

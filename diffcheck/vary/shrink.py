@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable
 
-from .draws import HIGHEST, STEADY, Support
+from .draws import FRESH, HIGHEST, STEADY, Support
 from .parameters import Axis, Parameters
 from .variation import Trial, Variation
 
@@ -103,7 +103,7 @@ class Shrinker:
         """A shift moves every element, where a factor leaves the extremes to chance."""
         for number, pattern in self._best.draws.items():
             is_normal = self._finding.trial.draws[number : number + 1] == (Support.NORMAL,)
-            for steady in STEADY if is_normal and pattern not in STEADY else ():
+            for steady in STEADY if is_normal and pattern not in (*STEADY, FRESH) else ():
                 if self._adopts(self._best.but(draws={**self._best.draws, number: steady})):
                     break
 

@@ -9,7 +9,7 @@ from ..faults import Kind
 from ..generate.choices import SeededChooser, derive_seed
 from ..run.tuned_call import Launch
 from ..settings import Settings
-from .causes import Run, absorbs, apart_from, may_explain
+from .causes import Run, absorbs, apart_from, may_explain, without_its_cause
 from .draws import Support
 from .parameters import Axis, Parameters
 from .shrink import Finding, Shrinker
@@ -130,3 +130,5 @@ class Walk:
         self.is_over = is_enough or is_fatal or self._settings.stop_at_first
         if self.is_over:
             raise Over
+        if known and known.minimal:
+            self.run(without_its_cause(known, variation))

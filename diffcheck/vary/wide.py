@@ -6,6 +6,7 @@ and that two switches meet. So each case has another row, no even size, and one 
 
 import itertools
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -23,6 +24,7 @@ _FAR = 3
 _FREE_CASES = 2  # after each that may have compiled
 _FREE, _DIVIDING, _EVEN, _ALIGNED, _ALONE = _LEVELS = range(5)  # of care for unstated rules
 _PATIENCE = 3  # cases that were declined at a level, with none accepted
+_POWER = re.compile("power.of.(2|two)", re.IGNORECASE)
 
 Sizes = dict[Axis, int]
 Pair = frozenset[tuple[str, str]]
@@ -50,9 +52,13 @@ class _Wide:
     def turns(self) -> Turns:
         while True:
             start = self._next_switches()
-            sizes = {axis: self._uneven(n) for axis, n in self._parameters.sizes(start).items()}
+            sizes = {
+                axis: self._uneven(axis, n) for axis, n in self._parameters.sizes(start).items()
+            }
             compiled = [axis for axis in sizes if self._walk.compiling[axis.name]]
-            free = [axis for axis in sizes if axis not in compiled]
+            # The longest may only seem to be compiled in, by being as long as some tile.
+            longest = max(sizes, key=self._largest, default=None)
+            free = [axis for axis in sizes if axis not in compiled or axis == longest]
             if not sizes:
                 self._walk.run(start)
             for axes in filter(None, [compiled, *[free] * min(_FREE_CASES, len(free))]):
@@ -64,9 +70,10 @@ class _Wide:
 
     def _wait(self, axis: Axis) -> float:
         """A size that the test itself makes large is the likeliest to have thresholds."""
-        return (1 + self._turns[axis]) / math.log2(
-            1 + max(self._parameters.listed_sizes(axis.name))
-        )
+        return (1 + self._turns[axis]) / math.log2(1 + self._largest(axis))
+
+    def _largest(self, axis: Axis) -> int:
+        return max(self._parameters.listed_sizes(axis.name))
 
     def _next_switches(self) -> Variation:
         """The row, perhaps with one value from another, whose pairs of values are the least met."""
@@ -87,9 +94,11 @@ class _Wide:
         traits = self._parameters.traits(variation)
         return map(frozenset, itertools.combinations_with_replacement(traits, 2))
 
-    def _uneven(self, own: int) -> int:
+    def _uneven(self, axis: Axis, own: int) -> int:
         if chance(self._chooser, 35):
-            return one_of(self._chooser, _MEDIUM)
+            # A small size that is compiled in may be unrolled, which takes a minute at 100.
+            is_small = self._walk.compiling[axis.name] and self._largest(axis) < _MEDIUM[0]
+            return one_of(self._chooser, _MEDIUM[:3] if is_small else _MEDIUM)
         return max(own - own // 5, 2) | 1
 
     def _next_rung(self, axis: Axis) -> int:
@@ -118,7 +127,10 @@ class _Wide:
             elif trial.was_skipped:  # which says nothing of the sizes
                 return None
             elif is_declined(trial):
-                self._declined[levels.pop(0)] += 1
+                # Of the levels, only the last keeps the other sizes at a power of two.
+                count = max(len(levels) - 1, 1) if _POWER.search(trial.reason) else 1
+                self._declined.update(levels[:count])
+                del levels[:count]
             else:
                 self._accepted[levels[0]] += 1
                 return self._parameters.sizes(variation) if variation else None

@@ -106,6 +106,12 @@ def test_a_reference_is_not_led_astray(run, test):
     assert run.holds(f"test_{test}")
 
 
+def test_another_axis_is_no_broadcast_by_accident(run):
+    assert (
+        run.failure("test_axis_along_which_the_reference_broadcasts")["parameters"]["dim"] == "-2"
+    )
+
+
 def test_a_switch_that_only_the_kernel_takes_is_no_failure(run):
     assert run.holds("test_switch_of_the_kernel_alone")
 

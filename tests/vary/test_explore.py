@@ -92,6 +92,14 @@ def test_values_that_only_make_a_fault_show_sooner_are_no_second_fault(order):
     assert found_in_turn(outcome, *cases) == [(1000,)]
 
 
+def test_a_fault_that_needs_other_weights_hides_none_that_needs_a_size():
+    def outcome(d, variation, **_):
+        return d > 99 or bool(variation.draws)
+
+    cases = (Variation(changes={"d": d}, draws={0: "redrawn"}) for d in (50, 200))
+    assert found_in_turn(outcome, *cases) == [("redrawn", 1), (100,)]
+
+
 def test_all_sizes_are_equal_in_some_case():
     _, run = explored(parameters_of(SIZES), never, examples=30)
     assert dict.fromkeys(SIZES, 4) in run.values

@@ -221,3 +221,12 @@ def test_mask_that_fits_only_by_broadcasting(n, window):
     padded = torch.nn.functional.pad(x, [window // 2] * 2).unfold(0, window, 1)
     expected = padded.sum(-1).masked_fill(torch.arange(n) % 2 == 1, 0)
     assert_close(row_sum(padded, False) * (torch.arange(len(padded)) % 2 == 0), expected)
+
+
+@pytest.mark.parametrize("dim", [-1, 0])
+@pytest.mark.parametrize("rows, n", [(3, 8)])
+def test_axis_along_which_the_reference_broadcasts(rows, n, dim):
+    """Its kernel takes any negative axis for the last."""
+    x = torch.randn(rows, n)
+    out = library.tempered(x - x.mean(-1 if dim < 0 else dim, True), 1.0, False)
+    assert_close(out, x - x.mean(dim, True))
