@@ -111,9 +111,11 @@ class Walk:
 
     def _take(self, variation: Variation, trial: Trial) -> None:
         alike = [f for f in self.findings if trial.fails_as(f.original[1])]
+        plainer = variation
         if known := next((f for f in alike if may_explain(f, variation, self._run)), None):
             known.wrong |= dict.fromkeys(trial.wrong)
-            self._repeats += 1
+            plainer = without_its_cause(known, variation) if known.minimal else variation
+            self._repeats += plainer == variation
         else:
             seconds = self._settings.shrink_seconds
             deadline = min(time.monotonic() + seconds, self._settings.cutoff)
@@ -130,5 +132,4 @@ class Walk:
         self.is_over = is_enough or is_fatal or self._settings.stop_at_first
         if self.is_over:
             raise Over
-        if known and known.minimal:
-            self.run(without_its_cause(known, variation))
+        self.run(plainer)
