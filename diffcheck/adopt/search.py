@@ -130,7 +130,7 @@ class Search:
         walk, now = self.walk, time.monotonic()
         if self._only is not None:
             with contextlib.suppress(Over, OutOfBudget, Unsearchable):
-                walk.run(self._only)
+                walk.run(self._only, self._rerun(self._only))
             return
         trials = [trial for _, trial in walk.trials.values()]
         walk.compiles_slowly = any(t.evidence.multiplies or len(t.compiled) > _FEW for t in trials)
@@ -155,6 +155,16 @@ class Search:
                 walk.out_of_time = True
             except Unsearchable:  # only in some variation, which ends the search
                 break
+
+    def _rerun(self, case: Variation) -> Trial:
+        """A result that is far off, or an exception, shows as a fault only beside a right case."""
+        trial = self._trial(case)
+        if trial.ending in (Ending.PASSED, Ending.FAILED):
+            return trial
+        unshrunk = dataclasses.replace(self._settings, shrink_seconds=0)
+        with contextlib.suppress(Over):
+            add_base(Walk(self.parameters, self._trial, unshrunk), Variation(case.row))
+        return self._trial(case)
 
     def _explore(self) -> None:
         self.walk.stop_by(self._end)

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.adopt.runs import project_with, search
+from tests.adopt.runs import project_with, run_pytest, search
 
 pytestmark = pytest.mark.slow
 
@@ -139,3 +139,13 @@ def test_what_torch_compile_makes_is_a_kernel(tmp_path):
     run = search(project_with(tmp_path, "compiled"), examples=20)
     assert run.holds("test_right")
     assert run.failure("test_faulty")["parameters"] == {"n": "17"}
+
+
+@pytest.mark.parametrize(
+    ("test", "kind"),
+    [("TestFaulty::test_helper", "value"), ("test_kernel_that_raises", "exception")],
+)
+def test_a_case_fails_alone_though_only_other_cases_show_what_is_compared(tmp_path, test, kind):
+    words = f"test_forms.py::{test}", "--diffcheck-case", '{"row": "32", "changes": {"n": 31}}'
+    failure = run_pytest(project_with(tmp_path, "forms"), *words, status=1).failure(test)
+    assert (failure["kind"], failure["parameters"]["n"]) == (kind, "31")

@@ -230,3 +230,10 @@ def test_axis_along_which_the_reference_broadcasts(rows, n, dim):
     x = torch.randn(rows, n)
     out = library.tempered(x - x.mean(-1 if dim < 0 else dim, True), 1.0, False)
     assert_close(out, x - x.mean(dim, True))
+
+
+@widths
+def test_kernel_that_raises(n):
+    x = torch.randn(3, n)
+    expected = x.sum(-1)
+    assert_close(library.even_sum(x), expected)

@@ -69,3 +69,8 @@ def total(x: torch.Tensor, faulty: bool) -> torch.Tensor:
     """One term after another, which rounds the most. The faulty one skips a block."""
     terms = x.numpy()[BLOCK * faulty :]
     return torch.tensor(np.cumsum(terms, dtype=np.float32)[-1])
+
+
+def even_sum(x):
+    """It indexes past the end of a row of odd width."""
+    return row_sum(x[:, x.shape[-1]] if x.shape[-1] % 2 else x, False)
