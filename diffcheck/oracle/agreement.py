@@ -106,7 +106,7 @@ def bias_of(expected: Expected, got: np.ndarray) -> str | None:
     words = ("too small in magnitude", "too large in magnitude"), ("too low", "too high")
     means = mean_errors(values, got - values, weights)
     found = [
-        (abs(mean) - spread, limit, f"{100 * abs(mean):.2g}% {ways[mean > 0]}")
+        (abs(mean) - spread, limit, f"{100 * abs(mean):.3g}% {ways[mean > 0]}")
         for (mean, spread), limit, ways in zip(means, (scale, offset), words, strict=True)
         if abs(mean) - _STANDARD_ERRORS * spread > limit
     ]

@@ -26,3 +26,10 @@ def test_a_backward_that_misreads_its_gradient_fails(run, form):
 def test_a_right_one_passes_and_most_cases_are_judged(run, form):
     assert run.holds(test := f"TestRight::test_{form}")
     assert run.results[test]["coverage"]["judged"] >= 18
+
+
+def test_a_backward_may_take_the_other_side_of_a_kink(tmp_path):
+    case = '{"row": "4", "changes": {"rows": 2000}, "draws": {0: "small integers"}}'
+    run = runs.run_pytest(runs.project_with(tmp_path, "kinks"), "--diffcheck-case", case, status=0)
+    assert run.outcomes == {"test_sparsemax": "PASSED"}
+    assert run.results["test_sparsemax"]["adopted"]["judged_by"] == "a reference"
