@@ -274,14 +274,15 @@ class Search:
 
     def _unless_excused(self, variation: Variation, fault: Fault) -> Trial | None:
         """A kernel may crash on parameters that the test would have refused next."""
+        weight, own = (self.parameters.weight(v) for v in (variation, Variation(variation.row)))
+        # The limit on memory is the worker's. A row that needs more is left to pytest.
+        if fault.cause == "memory" or (fault.kind == Kind.TIMEOUT and weight > _LARGER * own):
+            return Trial(Ending.TOO_LARGE, fault.message, evidence=Facts())
         if variation == Variation(variation.row):
             if self._ask(COMPILE_SECONDS, "runs_bare", variation) is True:
                 raise Unsearchable(f"{fault.message} when it is recorded, but not otherwise")
             self._client.stop()
             return None
-        weight, own = (self.parameters.weight(v) for v in (variation, Variation(variation.row)))
-        if fault.cause == "memory" or (fault.kind == Kind.TIMEOUT and weight > _LARGER * own):
-            return Trial(Ending.TOO_LARGE, fault.message, evidence=Facts())
         if variation.changes and self._ask(COLD_SECONDS, "is_valid", variation, self._end) is False:
             return Trial(Ending.INVALID, "the test raises there", evidence=Facts())
         return None

@@ -107,3 +107,8 @@ def test_the_flag_hides_no_error_of_a_teardown_or_a_warning_filter(tmp_path):
     run = search(project_with(tmp_path, "errors"), examples=5)
     assert run.outcomes["test_teardown[32]"] == run.outcomes["test_wider_teardown[32]"] == "ERROR"
     assert run.outcomes["test_warning[32]"] == "FAILED"
+
+
+def test_a_row_that_needs_more_memory_than_a_worker_gets_is_left_to_pytest(tmp_path):
+    run = search(project_with(tmp_path, "hungry"), examples=5, status=0)
+    assert run.outcomes == {"test_sum": "PASSED", "test_sum[12345]": "PASSED"}
