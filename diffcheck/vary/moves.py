@@ -38,8 +38,7 @@ _RAGGED_COUNTS = (1, 2, 3, 3, 4, 5, 9)
 def one_size(walk: Walk, name: str) -> Turns:
     parameters, chooser = walk.parameters, walk.chooser
     own = max(parameters.listed_sizes(name))
-    # 96 is aligned and fills no tile, as many real widths do, and the other moves keep sizes odd.
-    first = [1, own + 1, 96, 129, 2, 33, 257, 2 * own + 1, 7, 1025, 19, 256, 3, 4097, 13]
+    first = [1, own + 1, 129, 2, 33, 257, 2 * own + 1, 7, 1025, 96, 19, 256, 3, 4097, 13]
     drawn = (draw_size(chooser, limit_of(walk, name)) for _ in itertools.count())
     roundings, refusals, recompiled = _roundings(walk, name), 0, 0
     rounded, affordable = next(roundings), float(WIDEST)

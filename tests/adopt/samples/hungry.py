@@ -3,6 +3,7 @@
 import os
 import signal
 
+import psutil
 import pytest
 import torch
 from library import row_sum
@@ -10,7 +11,8 @@ from torch.testing import assert_close
 
 from diffcheck.run import limits
 
-limits.memory_limit = lambda case_bytes: 2**31
+LIMIT = psutil.Process().memory_info().rss + 2**30
+limits.memory_limit = lambda case_bytes: LIMIT
 PYTESTS_OWN = int(os.environ.setdefault("FIRST_TO_IMPORT", str(os.getpid())))
 
 
