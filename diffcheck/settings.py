@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 import sys
 import tomllib
 from collections.abc import Mapping
@@ -15,12 +16,13 @@ BUDGETS = {"quick": 100, "default": 400, "thorough": 5000}  # examples for each 
 
 _TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("seed", "examples"), (int,)),
-    **dict.fromkeys(("seconds", "shrink_seconds", "spec_seconds"), (int, float)),
-    **dict.fromkeys(("budget", "out", "state_dir", "cases"), (str,)),
+    **dict.fromkeys(("seconds", "shrink_seconds", "explain_seconds"), (int, float)),
+    **dict.fromkeys(("spec_seconds", "cache_mib"), (int, float)),
+    **dict.fromkeys(("budget", "out", "state_dir", "cases", "cache_dir"), (str,)),
     **dict.fromkeys(("in_process", "stop_at_first"), (bool,)),
 }
 SETTINGS = tuple(_TYPES)
-_PATHS = ("out", "state_dir", "cases")
+_PATHS = ("out", "state_dir", "cases", "cache_dir")
 _HYPOTHESIS_DEFAULT_EXAMPLES = 100
 
 
@@ -30,6 +32,9 @@ class Settings:
     examples: int | None = BUDGETS["default"]  # None: until `seconds` have passed
     seconds: float | None = None
     shrink_seconds: float = 20.0
+    explain_seconds: float = 20.0
+    cache_dir: str | None = None  # for a reference's answers
+    cache_mib: float = 1024
     out: str | None = None  # reproducers; by default in state_dir
     state_dir: str | None = ".diffcheck"  # past failures
     cases: str | None = "diffcheck-cases"  # pinned cases
@@ -66,7 +71,13 @@ def load_settings(start: Path | None = None, **given: Any) -> Settings:
     given |= {key: given[key].item() for key in numbered}  # numpy's scalars
     for layer in (_project_table(start or Path.cwd()), _hypothesis_profile(), given):
         settings = _apply(settings, dict(layer))
+    if settings.cache_dir is None and settings.state_dir is not None:
+        return dataclasses.replace(settings, cache_dir=str(user_cache() / "references"))
     return settings
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "diffcheck"
 
 
 def project_settings(file: str | None, **given: Any) -> Settings:

@@ -11,8 +11,8 @@ from typing import Any
 
 from ..backends import get_backend
 from ..backends.adapter import Adapter
-from ..engine.share import OutOfBudget
 from ..run import transport
+from ..run.deadline import OutOfBudget
 from ..run.guarded_call import Outcome
 from ..run.limits import COMPILE_SECONDS
 from ..run.runner import WorkerRunner

@@ -7,8 +7,9 @@ import math
 import time
 from typing import Any
 
-from ..engine.share import OutOfBudget, once_loaded
+from ..engine.share import once_loaded
 from ..faults import Fault, Kind
+from ..run.deadline import OutOfBudget
 from ..run.guarded_call import Outcome
 from ..run.limits import COLD_SECONDS, COMPILE_SECONDS
 from ..settings import Settings

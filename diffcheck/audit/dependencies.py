@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import importlib.util
 import json
 import os
 import re
@@ -16,21 +15,13 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import is_users
+from ..run.files import caches, source_of
 from .solutions.file_log import LOG_VARIABLE, watch_files
 
 _C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".h", ".hpp", ".cuh", ".inl", ".inc")
 _INCLUDE = re.compile(r'#\s*include\s*["<]([^">\n]+)[">]')
 _FILE_NAME = re.compile(r"""["']([\w./-]{1,200}\.[A-Za-z]\w*)\\?["']""")
 _VARIABLE = re.compile(r"""(?:environ(?:\.\w+)?|getenv)\s*[\[(]\s*\\?["'](\w+)""")
-
-
-def stamp(file: str | Path) -> list[int] | None:
-    """It changes with any write, even one that puts the modification time back."""
-    try:
-        status = Path(file).stat()
-    except OSError:
-        return None
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
 def variable_stamp(name: str) -> str:
@@ -57,7 +48,7 @@ def dependencies(
     uses: dict[str, list[Any]], own: Sequence[Path], outputs: Iterable[Path]
 ) -> tuple[set[str], set[str]]:
     """Files, which need not exist, and variables. `own` are the solution and the problem."""
-    files = {*map(_source_of, uses["read"]), *(str(file.absolute()) for file in own)}
+    files = {*map(source_of, uses["read"]), *(str(file.absolute()) for file in own)}
     # An earlier audit in this process may have imported them.
     files |= users_module_files()
     folders = {file.absolute().parent for file in own}
@@ -65,7 +56,7 @@ def dependencies(
         files |= {str(f / end) for f in folders for end in (f"{name}.py", f"{name}/__init__.py")}
     for folder, *words in uses["ran"]:
         files.update(_read_by_command(Path(folder), words))
-    ignored = tuple(f"{path.absolute()}/" for path in (*outputs, *_caches()))
+    ignored = tuple(f"{path.absolute()}/" for path in (*outputs, *caches()))
 
     def without_outputs(found: set[str]) -> set[str]:
         return {file for file in found - {*uses["written"]} if not f"{file}/".startswith(ignored)}
@@ -84,24 +75,6 @@ def dependencies(
 def users_module_files() -> set[str]:
     files = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
     return {file for file in files if isinstance(file, str) and is_users(file)}
-
-
-def _source_of(file: str) -> str:
-    with contextlib.suppress(ValueError):
-        return importlib.util.source_from_cache(file)
-    return file
-
-
-def _caches() -> list[Path]:
-    """Folders whose contents follow from other files, or that hold no files at all."""
-    user = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    named = [os.environ.get(name) for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")]
-    return [
-        *map(Path, ("/proc", "/sys", "/dev", *filter(None, named))),
-        *Path(tempfile.gettempdir()).glob("torchinductor_*"),
-        user / "diffcheck",
-        Path.home() / ".triton",
-    ]
 
 
 def _read_by_command(folder: Path, words: list[str]) -> Iterator[str]:

@@ -4,15 +4,16 @@ import contextlib
 import hashlib
 import json
 import os
-import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from ..errors import UsageError
 from ..results import Result, Status
+from ..run.files import installed, stamp
+from ..run.gpus import has_gpu
 from ..store.atomic import write_atomically
-from .dependencies import dependencies, file_uses, stamp, variable_stamp
+from .dependencies import dependencies, file_uses, variable_stamp
 from .pairing import Pair
 
 # Those that bear on any build or run. One that a solution's own code reads is kept with its result.
@@ -86,8 +87,5 @@ class Journal:
 
 def _installation() -> object:
     """Workers start with diffcheck and torch loaded, so no log shows those."""
-    ours = [(str(file), stamp(file)) for file in sorted(Path(__file__).parents[1].rglob("*.py"))]
-    packages = {file.name for folder in sys.path for file in Path(folder).glob("*.dist-info")}
     variables = sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
-    has_gpu = Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
-    return ours, sorted(packages), variables, has_gpu, sys.prefix, sys.version
+    return installed(), variables, has_gpu()

@@ -1,6 +1,7 @@
 """A backend with every optional member filled in. Reproducers carry a copy of this file."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 from ..generate.layouts import LAYOUTS
@@ -31,6 +32,14 @@ class Adapter:
 
     def placement(self, value: Any) -> object:
         return getattr(self.backend, "placement", lambda _: None)(value)
+
+    def keeps_apart(self, device: str) -> bool:
+        """Whether `to_device` is known to copy, so that a kernel cannot reach the host's array."""
+        return hasattr(self.backend, "snapshot") and not device.startswith("cpu")
+
+    def snapshot(self, buffers: list[Any], device: str) -> Callable[[], bool] | None:
+        """What tells, on the device, whether they still have the bits that they have now."""
+        return self.backend.snapshot(buffers) if buffers and self.keeps_apart(device) else None
 
     def free_memory(self, device: str) -> int | None:
         """In bytes, once its caches are given back. None if it is the host's, or not known."""

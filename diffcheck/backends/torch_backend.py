@@ -20,6 +20,7 @@ from .torch_call import call_torch
 # torch cannot trade these with numpy, so their bits cross.
 _BY_BITS: tuple[str, ...] = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu")
 _BY_BITS += ("float8_e4m3fnuz", "float8_e5m2fnuz")
+_MOST_SNAPSHOT_BYTES = 2**28
 _ROCM_ADVICE = 'torch calls an AMD GPU "cuda": use that device, with a ROCm build of torch'
 _TORCH_ADVICE = {
     "rocm": _ROCM_ADVICE,
@@ -85,9 +86,9 @@ class TorchBackend:
     def to_device(self, array: np.ndarray, device: str) -> Any:
         import torch
 
-        if array.dtype.name in _BY_BITS:
+        if (name := array.dtype.type.__name__) in _BY_BITS:  # dtype.name takes microseconds
             raw = torch.from_numpy(array.view(f"i{array.itemsize}"))
-            return raw.view(getattr(torch, array.dtype.name)).to(device)
+            return raw.view(getattr(torch, name)).to(device)
         return torch.from_numpy(array).to(device)
 
     def from_device(self, value: Any) -> np.ndarray:
@@ -121,6 +122,15 @@ class TorchBackend:
 
     def placement(self, value: Any) -> object:
         return value.shape, value.stride(), value.dtype, _extent(value)
+
+    def snapshot(self, buffers: list[Any]) -> Callable[[], bool] | None:
+        import torch
+
+        if not buffers[0].is_cuda or sum(x.nbytes for x in buffers) > _MOST_SNAPSHOT_BYTES:
+            return None
+        raw = [buffer.view(torch.uint8) for buffer in buffers]
+        before = torch.cat(raw)
+        return lambda: torch.equal(torch.cat(raw), before)  # so the host waits only once
 
     def free_memory(self, device: str) -> int | None:
         import torch
@@ -278,14 +288,11 @@ def _extent(tensor: Any) -> tuple[int, int]:
         return 0, 0
 
 
-def _tensors_in(values: Iterable[Any]) -> Iterator[Any]:
-    import torch
-
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            yield value
-        elif isinstance(value, (tuple, list)):
-            yield from _tensors_in(value)
+def _address(tensor: Any) -> int:
+    try:
+        return int(tensor.untyped_storage().data_ptr())
+    except RuntimeError:
+        return 0
 
 
 class Allocation:
@@ -328,7 +335,9 @@ class Allocation:
         address, reach = _extent(self._tensor)
         if address == self.address:
             self.note(reach, may_grow=True)  # an extension may have resized it unseen
-        return bool((self._raw[-(-self._owned // self._size) :] != self._poison).any())
+        # A copy, unlike a kernel, need not wait for its turn on a GPU that others use too.
+        band = self._raw[-(-self._owned // self._size) :].cpu().numpy()
+        return bool((band != self._poison).any())
 
 
 @functools.cache
@@ -384,13 +393,16 @@ def _guarding_mode() -> Any:
             if torch.compiler.is_compiling() or torch.jit.is_tracing():
                 return func(*args, **kwargs)
             hide_from(getattr(inspect.currentframe(), "f_back", None))
-            # Too many operations can resize to list them, so every operand is looked at.
-            operands = (args, *kwargs.values())
-            self._note(operands, may_grow=True)
-            result = func(*args, **kwargs)
-            # as_strided never grows a storage: without the band, it would have refused.
-            strays = getattr(func, "__name__", "").startswith("as_strided")
-            self._note((operands, result), may_grow=not strays)
+            if self.allocations:
+                # Too many operations can resize to list them, so every operand is looked at.
+                operands = (*args, *kwargs.values())
+                self._note(operands, may_grow=True)
+                result = func(*args, **kwargs)
+                # as_strided never grows a storage: without the band, it would have refused.
+                strays = getattr(func, "__name__", "").startswith("as_strided")
+                self._note((*operands, result), may_grow=not strays)
+            else:
+                result = func(*args, **kwargs)
             fresh = func in allocators and kwargs.get("out") is None
             if fresh and len(self.allocations) <= 64 and can_guard(result):
                 allocation = Allocation(result, bool(kwargs.get("pin_memory")))
@@ -398,12 +410,18 @@ def _guarding_mode() -> Any:
             return result
 
         def _note(self, values: Iterable[Any], may_grow: bool) -> None:
-            if not self.allocations:
-                return
-            for tensor in _tensors_in(values):
-                plain = type(tensor) is torch.Tensor
-                address, reach = _extent(tensor) if plain else _without_overrides(_extent, tensor)
-                if address in self.allocations:
-                    self.allocations[address].note(reach, may_grow)
+            for value in values:
+                if type(value) is torch.Tensor:
+                    if _address(value) in self.allocations:
+                        self._note_reach(_extent(value), may_grow)
+                elif isinstance(value, (tuple, list)):
+                    self._note(value, may_grow)
+                elif isinstance(value, torch.Tensor):
+                    self._note_reach(_without_overrides(_extent, value), may_grow)
+
+        def _note_reach(self, extent: tuple[int, int], may_grow: bool) -> None:
+            address, reach = extent
+            if address in self.allocations:
+                self.allocations[address].note(reach, may_grow)
 
     return Guarding

@@ -98,9 +98,9 @@ class Subject:
         if self._is_spec:
             return self._implementation_of(declared.operator, options)
         found = self._read(self.start, given)
-        seconds = None if self._settings.in_process else self._settings.spec_seconds
         where = "cpu" if framework == "numpy" else options["device"]
-        worker = ReferenceWorker(declared.reference, framework, where, declared.namespace, seconds)
+        place = framework, where, declared.namespace
+        worker = ReferenceWorker(declared.reference, *place, self._settings)
         self._operators = Operators(worker)
         if self._grad is None and not found.example.convention.wanted:
             self._grad = self._own_gradients(found, options) or None

@@ -172,9 +172,8 @@ class Pending(Implementation):
         reference = self._reference
         if example.convention.wanted and backend_name(options["backend"]) not in ("torch", "jax"):
             raise UsageError(f"a {options['backend']} kernel has no gradients: pass grad=False")
-        seconds = None if settings.in_process else settings.spec_seconds
         where = "cpu" if example.framework == "numpy" else options["device"]
-        worker = ReferenceWorker(reference, example.framework, where, self.namespace, seconds)
+        worker = ReferenceWorker(reference, example.framework, where, self.namespace, settings)
         try:
             inference = Inference(worker, example, reference, self.kernel, wishes)
             operator = inference.operator()

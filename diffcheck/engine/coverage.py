@@ -31,6 +31,8 @@ class Coverage:
     def __init__(self, domain: Domain, listed: Sequence[Listed]) -> None:
         self.domain, self._listed = domain, listed
         self.examples = self.judged = self.unjudged = self.in_known_region = self.invalid = 0
+        self.identical = 0  # results that had the bits of the reference's own, and needed no replay
+        self.binaries: set[str] = set()  # that Triton has had to compile
         self.ties = 0  # of the unjudged cases, those with an order or a branch in doubt
         self.refusals: Counter[str] = Counter()
         self.explained_refusals = 0  # those that went into learning the kernel's limits
@@ -112,7 +114,10 @@ class Coverage:
             present = [i for i in present if i.aspect is Aspect.SIZE and i.value == 0]
             sizes, layouts = {axis: 0 for axis, size in sizes.items() if not size}, set()
         self.tried.update(present)
-        measured = self._add_outputs(expectation)
+        self.binaries |= verdict.binaries
+        self.identical += expectation.is_plain
+        # The screen passes only finite results, and says nothing of a tolerance.
+        measured = [] if expectation.is_plain else self._add_outputs(expectation)
         telling = measured is not None and all(sharpness.telling for sharpness in measured)
         # Where 0 would pass for most of the answer, the size is not one that the kernel held at.
         vacuous = any(sharpness.vacuous for sharpness in measured or ())
@@ -121,7 +126,8 @@ class Coverage:
                 self._vacuous_at[axis] = max(self._vacuous_at[axis], size)
             elif telling:
                 self._sizes[axis].add(size)
-        self.configs.add(source, verdict, any(each.telling for each in measured or ()))
+        is_judged = expectation.is_plain or any(each.telling for each in measured or ())
+        self.configs.add(source, verdict, is_judged)
         if not telling:
             return
         self.judged += 1
@@ -179,6 +185,7 @@ class Coverage:
             },
             "refused": self.refusals.total(),
             "unjudged": self.unjudged,
+            "identical": self.identical,
             "in_known_region": self.in_known_region,
             "sharpness": {b: sharpness(self._bands[b]) for b in BANDS if self._bands[b]["cases"]},
             "outputs": {name: sharpness(counts) for name, counts in self.outputs.items()},

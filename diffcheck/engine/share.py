@@ -9,13 +9,6 @@ from ..settings import Settings
 _FOR_SHRINKING = 0.25  # of the share, for each fault
 
 
-class OutOfBudget(Exception):
-    """It ends a search as Ctrl-C does, so that what has been found is kept."""
-
-    def __init__(self) -> None:
-        super().__init__("its share of --diffcheck-total-seconds ran out")
-
-
 def in_parts(settings: Settings, count: int) -> Iterator[Settings]:
     """For `count` searches in a row. Each has an equal part, and what those before it left."""
     if settings.deadline is None:
@@ -39,8 +32,3 @@ def once_loaded(settings: Settings, started: float) -> Settings:
     latest = min(settings.cutoff, settings.deadline + now - started)
     shrinking = min(settings.shrink_seconds, _FOR_SHRINKING * (latest - now))
     return dataclasses.replace(settings, latest=latest, shrink_seconds=max(shrinking, 0))
-
-
-def require_time(settings: Settings) -> None:
-    if time.monotonic() >= settings.cutoff:
-        raise OutOfBudget

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from ..declare.implementation import Implementation
 from ..generate.listed import Listed, Standing
 from ..results import Failure, Result, Status
+from ..run.deadline import OutOfBudget
 from ..run.runner import Unavailable
 from .coverage import Coverage
-from .share import OutOfBudget
 
 _MOST_VACUOUS = 0.9  # of an output's cases, those in which zeros may pass
 _ENOUGH_TO_TELL = 10

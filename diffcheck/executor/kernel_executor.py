@@ -3,8 +3,9 @@
 import functools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from ..errors import OutsideDomain
 from ..faults import Fault, Kind
@@ -17,16 +18,16 @@ from ..model.verdict import Verdict, difference
 from ..oracle.agreement import as_held
 from ..oracle.contract import Contract
 from ..oracle.expectation import Expectation
+from ..run.deadline import require_time
 from ..run.guarded_call import Outcome
 from ..run.limits import COLD_SECONDS, free_device_memory
 from ..run.repeated_input import RepeatedInput
 from ..run.runner import Meanwhile
 from ..run.worker import Request
 from .calls import describe_call
-from .compiling import compile_ahead
 from .expectations import Expectations
 from .loaded import LoadedKernel
-from .prefetch import IdleCores
+from .prefetch import Lookahead
 from .refusals import Refusals
 from .slow_sizes import SlowSizes
 
@@ -41,8 +42,6 @@ class KernelExecutor(Executor):
         self._expectations = Expectations()
         self._refusals = Refusals(problem, self.kernel, self.restart)
         self._slow = SlowSizes(self.domain)
-        # Called before and during each call of the kernel. It raises if the time is up.
-        self.require_time: Callable[[], None] = lambda: None
 
     def _run(
         self, case: Case, contract: Contract, repeats: int, provisional: bool, watch: Watch | None
@@ -59,6 +58,7 @@ class KernelExecutor(Executor):
         if not (provisional or self._is_required(case)) and (reason := self._too_slow(verdict)):
             return Verdict.refused(case, contract, reason)
         self._expectations.keep(verdict.expectation)
+        self.loaded.has_failed |= verdict.fault is not None
         return verdict
 
     @property
@@ -76,31 +76,35 @@ class KernelExecutor(Executor):
         return free if isinstance(free, int) else math.inf
 
     def prefetch(self, domain: Domain) -> Prefetch:
-        return IdleCores(self, self.loaded, self._expectations, domain)
+        return Lookahead(self, self.loaded, self._expectations, domain)
 
     def compile_ahead(self, batches: Sequence[tuple[Case, list[Tuning]]]) -> None:
-        compile_ahead(self, self.loaded, batches)
+        for case, tunings in batches:
+            for tuning in tunings:
+                self.loaded.compiling.ahead_of(self, replace(case, tuning=tuning))
 
     def _repeated(self, case: Case, contract: Contract, repeats: int, provisional: bool) -> Verdict:
         expecting = functools.cache(lambda: self._expectations.get(self.oracle, case, contract))
         if self._can_start_early(case):
-            outcome = self._call(case, None, provisional, meanwhile=expecting)
+            outcome = self._call(case, None, provisional, meanwhile=expecting, repeats=repeats)
         else:
-            outcome = self._call(case, expecting(), provisional)
-        expectation = expecting()
+            outcome = self._call(case, expecting(), provisional, repeats=repeats)
+        expectation, again, left = expecting(), outcome.last, repeats - outcome.calls
         outcome = _unpacked(outcome, expectation)
         first = self._judged(case, expectation, outcome, provisional)
         if first.expectation.screened is None:  # it has the samples that the first call needed
             expectation = first.expectation
-        for _ in range(repeats - 1 if first.passed else 0):
-            again = _unpacked(self._call(case, expectation, provisional), expectation)
-            changed = difference(expectation, outcome.outputs, again.outputs)
-            if changed or again.returned or again.fault or again.refusal is not None:
-                verdict = self._judged(case, expectation, again, provisional)
+        while first.passed and (again or left > 0):
+            if again is None:
+                again, left = self._call(case, expectation, provisional), left - 1
+            later, again = _unpacked(again, expectation), None
+            changed = difference(expectation, outcome.outputs, later.outputs)
+            if changed or later.returned or later.fault or later.refusal is not None:
+                verdict = self._judged(case, expectation, later, provisional)
                 if verdict.passed and self.kernel.deterministic:
                     verdict = replace(verdict, fault=changed)
                 if not verdict.passed:
-                    return verdict
+                    return replace(verdict, trace=verdict.trace or first.trace)
                 if verdict.expectation.screened is None:
                     expectation = verdict.expectation
         return first
@@ -109,7 +113,14 @@ class KernelExecutor(Executor):
         self, case: Case, expectation: Expectation, outcome: Outcome, provisional: bool
     ) -> Verdict:
         fault, outputs, refusal = outcome.fault, outcome.outputs, outcome.refusal
+        seen: dict[str, Any] = {"provisional": provisional, "trace": outcome.trace}
+        seen |= {"launches": outcome.launches, "binaries": outcome.binaries}
         again = functools.partial(self._call, case, expectation, provisional=False)
+        if expectation.is_plain:
+            is_plain = not (fault or outcome.returned) and refusal is None
+            if is_plain and self._expectations.screen.passes(expectation, outputs):
+                return Verdict(case, expectation, outputs, **seen)
+            expectation = self.oracle.expect(case, expectation.contract)
         if fault and self._refusals.is_limit(fault, case, again, self._is_required(case)):
             refusal = fault.message.removeprefix("raised ")
             fault, outputs = None, []
@@ -129,7 +140,6 @@ class KernelExecutor(Executor):
             expectation = judged_by
             if expectation.arithmetic.broke_a_tie:
                 self.emit(Note(_OTHER_TIES))
-        seen = {"provisional": provisional, "trace": outcome.trace, "launches": outcome.launches}
         return Verdict(case, expectation, outputs, fault, refusal, **seen)
 
     def _is_required(self, case: Case) -> bool:
@@ -172,8 +182,9 @@ class KernelExecutor(Executor):
         provisional: bool,
         meanwhile: Meanwhile = None,
         watch: Watch | None = None,
+        repeats: int = 1,
     ) -> Outcome:
-        self.require_time()
+        require_time()
         loaded, call = self.loaded, describe_call(self, case, expectation)
         is_large = self.domain.is_large(case.sizes)
         on_device = {
@@ -185,6 +196,7 @@ class KernelExecutor(Executor):
         call = call._replace(
             arguments={**call.arguments, **on_device},
             traced=self.traces,
+            repeats=repeats,
             watches_launches=watch is Watch.ARRAYS,
             skips_launches=watch is Watch.CONFIGS,
         )
@@ -194,16 +206,16 @@ class KernelExecutor(Executor):
         least, started = self._least_seconds(case, provisional), time.monotonic()
 
         def limit() -> float:
-            self.require_time()
             return max(loaded.timeouts.limit(cost, cold, provisional), least)
 
         outcome = loaded.runner.run(call, limit, meanwhile)
+        seconds = time.monotonic() - started
         if outcome.fault and outcome.fault.kind == Kind.TIMEOUT:
             loaded.timeouts.has_hung = True
         elif not is_large:
-            loaded.timeouts.record(cost, time.monotonic() - started, cold)
+            loaded.timeouts.record(cost, seconds, cold)
         loaded.has_autotuner |= any(launch.config for launch in outcome.launches)
-        loaded.launches_triton |= bool(outcome.trace and outcome.trace.uses_triton)
+        loaded.compiling.note(loaded.runner, outcome, seconds)
         if outcome.note:
             self.emit(Note(outcome.note))
         return outcome

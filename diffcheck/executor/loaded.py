@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from ..backends import BUILT_IN
@@ -15,6 +15,8 @@ from ..model.executor import REMEMBERED
 from ..run.limits import AdaptiveTimeout
 from ..run.runner import Runner, Unavailable, WorkerRunner, started
 from ..run.sanitizer import SanitizedRunner
+from ..run.transport import Packed
+from .compiling import Compiling
 
 
 class LoadedKernel:
@@ -32,7 +34,9 @@ class LoadedKernel:
         self.key = (declared, self.variables, self.switches, in_process, sanitizer)
         self.timeouts = AdaptiveTimeout(declared.timeout)
         self.earlier: deque[Callable[[], Case]] = deque(maxlen=REMEMBERED)
-        self.has_autotuner = self.launches_triton = False  # as far as calls have shown
+        self.has_autotuner = False  # as far as calls have shown
+        self.compiling = Compiling(declared.device != "cpu" and sanitizer is None)
+        self.has_failed = False  # then its worker is not kept
 
     def start(self) -> None:
         try:
@@ -45,16 +49,17 @@ class LoadedKernel:
             raise
 
     def stop(self) -> None:
+        self.compiling.stop()
         if hasattr(self, "runner"):
-            self.runner.stop()
-            self.runner.stop_replicas()
+            (self.runner.stop if self.has_failed else self.runner.release)()
 
     def _started_runner(self) -> Runner:
         declared, worker = self.declared, None if self._in_process else self._worker
         others = declared.operator.preload or declared.frameworks
         preload = list(dict.fromkeys([*declared.adapter.requires, *others]))
         place = declared.adapter, declared.device, preload, self.variables
-        runner = started(declared.kernel, declared.home, *place, worker)
+        identity = None if self.sanitizer else _identity
+        runner = started(declared.kernel, declared.home, *place, worker, identity)
         if self.sanitizer is not None and not runner.isolated:
             raise UsageError(
                 "the sanitizer watches a worker process, so the kernel has to be importable, "
@@ -65,8 +70,12 @@ class LoadedKernel:
             runner.notes.append(f"ran in this process, and so without its env: {', '.join(unset)}")
         return runner
 
-    def _worker(self, *given: Any) -> Runner:
+    def _worker(self, *given: Any) -> WorkerRunner:
         return SanitizedRunner(self.sanitizer, *given) if self.sanitizer else WorkerRunner(*given)
+
+
+def _identity(packed: Packed) -> Hashable:
+    return "kernel", packed.home, packed.pickled, repr(packed.operators)
 
 
 def _require_support(declared: Implementation, dtype: str) -> None:

@@ -1,4 +1,4 @@
-"""Has idle cores work out coming expectations, and compile for coming cases.
+"""Gets coming cases ready: their expectations on other cores, and the binaries that they need.
 
 The kernel's own worker still gets every call, in order, and the search judges every result.
 """
@@ -7,123 +7,141 @@ import contextlib
 import functools
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from ..generate import watchdog
+from ..generate.arguments import Sizes
 from ..generate.case import Case
 from ..generate.domain import Domain
 from ..generate.expansion import build_case
 from ..generate.recipe import Recipe
+from ..limits import CASES_AHEAD
 from ..model import Executor, Prefetch, Step
+from ..oracle.contract import Contract
 from ..oracle.expectation import Expectation
 from ..run.cores import own_cores
 from ..run.helpers import Helper
-from ..run.limits import COMPILE_SECONDS
-from ..run.replicas import Replica
-from .calls import describe_call
-from .compiling import MOST_COMPILING
 from .expectations import Expectations
 from .loaded import LoadedKernel
 
-_MOST_EXPECTING = 3  # helpers
+_MOST_HELPERS = 3
 _ALONE = 20  # cases before any is started: many a fault has shown by then
 _QUESTIONS = 24  # that each helper has in hand
-_PATIENCE, _COMPILING_PATIENCE = 3, 20  # seconds, after which the helpers are given up
+_PATIENCE = 3  # seconds, after which the helpers are given up
+_COMPILED_AHEAD = 128  # cases, as only some of them need a new binary
+_MOST_ELEMENTS = 2**25  # of all the cases that have been built
 
 
-class IdleCores(Prefetch):
+@dataclass
+class _Coming:
+    step: Step
+    helper: Helper | None = None
+    is_built: bool = False
+    is_prepared: bool = False
+    is_scouted: bool = False
+
+    @functools.cached_property
+    def case(self) -> Case:
+        self.is_built = True
+        return self.step.build()
+
+
+class Lookahead(Prefetch):
     def __init__(
         self, executor: Executor, loaded: LoadedKernel, expectations: Expectations, domain: Domain
     ) -> None:
-        self._executor, self._loaded, self._domain = executor, loaded, domain
+        self._executor, self._compiling, self._domain = executor, loaded.compiling, domain
         self._expectations = expectations
-        self._idle = own_cores() - 1 if executor.isolated and not loaded.sanitizer else 0
+        self._is_remote = executor.oracle.is_remote
+        is_alone = self._is_remote or loaded.sanitizer or not executor.isolated
+        self._idle = 0 if is_alone else own_cores() - 1
         self._helpers: list[Helper] = []
-        self._replicas: Sequence[Replica] = ()
+        self._most_prepared = CASES_AHEAD
         self._count = 0
 
     def over(self, steps: Iterable[Step]) -> Iterator[tuple[Step, Case]]:
-        answers = self._answers(iter(steps))
-        if self._executor.oracle.is_remote:
-            yield from self._with_upcoming(step for step, _ in answers)
-            return
-        for step, expectation in answers:
-            if expectation:
-                self._expectations.keep(expectation)
-            yield step, expectation.case if expectation else step.build()
+        window, left = deque[_Coming](), iter(steps)
+        try:
+            while self._fill(window, left, 1):
+                coming = window.popleft()
+                if expectation := self._answer(coming):
+                    self._expectations.keep(expectation)
+                    self._look_ahead(window, left, expectation.contract)
+                    yield coming.step, expectation.case
+                else:
+                    self._expectations.meanwhile = functools.partial(
+                        self._look_ahead, window, left, now=coming
+                    )
+                    yield coming.step, coming.case
+        finally:
+            self._expectations.meanwhile = lambda contract: None
 
     def close(self) -> None:
-        if self._replicas and any(helper.busy for helper in self._helpers):
-            self._loaded.runner.stop_replicas()  # they may be in the middle of a message
         for helper in self._helpers:
             helper.stop()
-        self._helpers, self._replicas, self._idle = [], (), 0
+        self._helpers, self._idle, self._most_prepared = [], 0, 2
 
-    def _with_upcoming(self, steps: Iterator[Step]) -> Iterator[tuple[Step, Case]]:
-        """Lets the oracle's worker start on each case while the one before is being judged."""
-        pairs = ((step, functools.cache(step.build)) for step in steps)
-        try:
-            for now, after in itertools.pairwise(itertools.chain(pairs, [None])):
-                assert now is not None
-                self._expectations.upcoming = after[1] if after else None
-                yield now[0], now[1]()
-        finally:
-            self._expectations.upcoming = None
+    def _look_ahead(
+        self,
+        window: deque[_Coming],
+        left: Iterator[Step],
+        contract: Contract,
+        now: _Coming | None = None,
+    ) -> None:
+        # At first only a few, as many a fault shows at once.
+        prepared = min(1 + self._count // 4, self._most_prepared) if self._is_remote else 0
+        scouted = _COMPILED_AHEAD if self._compiling.is_needed else 0
+        if self._is_remote and now:
+            self._prepare(now, contract)
+        self._fill(window, left, max(prepared, scouted, _QUESTIONS * len(self._helpers)))
+        elements = 0
+        for place, coming in enumerate(itertools.islice(window, max(prepared, scouted))):
+            if not coming.is_built and self._domain.is_large(_sizes(coming)):
+                break  # it needs the memory, and the oracle's worker, to itself
+            if place < prepared:
+                self._prepare(coming, contract)
+            if scouted and not coming.is_scouted:
+                coming.is_scouted = True
+                self._compiling.ahead_of(self._executor, coming.case)
+            if (elements := elements + coming.case.elements) > _MOST_ELEMENTS:
+                break
 
-    def _answers(self, steps: Iterator[Step]) -> Iterator[tuple[Step, Expectation | None]]:
-        window: deque[tuple[Step, Helper | None]] = deque()
-        while True:
-            self._start()
-            room = max(_QUESTIONS * len(self._helpers), 1) - len(window)
-            for step in itertools.islice(steps, max(room, 0)):
-                self._count += 1
-                helper = min(self._helpers, key=lambda helper: helper.busy, default=None)
-                window.append((step, helper if helper and helper.ask(step.recipe) else None))
-            if not window:
-                return
-            step, helper = window.popleft()
-            yield step, self._answer(helper) if helper in self._helpers else None
+    def _prepare(self, coming: _Coming, contract: Contract) -> None:
+        if not coming.is_prepared:
+            coming.is_prepared = True
+            self._expectations.prepare(self._executor.oracle, coming.case, contract)
 
-    def _answer(self, helper: Helper) -> Expectation | None:
-        """A long compilation is waited for, as the kernel's own worker would have to repeat it."""
-        patience = left = _COMPILING_PATIENCE if self._replicas else _PATIENCE
-        with contextlib.suppress(EOFError):
-            for _ in range(int(COMPILE_SECONDS)):
-                with contextlib.suppress(TimeoutError):
-                    return helper.answer(1)
-                left = patience if any(r.runs_a_compiler() for r in self._replicas) else left - 1
-                if not left:
-                    break
-        self.close()
+    def _fill(self, window: deque[_Coming], left: Iterator[Step], length: int) -> bool:
+        """Returns whether any case is left."""
+        if self._idle and not self._helpers and self._count >= _ALONE:
+            with contextlib.suppress(OSError):  # no memory or no process to spare
+                for _ in range(min(self._idle, _MOST_HELPERS)):
+                    self._helpers.append(Helper(self._work))
+        for step in itertools.islice(left, max(length - len(window), 0)):
+            self._count += 1
+            helper = min(self._helpers, key=lambda helper: helper.busy, default=None)
+            window.append(_Coming(step, helper if helper and helper.ask(step.recipe) else None))
+        return bool(window)
+
+    def _answer(self, coming: _Coming) -> Expectation | None:
+        if coming.helper is not None and coming.helper in self._helpers:
+            with contextlib.suppress(EOFError, TimeoutError):
+                return coming.helper.answer(_PATIENCE)
+            self.close()
         return None
 
-    def _start(self) -> None:
-        executor = self._executor
-        # Triton builds a kernel for each pattern of sizes and strides, and keeps it on disk.
-        is_triton = executor.constants.has_triton or self._loaded.launches_triton
-        compiles = is_triton and executor.kernel.device != "cpu" and self._idle > 1
-        if self._helpers or not self._idle or (self._count < _ALONE and not compiles):
-            return
-        if compiles:
-            self._replicas = self._loaded.runner.replicas(min(self._idle, MOST_COMPILING))
-        alone = 0 if executor.oracle.is_remote else min(self._idle, _MOST_EXPECTING)
-        replicas: Sequence[Replica | None] = self._replicas
-        with contextlib.suppress(OSError):  # no memory or no process to spare
-            for replica in replicas or [None] * alone:
-                work: Callable[[Recipe], object] = functools.partial(self._work, replica)
-                self._helpers.append(Helper(work))
-
-    def _work(self, replica: Replica | None, recipe: Recipe) -> Expectation | None:
+    def _work(self, recipe: Recipe) -> Expectation | None:
         """In a helper."""
-        executor, expectation = self._executor, None
+        executor = self._executor
         watchdog.announce = lambda what, seconds: None
         if executor.domain.is_large(recipe.signature.sizes):
             return None
         case = build_case(self._domain, executor.contract.dtype, recipe)
-        if not executor.oracle.is_remote:
-            if not executor.operator.accepts(case):
-                return None
-            expectation = executor.oracle.expect(case, executor.contract)
-        if replica is not None:
-            replica.compile_for(describe_call(executor, case, expectation))
-        return expectation
+        accepts = executor.operator.accepts(case)
+        return executor.oracle.expect(case, executor.contract) if accepts else None
+
+
+def _sizes(coming: _Coming) -> Sizes:
+    assert coming.step.recipe is not None
+    return coming.step.recipe.signature.sizes

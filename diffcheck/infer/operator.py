@@ -20,6 +20,7 @@ from ..generate.choices import listing
 from ..generate.inferred import Frozen, Shown, Trait, fitted_to
 from ..generate.operator import Operator
 from ..generate.repeated import compact
+from ..limits import CASES_AHEAD
 from ..oracle.contract import Contract
 from ..oracle.estimating import Estimate
 from ..oracle.expectation import Positions
@@ -28,14 +29,16 @@ from .reference_worker import ReferenceWorker
 from .unused_memory import UnusedMemory
 
 _MOST_SET_ASIDE = 8
+_MOST_BEGUN = CASES_AHEAD + 2
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class _Begun:
     given: Case
     case: Case  # completed
-    contract: Contract | None
-    result: Callable[[], Estimate]
+    contract: Contract | None = None
+    result: Callable[[], Estimate] | None = None
+    plain: Callable[[], Any] | None = None
 
 
 class ReferenceOperator(Operator):
@@ -61,7 +64,7 @@ class ReferenceOperator(Operator):
         self._relations: list[Relation] = []
         self._usual: list[set[tuple[str, str]]] = []
         self._admitted: dict[str, bool] = {}
-        self._begun: deque[_Begun] = deque(maxlen=2)  # the case in hand, and the next
+        self._begun: deque[_Begun] = deque(maxlen=_MOST_BEGUN)
         self._masks = [name for name, form in self.arrays.items() if _is_mask(form)]
 
     def keep(self, relations: Sequence[Relation]) -> None:
@@ -78,7 +81,7 @@ class ReferenceOperator(Operator):
             for name, others in guess.params.items()
         }
         wider.set_aside = None if guess.of_set_aside else self.set_aside
-        wider._begun = deque(maxlen=2)
+        wider._begun = deque(maxlen=_MOST_BEGUN)
         wider.keep([relation for relation in self._relations if relation is not guess.dropped])
         return wider
 
@@ -222,10 +225,28 @@ class ReferenceOperator(Operator):
         }
         return dataclasses.replace(case, arguments={**case.arguments, **fitted}) if fitted else case
 
-    def prepare(self, case: Case, contract: Contract) -> None:
+    def prepare(self, case: Case, contract: Contract, plain: bool) -> None:
         with contextlib.suppress(OutsideDomain):  # it will say so again when its turn comes
-            if self.accepts(case):
-                self._begin(case, self.completed(case), contract)
+            if not self.accepts(case):
+                return
+            begun = _Begun(case, self.completed(case), contract)
+            self._use(case.dtype)
+            arguments = _asked(begun.case)
+            if plain:
+                size = self.cost(case.sizes)
+                begun.plain = self._worker.submit("checked", self._own, arguments, size=size)
+            elif not contract.scoped:  # or each output is asked for under a contract of its own
+                begun.result = self._worker.expect(self._own, arguments, contract, self._masks)
+            self._begun.append(begun)
+
+    def prepared_plain(self, case: Case) -> list[np.ndarray] | None:
+        begun = next((b for b in self._begun if b.case is case and b.plain), None)
+        if begun is None or begun.plain is None:
+            return None
+        plain, begun.plain = begun.plain, None
+        with contextlib.suppress(OutsideDomain):  # the replay will say so too
+            return list(plain().outputs)
+        return None
 
     def estimate(self, case: Case, contract: Contract, positions: Positions | None) -> Estimate:
         """With `positions`, only those elements leave the device."""
@@ -235,9 +256,13 @@ class ReferenceOperator(Operator):
             return self._worker.expect(*asked)()
         begun = next((b for b in self._begun if b.case is case and b.contract == contract), None)
         try:
-            begun = begun or self._begin(case, case, contract)
-            begun.contract = None  # an estimate is used once
-            return begun.result()
+            if begun is not None and (result := begun.result):
+                begun.result = None  # an estimate is used once
+                return result()
+            self._use(case.dtype)
+            if begun is None:
+                self._note_completed(case)
+            return self._worker.expect(self._own, _asked(case), contract, self._masks)()
         except OutsideDomain:
             self.constrained = self.irregular = True  # from now on it is asked first
             raise
@@ -248,6 +273,10 @@ class ReferenceOperator(Operator):
     @property
     def replays_on_host(self) -> bool:
         return self._worker.replays_on_host
+
+    @property
+    def is_cheap_to_call(self) -> bool:
+        return self._worker.is_cheap_to_call
 
     def free_memory(self) -> int | None:
         """On the reference's device, if that has memory of its own."""
@@ -274,11 +303,12 @@ class ReferenceOperator(Operator):
         if self._worker.use(dtype):
             self._begun.clear()
 
-    def _begin(self, given: Case, case: Case, contract: Contract) -> _Begun:
-        self._use(case.dtype)
-        result = self._worker.expect(self._own, _asked(case), contract, self._masks)
-        self._begun.append(_Begun(given, case, contract, result))
-        return self._begun[-1]
+    def _note_completed(self, case: Case) -> None:
+        """It may be run again at once. Those that wait for their turn are not pushed out."""
+        idle = next((b for b in self._begun if not (b.result or b.plain)), None)
+        if idle is not None:
+            self._begun.remove(idle)
+        self._begun.append(_Begun(case, case))
 
 
 def _asked(case: Case) -> dict[str, Any]:

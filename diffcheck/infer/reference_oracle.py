@@ -25,6 +25,7 @@ class ReferenceOracle(EstimatingOracle):
     def __init__(self, operator: Operator) -> None:
         super().__init__(operator)
         self.is_on_device = not self.operator.replays_on_host
+        self.screens = self.operator.is_cheap_to_call
 
     @staticmethod
     def suits(operator: Operator) -> bool:
@@ -33,8 +34,11 @@ class ReferenceOracle(EstimatingOracle):
     def estimate(self, case: Case, contract: Contract, positions: Positions | None) -> Estimate:
         return by_output(lambda own: self.operator.estimate(case, own, positions), contract)
 
-    def prepare(self, case: Case, contract: Contract) -> None:
-        self.operator.prepare(case, contract)
+    def prepare(self, case: Case, contract: Contract, plain: bool) -> None:
+        self.operator.prepare(case, contract, plain)
+
+    def prepared_plain(self, case: Case) -> list[np.ndarray] | None:
+        return self.operator.prepared_plain(case)
 
     def plain(self, case: Case) -> list[np.ndarray]:
         return self.operator.plain_outputs(case)

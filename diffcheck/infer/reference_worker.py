@@ -4,7 +4,8 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,17 +20,23 @@ from ..oracle.contract import Contract
 from ..oracle.estimating import Estimate
 from ..results import show_ratio
 from ..run import transport
+from ..run.content import digest_of
+from ..run.disk_cache import DiskCache
 from ..run.guarded_call import Outcome
-from ..run.runner import Runner, WorkerRunner, started
+from ..run.pipeline import Pipeline
+from ..run.runner import WorkerRunner, started
 from ..run.worker import Request
+from ..settings import Settings
 from .example import name_of
 from .expense import Expenses, TooExpensive
 from .replayer import Raised, Verdict, answer, front_end_module
 
 _ELEMENTS_IN_TIME = 2**20  # a larger call gets more than `seconds`
-_PLAIN_CALLS = ("describe", "differentiable", "plain", "steps")
+_PLAIN_CALLS = ("describe", "differentiable", "plain", "checked", "steps")
 _SETTLING = 16  # times as long as a first expectation
 _UNSETTLED = 30  # times the tolerance: an error that more samples would hardly explain
+
+_tokens = itertools.count()  # a kept worker may still know an earlier check's cases
 
 _Call = tuple[Convention, Mapping[str, Any]]
 
@@ -41,7 +48,7 @@ def preloaded(framework: str) -> list[str]:
 
 
 class ReferenceWorker:
-    """With `seconds` of None the reference runs in this process."""
+    """Without `settings` the reference runs in this process."""
 
     def __init__(
         self,
@@ -49,17 +56,24 @@ class ReferenceWorker:
         framework: str,
         device: str,
         namespace: Mapping[str, Any],
-        seconds: float | None,
+        settings: Settings | None,
     ) -> None:
         self._reference, self._framework, self._device = reference, framework, device
         # Only torch replays where the reference runs.
         self.replays_on_host = framework != "torch" or device == "cpu"
-        self._namespace, self._seconds = namespace, seconds
+        self.is_cheap_to_call = framework != "jax"  # which compiles for each shape
+        self._namespace = namespace
+        self._seconds: float | None = None
+        self._cache: DiskCache | None = None
+        if settings is not None and not settings.in_process:
+            self._seconds = settings.spec_seconds
+            if settings.cache_dir is not None and settings.cache_mib > 0:
+                folder = str(Path(settings.cache_dir).absolute())
+                self._cache = DiskCache(folder, int(settings.cache_mib * 2**20))
         self._adapter = Adapter(get_backend(framework))
-        self._runner: Runner | None = None
-        self._awaited: Callable[[], object] = list  # takes in the answer to the last request
+        self._pipeline: Pipeline | None = None
         self._variables: dict[str, str] = {}
-        self._tokens = itertools.count()
+        self._check = next(_tokens)
         self._unknown: set[str] = set()
         self._own_ratio = 0.0
         self._notes: list[str] = []
@@ -93,18 +107,19 @@ class ReferenceWorker:
         return changed
 
     def close(self) -> None:
-        runner, self._runner, self._awaited = self._runner, None, list
-        if runner is not None:
-            runner.stop()
+        pipeline, self._pipeline = self._pipeline, None
+        if pipeline is not None:
+            pipeline.forget()
+            pipeline.runner.release()
 
     def ask(self, method: str, *arguments: Any, size: int = 0, patience: int = 1) -> Any:
         """Raises OutsideDomain if the reference raises, or if the call is too expensive.
 
         `size` is in elements, and `patience` multiplies the time limit.
         """
-        return self._submit(method, *arguments, size=size, patience=patience)()
+        return self.submit(method, *arguments, size=size, patience=patience)()
 
-    def _submit(
+    def submit(
         self, method: str, *arguments: Any, size: int, patience: int = 1
     ) -> Callable[[], Any]:
         """Returns what gives the answer. The worker starts on it at once."""
@@ -123,13 +138,11 @@ class ReferenceWorker:
     def _sent(
         self, method: str, arguments: tuple[Any, ...], size: int, patience: int
     ) -> Callable[[], Any]:
-        awaited, self._awaited = self._awaited, list
-        awaited()
-        self._runner = self._runner or self._started()
-        request = Request(answer, (self._framework, self._device, method, *arguments))
+        self._pipeline = self._pipeline or self._started()
+        check = self._check, self._cache
+        request = Request(answer, (self._framework, self._device, check, method, *arguments))
         seconds = (self._seconds or math.inf) * max(size / _ELEMENTS_IN_TIME, patience)
-        self._awaited = functools.cache(self._runner.submit(request, seconds, 8 * size))
-        return self._awaited
+        return self._pipeline.submit(request, seconds, 8 * size)
 
     def _excused(
         self, method: str, call: _Call | None, size: int, reply: Any, how: str
@@ -153,23 +166,25 @@ class ReferenceWorker:
                 raise ReferenceTimeout(f"{text}\n  {advice}")
             raise SpecError(text)
         if isinstance(reply, Raised):
-            if reply.broke_the_device:
-                self.close()
             kind = NoOracle if reply.unreplayable else OutsideDomain
             raise kind(f"the reference {self.name} {reply.text}")
         return reply
 
-    def _started(self) -> Runner:
+    def _started(self) -> Pipeline:
         home = transport.Home.of(self._reference, self._namespace)
         place = self._adapter, self._device, self.preload, self._variables
         worker = None if self._seconds is None else WorkerRunner
         try:
-            runner = started(self._reference, home, *place, worker)
+            runner = started(self._reference, home, *place, worker, self._identity)
         except UsageError as error:
             raise UsageError(str(error).replace("the kernel", "the reference", 1)) from None
         subject = "the reference was" if runner.isolated else "the reference"
         self._notes = [f"{subject} {note}" for note in runner.notes]
-        return runner
+        return Pipeline(runner, lambda reply: isinstance(reply, Raised) and reply.broke_the_device)
+
+    def _identity(self, packed: transport.Packed) -> Hashable:
+        """By content, as a class that is defined again is pickled under another name."""
+        return "reference", packed.home, digest_of(self._reference) or packed.pickled
 
     def expect(
         self,
@@ -182,9 +197,9 @@ class ReferenceWorker:
     ) -> Callable[[], Estimate]:
         """Sets the reference going, and returns what waits for its estimate."""
         arrays = (a for a in arguments.values() if isinstance(a, (np.ndarray, Repeated)))
-        token, size = next(self._tokens), max(sum(array.size for array in arrays), work)
+        token, size = next(_tokens), max(sum(array.size for array in arrays), work)
         question = ("expect", token, convention, dict(arguments), contract, masks, positions)
-        first = self._submit(*question, size=size)
+        first = self.submit(*question, size=size)
         return lambda: self._estimate(first(), question, size)
 
     def _estimate(self, first: Verdict, question: tuple[Any, ...], size: int) -> Estimate:

@@ -14,7 +14,7 @@ from ..backends.convention import Convention
 from ..dtypes import is_float, widen
 from ..errors import describe, users_line
 from ..generate.repeated import Repeated
-from ..limits import SLOW_REPLAY
+from ..limits import CASES_AHEAD, SLOW_REPLAY
 from ..oracle.agreement import Expected
 from ..oracle.choices import Choices
 from ..oracle.contract import REFORMULATED, Arithmetic, Contract
@@ -37,7 +37,9 @@ from ..oracle.replay.recording import (
 from ..oracle.replay.sampling import PASSES, Sampler
 from ..oracle.replay.ties import Ties
 from ..oracle.replay.untouched import passed_through
+from ..run.disk_cache import DiskCache
 from ..run.guarded_call import Outcome
+from .answers import Answers
 from .scalar_rounding import recordings_with_rounding
 
 _FRONT_ENDS = {
@@ -45,7 +47,8 @@ _FRONT_ENDS = {
     "jax": ("jaxpr", "JaxFrontEnd"),
     "numpy": ("jittered", "NumpyFrontEnd"),
 }
-_KEPT = 2  # samplers, which a kernel's result may yet ask more of
+_KEPT = CASES_AHEAD + 2  # samplers, which a kernel's result may yet ask more of
+_CACHED = ("describe", "differentiable", "study", "steps", "vet")  # they infer the domain
 _ASTRAY = 100  # tolerances: the reference's own result is then not what was recorded
 _READ_UNITS = 8
 _VANISHING = 1e-6  # of the tolerance: what float64 leaves of a sum that cancels
@@ -99,6 +102,11 @@ class _Kept(NamedTuple):
     untouched: dict[str, tuple[np.ndarray, np.ndarray]]
     bias: BiasLimits
     own: Callable[[], list[np.ndarray]]
+    expected: list[Expected]  # by the first samples
+
+    @property
+    def first(self) -> Verdict:
+        return self.verdict(self.expected)
 
     def settled(self, outputs: Sequence[np.ndarray] | None, provisional: bool) -> Verdict:
         settle = functools.partial(self.ties.settled, outputs, provisional)
@@ -140,8 +148,36 @@ class Replayer:
         front_end = getattr(module, _FRONT_ENDS[framework][1])
         self.reference = reference
         self._front: FrontEnd = front_end(reference, device)
-        self._kept: dict[int, _Kept] = {}
+        self._kept: dict[int, Callable[[], _Kept]] = {}
         self._framework, self._device = framework, device
+        self._check: int | None = None
+        self._answers: Answers | None = None
+
+    def serve(self, check: int, cache: DiskCache | None) -> None:
+        """Says whose questions follow."""
+        if check == self._check:
+            return
+        self._check = check
+        if cache is None:
+            self._answers = None
+        elif self._answers is None:
+            switches = Adapter(get_backend(self._framework)).switches()
+            self._answers = Answers(self.reference, (self._framework, self._device, switches))
+        if self._answers is not None and cache is not None:
+            self._answers.begin(cache)
+
+    def reply(self, method: str, *arguments: Any) -> Any:
+        work_out = functools.partial(getattr(self, method), *arguments)
+        if self._answers is None or method not in _CACHED:
+            return work_out()
+        if method == "study":  # the first is of the example
+            convention, given = arguments[0], _filled(arguments[1], lazily=True)
+            self._answers.learn_example(lambda: self._front.evidence(convention, given), given)
+        return self._answers.get((method, arguments), work_out)
+
+    def checked(self, convention: Convention, arguments: Arguments) -> Outcome:
+        """As `plain`, for a case that the reference may not take."""
+        return Outcome(self._front.evidence(convention, arguments))
 
     def plain(self, convention: Convention, arguments: Arguments) -> Outcome:
         return Outcome(self._front.own(convention, self._expanded(convention, _filled(arguments))))
@@ -202,8 +238,8 @@ class Replayer:
 
         Returns the outputs that cancel to 0, as the gradient of a bias before a norm does.
         """
-        expected = self.expect(-1, convention, arguments, contract, ()).outputs
-        kept = self._kept.pop(-1)
+        kept = self._sampled(convention, arguments, contract, (), None)
+        expected = kept.first.outputs
         for result in self._front.vetted(convention, arguments):
             if not _astray(expected, result):
                 continue
@@ -227,6 +263,25 @@ class Replayer:
         positions: Positions | None = None,
     ) -> Verdict:
         """With `positions`, the verdict is on those elements of each output alone."""
+        question = convention, arguments, contract, masks
+        is_heavy = positions or is_slow((), arguments)
+        while len(self._kept) >= (2 if is_heavy else _KEPT):
+            del self._kept[next(iter(self._kept))]
+        # After an answer from the cache, it is sampled only if more is asked.
+        kept = self._kept[token] = functools.cache(lambda: self._sampled(*question, positions))
+        if self._answers is None or positions:
+            return kept().first
+        evidence = functools.partial(self._front.evidence, convention, arguments)
+        return self._answers.get(("expect", question), lambda: kept().first, evidence)
+
+    def _sampled(
+        self,
+        convention: Convention,
+        arguments: Arguments,
+        contract: Contract,
+        masks: Collection[str],
+        positions: Positions | None,
+    ) -> _Kept:
         front, arguments = self._front, self._expanded(convention, arguments)
 
         def excerpt(whole: Recording) -> Recording:
@@ -240,8 +295,6 @@ class Replayer:
             pairs = zip(outputs, positions or [None] * len(outputs), strict=True)
             return [x if kept is None else x.reshape(-1)[kept] for x, kept in pairs]
 
-        while len(self._kept) >= _KEPT:
-            del self._kept[next(iter(self._kept))]
         whole = front.record(convention, arguments)
         recording = excerpt(whole)
         judged = {*convention.written, *convention.state}
@@ -282,21 +335,20 @@ class Replayer:
         untouched = {n: (np.asarray(alone[n] & same[n]), arguments[n]) for n in alone}
         bias = BiasLimits(recording, front.arrays, arithmetic, masks, variants, own)
         ties = Ties(sampler, recording, under)
-        self._kept[token] = _Kept(sampler, ties, gradients, recording.unknown, untouched, bias, own)
-        return self._kept[token].verdict(expected)
+        return _Kept(sampler, ties, gradients, recording.unknown, untouched, bias, own, expected)
 
     def settle(
         self, token: int, outputs: Sequence[np.ndarray] | None, provisional: bool
     ) -> Verdict | None:
         """None if that case has been forgotten."""
         kept = self._kept.get(token)
-        return kept and kept.settled(outputs, provisional)
+        return kept and kept().settled(outputs, provisional)
 
     def any_choice(
         self, token: int, outputs: Sequence[np.ndarray] | None
     ) -> list[list[Expected]] | None:
         kept = self._kept.get(token)
-        return None if kept is None else kept.ties.any_choice(outputs)
+        return None if kept is None else kept().ties.any_choice(outputs)
 
 
 def _astray(expected: Sequence[Expected], outputs: Sequence[np.ndarray]) -> str | None:
@@ -319,9 +371,17 @@ def _filled(arguments: Arguments, lazily: bool = False) -> Arguments:
 _current: list[Replayer] = []
 
 
-def answer(reference: Any, framework: str, device: str, method: str, *arguments: Any) -> Any:
+def answer(
+    reference: Any,
+    framework: str,
+    device: str,
+    check: tuple[int, DiskCache | None],
+    method: str,
+    *arguments: Any,
+) -> Any:
     if not _current or _current[0].reference is not reference:
         _current[:] = [Replayer(reference, framework, device)]
+    _current[0].serve(*check)
     reply = _reply(method, *arguments)
     try:
         if device != "cpu":  # an assertion there fails later, and then fails every call
@@ -338,7 +398,7 @@ def _headline(error: Exception) -> str:
 def _reply(method: str, *arguments: Any) -> Any:
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            return getattr(_current[0], method)(*arguments)
+            return _current[0].reply(method, *arguments)
     except Unreplayable as error:
         return Raised(f"{error}{users_line(error)}", True)
     except SystemExit as error:

@@ -69,7 +69,6 @@ class Trace(NamedTuple):
     numbers: set[int]  # that its functions held as they returned
     cut_short: set[tuple[str, range]]  # functions of which not every line was seen
     whole: bool  # no function can have been entered unseen
-    uses_triton: bool = False
 
 
 class _Function(NamedTuple):
@@ -143,7 +142,6 @@ class Tracer:
             self._stop()
         elif name := gpu_kernel_name(frame.f_locals.get("self")):
             self._trace.launched.add(name)
-            self._trace = self._trace._replace(uses_triton="triton" in frame.f_code.co_filename)
 
     def _on_return(self, frame: FrameType, event: str, argument: Any) -> None:
         if event == "return":

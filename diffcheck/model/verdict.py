@@ -28,6 +28,7 @@ class Verdict:
     provisional: bool = False  # a fault rests on fewer samples, or on a shorter time limit
     trace: Trace | None = None
     launches: tuple[Launch, ...] = ()  # of autotuned kernels
+    binaries: frozenset[str] = frozenset()  # that Triton launched
 
     @classmethod
     def refused(

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ..settings import user_cache
+
 _NAMED_HEADER = re.compile(rb'(?:#\s*include|__has_include\s*\()\s*["<]([^">\n]+)[">]')
 _COMPUTED_HEADER = re.compile(rb"^[ \t]*#[ \t]*include[ \t]+\w", re.MULTILINE)
 
@@ -39,8 +41,7 @@ def entry(settings: object, sources: Sequence[Path], folders: Sequence[Path]) ->
                     if header not in seen:
                         waiting.append(header)
                         seen.add(header)
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return root / "diffcheck" / "cuda" / key.hexdigest()
+    return user_cache() / "cuda" / key.hexdigest()
 
 
 def load(file: Path) -> Binary | None:

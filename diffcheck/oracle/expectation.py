@@ -26,6 +26,7 @@ class Expectation:
     is_refined: bool = False  # by further samples, which some result called for
     positions: Positions | None = None  # that were asked for, in a part of a large case
     screened: str | None = None  # for an excerpt of a large case: what was only screened
+    is_plain: bool = False  # only the reference's own result, which passes nothing but itself
 
     @classmethod
     def empty(cls, case: Case, contract: Contract) -> "Expectation":

@@ -15,9 +15,10 @@ _TRACKED_BYTES = 56  # for each element of a spec's arguments and results, with 
 
 
 class Oracle(abc.ABC):
-    is_remote = False  # it has a worker of its own, which takes one question at a time
+    is_remote = False  # it has a worker of its own, which takes questions in their order
     is_on_device = False  # and there it computes on the kernel's device
     takes_positions = False
+    screens = False  # it passes its own plain result, which is far cheaper than an expectation
 
     def __init__(self, operator: Operator) -> None:
         self.operator = operator
@@ -45,8 +46,12 @@ class Oracle(abc.ABC):
     def vouch(self, expectation: Expectation) -> None:  # noqa: B027
         """Called before a kernel is blamed. Raises SpecError if the oracle itself is in doubt."""
 
-    def prepare(self, case: Case, contract: Contract) -> None:  # noqa: B027
-        """Says which case will be asked for next."""
+    def prepare(self, case: Case, contract: Contract, plain: bool) -> None:  # noqa: B027
+        """Says that a case will be asked for soon: its `plain` result, or its expectation."""
+
+    def prepared_plain(self, case: Case) -> list[np.ndarray] | None:
+        """Once, if that is what was prepared."""
+        return None
 
     # What it takes to screen a large case:
 

@@ -59,7 +59,8 @@ class InsideAnAllowance(FollowUp):
         self._strictest = strictest if allows else None
 
     def after(self, search: Search, step: Step, verdict: Verdict) -> None:
-        strictest = self._strictest if search.given is None else None
+        is_due = search.given is None and not verdict.expectation.is_plain
+        strictest = self._strictest if is_due else None
         if strictest and _fails_under(search.executor, strictest, verdict):
             self._strictest = None
             _probe(search, verdict.contract, [verdict.case])

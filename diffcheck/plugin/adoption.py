@@ -126,7 +126,7 @@ class Adoption:
         from ..adopt.function import Function
         from ..adopt.search import Search
         from ..adopt.stop import Unsearchable
-        from ..engine.share import OutOfBudget
+        from ..run.deadline import OutOfBudget
         from .foresight import expected_checks
         from .options import settings_for
 

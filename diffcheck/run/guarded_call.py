@@ -35,6 +35,7 @@ class Call(NamedTuple):
     tuning: Mapping[str, tuple[str, ...]] = {}  # as a Case has it
     watches_launches: bool = False  # to see what each Triton launch does to its arguments
     skips_launches: bool = False  # to learn the configs of a call that would not come back
+    repeats: int = 1  # at most, as a slow call is made only once
 
 
 class _ByBits:
@@ -56,6 +57,9 @@ class Outcome(NamedTuple):
     returned: tuple[np.ndarray, ...] = ()  # the outputs again, if it returns others than `out`
     launches: tuple[Any, ...] = ()  # of autotuned Triton kernels, or of all if they are watched
     launched: frozenset[str] = frozenset()  # the names of all, from whichever thread
+    binaries: frozenset[str] = frozenset()  # that Triton has compiled for them, now or earlier
+    calls: int = 1
+    last: Any = None  # the outcome of the last call, if that differs from the first
 
     def __reduce__(self) -> tuple[Any, ...]:
         outputs = [_ByBits(x) if x.dtype.isbuiltin == _REGISTERED else x for x in self.outputs]
@@ -82,19 +86,30 @@ class GuardedArray:
             self.value = _far_apart(adapter, device, array)
         elif adapter.has_views:
             self.placed = place(array, layout, poison, guard)
-            self.before = bits(self.placed.buffer).copy()
+            self.before = bits(self.placed.buffer)
+            if not adapter.keeps_apart(device):
+                self.before = self.before.copy()
             self.buffer = adapter.to_device(self.placed.buffer, device)
             self.value = adapter.view(self.buffer, *self.placed[1:])
         else:
             self.value = adapter.to_device(array.copy(), device)
         self._placement = adapter.placement(self.value)
 
+    def renewed(self) -> "GuardedArray":
+        """For a further call, once it has been found undamaged. A call may have set flags."""
+        assert self.placed is not None
+        self.value = self.adapter.view(self.buffer, *self.placed[1:])
+        return self
+
+    def is_in_place(self) -> bool:
+        return bool(self.adapter.placement(self.value) == self._placement)
+
     def is_as_it_was(self) -> bool:
         return bool(np.array_equal(bits(self.adapter.from_device(self.value)), bits(self.array)))
 
     def _rearranged(self, name: str) -> Fault | None:
         """As by x.t_() or x.data = y, which leave the memory as it was."""
-        if self.adapter.placement(self.value) == self._placement:
+        if self.is_in_place():
             return None
         after = self.adapter.from_device(self.value)
         if (after.shape, after.dtype) == (self.array.shape, self.array.dtype):
@@ -179,15 +194,22 @@ def perform(
     device: str,
     call: Call,
     last: LastResult | None = None,
+    placed: dict[str, GuardedArray] | None = None,
 ) -> Outcome:
+    """`placed` is given the inputs that a repeat of this call can use again."""
+    placed = {} if placed is None else placed
     try:
         inputs = {
-            name: GuardedArray(
+            name: placed[name].renewed()
+            if name in placed
+            else GuardedArray(
                 adapter, device, a, call.layouts.get(name, ""), call.poison, call.guard
             )
             for name, a in call.arguments.items()
             if isinstance(a, np.ndarray)
         }
+        placed |= {n: x for n, x in inputs.items() if x.placed and n not in call.writable}
+        are_unchanged = adapter.snapshot([x.buffer for x in placed.values()], device)
         inputs |= {  # large ones, which make themselves on the device
             name: a.guarded(adapter, device, call.poison, call.guard)
             for name, a in call.arguments.items()
@@ -242,6 +264,9 @@ def perform(
         outcome = outcome._replace(note=last.replace(adapter, given, outcome.outputs))
 
     named = [(name, guarded, name in call.writable) for name, guarded in inputs.items()]
+    # Only damage is worth a copy on the host, where it is put into words.
+    if are_unchanged and all(x.is_in_place() for x in placed.values()) and are_unchanged():
+        named = [each for each in named if each[0] not in placed]
     named += [(f"out[{i}]" if call.several else "out", x, True) for i, x in enumerate(outs)]
     damages = [Fault(Kind.OUT_OF_BOUNDS, overrun) for overrun in overruns]
     damages += filter(None, (guarded.damage(name, writable) for name, guarded, writable in named))

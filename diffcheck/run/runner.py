@@ -2,12 +2,12 @@
 
 import contextlib
 import fcntl
+import math
 import os
 import select
-import socket
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,16 @@ from ..errors import UsageError, signal_name
 from ..faults import Fault, Kind
 from . import channel, hangs, limits, stacks, transport
 from .caller_state import CallerState
+from .cores import sharing
+from .deadline import require_time, until
+from .files import files_read
 from .guarded_call import Call, LastResult, Outcome, failed
 from .modules import Place
-from .replicas import Replica
-from .server import server_for, worker_environment
+from .pool import current_pool
+from .scout import Scout
+from .server import Forked, server_for, worker_environment
 from .traced_call import TracedKernel
-from .worker import Request
+from .worker import Request, WarmUp
 
 Meanwhile = Callable[[], object] | None
 
@@ -47,6 +51,7 @@ class Runner:
     def __init__(self, kernel: Callable[..., Any], adapter: Any, device: str) -> None:
         self.kernel, self.adapter, self.device = kernel, adapter, device
         self.calls = 0  # since the kernel was loaded
+        self.binaries: set[str] = set()  # that Triton has launched since then
         self.notes: list[str] = []
         self._last, self._traced = LastResult(), TracedKernel(kernel)
 
@@ -56,8 +61,9 @@ class Runner:
 
     def run(self, call: Call, seconds: Callable[[], float], meanwhile: Meanwhile = None) -> Outcome:
         """`meanwhile` is run while the kernel is, if they are in different processes."""
-        self.calls += 1
-        return self._traced.perform(self.adapter, self.device, call, self._last)
+        outcome = self._traced.perform(self.adapter, self.device, call, self._last)
+        self.calls += outcome.calls
+        return outcome
 
     def submit(self, request: Request, seconds: float, case_bytes: int) -> Callable[[], Any]:
         """Returns what gives the answer, or an Outcome if the worker died or had to be stopped.
@@ -69,12 +75,13 @@ class Runner:
     def stop(self) -> None:
         """The next call finds a fresh worker."""
 
-    def replicas(self, count: int) -> Sequence[Replica]:
-        """They outlive `stop`, and are none if the kernel cannot be loaded twice."""
-        return ()
+    def release(self) -> None:
+        """As `stop`, but a session may keep the worker for a later check of the same code."""
+        self.stop()
 
-    def stop_replicas(self) -> None:
-        pass
+    def scout(self, compilers: int) -> Scout | None:
+        """None if the kernel cannot be loaded twice. Whoever asks for one has to stop it."""
+        return None
 
     def close(self) -> Fault | None:
         """Ends a check. Returns any fault that has come to light since the last call."""
@@ -93,38 +100,50 @@ class WorkerRunner(Runner):
         variables: Mapping[str, str],
         state: CallerState | None = None,
     ) -> None:
-        self.calls, self.notes = 0, []
+        self.calls, self.binaries, self.notes = 0, set(), []
         self._state = state or CallerState(None, None)
         self._preload, self._variables = preload, variables
         context = transport.Context.here(worker_environment(variables))
         pickled, switches = transport.by_value(adapter), adapter.switches()
+        self._adapter, self._pool = adapter, current_pool.get()
         self._shipment = transport.Shipment(
-            context, pickled, device, kernel, switches, self._state.fingerprints
+            context, pickled, device, kernel, switches, self._state.fingerprints, bool(self._pool)
         )
         self._pid: int | None = None
         self._set_up_by: list[Any] = []
-        self._replicas: list[Replica] = []
+        self._key: Hashable = None
 
-    def replicas(self, count: int) -> Sequence[Replica]:
+    def or_kept(self, identity: Hashable) -> "WorkerRunner":
+        """Its like from the session's pool, if there is one. `identity` is that of its code."""
+        shipment, context = self._shipment, self._shipment.context
+        variables = {n: v for n, v in context.environment.items() if n != "PYTEST_CURRENT_TEST"}
+        settings = (context.directory, context.path, variables, shipment.switches, self._preload)
+        self._key = (identity, shipment.device, repr((settings, shipment.fingerprints)))
+        return (self._pool and self._pool.take(self._key)) or self
+
+    def release(self) -> None:
+        # A value that had to be sent may change in ways that its fingerprint does not show.
+        if not (self._pool and self._key and self._pid) or len(self._set_up_by) > 1:
+            return self.stop()
+        if self._shipment.device != "cpu":
+            self._ask(Request(limits.free_device_memory, (self._adapter, self._shipment.device)))
+        return self._pool.keep(self._key, self)
+
+    def is_current(self) -> bool:
+        return self._pid is not None and self._ask(Request(_is_current, ())) is True
+
+    def _ask(self, request: Request) -> Any:
+        with until(math.inf):
+            return self.submit(request, limits.WARM_SECONDS, 0)()
+
+    def scout(self, compilers: int) -> Scout | None:
         self.start()
-        self._replicas += [
-            Replica(self._server, self._set_up_by) for _ in range(count - len(self._replicas))
-        ]
-        return self._replicas
-
-    def stop_replicas(self) -> None:
-        while self._replicas:
-            self._replicas.pop().stop()
+        return Scout(self._server, self._set_up_by, compilers)
 
     def start(self) -> None:
         if self._pid is not None:
             return
-        self._connection, theirs = socket.socketpair()
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (closed by stop)
-        # So that truncating it rewinds the worker.
-        fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
-        with theirs:
-            self._pid = self._launch(theirs.fileno(), self._log.fileno())
+        self._pid, self._connection, self._log = self._spare() or self._forked()
         self._set_up_by = []
         state, said = self._set_up(self._shipment)
         if state != "ready":
@@ -136,6 +155,27 @@ class WorkerRunner(Runner):
             raise UsageError(f"the kernel cannot be loaded in a worker process: {said}")
         if said:
             self._carry(said)
+
+    def _forked(self) -> Forked:
+        connection, theirs = channel.pair()
+        log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (closed by stop)
+        # So that truncating it rewinds the worker.
+        fcntl.fcntl(log, fcntl.F_SETFL, os.O_APPEND)
+        with theirs:
+            return Forked(self._launch(theirs.fileno(), log.fileno()), connection, log)
+
+    def _spare(self) -> Forked | None:
+        """Opening a GPU takes half a second, so an idle core does that for the next worker."""
+        device = self._shipment.device
+        if not device.startswith("cuda") or sharing() or self._adapter.requires != ("torch",):
+            return None
+        self._server = server = server_for(self._preload, self._variables)
+        spare = server.spares.pop(device, None)
+        if spare is None or hangs.signs_of(spare.pid).has_ended:
+            spare = self._forked()
+        following = self._server.spares[device] = self._forked()
+        channel.send(following.connection, WarmUp(self._shipment.adapter, device))
+        return spare
 
     def _set_up(self, message: Any) -> Any:
         self._set_up_by.append(message)
@@ -169,14 +209,12 @@ class WorkerRunner(Runner):
     def run(self, call: Call, seconds: Callable[[], float], meanwhile: Meanwhile = None) -> Outcome:
         self.start()
         self._log.truncate(0)
-        self.calls += 1
-        plain = _is_plain([call.config, call.arguments, call.convention])
         size = sum(getattr(argument, "nbytes", 0) for argument in call.arguments.values())
-        message = call if plain else transport.by_value(call)
-        reply = self._exchange(message, seconds, size, meanwhile)
+        reply = self._exchange(sendable(call), seconds, size, meanwhile)
         if isinstance(reply, str):
             self.stop()
             raise UsageError(reply)
+        self.calls += reply.calls * (self._pid is not None)
         if reply.fault and reply.fault.kind == Kind.CRASH:
             self.stop()
         return reply
@@ -209,7 +247,7 @@ class WorkerRunner(Runner):
         self._finish()
 
     def _finish(self) -> int:
-        pid, self._pid, self.calls = self._pid, None, 0
+        pid, self._pid, self.calls, self.binaries = self._pid, None, 0, set()
         if pid is None:
             return 0
         with self._connection, self._log:
@@ -240,6 +278,7 @@ class WorkerRunner(Runner):
         stopwatch, last = hangs.Stopwatch(), time.monotonic()
         looked_at = 0.0
         while not self._has_answered(_POLL_SECONDS):
+            require_time()
             assert self._pid is not None
             signs = hangs.signs_of(self._pid)
             if signs.has_ended:
@@ -300,15 +339,21 @@ def started(
     device: str,
     preload: Sequence[str],
     variables: Mapping[str, str],
-    worker: Callable[..., Runner] | None = WorkerRunner,
+    worker: Callable[..., WorkerRunner] | None = WorkerRunner,
+    identity: Callable[[transport.Packed], Hashable] | None = None,
 ) -> Runner:
-    """In a worker, unless none is wanted, or the function cannot be sent to one."""
+    """In a worker, unless none is wanted, or the function cannot be sent to one.
+
+    With an `identity`, which tells one function from another, that may be a kept worker.
+    """
     here = Runner(function, adapter, device)
     try:
         if worker is not None:
             packed = transport.pack(function, home)
             state = CallerState(function, packed.home)
             runner = worker(packed, adapter, device, preload, variables, state)
+            if identity is not None and current_pool.get():
+                runner = runner.or_kept(identity(packed))
             runner.start()
             return runner
     except transport.Unsendable as error:
@@ -318,6 +363,15 @@ def started(
         )
     here.start()
     return here
+
+
+def sendable(call: Call) -> Call | bytes:
+    is_plain = _is_plain([call.config, call.arguments, call.convention])
+    return call if is_plain else transport.by_value(call)
+
+
+def _is_current(loaded: object) -> bool:
+    return files_read().are_unchanged()
 
 
 def _is_plain(value: Any) -> bool:

@@ -86,6 +86,9 @@ class SanitizedRunner(WorkerRunner):
         finally:
             self._awaiting_reply = False
 
+    def _spare(self) -> None:
+        """Each worker is started by the tool."""
+
     def _launch(self, connection: int, log: int) -> int:
         # With torch's cache, a tensor is a slice of a large block, and an overrun stays inside it.
         variables = {**self._variables, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}

@@ -17,13 +17,21 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from .cores import own_cores, sharing
 from .environment import library_settings
+from .gpus import has_gpu
 
 _NUMBER = struct.Struct("q")
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _MOST_SERVERS = 4
+
+
+class Forked(NamedTuple):
+    pid: int
+    connection: socket.socket
+    log: Any
 
 
 class Server:
@@ -42,6 +50,7 @@ class Server:
                 start_new_session=True,
             )
         self.healthy = True
+        self.spares: dict[str, Forked] = {}  # by device
 
     def fork(self, connection: int, log: int) -> int:
         return self._ask(0, [connection, log])
@@ -63,7 +72,14 @@ class Server:
             self.healthy = True
             return int(_NUMBER.unpack(answer)[0])
 
+    def stop_spares(self) -> None:
+        while self.spares:
+            pid, connection, log = self.spares.popitem()[1]
+            with connection, log:
+                self.reap(pid)
+
     def close(self) -> None:
+        self.stop_spares()
         self._connection.close()
         self.healthy = False
         self._process.terminate()
@@ -74,6 +90,10 @@ _servers: dict[tuple[object, ...], Server] = {}
 
 
 def server_for(preload: Sequence[str], variables: Mapping[str, str]) -> Server:
+    # Triton's import settles whether it interprets, so it follows the caller's.
+    interprets = "TRITON_INTERPRET" in variables or "TRITON_INTERPRET" in os.environ
+    if "torch" in preload and "triton" in sys.modules and has_gpu() and not interprets:
+        preload = [*preload, "triton"]
     # A framework reads some settings as it is imported.
     key = (os.getpid(), *preload, *sorted({**library_settings(), **variables}.items()))
     server = _servers.pop(key, None)
@@ -83,6 +103,12 @@ def server_for(preload: Sequence[str], variables: Mapping[str, str]) -> Server:
     if len(_servers) > _MOST_SERVERS:
         _servers.pop(next(iter(_servers))).close()
     return _servers[key]
+
+
+def stop_spares() -> None:
+    for key, server in list(_servers.items()):
+        if key[0] == os.getpid():
+            server.stop_spares()
 
 
 @atexit.register
@@ -120,12 +146,15 @@ def serve(descriptor: int, preload: list[str]) -> None:
 
     signal.signal(signal.SIGTERM, stop)
     gc.disable()
-    from . import worker
+    from . import triton_internals, worker
 
     # Declaring is what a kernel's file does on import. The user's own modules are never preloaded.
     for module in ("diffcheck.declare.decorator", *preload):
         with contextlib.suppress(Exception):  # the worker says what is wrong with it
             importlib.import_module(module)
+    if "triton" in preload:
+        with contextlib.suppress(Exception):
+            triton_internals.hash_triton()
     gc.freeze()  # or each worker's first collection would walk, and so copy, all that is loaded
     gc.enable()
     connection = socket.socket(fileno=descriptor)

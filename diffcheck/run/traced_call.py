@@ -1,15 +1,21 @@
-"""A guarded call that also reports which path it took, and how it came to raise."""
+"""A guarded call and its repeats. It also reports which path it took, and how it came to raise."""
 
 import contextlib
 import copy
 import dataclasses
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
+from ..generate.layouts import bits
 from ..introspect.tracing import Trace, Tracer
 from .exceptions import is_mistake
-from .guarded_call import Call, LastResult, Outcome
+from .guarded_call import Call, GuardedArray, LastResult, Outcome
 from .tuned_call import perform_tuned
+
+_REPEATING_SECONDS = 0.1  # a repeat that would start later gets a time limit of its own
 
 
 class TracedKernel:
@@ -17,6 +23,29 @@ class TracedKernel:
         self._kernel, self._tracer = kernel, Tracer(kernel)
 
     def perform(self, adapter: Any, device: str, call: Call, last: LastResult) -> Outcome:
+        """It repeats the call until an outcome differs from the first."""
+        placed: dict[str, GuardedArray] = {}
+        started, first = time.monotonic(), self._once(adapter, device, call, last, placed)
+        repeat = call._replace(traced=False)
+        while first.calls < call.repeats and _is_plain(first):
+            if time.monotonic() - started > _REPEATING_SECONDS:
+                break
+            if first.calls == 1 and not adapter.keeps_apart(device):  # it may reuse that memory
+                first = first._replace(outputs=[output.copy() for output in first.outputs])
+            again = self._once(adapter, device, repeat, last, placed)
+            first = first._replace(calls=first.calls + 1, note=first.note or again.note)
+            if not (_is_plain(again) and _have_same_bits(first.outputs, again.outputs)):
+                return first._replace(last=again)
+        return first
+
+    def _once(
+        self,
+        adapter: Any,
+        device: str,
+        call: Call,
+        last: LastResult,
+        placed: dict[str, GuardedArray],
+    ) -> Outcome:
         trace: Callable[[], Trace | None] = lambda: None  # noqa: E731
         mistake = False
 
@@ -33,9 +62,20 @@ class TracedKernel:
 
         watched = copy.copy(adapter)  # so that the guards are laid and read at full speed
         watched.watching = watching
-        outcome = perform_tuned(self._kernel, watched, device, call, last)
+        outcome = perform_tuned(self._kernel, watched, device, call, last, placed)
         if mistake and outcome.fault:
             outcome = outcome._replace(fault=dataclasses.replace(outcome.fault, mistake=True))
         if path := trace():
             path.launched.update(outcome.launched)  # on a GPU, a backward has a thread of its own
         return outcome._replace(trace=path)
+
+
+def _is_plain(outcome: Outcome) -> bool:
+    return not (outcome.fault or outcome.returned) and outcome.refusal is None
+
+
+def _have_same_bits(first: list[np.ndarray], second: list[np.ndarray]) -> bool:
+    return len(first) == len(second) and all(
+        a.dtype == b.dtype and a.itemsize <= 8 and np.array_equal(bits(a), bits(b))
+        for a, b in zip(first, second, strict=True)
+    )

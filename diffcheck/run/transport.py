@@ -164,6 +164,7 @@ class Shipment:
     kernel: Packed
     switches: dict[str, Any]  # the framework's, as the caller has set them
     fingerprints: dict[tuple[str, str], str]  # of the caller's globals that the kernel can reach
+    notes_files: bool = True  # that it reads, to tell later whether it is out of date
 
 
 def pack(kernel: Any, home: Home | None) -> Packed:

@@ -1,8 +1,8 @@
 """Steers launches through Triton's private API. Reproducers carry a copy of this file.
 
-Triton has no public way to choose an autotuner's config, to list those that pruning allows, or to
-see a launch's arguments. tests/run/test_autotuner_control.py and tests/adopt/test_triton.py hold
-what is assumed here.
+Triton has no public way to choose an autotuner's config, to list those that pruning allows, to see
+a launch's arguments, or to compile in another process. tests/run/test_autotuner_control.py,
+tests/run/test_compilers.py and tests/adopt/test_triton.py hold what is assumed here.
 """
 
 import collections
@@ -19,6 +19,8 @@ from typing import Any, Protocol
 _AUTOTUNER = "triton.runtime.autotuner"
 _DISCARDED = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
 _TORCHS_COMPILER = ("torch._dynamo.", "torch._inductor.")
+
+_compilers: list[Callable[..., Any]] = []
 
 
 class Interceptor(Protocol):
@@ -266,3 +268,44 @@ def winner(tuner: Any) -> Any:
 
 def zeroed_arguments(tuner: Any) -> tuple[str, ...]:
     return tuple(tuner.reset_to_zero)
+
+
+def binary_of(launched: Any) -> str:
+    """Names the compiled kernel that a launch returns. The interpreter has none."""
+    return str(getattr(launched, "hash", ""))
+
+
+@contextlib.contextmanager
+def replacing_the_compiler(compile_: Callable[[Any, Any, Any], Any]) -> Iterator[None]:
+    """It gets the source, the target and the options. If it returns None, nothing is launched.
+
+    A kernel keeps the compiler that it had at its first launch, so the stand-in stays for good.
+    """
+    compiler = importlib.import_module("triton.compiler")
+    real = importlib.import_module("triton.compiler.compiler").compile
+
+    def stand_in(source: Any, target: Any = None, options: Any = None, **others: Any) -> Any:
+        if not _compilers:
+            return real(source, target=target, options=options, **others)
+        return _compilers[-1](source, target, options)
+
+    if compiler.compile is real:
+        vars(compiler)["compile"] = stand_in
+    _compilers.append(compile_)
+    try:
+        yield
+    finally:
+        _compilers.pop()
+
+
+def build(source: Any, target: Any, options: Any) -> Any:
+    """Compiles, and builds the launcher as a first launch would. It needs no GPU context."""
+    triton = importlib.import_module("triton")
+    kernel = triton.compile(source, target=target, options=options)
+    triton.runtime.driver.active.launcher_cls(source, kernel.metadata)
+    return kernel
+
+
+def hash_triton() -> None:
+    """Each process would spend half a second on that, before its first launch."""
+    importlib.import_module("triton.runtime.cache").triton_key()

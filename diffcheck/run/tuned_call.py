@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .guarded_call import Call, LastResult, Outcome, perform
+from .guarded_call import Call, GuardedArray, LastResult, Outcome, perform
 from .triton_internals import (
     allowed_configs,
+    binary_of,
     config_label,
     intercepting,
     is_discarded,
@@ -46,10 +47,15 @@ def perform_tuned(
     device: str,
     call: Call,
     last: LastResult | None = None,
+    placed: dict[str, GuardedArray] | None = None,
 ) -> Outcome:
     with choosing_configs(call, adapter) as launcher:
-        outcome = perform(kernel, adapter, device, call, last)
-    return outcome._replace(launches=tuple(launcher.launches), launched=frozenset(launcher.names))
+        outcome = perform(kernel, adapter, device, call, last, placed)
+    return outcome._replace(
+        launches=tuple(launcher.launches),
+        launched=frozenset(launcher.names),
+        binaries=frozenset(launcher.binaries - {""}),
+    )
 
 
 @contextlib.contextmanager
@@ -79,6 +85,7 @@ class Launcher:
         self._room = _MOST_WATCHED_ELEMENTS if self._watches else 0
         self.launches: list[Launch] = []
         self.names: set[str] = set()
+        self.binaries: set[str] = set()
 
     def compiled(self, tuner: Any) -> None:
         listed = tuple(map(config_label, listed_configs(tuner)))
@@ -90,7 +97,7 @@ class Launcher:
         if self._skips:
             return None
         if not self._watches:
-            return run(*args, **kwargs)
+            return self._noted(run(*args, **kwargs))
         with self._watching(named_arguments(kernel, args, kwargs)) as arrays:
             self.launches.append(Launch(kernel_name(kernel), arrays=arrays))
             return run(*args, **kwargs)
@@ -115,7 +122,7 @@ class Launcher:
                     try:
                         if len(wanted) < 2:
                             launching = functools.partial(run, *args, **kwargs)
-                            return run_config(tuner, launching, allowed[label])
+                            return self._noted(run_config(tuner, launching, allowed[label]))
                         configs = [allowed[c] for c in (label, *_rivals(label, wanted, order))]
                         result = run_tuning(tuner, run, args, kwargs, configs)
                         launch = launch._replace(config=config_label(winner(tuner)))
@@ -129,6 +136,10 @@ class Launcher:
                 launch = launch._replace(arrays=arrays)
                 if self._watches or launch not in self.launches:
                     self.launches.append(launch)
+
+    def _noted(self, launched: Any) -> Any:
+        self.binaries.add(binary_of(launched))
+        return launched
 
     @contextlib.contextmanager
     def _watching(self, arguments: Mapping[str, Any]) -> Iterator[dict[str, Any]]:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import faulthandler
+import functools
 import os
 import pickle
 import resource
@@ -11,11 +12,12 @@ import socket
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterator, Set
 from typing import Any, NamedTuple, NoReturn
 
 from ..errors import describe, users_line
 from . import caller_state, channel, stacks, transport
+from .files import files_read
 from .guarded_call import LastResult
 from .traced_call import TracedKernel
 
@@ -28,6 +30,14 @@ class Request(NamedTuple):
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
+    overlaps: bool = False  # from now on, requests may come before earlier ones are answered
+
+
+class WarmUp(NamedTuple):
+    """For a spare worker, which opens its device before it is known what it will run."""
+
+    adapter: bytes
+    device: str
 
 
 _connection: list[socket.socket] = []  # in a worker, the one to its caller
@@ -77,13 +87,18 @@ def keep_freed_memory() -> None:
 
 def _serve(connection: socket.socket, inherited: Set[str]) -> None:
     _connection.append(connection)
-    shipment: transport.Shipment = channel.receive(connection)
+    shipment = channel.receive(connection)
+    if isinstance(shipment, WarmUp):
+        pickle.loads(shipment.adapter).unavailable(shipment.device)
+        shipment = channel.receive(connection)
     try:
         shipment.context.enter(inherited)
         adapter = pickle.loads(shipment.adapter)
         if reason := adapter.unavailable(shipment.device):
             channel.send(connection, ("unavailable", reason))
             return
+        if shipment.notes_files:
+            files_read()
         adapter.set_switches(shipment.switches)  # for what its file builds, and again to outlast it
         kernel = shipment.kernel.load()
         adapter.set_switches(shipment.switches)
@@ -100,19 +115,37 @@ def _serve(connection: socket.socket, inherited: Set[str]) -> None:
         kernel = shipment.kernel.load()
         channel.send(connection, caller_state.differing(shipment.fingerprints))
     warnings.simplefilter("ignore")
-    last, traced = LastResult(), TracedKernel(kernel)
+    _serve_calls(connection, kernel, adapter, shipment.device)
+
+
+def _serve_calls(connection: socket.socket, kernel: Any, adapter: Any, device: str) -> None:
+    last, traced, overlapped = LastResult(), TracedKernel(kernel), None
+    send: Callable[[Any], None] = functools.partial(channel.send, connection)
+    receive: Callable[[], Any] = functools.partial(channel.receive, connection)
     while True:
-        message: Any = channel.receive(connection)
-        call = pickle.loads(message) if isinstance(message, bytes) else message
+        call = _unpickled(receive())
         if isinstance(call, Request):
-            channel.send(connection, call.function(kernel, *call.arguments))
+            if call.overlaps and overlapped is None:
+                overlapped = channel.Overlapped(connection)
+                send, receive = overlapped.send, overlapped.receive
+            send(call.function(kernel, *call.arguments))
             continue
         try:
-            outcome = traced.perform(adapter, shipment.device, call, last)
+            outcome = traced.perform(adapter, device, call, last)
         except Exception as error:
-            channel.send(connection, f"the backend's adapter raised {describe(error)}")
+            send(f"the backend's adapter raised {describe(error)}")
         else:
-            channel.send(connection, outcome)
+            send(outcome)
+
+
+def _unpickled(message: Any) -> Any:
+    return pickle.loads(message) if isinstance(message, bytes) else message
+
+
+def requests() -> Iterator[Any]:
+    """For a request that takes all later messages itself."""
+    while True:
+        yield _unpickled(channel.receive(_connection[0]))
 
 
 def serve_within(answer: Any, loaded: Any) -> None:
@@ -123,8 +156,7 @@ def serve_within(answer: Any, loaded: Any) -> None:
     """
     while True:
         channel.send(_connection[0], answer)
-        message = channel.receive(_connection[0])
-        request: Request = pickle.loads(message) if isinstance(message, bytes) else message
+        request: Request = next(requests())
         try:
             answer = request.function(loaded, *request.arguments)
         except StopIteration:

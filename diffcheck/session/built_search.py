@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 
 from ..builders.subject import KNOWN, Evidence, Subject
-from ..engine.share import require_time
 from ..executor.kernel_executor import KernelExecutor
 from ..faults import WRONG_NUMBERS, Kind
 from ..model import Verdict
@@ -13,6 +12,7 @@ from ..model.events import OutOfTime
 from ..oracle.diagnosis import loosenings
 from ..report.wording import contract_text
 from ..results import Failure, Result
+from ..run.deadline import require_time
 from ..settings import Settings
 from ..triage.inquiry import Finding as Explained
 from ..triage.rounding import is_explained
@@ -35,7 +35,7 @@ def search_built(
     parameters = subject.builder.parameters
 
     def run(variation: Variation) -> Trial:
-        require_time(settings)
+        require_time(settings.cutoff)
         progress(f"{len(walk.trials)} cases")
         return subject.run(variation)
 

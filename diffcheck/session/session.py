@@ -1,13 +1,15 @@
-"""A session: it owns the worker, and runs one search after another."""
+"""A session: it owns the workers, and runs one search after another."""
 
 import atexit
 import contextlib
+import dataclasses
 import functools
 import math
 import os
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -24,7 +26,7 @@ from ..declare.ranks import with_named_ranks
 from ..declare.registry import get_operator
 from ..engine.coverage import Coverage
 from ..engine.search import Search
-from ..engine.share import OutOfBudget, in_parts, once_loaded, require_time
+from ..engine.share import in_parts, once_loaded
 from ..engine.status import decide, unstarted
 from ..errors import DiffcheckError, unforeseen, unknown
 from ..executor.kernel_executor import KernelExecutor
@@ -37,7 +39,10 @@ from ..model.events import Event, Listener, Progress
 from ..phases import FOLLOW_UPS, PHASES
 from ..report.report import Report
 from ..results import Result, Status
+from ..run.deadline import OutOfBudget, require_time, until
+from ..run.pool import Pool, current_pool
 from ..run.runner import Unavailable
+from ..run.server import stop_spares
 from ..settings import SETTINGS, Settings
 from ..store.case_file import Saved
 from ..triage.findings import Triage
@@ -47,7 +52,7 @@ from .summary import Summary
 
 
 class Session:
-    """Runs checks, and stops their workers when it is closed.
+    """Runs checks and audits, and keeps their workers and caches until it is closed.
 
     `settings` are those of [tool.diffcheck]. They hold for each check that gives no other.
     """
@@ -60,6 +65,8 @@ class Session:
         self._loaded: LoadedKernel | None = None
         self._prepared: tuple[Implementation, Implementation] | None = None
         self._pid = os.getpid()
+        self._pool = Pool()
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -69,8 +76,34 @@ class Session:
 
     def close(self) -> None:
         """A later check starts another worker."""
+        is_own = self._pid == os.getpid()
         self._unload()
         self._prepared = None
+        atexit.unregister(self.close)
+        if is_own:
+            self._pool.close()
+            stop_spares()
+        if self._scratch is not None and is_own:
+            self._scratch.cleanup()
+        self._scratch = None
+
+    @contextlib.contextmanager
+    def keeping(self) -> Iterator[None]:
+        """The workers of the searches within it are kept, for later ones of the same code."""
+        self._unload()
+        try:
+            with self._pool.in_use():
+                yield
+        finally:
+            self._unload()
+            self._prepared = None
+
+    def with_cache(self, settings: Settings) -> Settings:
+        """Where nothing may be saved, the cache lasts as long as the session."""
+        if settings.cache_dir is not None or current_pool.get() is not self._pool:
+            return settings
+        self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="diffcheck-")
+        return dataclasses.replace(settings, cache_dir=self._scratch.name)
 
     def check(
         self,
@@ -80,7 +113,8 @@ class Session:
     ) -> Report:
         """As `diffcheck.check`."""
         __tracebackhide__ = True
-        return self.check_from(sys._getframe(1).f_globals, operator, kernel, options)
+        with self.keeping():
+            return self.check_from(sys._getframe(1).f_globals, operator, kernel, options)
 
     def check_from(
         self, namespace: Mapping[str, Any], operator: Any, kernel: Any, options: Mapping[str, Any]
@@ -93,7 +127,8 @@ class Session:
         own = {key: value for key, value in options.items() if key not in SETTINGS}
         each = declare_all(operator, kernel, namespace, ledger.options_of(kernel, origin) | own)
         gate, due = gates[-1], [(one, dtype) for one in each for dtype in one.dtypes]
-        parts, results = in_parts(gate.settings(each[0].file, given), len(due)), []
+        whole = self.with_cache(gate.settings(each[0].file, given))
+        parts, results = in_parts(whole, len(due)), []
         for (declared, dtype), settings in zip(due, parts, strict=True):
             results.append(result := self.search(declared, dtype, settings))
             gate.receive(result)
@@ -127,7 +162,7 @@ class Session:
                 watched(math.inf if settings.in_process else settings.spec_seconds),
             ):
                 ledger.tick(declared)
-                require_time(settings)
+                require_time(settings.cutoff)
                 progress("loading")
                 if isinstance(declared, Built):
                     self._search_built(declared, result, settings, progress, coverages)
@@ -187,6 +222,7 @@ class Session:
             if self._loaded is None or self._loaded.key != loaded.key or self._pid != os.getpid():
                 self._unload(keeping=declared.operator)
                 self._loaded = loaded
+                atexit.unregister(self.close)
                 atexit.register(self.close)
             self._loaded.start()
             return KernelExecutor(Problem.of(declared), self._loaded, dtype, emit)
@@ -202,8 +238,9 @@ class Session:
 
     def _unload(self, keeping: Operator | None = None) -> None:
         loaded, self._loaded = self._loaded, None
-        atexit.unregister(self.close)
-        if loaded is not None and self._pid == os.getpid():  # or else it is the parent's
+        if self._pid != os.getpid():  # the workers are the parent's
+            self._pool = Pool()
+        elif loaded is not None:
             loaded.stop()
             if loaded.declared.operator is not keeping:
                 loaded.declared.operator.close()
@@ -246,15 +283,11 @@ def _search_on(
 
 
 def _run(search: Search, executor: KernelExecutor, summary: Summary) -> None:
-    ran_to_its_end, is_searching = False, True
-
-    def while_searching() -> None:
-        if is_searching:  # what has been found is written up, whatever time is left
-            require_time(search.settings)
-
-    executor.require_time = while_searching
+    ran_to_its_end = False
     try:
-        if search.run_phases(PHASES):
+        with until(search.settings.cutoff):
+            is_complete = search.run_phases(PHASES)
+        if is_complete:
             # A sanitizer may keep a report until its process ends, when no case can be named.
             late = executor.loaded.runner.close()
             if late is not None and not search.triage.known.reproduced:
@@ -265,12 +298,13 @@ def _run(search: Search, executor: KernelExecutor, summary: Summary) -> None:
             finding.minimal &= bool(finding.trigger)  # or else it was still being looked into
         raise
     finally:
-        is_searching = False
-        try:
-            summary.conclude(search, executor, ran_to_its_end)
-        except KeyboardInterrupt:  # what was found is worth the moment that it takes to save
-            summary.conclude(search, executor, ran_to_its_end)
-            raise
+        executor.loaded.compiling.stop()
+        with until(math.inf):  # what has been found is written up, whatever time is left
+            try:
+                summary.conclude(search, executor, ran_to_its_end)
+            except KeyboardInterrupt:  # it is worth the moment that it takes to save
+                summary.conclude(search, executor, ran_to_its_end)
+                raise
 
 
 @functools.cache

@@ -9,8 +9,8 @@ from diffcheck.adopt.facts import Basis, Facts
 from diffcheck.adopt.function import Function
 from diffcheck.adopt.search import Search
 from diffcheck.adopt.stop import Unsearchable
-from diffcheck.engine.share import OutOfBudget
 from diffcheck.faults import Fault, Kind
+from diffcheck.run.deadline import OutOfBudget
 from diffcheck.settings import Settings
 from diffcheck.vary.variation import Ending, Trial
 from tests.adopt.runs import project_with, search

@@ -7,11 +7,12 @@ import pytest
 from diffcheck import Session
 from diffcheck.declare.decorator import declare_all
 from diffcheck.engine.search import Phase
-from diffcheck.engine.share import OutOfBudget, in_parts, once_loaded
+from diffcheck.engine.share import in_parts, once_loaded
 from diffcheck.engine.status import decide
 from diffcheck.phases.drawn import drawn
 from diffcheck.plugin.budget import later_turns
 from diffcheck.results import Result
+from diffcheck.run.deadline import OutOfBudget
 from diffcheck.settings import Settings
 from tests.fakes import fake_search
 from tests.kernels import softmax

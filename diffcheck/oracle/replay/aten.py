@@ -169,6 +169,12 @@ class TorchFrontEnd:
         )
         return [get_backend("torch").from_device(output) for output in outputs]
 
+    def evidence(self, convention: Convention, arguments: Arguments) -> list[np.ndarray]:
+        arrays = (a for a in arguments.values() if isinstance(a, _ARRAYS))
+        may_index = self._device != "cpu" and any(a.dtype.kind in "iu" for a in arrays)
+        with IndicesInRange() if may_index else contextlib.nullcontext():
+            return self.own(convention, arguments)
+
     def vetted(self, convention: Convention, arguments: Arguments) -> list[list[np.ndarray]]:
         self._forward(convention, arguments, _NoEscapes)
         return [self.own(convention, arguments)]

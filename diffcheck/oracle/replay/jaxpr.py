@@ -1,6 +1,7 @@
 """The front end for JAX references: a jaxpr, with its backward, run one primitive at a time."""
 
 import functools
+import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -77,6 +78,11 @@ class Traced(Recording):
         self._shapes = {n: aval.shape for n, aval in zip(names, closed.in_avals, strict=True)}
         self.dtypes = [aval.dtype.name for aval in closed.out_avals]
         self._survey(closed, [frozenset([name]) for name in names], 1)
+
+    @functools.cached_property
+    def text(self) -> tuple[str, list[np.ndarray]]:
+        """With its constants, and without the addresses of functions."""
+        return re.sub(r" at 0x\w+", "", str(self._closed)), [*map(np.asarray, self._closed.consts)]
 
     def _survey(
         self, closed: Any, origins: list[frozenset[str]], turns: int
@@ -287,6 +293,9 @@ class JaxFrontEnd:
         values = {n: place(a) if isinstance(a, np.ndarray) else a for n, a in arguments.items()}
         return [np.asarray(x) for x in call_jax(self._reference, convention, values, {})]
 
+    def evidence(self, convention: Convention, arguments: Arguments) -> Any:
+        return self._traced(convention, arguments).text
+
     def vetted(self, convention: Convention, arguments: Arguments) -> list[list[np.ndarray]]:
         """A second trace differs if Python draws random numbers, and needs no compiling."""
         self._traces.clear()
@@ -295,6 +304,9 @@ class JaxFrontEnd:
         return [[value.samples[0] for value in values]]
 
     def record(self, convention: Convention, arguments: Arguments, nudge: float = 0.0) -> Recording:
+        return self._traced(convention, arguments).on(arguments)
+
+    def _traced(self, convention: Convention, arguments: Arguments) -> Traced:
         shapes, scalars = self._abstract(arguments)
         key = repr((convention, shapes, scalars))
         if key not in self._traces:
@@ -306,4 +318,4 @@ class JaxFrontEnd:
                 self._traces.clear()
             upstream = [name for _, name in convention.upstream]
             self._traces[key] = Traced(closed, list(shapes), upstream, self._device != "cpu")
-        return self._traces[key].on(arguments)
+        return self._traces[key]

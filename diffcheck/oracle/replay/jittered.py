@@ -302,6 +302,8 @@ class NumpyFrontEnd:
         outputs = call_forward(self._reference, convention, _copies(arguments), {})
         return [np.asarray(x) for x in outputs]
 
+    evidence = own
+
     def vetted(self, convention: Convention, arguments: Arguments) -> list[list[np.ndarray]]:
         first, second = (self.own(convention, arguments) for _ in range(2))
         if any(a.tobytes() != b.tobytes() for a, b in zip(first, second, strict=True)):

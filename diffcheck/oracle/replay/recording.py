@@ -96,6 +96,9 @@ class FrontEnd(Protocol):
     def own(self, convention: Convention, arguments: Arguments) -> list[np.ndarray]:
         """The outputs of a plain call."""
 
+    def evidence(self, convention: Convention, arguments: Arguments) -> Any:
+        """What shows, cheaply, whether the reference has changed. But for JAX it is `own`."""
+
     def vetted(self, convention: Convention, arguments: Arguments) -> list[list[np.ndarray]]:
         """The outputs of as many plain calls as it takes to see what a recording cannot."""
 

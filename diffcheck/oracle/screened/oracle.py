@@ -31,6 +31,7 @@ class Screened(Oracle):
     ) -> None:
         super().__init__(inner.operator)
         self._inner, self._domain, self.is_remote = inner, domain, inner.is_remote
+        self.screens = inner.screens
         self._memory = MemoryBudget(inner, domain, device, free_on_device)
         self._learned: dict[str, Separability] = {}
         self._examinations = weakref.WeakKeyDictionary[Expectation, Examination]()
@@ -72,9 +73,12 @@ class Screened(Oracle):
         if expectation.screened is None:  # the part in which a fault lies has been vouched for
             self._inner.vouch(expectation)
 
-    def prepare(self, case: Case, contract: Contract) -> None:
+    def prepare(self, case: Case, contract: Contract, plain: bool) -> None:
         if not self._domain.is_large(case.sizes):
-            self._inner.prepare(case, contract)
+            self._inner.prepare(case, contract, plain)
+
+    def prepared_plain(self, case: Case) -> list[np.ndarray] | None:
+        return self._inner.prepared_plain(case)
 
     def separability(self, sizes: Sizes, like: Case | None, contract: Contract) -> Separability:
         """`like` gives the scalars."""
