@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import cuda, strategies
-    from .api import assert_matches, check
+    from .api import Session, assert_matches, audits, check
     from .backends import Backend, backend
     from .backends.conformance import check_backend
     from .declare.decorator import implementation
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from .oracle.bound.marks import erf, rounded, shift, unjudged
     from .report.report import Report
     from .results import Failure, Result
-    from .session.session import Session
 
 __version__ = "0.1.0"
 
@@ -47,6 +46,7 @@ __all__ = [
     "Unsupported",
     "UsageError",
     "assert_matches",
+    "audits",
     "backend",
     "check",
     "check_backend",
@@ -62,7 +62,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "api": "assert_matches check",
+    "api": "Session assert_matches audits check",
     "backends": "Backend backend",
     "backends.conformance": "check_backend",
     "declare.decorator": "implementation",
@@ -77,7 +77,6 @@ _HOMES = {
     "oracle.bound.marks": "erf rounded shift unjudged",
     "report.report": "Report",
     "results": "Failure Result",
-    "session.session": "Session",
 }
 
 

@@ -1,12 +1,17 @@
 """The fronts for scripts and notebooks."""
 
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
+from .audit.auditors import Auditors
+from .audit.campaign import Campaign, Where
+from .audit.job import Job
 from .backends import to_numpy
 from .backends.convention import Misfit
 from .declare.precision import Precision
@@ -25,8 +30,82 @@ from .oracle.oracle import Oracle
 from .oracle.sharpness import sharpness_of
 from .report.report import Report
 from .report.wording import input_lines
-from .session.session import Session
+from .results import Result
+from .run.cores import audits_at_once
+from .session import session
+from .session.gate import gates
 from .store.capture import case_of
+
+
+class Session(session.Session):
+    """Runs checks and audits, and keeps their workers and caches until it is closed.
+
+    `settings` are those of [tool.diffcheck]. They hold for each check or audit that gives no other.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._auditors = Auditors()
+
+    def close(self) -> None:
+        self._auditors.close()
+        super().close()
+
+    def audit(
+        self,
+        solution: Where | Iterable[Where],
+        *,
+        against: Where,
+        seconds: float | None = None,
+        **options: Any,
+    ) -> Report:
+        """As `diffcheck run SOLUTION --against PROBLEM`. Several threads may call it at once.
+
+        Each solution's result comes within `seconds`, and says what it did not reach. `options`
+        are `dtype`, `device`, `workloads`, and settings such as `budget`.
+        """
+        __tracebackhide__ = True
+        started, gate = time.monotonic(), gates[-1]
+        campaign = Campaign.of(solution, against, seconds, options)
+        settings = gate.settings(None, self.settings_with(campaign.settings))
+        jobs = campaign.jobs(pairing := campaign.pairing(), settings)
+        if len(jobs) == 1:
+            results = [self._auditors.audit(campaign.timed(jobs[0], started))]
+        else:
+            results = self._audit_all(campaign, jobs)
+        for result in results:
+            gate.receive(result)
+        gate.watch(report := Report(results, pairing.unchecked(len(jobs) > 1)))
+        return report
+
+    def _audit_all(self, campaign: Campaign, jobs: list[Job]) -> list[Result]:
+        count = min(audits_at_once(), len(jobs))
+        self._auditors.expect(count)
+
+        def audit(job: Job) -> Result:
+            return self._auditors.audit(campaign.timed(job, time.monotonic()))
+
+        with ThreadPoolExecutor(count) as threads:
+            try:
+                return list(threads.map(audit, jobs))
+            except BaseException:
+                threads.shutdown(wait=False, cancel_futures=True)
+                self._auditors.close()
+                raise
+
+
+def audits(
+    solutions: Where | Iterable[Where],
+    *,
+    against: Where,
+    seconds: float | None = None,
+    **options: Any,
+) -> Campaign:
+    """Bound to a name in a test file, it gives pytest an item for each solution.
+
+    It takes what `Session.audit` does. Relative paths start at the test file's folder.
+    """
+    return Campaign.of(solutions, against, seconds, options)
 
 
 def check(
@@ -46,8 +125,8 @@ def check(
     """
     __tracebackhide__ = True
     options |= {"seed": seed, "stop_at_first": bool(stop_at_first) or None}
-    with Session() as session:
-        return session.check_from(sys._getframe(1).f_globals, operator, kernel, options)
+    with Session() as own:
+        return own.check_from(sys._getframe(1).f_globals, operator, kernel, options)
 
 
 def assert_matches(

@@ -32,6 +32,11 @@ class Grade(Word):
     HELD = "held"
 
 
+class Headline(str):
+    """Of all the progress of a check, a line that is to stay on the screen."""
+
+
+NO_CAUSE = "time ran out before its cause was found, so it may be only rounding"  # as a hint
 LISTED = "listed in the baseline"  # as the reason of a known failure
 
 _LISTS = ("failures", "known", "unsettled")

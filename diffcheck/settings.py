@@ -46,6 +46,7 @@ class Settings:
     # By `time.monotonic`, when the check has to end, shrinking included: its share of a total.
     deadline: float | None = None
     latest: float | None = None  # to which a slow start may push that
+    may_overrun: bool = False  # up to `latest`, for as long as it lacks a verdict
     total_ends: float = math.inf  # when the whole run has to
     # The tables under [tool.diffcheck.tests], for `pytest --diffcheck`
     tests: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)

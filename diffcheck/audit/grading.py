@@ -4,11 +4,12 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import math
 import os
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,18 +25,24 @@ from ..generate.domain import show_sizes
 from ..generate.watchdog import watched
 from ..infer.reference_worker import NoOracle
 from ..limits import CASE_BUDGET
+from ..model.events import Event, Failed, Shrunk
 from ..phases.required_sizes import THINNED
-from ..results import Failure, Grade, Result, Status
+from ..results import NO_CAUSE, Failure, Grade, Result, Status
+from ..run.cores import sharing
+from ..run.deadline import OutOfBudget, until
+from ..run.limits import free_host_memory
 from ..run.runner import Unavailable
 from ..session.session import Session
+from ..session.write_up import as_it_stands
 from ..settings import BUDGETS, Settings
 from ..triage.amplify import CONVINCING
 from .definitions.problem import DefinitionProblem
 from .gpu_code import code_left_unrun, gpu_branches, has_gpu_kernel
 from .inspection import NotLoaded, Seen
+from .job import STAGES, Job, out_of_time
 from .kernelbench.naming import require_own_model
 from .kernelbench.problem import ModelProblem
-from .pairing import Pair
+from .known_problems import KnownProblems
 from .problem import Problem, Setup
 from .solutions.imports import stop_importing
 from .subject import Subject
@@ -49,43 +56,49 @@ _CASES_A_WORKLOAD = 12
 _MOST_VARIANTS = 8
 _READS_THE_STACK = re.compile(rb"inspect\.(stack|currentframe)|sys\._getframe|traceback\.\w+_stack")
 _VACUOUS = "0 would have passed for a typical result on the problem's own input"
-_WRONG = (Grade.OWN_INPUT, Grade.OTHER_VALUES, Grade.OTHER_SHAPES)
+_A_VARIANTS_SHARE = 0.5  # of the time that the problem's own arguments get
 
 
 def audit(
-    pair: Pair,
-    unstarted: Result,
-    settings: Settings,
-    dtype: str | None,
-    device: str | None,
-    room: int,
-    progress: Callable[[str], None],
+    job: Job,
+    progress: Callable[[str], None] = lambda text: None,
+    session: Session | None = None,
+    problems: KnownProblems | None = None,
+    so_far: Callable[[Result], None] | None = None,
 ) -> Result:
-    started, adapter = time.monotonic(), Adapter(get_backend("torch"))
+    """`so_far` is told, at each step, what the result would be if time ran out then."""
+    started, adapter, pair = time.monotonic(), Adapter(get_backend("torch")), job.pair
     switches, path = adapter.switches(), [*sys.path]
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # only workers may open the GPU
-    placed = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    result = dataclasses.replace(unstarted, device=placed, audit={**(unstarted.audit or {})})
-    run = _Audit(pair, result, settings, progress, lacks_a_gpu=placed == "cpu" and not device)
+    placed = job.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    run = _Audit(job, placed, progress, session or Session(), problems, so_far)
     stopped_by: BaseException | None = None
     try:
-        with np.errstate(all="ignore"):
-            run.run(dtype, room)
-    except (Unavailable, DiffcheckError, KeyboardInterrupt) as error:
+        with np.errstate(all="ignore"), until(job.deadline), run.listening():
+            run.run(job.dtype, job.room or _share_of_memory())
+    except (Unavailable, DiffcheckError, OutOfBudget, KeyboardInterrupt) as error:
         stopped_by = error
     except Exception as error:
         is_theirs = str(pair.problem) in (line := users_line(error))
         said = f"the problem raised {describe(error)}{line}" if is_theirs else unforeseen(error)
         stopped_by = DiffcheckError(said)
     finally:
-        run.session.close()
+        run.close()
+        if session is None:
+            run.session.close()
         adapter.set_switches(switches)  # a problem's file may have changed them
         stop_importing()
-        problems = pair.problem and str(pair.problem.absolute().parent)
-        sys.path[:] = [folder for folder in sys.path if folder in path or folder != problems]
+        folder = pair.problem and str(pair.problem.absolute().parent)
+        sys.path[:] = [each for each in sys.path if each in path or each != folder]
     result = run.concluded(stopped_by)
     result.seconds = round(time.monotonic() - started, 3)
     return result
+
+
+def _share_of_memory() -> int:
+    """In coarse steps, so that a problem keeps its size from one solution to the next."""
+    share = free_host_memory() / max(sharing(), 1)
+    return int(2 ** (math.floor(2 * math.log2(max(share, 1))) / 2))
 
 
 class _NoVerdict(Exception):
@@ -95,15 +108,26 @@ class _NoVerdict(Exception):
 class _Audit:
     def __init__(
         self,
-        pair: Pair,
-        result: Result,
-        settings: Settings,
+        job: Job,
+        device: str,
         progress: Callable[[str], None],
-        lacks_a_gpu: bool,
+        session: Session,
+        problems: KnownProblems | None,
+        so_far: Callable[[Result], None] | None,
     ) -> None:
-        self._pair, self._result, self._settings, self._progress = pair, result, settings, progress
-        self._lacks_a_gpu, self.session = lacks_a_gpu, Session()
-        self._has_run = False
+        result, settings = dataclasses.replace(job.unstarted(), device=device), job.settings
+        self._pair, self._result, self._settings, self._progress = (
+            job.pair,
+            result,
+            settings,
+            progress,
+        )
+        self._lacks_a_gpu, self.session = device == "cpu" and not job.device, session
+        self._model_problem = problems.get if problems else ModelProblem
+        self._so_far, self._deadline = so_far, job.deadline
+        self._left: tuple[str, ...] = STAGES
+        self._subjects: list[Subject] = []
+        self._has_run = self._is_cut_short = False
         self._unjudged: str | None = None  # why nothing that it passes can make it hold
         self._examples = settings.examples or BUDGETS["default"]
         self._facts: dict[str, Any] = result.audit or {}
@@ -115,7 +139,7 @@ class _Audit:
 
     @property
     def _is_wrong(self) -> bool:
-        return any(failure.grade in _WRONG for failure in self._failures)
+        return any(failure.grade != Grade.LESS_PRECISE for failure in self._failures)
 
     @property
     def _is_imprecise(self) -> bool:
@@ -131,17 +155,58 @@ class _Audit:
     def _stages(self, problem: Problem, room: int) -> None:
         subject, own = self._own_input(problem, room)
         if own is not None and not self._is_wrong:
-            self._other_inputs(subject, own)
+            self._reach(1)
+            is_timed = self._deadline < math.inf
+            self._other_inputs(subject, own, len(self._variants(problem, False)) if is_timed else 0)
         if not self._is_wrong and not self._doubt:
+            self._reach(3)
             self._other_arguments(problem)
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        def hear(event: Event) -> None:
+            if isinstance(event, (Failed, Shrunk)):
+                self._tell(as_it_stands(event.verdict))
+
+        self.session.listeners.append(hear)
+        try:
+            yield
+        finally:
+            self.session.listeners.remove(hear)
+
+    def close(self) -> None:
+        for subject in self._subjects:
+            subject.close()
+
+    def _reach(self, stage: int) -> None:
+        self._left = STAGES[stage:]
+        self._tell()
+
+    def _tell(self, *failures: Failure) -> None:
+        if self._so_far is not None:
+            result = self.concluded(None)
+            result.failures = result.failures or list(failures)
+            self._so_far(out_of_time(result, self._left))
+
+    def _timed(self, settings: Settings, share: float) -> Settings:
+        """With so much of the time that is left. More goes to a search that lacks a verdict."""
+        if self._deadline == math.inf:
+            return settings
+        deadline = self._deadline - (1 - share) * (self._deadline - time.monotonic())
+        return dataclasses.replace(
+            settings, deadline=deadline, latest=self._deadline, may_overrun=True
+        )
 
     def concluded(self, stopped_by: BaseException | None) -> Result:
         failures = sorted(self._failures, key=lambda f: [None, *Grade].index(f.grade))
         result = dataclasses.replace(self._result, failures=failures, examples=self._cases)
         result.notes, result.audit = list(dict.fromkeys(self._notes)), self._facts
+        result.cut_short |= self._is_cut_short
         if failures and self._unjudged:
             result.notes.append(self._unjudged)
-        if failures or stopped_by:
+        if isinstance(stopped_by, OutOfBudget):
+            out_of_time(result, self._left)
+        elif failures or stopped_by:
             decide(result, (), stopped_by)
         elif self._unjudged:
             result.status, result.reason = Status.INCONCLUSIVE, self._unjudged
@@ -160,7 +225,7 @@ class _Audit:
             if pair.solution.suffix != ".py":
                 raise UsageError(f"{pair.problem} is a KernelBench problem, which takes a .py file")
             with watched(self._settings.spec_seconds):
-                return ModelProblem(pair.problem.absolute(), dtype, room)
+                return self._model_problem(pair.problem.absolute(), dtype, room)
         if dtype:
             raise UsageError(f"{pair.problem} gives each input's type, so --dtype does not apply")
         most = max(self._examples // _CASES_A_WORKLOAD, 2)
@@ -194,6 +259,7 @@ class _Audit:
             if error.wants_a_gpu:
                 self._skip_without_a_gpu(str(error))
             raise
+        self._subjects.append(subject)
         if subject.seen.wants_a_gpu:
             self._skip_without_a_gpu(str(subject.seen.raised))
         return subject
@@ -280,14 +346,16 @@ class _Audit:
 
         self._take(part, graded)
 
-    def _other_inputs(self, subject: Subject, own: Case) -> None:
+    def _other_inputs(self, subject: Subject, own: Case, variants: int) -> None:
         suspect = next((c for c in subject.with_other_values(own) if self._fails(subject, c)), None)
-
+        self._reach(1 if suspect else 2)
         grade = functools.partial(self._grade, subject, own)
         if (refusal := subject.attempt(subject.example).refusal) is not None:
             self._notes.append(f"it refuses a smaller size ({refusal}), so only its own was judged")
         else:
-            self._take(subject.search(self._settings.examples and self._share(subject, 1)), grade)
+            settings = self._timed(self._settings, 1 / (1 + _A_VARIANTS_SHARE * variants))
+            examples = settings.examples and self._share(subject, 1)
+            self._take(subject.search(dataclasses.replace(settings, examples=examples)), grade)
         if suspect and not any(f.grade == Grade.OTHER_VALUES for f in self._failures):
             self._take(subject.examine(suspect, False), lambda _: Grade.OTHER_VALUES, main=False)
 
@@ -303,9 +371,9 @@ class _Audit:
         held: list[str] = self._facts.setdefault("held_with", [])
         for one_by_one in (False, True):
             refused = False
-            for setup in itertools.islice(problem.variants(one_by_one), _MOST_VARIANTS):
+            for place, setup in enumerate(variants := self._variants(problem, one_by_one)):
                 arguments = setup.facts()["arguments"]
-                refusal = self._variant(setup, arguments)
+                refusal = self._variant(setup, arguments, 1 / (len(variants) - place))
                 if self._is_wrong:
                     return
                 if refusal is None:
@@ -316,7 +384,10 @@ class _Audit:
             if not refused:
                 return
 
-    def _variant(self, setup: Setup, arguments: str) -> str | None:
+    def _variants(self, problem: Problem, one_by_one: bool) -> list[Setup]:
+        return list(itertools.islice(problem.variants(one_by_one), _MOST_VARIANTS))
+
+    def _variant(self, setup: Setup, arguments: str, share: float) -> str | None:
         """Returns why nothing could be judged, if so."""
         own = self._settings
         out = str(own.reproducers) if own.reproducers else None
@@ -330,7 +401,10 @@ class _Audit:
             return str(error).splitlines()[0].removeprefix("the solution does not load: ")
         seconds = own.seconds and own.seconds / _IN_A_VARIANT
         examples = self._share(subject, _IN_A_VARIANT)
-        result = subject.search(examples, seconds=seconds, stop_at_first=True)
+        settings = dataclasses.replace(settings, examples=examples, seconds=seconds)
+        result = subject.search(
+            dataclasses.replace(self._timed(settings, share), stop_at_first=True)
+        )
         for failure in result.failures:
             failure.depends.insert(0, f"built with {arguments}")
         doubt = self._doubt
@@ -355,6 +429,11 @@ class _Audit:
 
     def _take(self, part: Result, grade: Callable[[Failure], Grade], main: bool = True) -> None:
         self._cases += part.examples
+        is_late = part.cut_short and time.monotonic() >= self._deadline
+        part.notes = [note for note in part.notes if str(OutOfBudget()) not in note]
+        if part.cut_short and part.status == Status.PASSED and self._deadline < math.inf:
+            self._notes.append(f"time ended a search of {self._left[0]} at {part.examples} cases")
+            self._is_cut_short = True
         if main:
             self._result = dataclasses.replace(part, audit=None)
             self._notes += part.notes
@@ -367,9 +446,12 @@ class _Audit:
         for failure in part.failures[:place]:
             if self._is_news(failure.ratio):
                 self._failures.append(failure)
-                failure.grade = None if part.interrupted else grade(failure)
+                is_unknown = part.interrupted or NO_CAUSE in failure.hints
+                failure.grade = None if is_unknown else grade(failure)
         if part.interrupted:
             raise KeyboardInterrupt
+        if is_late and part.status != Status.PASSED:
+            raise OutOfBudget
         if part.status not in (Status.PASSED, Status.FAILED):
             self._doubt = self._doubt or part
 

@@ -64,20 +64,22 @@ class Seen:
         return (self.agrees, not self.raised) > (other.agrees, not other.raised)
 
 
-def inspected(solution: Solution, setup: Setup, seconds: float) -> Seen:
+def inspected(solution: Solution, setup: Setup, seconds: float, variables: dict[str, str]) -> Seen:
     """Raises NotLoaded, or Unavailable if the device is missing."""
     # The search will meet a crash too, but without its weights any solution would be wrong.
     for calls in (True, False):
-        if isinstance(seen := _in_a_worker(solution, setup, seconds, calls), Seen):
+        if isinstance(seen := _in_a_worker(solution, setup, seconds, calls, variables), Seen):
             return seen
     raise NotLoaded(f"its weights cannot be paired with the reference's: it {seen.fault.message}")
 
 
-def _in_a_worker(solution: Solution, setup: Setup, seconds: float, calls: bool) -> Any:
+def _in_a_worker(
+    solution: Solution, setup: Setup, seconds: float, calls: bool, variables: dict[str, str]
+) -> Any:
     """What was seen, or else an Outcome."""
     adapter = Adapter(get_backend("torch"))
     packed = transport.Packed(pickled=transport.by_value([]))  # for what it will load
-    variables = adapter.environment(solution.device, "float32")
+    variables = adapter.environment(solution.device, "float32") | variables
     worker = WorkerRunner(packed, adapter, solution.device, preloaded("torch"), variables)
     try:
         loading = Request(_load, (type(solution), solution.fields()))

@@ -38,6 +38,11 @@ class Pairing(NamedTuple):
     helpers: list[Path]  # all else in the folders, which any solution or problem may read
     ignored: list[Path]  # code among the solutions that is none, and that none refers to
 
+    def unchecked(self, is_campaign: bool) -> list[str]:
+        strays = [f"{file} (not a solution, and none refers to it)" for file in self.ignored]
+        unsolved = [f"{name_of(file)} (no solution)" for file in self.unsolved]
+        return strays + unsolved if is_campaign else strays
+
 
 def paired(solutions: list[Path], against: Path, workloads: Path | None) -> Pairing:
     for path in (*solutions, against, *filter(None, [workloads])):

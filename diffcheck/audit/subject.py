@@ -1,6 +1,7 @@
 """A solution in one setup of its problem, ready for cases."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -47,8 +48,11 @@ class Subject:
         solution = setup.solution(pair.solution.absolute(), device)
         if device == "cpu" and any(f.endswith(".cu") for f in getattr(solution, "compiled", ())):
             raise Unavailable("needs a GPU, as it has CUDA sources")
+        # One that turns the interpreter on needs a worker that has not imported Triton.
+        names = ["TRITON_INTERPRET"] if b"TRITON_INTERPRET" in pair.solution.read_bytes() else []
+        self._variables = {n: os.environ.get(n, "0") for n in names if device != "cpu"}
         progress("building")
-        self.seen = inspected(solution, setup, settings.spec_seconds)
+        self.seen = inspected(solution, setup, settings.spec_seconds, self._variables)
         self._solution = dataclasses.replace(solution, **self.seen.changes)
 
     def infer(self, example: Sequence[Any]) -> None:
@@ -59,6 +63,7 @@ class Subject:
         options |= {
             "device": self._solution.device,
             "layouts": "contiguous",
+            "env": self._variables,
             **self.setup.options(),
             **self._admitted,
         }
@@ -66,6 +71,10 @@ class Subject:
         pending = Pending(self._reference, self._solution, {}, options, terms)
         self.declared = pending.resolved(self._settings)
         self.example: Case = self.declared.example
+
+    def close(self) -> None:
+        if hasattr(self, "declared"):
+            self.declared.operator.close()
 
     def case_for(self, arguments: Sequence[Any]) -> Case:
         """If what was inferred has no room for them, they become the example."""
@@ -86,9 +95,9 @@ class Subject:
         self.declared.exception_is_failure = is_owed
         return self._searched(self._settings, [Saved(case)])
 
-    def search(self, examples: int | None, **changes: Any) -> Result:
+    def search(self, settings: Settings) -> Result:
         self.declared.exception_is_failure = False
-        return self._searched(dataclasses.replace(self._settings, examples=examples, **changes))
+        return self._searched(settings)
 
     def attempt(self, case: Case) -> Verdict:
         """One call, judged, and nothing more."""

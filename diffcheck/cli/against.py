@@ -3,21 +3,23 @@
 import argparse
 import dataclasses
 import functools
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from ..audit.job import Job, start_workers
 from ..audit.journal import Journal
-from ..audit.pairing import Pair, name_of, paired
+from ..audit.pairing import paired
 from ..errors import UsageError
 from ..results import Result, Status
-from ..run.cores import all_cores, sharing
+from ..run.cores import audits_at_once, sharing
+from ..run.gpus import variables_for
 from ..run.limits import free_host_memory
 from ..settings import Settings
 from .console import Check, Work
 from .launch import launch, settings_from
 
-_MOST_PROCESSES = 8  # by default: each has workers, which share one GPU
 _INTERRUPTED = 130
 
 
@@ -34,19 +36,14 @@ def execute(arguments: argparse.Namespace, processes: int | None) -> int:
     if count := sum(map(bool, earlier)):
         said = f"{count} of {len(jobs)} results are from an earlier run; --fresh starts again"
         print(said, file=sys.stderr)
-    processes = min(processes or min(all_cores(), _MOST_PROCESSES), len(jobs) - count) or 1
+    processes = min(processes or audits_at_once(), len(jobs) - count) or 1
     room = int((arguments.memory or 0) * 2**30) or free_host_memory() // max(processes, sharing())
-    run = functools.partial(_audit, arguments.device, settings, room, journal)
-    checks = [
-        Check(unstarted := _unstarted(*job, settings), functools.partial(run, *job, unstarted))
-        for job, known in zip(jobs, earlier, strict=True)
-        if known is None
-    ]
-    unchecked = [f"{file} (not a solution, and none refers to it)" for file in pairing.ignored]
-    if is_campaign:
-        unchecked += [f"{name_of(file)} (no solution)" for file in pairing.unsolved]
+    due = (job for job, known in zip(jobs, earlier, strict=True) if known is None)
+    own = [Job(pair, settings, dtype, arguments.device, room) for pair, dtype in due]
+    checks = [Check(job.unstarted(), functools.partial(_audit, job, journal)) for job in own]
+    unchecked = pairing.unchecked(is_campaign)
     work = Work(checks, [result for result in earlier if result], unchecked)
-    status = launch(lambda _: work, arguments, processes)
+    status = launch(lambda _: work, arguments, processes, functools.partial(_begin, arguments))
     if journal and status != _INTERRUPTED:
         journal.forget_errors(jobs)
     return status
@@ -78,31 +75,22 @@ def _require_sense(arguments: argparse.Namespace) -> None:
         raise UsageError(f"--memory takes a number of GiB above 0, not {arguments.memory}")
 
 
-def _unstarted(pair: Pair, dtype: str | None, settings: Settings) -> Result:
-    files = {"solution": str(pair.solution), "problem": pair.problem and str(pair.problem)}
-    names = pair.problem_name, pair.name, "torch", "cpu", dtype or "example"
-    return Result(*names, Status.INCONCLUSIVE, "no case was run", seed=settings.seed, audit=files)
+def _begin(arguments: argparse.Namespace, slot: int) -> None:
+    if ":" not in (arguments.device or ""):
+        os.environ.update(variables_for(slot))
+    start_workers()
 
 
-def _audit(
-    device: str | None,
-    settings: Settings,
-    room: int,
-    journal: Journal | None,
-    pair: Pair,
-    given_dtype: str | None,
-    unstarted: Result,
-    progress: Callable[[str], None],
-) -> Result:
+def _audit(job: Job, journal: Journal | None, progress: Callable[[str], None]) -> Result:
     # Here, as only the process that runs checks needs torch.
     from ..declare.implementation import parse_device
     from ..declare.requirements import missing_module
     from ..dtypes import float_name
 
     if reason := missing_module(["torch"]):
-        return dataclasses.replace(unstarted, status=Status.SKIPPED, reason=reason)
+        return dataclasses.replace(job.unstarted(), status=Status.SKIPPED, reason=reason)
     from ..audit.grading import audit
 
-    dtype, device = given_dtype and float_name(given_dtype), device and parse_device(device)
-    run = functools.partial(audit, pair, unstarted, settings, dtype, device, room, progress)
-    return journal.recorded(pair, given_dtype, run) if journal else run()
+    dtype, device = job.dtype and float_name(job.dtype), job.device and parse_device(job.device)
+    run = functools.partial(audit, job._replace(dtype=dtype, device=device), progress)
+    return journal.recorded(job.pair, job.dtype, run) if journal else run()

@@ -15,7 +15,7 @@ from typing import Any, TextIO
 from ..report.files import write_reports
 from ..report.report import Report, report_text
 from ..report.text import cell, printable, title
-from ..results import Result, Status, in_order
+from ..results import Headline, Result, Status, in_order
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -80,6 +80,8 @@ class Console:
                     self.add(check.run(functools.partial(self.working, check.result)), position)
 
     def working(self, check: Result, text: str) -> None:
+        if isinstance(text, Headline):
+            return self._say(f"{self._count()} {text}")
         line = printable(f"{self._count()} {check.implementation} {check.dtype}: {text}")
         if sys.stderr.isatty():
             from rich.console import Console

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
+from ..run.server import server_for
 from ..settings import Settings, load_settings
 from .console import Console, Work
-from .supervisor import Supervisor
+from .supervisor import Begin, Supervisor
 
 
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -27,8 +28,15 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
     return load_settings(**given_settings(arguments))
 
 
+def _start_workers(slot: int) -> None:
+    server_for((), {})  # it loads numpy while we do
+
+
 def launch(
-    prepare: Callable[[argparse.Namespace], Work], arguments: argparse.Namespace, processes: int = 1
+    prepare: Callable[[argparse.Namespace], Work],
+    arguments: argparse.Namespace,
+    processes: int = 1,
+    begin: Begin = _start_workers,
 ) -> int:
     console, prepared = Console(), functools.partial(prepare, arguments)
     for_a_debugger = settings_from(arguments).in_process and processes == 1
@@ -36,7 +44,7 @@ def launch(
         if for_a_debugger:
             console.run_here(prepared)
         else:
-            Supervisor(prepared, processes, console).run()
+            Supervisor(prepared, processes, console, begin).run()
     except Exception:
         if console.results:
             console.finish(arguments)

@@ -15,10 +15,12 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from ..errors import DiffcheckError, signal_name, unforeseen
-from ..results import Result
+from ..results import Headline, Result
 from ..run.cores import SHARING
-from ..run.server import close_servers, server_for
+from ..run.server import close_servers
 from .console import STOP_SIGNALS, Console, Work
+
+Begin = Callable[[int], object]  # the first thing that a child does, given its slot
 
 _FORKING = multiprocessing.get_context("fork")
 _AT_FIRST = 3  # children, before it is known how many checks there are
@@ -28,7 +30,10 @@ _NAME_BYTES = 200
 
 
 class _Child:
-    def __init__(self, prepare: Callable[[], Work], processes: int) -> None:
+    def __init__(
+        self, prepare: Callable[[], Work], processes: int, slot: int, begin: Begin
+    ) -> None:
+        self.slot, self._begin = slot, begin  # no two that run have the same slot
         self.connection, theirs = _FORKING.Pipe()
         self.check: int | None = None
         self.prepared = self.overdue = False
@@ -72,7 +77,7 @@ class _Child:
 
         def progress(text: str) -> None:
             nonlocal last_sent
-            if time.monotonic() - last_sent > _POLL_SECONDS:
+            if isinstance(text, Headline) or time.monotonic() - last_sent > _POLL_SECONDS:
                 last_sent = time.monotonic()
                 connection.send(("progress", text))
 
@@ -81,7 +86,7 @@ class _Child:
         if processes > 1:
             os.environ[SHARING] = str(processes)
         try:
-            server_for((), {})  # it loads numpy while we do
+            self._begin(self.slot)
             from ..generate import watchdog
             from ..run.worker import die_with_parent, keep_freed_memory
 
@@ -107,7 +112,10 @@ class _Child:
 
 
 class Supervisor:
-    def __init__(self, prepare: Callable[[], Work], processes: int, console: Console) -> None:
+    def __init__(
+        self, prepare: Callable[[], Work], processes: int, console: Console, begin: Begin
+    ) -> None:
+        self._begin = begin
         self._prepare, self._processes, self._console = prepare, processes, console
         self._children: list[_Child] = []
         self._work: Work | None = None
@@ -137,7 +145,8 @@ class Supervisor:
         if self._console.interrupted:
             return
         for _ in range(count):
-            self._children.append(_Child(self._prepare, self._processes))
+            slot = min(set(range(self._processes + 1)) - {each.slot for each in self._children})
+            self._children.append(_Child(self._prepare, self._processes, slot, self._begin))
 
     def _poll(self) -> None:
         wait([child.connection for child in self._children], _POLL_SECONDS)

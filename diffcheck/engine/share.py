@@ -1,6 +1,7 @@
 """Keeps a check within its share of a run's time budget."""
 
 import dataclasses
+import math
 import time
 from collections.abc import Iterator
 
@@ -29,6 +30,7 @@ def once_loaded(settings: Settings, started: float) -> Settings:
     if settings.deadline is None:
         return settings
     now = time.monotonic()
-    latest = min(settings.cutoff, settings.deadline + now - started)
+    overrun = math.inf if settings.may_overrun else now - started
+    latest = min(settings.cutoff, settings.deadline + overrun)
     shrinking = min(settings.shrink_seconds, _FOR_SHRINKING * (latest - now))
     return dataclasses.replace(settings, latest=latest, shrink_seconds=max(shrinking, 0))

@@ -13,6 +13,7 @@ from ..errors import UsageError
 from ..generate.case import Case
 from ..model.executor import REMEMBERED
 from ..run.limits import AdaptiveTimeout
+from ..run.pool import current_pool
 from ..run.runner import Runner, Unavailable, WorkerRunner, started
 from ..run.sanitizer import SanitizedRunner
 from ..run.transport import Packed
@@ -58,7 +59,8 @@ class LoadedKernel:
         others = declared.operator.preload or declared.frameworks
         preload = list(dict.fromkeys([*declared.adapter.requires, *others]))
         place = declared.adapter, declared.device, preload, self.variables
-        identity = None if self.sanitizer else _identity
+        pool = current_pool.get()
+        identity = _identity if pool and pool.takes_kernels and not self.sanitizer else None
         runner = started(declared.kernel, declared.home, *place, worker, identity)
         if self.sanitizer is not None and not runner.isolated:
             raise UsageError(

@@ -33,6 +33,12 @@ class Failed(NamedTuple):
     verdict: Verdict
 
 
+class Shrunk(NamedTuple):
+    """A new fault at its smallest, before it is explained."""
+
+    verdict: Verdict
+
+
 class OutOfTime(NamedTuple):
     seconds: float
     of_total: bool = False  # it was the check's share of a run's budget, not its own limit
@@ -74,7 +80,7 @@ class Progress(NamedTuple):
     text: str
 
 
-OfACase = Ran | Probed | PassedOver | Failed
+OfACase = Ran | Probed | PassedOver | Failed | Shrunk
 OfAPhase = OutOfTime | LearnedLimits | Unjudged | HeldAt | HeldUnder | Beyond
 Event = OfACase | OfAPhase | Note | Progress
 Listener = Callable[[Event], None]

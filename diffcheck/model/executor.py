@@ -4,6 +4,7 @@ import abc
 import copy
 import enum
 import math
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Self
@@ -31,6 +32,10 @@ class Watch(enum.Enum):
     CONFIGS = enum.auto()  # with none of them run, as for a call that would not come back
 
 
+class TimeIsUp(Exception):
+    """For a view of an executor that was to stop by then."""
+
+
 class Prefetch:
     """Gets coming cases ready ahead of their turn. This one does nothing ahead."""
 
@@ -55,6 +60,7 @@ class Executor(abc.ABC):
         self.constants = Constants(kernel.kernel)
         self.tuning: Tuning = {}  # for the kernels whose config a case leaves open
         self.traces = True
+        self.stops_at = math.inf  # by `time.monotonic`; a run that has begun is not cut short
         self.required: list[Sizes] = []  # by the user, who is told if a large one is not judged
         self.earlier: deque[Callable[[], Case]] = deque(maxlen=REMEMBERED)
         self._take(problem)
@@ -73,6 +79,8 @@ class Executor(abc.ABC):
         watch: Watch | None = None,
     ) -> Verdict:
         """Calls the kernel `repeats` times, and judges the first call that goes wrong, if any."""
+        if time.monotonic() >= self.stops_at:
+            raise TimeIsUp
         contract = contract or self.contract_for(case)
         if self.domain.is_large(case.sizes):
             repeats, provisional = self.least_repeats, False
@@ -96,11 +104,13 @@ class Executor(abc.ABC):
         domain: Domain | None = None,
         tuning: Tuning | None = None,
         traces: bool | None = None,
+        seconds: float | None = None,
     ) -> Self:
         """Another view of the same worker."""
         view = copy.copy(self)
         view.tuning = self.tuning if tuning is None else tuning
         view.traces = self.traces if traces is None else traces
+        view.stops_at = self.stops_at if seconds is None else time.monotonic() + seconds
         if domain is not None:
             view._take(self.problem.on(domain))
         return view

@@ -1,6 +1,7 @@
 """Finds the options under which a kernel holds, by a second search on a narrower domain."""
 
 import dataclasses
+import time
 
 from ..engine.search import Phase, Search, When
 from ..engine.status import is_earned
@@ -17,9 +18,10 @@ _TURNS = 8
 def find_what_holds(search: Search) -> None:
     triage, settings, domain = search.triage, search.settings, search.executor.domain
     examples = (settings.examples or BUDGETS["default"]) // 2
+    end = time.monotonic() + settings.explain_seconds  # for starting another turn
     for turn in range(0 if triage.apart else _TURNS):
         found = restriction_for(triage.buckets.all, domain, search.coverage.shapes, turn)
-        if found is None or triage.is_final:
+        if found is None or triage.is_final or (turn and time.monotonic() > end):
             return
         restriction, narrower = found
         if triage.buckets.all:

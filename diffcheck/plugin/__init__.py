@@ -14,6 +14,7 @@ import pytest
 from .checks import Checks
 
 _DECLARED = "__diffcheck__"  # as in declare/implementation.py, which imports numpy
+_CAMPAIGNS = "diffcheck.audit.campaign"
 _BUDGETS = ("quick", "default", "thorough")  # as in settings.py, which takes milliseconds to import
 _STARTED = pytest.StashKey[float]()
 
@@ -72,6 +73,10 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: object) -> Any:
+    if type(obj).__module__ == _CAMPAIGNS:
+        from .audits import audit_items
+
+        return audit_items(collector, name, obj)  # type: ignore[arg-type]
     module = collector.getparent(pytest.Module)
     declared = vars(module.obj).get(_DECLARED) if module else None
     if not declared:

@@ -3,6 +3,7 @@
 These are the only hooks that run for every test. All else loads with the first check.
 """
 
+import contextlib
 from collections.abc import Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -49,6 +50,14 @@ class Checks(Gate):
         from .options import settings_for_call
 
         return settings_for_call(self._config, self._item, file, given)
+
+    def show(self, line: str) -> None:
+        """Only on a terminal, as a log has the whole report. xdist's workers have none."""
+        plugins = self._config.pluginmanager
+        terminal, capture = map(plugins.get_plugin, ("terminalreporter", "capturemanager"))
+        if terminal is not None and terminal.isatty and not hasattr(self._config, "workerinput"):
+            with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
+                terminal.write_line(line)
 
     def receive(self, result: "Result") -> None:
         self._loaded().receive(result, self._item, self._shared_fixture())

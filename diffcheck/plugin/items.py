@@ -14,7 +14,7 @@ from ..engine.status import decide, unstarted
 from ..errors import DiffcheckError, UsageError
 from ..results import Result
 from ..run.runner import Unavailable
-from ..session.session import Session
+from ..session.session import Session, show_headline
 from .gathering import outbox_of
 from .options import settings_for
 from .verdicts import conclude
@@ -91,7 +91,7 @@ class Check(pytest.Function):
         session = _session_of(self.config)
         if self.fixturenames:
             session.close()  # the last check's worker has the state that its own fixtures set
-        return session.search(self.implementation, self.dtype, settings)
+        return session.search(self.implementation, self.dtype, settings, show_headline)
 
     def runtest(self) -> None:
         conclude(self, self._searched())

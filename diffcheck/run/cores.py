@@ -2,7 +2,10 @@
 
 import os
 
+from .gpus import visible_gpus
+
 SHARING = "DIFFCHECK_PROCESSES"  # how many searches share the machine
+_AUDITS_A_GPU = 12  # each has workers, which take turns on it
 
 
 def all_cores() -> int:
@@ -12,6 +15,10 @@ def all_cores() -> int:
 def sharing() -> int:
     """0 where this is the only search that we know of."""
     return int(os.environ.get(SHARING) or os.environ.get("PYTEST_XDIST_WORKER_COUNT", "0"))
+
+
+def audits_at_once() -> int:
+    return min(all_cores(), _AUDITS_A_GPU * max(len(visible_gpus()), 1))
 
 
 def own_cores() -> int:

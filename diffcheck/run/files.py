@@ -12,6 +12,7 @@ from typing import Any
 from ..errors import is_users
 from ..settings import user_cache
 
+_WRITES = os.O_WRONLY | os.O_RDWR
 _EVENTS = frozenset({"open", "import", "ctypes.dlopen", "os.listdir", "os.scandir"})
 
 
@@ -65,7 +66,7 @@ class FilesRead:
         given = os.fsdecode(arguments[event == "import"])
         is_native = event in ("import", "ctypes.dlopen")
         is_listing = event.startswith("os.")
-        if (event == "open" and arguments[2] & os.O_WRONLY) or (is_native and "/" not in given):
+        if (event == "open" and arguments[2] & _WRITES) or (is_native and "/" not in given):
             return
         if is_listing and not is_users(sys._getframe(2).f_code.co_filename):
             return  # each import lists folders

@@ -17,6 +17,7 @@ class Kept(Protocol):
 class Pool:
     def __init__(self) -> None:
         self._idle: dict[Hashable, Kept] = {}
+        self.takes_kernels = True  # or only references
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:

@@ -99,7 +99,7 @@ class SanitizedRunner(WorkerRunner):
         # Apart from what the kernel prints, and never emptied, so that no report can be lost.
         self._reports = tempfile.TemporaryFile()  # noqa: SIM115 (closed by _reap)
         self._process = subprocess.Popen(
-            [find_sanitizer(), *options, *python_command("sanitizer", "work", connection, log)],
+            [find_sanitizer(), *options, *python_command(__name__, "work", connection, log)],
             env=worker_environment(variables),
             stdin=subprocess.DEVNULL,
             stdout=self._reports,

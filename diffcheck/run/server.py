@@ -39,7 +39,7 @@ class Server:
         self._connection, theirs = socket.socketpair()
         self._lock = threading.Lock()
         with theirs:
-            command = python_command("server", "serve", theirs.fileno(), list(preload))
+            command = python_command(__name__, "serve", theirs.fileno(), list(preload))
             # In a session of its own, Ctrl-C reaches only the search, which then cleans up.
             self._process = subprocess.Popen(
                 command,
@@ -122,7 +122,7 @@ def python_command(module: str, function: str, *arguments: object) -> list[str]:
     """A command that calls one of this package's functions, with the module path that we have."""
     code = (
         "import json, sys; sys.path[:], arguments = json.loads(sys.argv[1]); del sys.argv[1]; "
-        f"from {__package__}.{module} import {function}; {function}(*arguments)"
+        f"from {module} import {function}; {function}(*arguments)"
     )
     return [sys.executable, "-P", "-c", code, json.dumps([list(map(str, sys.path)), arguments])]
 

@@ -12,9 +12,7 @@ ASK = signal.SIGURG  # a thread answers, once it gets the GIL
 INSIST = signal.SIGWINCH  # the handler answers, which can crash unless native code holds the GIL
 
 _LAST_LINE = re.compile(r'File "<string>", line \d+ in <module>\n|^  \.\.\.\n\Z', re.MULTILINE)
-_OURS = re.compile(
-    r'/diffcheck/run/(guarded_call|worker)\.py", line \d+ in (perform|_serve)'
-)
+_OURS = re.compile(r'/diffcheck/run/(guarded_call|worker)\.py", line \d+ in (perform|_serve)')
 
 
 def answer_signals(log: int) -> None:

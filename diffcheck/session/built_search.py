@@ -22,7 +22,7 @@ from ..vary.explore import explore
 from ..vary.shrink import Finding
 from ..vary.variation import Ending, Trial, Variation
 from ..vary.walk import Over, Walk
-from .write_up import write_up
+from .write_up import headline, write_up
 
 _FEWEST_VALID = 5  # cases, beside a majority on which the builder or the reference raises
 _STRATEGY_BASES = 4
@@ -39,7 +39,13 @@ def search_built(
         progress(f"{len(walk.trials)} cases")
         return subject.run(variation)
 
+    def show(finding: Finding) -> None:
+        trial = finding.trial
+        if trial.fault and (verdict := trial.evidence and trial.evidence.verdict):
+            progress(headline(result, trial.fault.message, verdict.case.shapes))
+
     walk = Walk(parameters, run, settings)
+    walk.show = show
     walk.layouts, walk.has_padding = subject.layouts, subject.may_have_padding
     walk.arrays = lambda trial, _: trial.evidence.arrays if trial.evidence else []
     try:

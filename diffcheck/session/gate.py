@@ -1,5 +1,6 @@
 """How a test runner takes part in each `check` that its tests make. It imports no numpy."""
 
+import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,10 @@ class Gate:
         from ..settings import project_settings
 
         return project_settings(file, **given)
+
+    def show(self, line: str) -> None:
+        """While the check goes on."""
+        print(line, file=sys.stderr, flush=True)
 
     def receive(self, result: "Result") -> None:
         """Sees each result before the caller does, and may change it."""

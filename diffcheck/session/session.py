@@ -38,7 +38,7 @@ from ..model import Problem
 from ..model.events import Event, Listener, Progress
 from ..phases import FOLLOW_UPS, PHASES
 from ..report.report import Report
-from ..results import Result, Status
+from ..results import Headline, Result, Status
 from ..run.deadline import OutOfBudget, require_time, until
 from ..run.pool import Pool, current_pool
 from ..run.runner import Unavailable
@@ -52,10 +52,7 @@ from .summary import Summary
 
 
 class Session:
-    """Runs checks and audits, and keeps their workers and caches until it is closed.
-
-    `settings` are those of [tool.diffcheck]. They hold for each check that gives no other.
-    """
+    """All of `diffcheck.Session` but its audits, which are made of searches."""
 
     def __init__(self, **settings: Any) -> None:
         for name in settings.keys() - set(SETTINGS):
@@ -88,9 +85,10 @@ class Session:
         self._scratch = None
 
     @contextlib.contextmanager
-    def keeping(self) -> Iterator[None]:
+    def keeping(self, kernels: bool = True) -> Iterator[None]:
         """The workers of the searches within it are kept, for later ones of the same code."""
         self._unload()
+        self._pool.takes_kernels = kernels
         try:
             with self._pool.in_use():
                 yield
@@ -116,21 +114,27 @@ class Session:
         with self.keeping():
             return self.check_from(sys._getframe(1).f_globals, operator, kernel, options)
 
+    def settings_with(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The session's, under those among `options`."""
+        given = self._settings | {key: options[key] for key in SETTINGS if key in options}
+        return {k: str(v) if isinstance(v, os.PathLike) else v for k, v in given.items()}
+
     def check_from(
         self, namespace: Mapping[str, Any], operator: Any, kernel: Any, options: Mapping[str, Any]
     ) -> Report:
         """`namespace` has the caller's globals, in which the kernel may have a name."""
         __tracebackhide__ = True
-        given = self._settings | {key: options[key] for key in SETTINGS if key in options}
-        given |= {key: str(value) for key, value in given.items() if isinstance(value, os.PathLike)}
+        given = self.settings_with(options)
         origin = get_operator(operator) if isinstance(operator, str) else operator
         own = {key: value for key, value in options.items() if key not in SETTINGS}
         each = declare_all(operator, kernel, namespace, ledger.options_of(kernel, origin) | own)
         gate, due = gates[-1], [(one, dtype) for one in each for dtype in one.dtypes]
         whole = self.with_cache(gate.settings(each[0].file, given))
         parts, results = in_parts(whole, len(due)), []
+        progress: Callable[[str], None] = show_headline
         for (declared, dtype), settings in zip(due, parts, strict=True):
-            results.append(result := self.search(declared, dtype, settings))
+            results.append(result := self.search(declared, dtype, settings, progress))
+            progress = progress if not result.failures else lambda text: None
             gate.receive(result)
             if result.status == Status.ERROR and not any(each.failures for each in results):
                 raise DiffcheckError(result.reason)
@@ -250,8 +254,15 @@ class Session:
         summary.add(event)
         if isinstance(event, Progress):
             progress(event.text)
+        elif line := summary.headline(event):
+            progress(line)
         for listener in self.listeners:
             listener(event)
+
+
+def show_headline(progress: str) -> None:
+    if isinstance(progress, Headline):
+        gates[-1].show(progress)
 
 
 def _decided(
@@ -278,7 +289,7 @@ def _search_on(
         return not has_failed or fault.cause == sanitizer
 
     goes_on = not (settings.stop_at_first or sanitizer or given is not None)
-    triage = Triage(executor, settings.shrink_seconds, goes_on, is_news)
+    triage = Triage(executor, settings.shrink_seconds, goes_on, is_news, settings.explain_seconds)
     return Search(executor, settings, triage, FOLLOW_UPS, given)
 
 

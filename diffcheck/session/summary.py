@@ -9,10 +9,10 @@ from ..executor.kernel_executor import KernelExecutor
 from ..model import events
 from ..options import Options
 from ..report.wording import contract_text
-from ..results import Result, worst_first
+from ..results import Headline, Result, worst_first
 from ..settings import Settings
 from ..store.past_failures import PastFailures
-from .write_up import write_up
+from .write_up import headline, write_up
 
 
 class Summary:
@@ -21,6 +21,7 @@ class Summary:
     def __init__(self, result: Result, settings: Settings) -> None:
         self._result, self._settings, self._started = result, settings, time.monotonic()
         self._before = result.failures
+        self._has_shown_one = bool(result.failures)
         self._notes: dict[str, None] = {}
         self._holds: Options | None = None
 
@@ -37,6 +38,13 @@ class Summary:
                 self._notes |= dict.fromkeys(notes)
             case events.HeldUnder(options):
                 self._holds = options
+
+    def headline(self, event: events.Event) -> Headline | None:
+        """The first fault, as soon as it is shrunk."""
+        if not isinstance(event, events.Shrunk) or self._has_shown_one or not event.verdict.fault:
+            return None
+        self._has_shown_one = True
+        return headline(self._result, event.verdict.fault.message, event.verdict.case.shapes)
 
     def conclude(self, search: Search, executor: KernelExecutor, ran_to_its_end: bool) -> None:
         result, settings = self._result, self._settings

@@ -12,10 +12,12 @@ from ..executor.calls import describe_call
 from ..executor.kernel_executor import KernelExecutor
 from ..generate.case import Case
 from ..limits import MOST_ELEMENTS
+from ..model import Verdict
 from ..model.events import Note
+from ..report.text import printable, title
 from ..report.wording import input_lines
 from ..reproducer.writer import Evidence, Reproducer
-from ..results import Failure
+from ..results import Failure, Headline, Result
 from ..store import case_file
 from ..store.atomic import file_name, write_atomically
 from ..store.past_failures import PastFailures
@@ -74,6 +76,24 @@ def write_up(
     except UsageError as error:
         executor.emit(Note(f"the failure could not be saved: {error}"))
     return failure
+
+
+def as_it_stands(verdict: Verdict) -> Failure:
+    """With no further run, and nothing saved."""
+    case, fault = verdict.case, verdict.fault
+    assert fault is not None
+    sizes = case.shapes, case.elements
+    return Failure(
+        fault.kind, fault.message, *sizes, fault.ratio, inputs=_shapes(case), minimal=False
+    )
+
+
+def headline(result: Result, message: str, shapes: Any) -> Headline:
+    """Of a fault that is yet to be explained, and so may turn out to be of another kind."""
+    at = ", ".join(f"{name}{shape}" for name, shape in shapes.items())
+    return Headline(
+        printable(f"found a fault in {title(result)}, at {at or 'its one size'}: {message}")
+    )
 
 
 def _tuning_lines(case: Case) -> list[str]:

@@ -1,14 +1,18 @@
 """What one search has found, and what becomes of each further failure."""
 
-from collections.abc import Callable
+import contextlib
+import math
+from collections.abc import Callable, Iterator
 
 from ..faults import WRONG_NUMBERS, Fault, Kind
 from ..generate.case import Case
 from ..generate.domain import Domain
-from ..model import AtSizes, Executor, Verdict
-from ..model.events import Failed
+from ..model import AtSizes, Executor, TimeIsUp, Verdict
+from ..model.events import Failed, Note, Shrunk
 from ..oracle.contract import Contract
 from ..oracle.diagnosis import Loosening
+from ..results import NO_CAUSE
+from ..run.deadline import OutOfBudget
 from .amplify import CONVINCING, strength
 from .autotune import with_plainest_tuning
 from .buckets import Buckets, Occurrence
@@ -29,9 +33,11 @@ class Triage:
         shrink_seconds: float,
         goes_on: bool,
         is_news: Callable[[Fault], bool] = lambda fault: True,
+        explain_seconds: float = math.inf,
     ) -> None:
         """Unless it `goes_on`, the first fault is final."""
         self._executor, self._seconds, self._is_news = executor, shrink_seconds, is_news
+        self._explain_seconds = explain_seconds
         self.known = KnownRegions(executor, shrink_seconds)
         self.buckets = Buckets(executor.domain, goes_on)
         self.imprecision: Finding | None = None
@@ -151,18 +157,35 @@ class Triage:
         if finding.kind in (*WRONG_NUMBERS, Kind.SHAPE):
             self._executor.oracle.vouch(finding.shrunk.expectation)
         inquiry, finished = self._inquiry(finding, is_new=True), False
+        with self._within_its_time(inquiry):
+            try:
+                investigate(inquiry, Stage.SHRINK)
+                self._executor.emit(Shrunk(finding.shrunk))
+                inquiry.executor = inquiry.executor.using(seconds=self._explain_seconds)
+                investigate(inquiry, Stage.EXPLAIN)
+                finished = True
+            finally:
+                if finding.kind == Kind.PRECISION:
+                    self.imprecision = finding
+                elif as_overflow:
+                    self.overflow = finding
+                else:
+                    self.buckets.enter(inquiry.executor, finding, may_map=finished)
+            if finding is self.imprecision or finding is self.overflow:
+                finding.trigger = Survey(inquiry.executor, finding.shrunk).find_trigger().trigger
+
+    @contextlib.contextmanager
+    def _within_its_time(self, inquiry: Inquiry) -> Iterator[None]:
         try:
-            investigate(inquiry, Stage.SHRINK, Stage.EXPLAIN)
-            finished = True
-        finally:
-            if finding.kind == Kind.PRECISION:
-                self.imprecision = finding
-            elif as_overflow:
-                self.overflow = finding
-            else:
-                self.buckets.enter(inquiry.executor, finding, may_map=finished)
-        if finding is self.imprecision or finding is self.overflow:
-            finding.trigger = Survey(inquiry.executor, finding.shrunk).find_trigger().trigger
+            yield
+        except (TimeIsUp, OutOfBudget) as error:
+            finding = inquiry.finding
+            if inquiry.may_be_rounding and finding.kind in (Kind.VALUE, Kind.LAW):
+                finding.hints = finding.hints or [NO_CAUSE]
+            if isinstance(error, OutOfBudget):
+                raise
+            limit = f"{self._explain_seconds:g} s (explain_seconds)"
+            self._executor.emit(Note(f"explaining a fault was stopped after {limit}"))
 
     def _strengthen(self, finding: Finding, verdict: Verdict) -> None:
         """A later case may show plainly what the first showed by a hair."""
@@ -171,7 +194,13 @@ class Triage:
             return
         if (verdict := in_full(self._executor, verdict)).fault:
             self._strengthened.append(finding)
-            stronger = investigate(self._inquiry(Finding.of(verdict)), Stage.SHRINK, Stage.EXPLAIN)
+            inquiry = self._inquiry(Finding.of(verdict))
+            investigate(inquiry, Stage.SHRINK)
+            inquiry.executor = inquiry.executor.using(seconds=self._explain_seconds)
+            try:
+                stronger = investigate(inquiry, Stage.EXPLAIN)
+            except TimeIsUp:
+                return
             if stronger.kind == finding.kind and strength(stronger.shrunk) >= CONVINCING:
                 vars(finding).update(vars(stronger), trigger=finding.trigger)
 

@@ -70,6 +70,7 @@ class Inquiry:
         self.fault = finding.fault  # that a smaller case has to repeat
         self.priming: Priming | None = None
         self.fails_often = False  # though it is flaky
+        self.may_be_rounding = True  # until that has been looked into
         self.is_explained = False  # so that no further cause is looked for
         self._on_record = (lambda verdict: False) if on_record(finding.shrunk) else on_record
 

@@ -60,4 +60,5 @@ def investigate(inquiry: Inquiry, *stages: Stage) -> Finding:
         is_affordable = each.large_too or not inquiry.is_large
         if is_affordable and finding.kind in each.kinds and not (each.is_a_cause and finding.hints):
             each.run(inquiry)
+        inquiry.may_be_rounding &= each.run is not causes.rounding
     return finding

@@ -38,6 +38,7 @@ class Walk:
         self.findings: list[Finding] = []
         self.cost = 0.0  # counted, and not timed, so that a seed gives the same cases
         self.supports: set[str] = set(Support)  # of the draws that get patterns
+        self.show: Callable[[Finding], None] = lambda finding: None  # the first, once it is shrunk
         self.has_padding = False
         self.allows_empty = False  # a segment between two offsets
         self.compiles_slowly = False  # at large sizes, as Triton does
@@ -121,6 +122,8 @@ class Walk:
             deadline = min(time.monotonic() + seconds, self._settings.cutoff)
             self.findings.append(finding := Finding(variation, trial))
             Shrinker(self.parameters, apart_from(alike, self._run), finding, deadline).shrink()
+            if len(self.findings) == 1:
+                self.show(finding)
             if any(absorbs(each, finding) for each in alike):
                 self.findings.remove(finding)
             else:  # so that the order in which they are found does not matter

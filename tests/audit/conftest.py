@@ -3,8 +3,8 @@ import json
 import pytest
 
 from diffcheck.audit.grading import audit
+from diffcheck.audit.job import Job
 from diffcheck.audit.pairing import Pair
-from diffcheck.results import Result
 from diffcheck.settings import Settings
 from tests.conftest import Project
 
@@ -40,7 +40,6 @@ def audited(project, monkeypatch):
         settings = Settings(
             examples=examples, shrink_seconds=0.3, stop_at_first=True, state_dir=None
         )
-        unstarted = Result("task", "mine", "torch", "cpu", "example")
-        return audit(pair, unstarted, settings, None, device, 2**30, lambda text: None)
+        return audit(Job(pair, settings, None, device, 2**30))
 
     return run

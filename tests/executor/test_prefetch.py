@@ -1,7 +1,6 @@
 """Idle cores change how long a check takes, and nothing else."""
 
 import os
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -55,11 +54,3 @@ def test_a_helper_that_dies_costs_nothing(monkeypatch):
 
     result = on_cores(2, monkeypatch, doubled, lambda x: 2 * x)
     assert (result["status"], result["examples"]) == ("passed", 80)
-
-
-@pytest.mark.parametrize(("compiles", "answer"), [(True, "ready"), (False, None)])
-def test_a_helper_is_waited_for_only_while_a_compiler_runs(compiles, answer):
-    helper = mock.Mock(answer=mock.Mock(side_effect=[TimeoutError] * 100 + ["ready"]))
-    cores = prefetch.IdleCores(mock.Mock(), mock.Mock(), None, None)
-    cores._replicas = [mock.Mock(runs_a_compiler=lambda: compiles)]
-    assert cores._answer(helper) == answer

@@ -1,0 +1,1 @@
+"""How long a verdict takes. Each module is a command."""
