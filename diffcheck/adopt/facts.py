@@ -26,6 +26,7 @@ class How:
     keeps_tolerance: bool = False  # a mismatch counts only if the test's assertion fails too
     switches: str = ""  # the same for cases that differ only in sizes and draws
     has_a_one: bool = False  # among its sizes, which are not all its row's
+    may_wait: bool = False  # for a binary, while other cases run
 
 
 @dataclass

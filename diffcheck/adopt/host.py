@@ -16,6 +16,7 @@ import torch
 from ..errors import unforeseen
 from ..run.worker import serve_within
 from ..vary.variation import Ending, Trial, Variation
+from .background import Background
 from .dataflow import Dataflow
 from .facts import Facts, How, WeakAssertion
 from .literals import opened, sizes_in
@@ -48,6 +49,7 @@ class Host:
         self._flow: Dataflow | None = None
         self._error: BaseException | None = None
         self._as_written = False
+        self._background = Background(temporary)
         self.problem = "pytest did not start there"
 
     @pytest.hookimpl(tryfirst=True)
@@ -71,7 +73,8 @@ class Host:
             if isinstance(item, pytest.Function):
                 self._rows.setdefault(function_id(item), {})[row_id(item)] = item
         if self._rows:
-            serve_within(None, self)
+            with self._background.in_charge():
+                serve_within(None, self)
         return True
 
     @pytest.hookimpl(wrapper=True)
@@ -113,7 +116,7 @@ class Host:
                 lambda variation, flow: self._call(rows[variation.row], variation, flow),
                 vars(item.module),
             )
-            self._subject = test, Subject(observer)
+            self._subject = test, Subject(observer, self._background)
             if torch.cuda.is_initialized():
                 torch.cuda.empty_cache()
         self._subject[1].observer.deadline = deadline

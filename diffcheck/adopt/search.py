@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 import time
@@ -9,6 +10,7 @@ from typing import Any
 
 from ..engine.share import once_loaded
 from ..faults import Fault, Kind
+from ..run.cores import own_cores
 from ..run.deadline import OutOfBudget
 from ..run.guarded_call import Outcome
 from ..run.limits import COLD_SECONDS, COMPILE_SECONDS
@@ -32,6 +34,7 @@ _MOST_PROBED_FOR_WEAKNESS = 2
 # Of a test's share of the total time, by when each part has to end:
 _SEARCHING, _PROBING_WEAKNESS = 0.85, 0.95
 _FIRST_SHARES, _FIRST_SECONDS = 3, 5.0  # for a first case, whichever is more
+_CORES_TO_COMPILE = 2
 _FEW = 4  # kernels, which compile quickly at any size unless they multiply matrices
 _GRACE = 10.0  # seconds that a case may overrun, as stopping it costs the next test a new worker
 _SAME = 1e-4  # between two checksums of one reference, which may sum by atomics
@@ -136,6 +139,10 @@ class Search:
         trials = [trial for _, trial in walk.trials.values()]
         walk.compiles_slowly = any(t.evidence.multiplies or len(t.compiled) > _FEW for t in trials)
         walk.allows_empty = True
+        # It changes the order of the cases, which only a time limit does otherwise.
+        is_timed = self._settings.deadline is not None or self._settings.seconds is not None
+        if is_timed and own_cores() >= _CORES_TO_COMPILE and any(t.compiled for t in trials):
+            walk.run_or_wait = functools.partial(self._trial, may_wait=True)
         if self.table.own_values or not self.bases & {Basis.REFERENCE, Basis.KERNEL}:
             walk.supports = set()
         elif Basis.REFERENCE not in self.bases:
@@ -199,12 +206,20 @@ class Search:
         cutoff = min(self._end + _GRACE, self._settings.total_ends)
         return self._client.ask(file, seconds, cutoff, method, test, *arguments)
 
-    def _trial(self, variation: Variation, judges: bool = True, finishes: bool = False) -> Trial:
+    def _trial(
+        self,
+        variation: Variation,
+        judges: bool = True,
+        finishes: bool = False,
+        may_wait: bool = False,
+    ) -> Trial:
         as_written = variation == Variation(variation.row)
         seconds = COMPILE_SECONDS if as_written else COLD_SECONDS
-        how = self._how(variation, judges, finishes)
+        how = dataclasses.replace(self._how(variation, judges, finishes), may_wait=may_wait)
         started = time.monotonic()
         trial = self._ask(seconds, "trial", variation, how)
+        if isinstance(trial, Trial) and trial.is_waiting:
+            return trial
         self._longest = max(self._longest, as_written * (time.monotonic() - started))
         if isinstance(trial, Outcome):
             trial = Trial(Ending.FAILED, fault=trial.fault, evidence=Facts())

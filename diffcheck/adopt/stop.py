@@ -13,5 +13,9 @@ class OutOfTime(Stop):
     pass
 
 
+class Compiling(Stop):
+    """It will be run again, once another process has compiled what it needs."""
+
+
 class Unsearchable(Stop):
     """The message says why, after "it"."""

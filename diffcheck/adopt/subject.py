@@ -13,6 +13,7 @@ from ..session.locating import region_of
 from ..vary.draws import FRESH, Support
 from ..vary.variation import Ending, Trial, Variation
 from . import judge
+from .background import Background
 from .broadcasts import Broadcasts
 from .comparisons import Comparison
 from .facts import Basis, Facts, How, WeakAssertion
@@ -35,7 +36,8 @@ _ELEMENTS = {"cpu": 2**16, "cuda": 2**19}
 
 
 class Subject:
-    def __init__(self, observer: Observer) -> None:
+    def __init__(self, observer: Observer, background: Background) -> None:
+        self._background = background
         self.observer, self._sites = observer, Sites()
         self._broadcasts = Broadcasts()
         self._how, self._is_decided = How(math.inf), False
@@ -60,7 +62,10 @@ class Subject:
 
     def trial(self, variation: Variation, how: How) -> Trial:
         self._how, facts, judges = how, Facts(), how.judges
-        run = self._first_run(variation, how, facts)
+        with self._background.putting_off(how.may_wait) as awaited:
+            run = self._first_run(variation, how, facts)
+        if awaited:
+            return Trial(Ending.UNJUDGED, is_waiting=True, evidence=facts)
         comparisons: list[Comparison] = []
         for _ in range(_ATTEMPTS):
             if crash := broken_device():

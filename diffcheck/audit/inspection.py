@@ -22,6 +22,7 @@ from ..run import transport
 from ..run.guarded_call import Outcome, failed
 from ..run.limits import COLD_SECONDS
 from ..run.runner import WorkerRunner
+from ..run.tuned_call import choosing_configs
 from ..run.worker import Request
 from .copies import CopyTest
 from .dependencies import users_module_files
@@ -128,7 +129,13 @@ def _causes(lines: list[str]) -> list[str]:
 
 
 def _observe(held: list[Solution], setup: Setup, calls: bool) -> Seen | Outcome:
+    with choosing_configs():  # an autotuner would compile and time them all
+        return _observed(held, setup, calls)
+
+
+def _observed(held: list[Solution], setup: Setup, calls: bool) -> Seen | Outcome:
     solution, before = held[0], _users_files()
+    solution.repeated_itself = False
     reference = _reference(setup, solution)
     problems = _users_files() - before
     if isinstance(solution, ModuleSolution):
@@ -217,7 +224,9 @@ def _call(solution: Solution, reference: Any, given: Sequence[Any], seen: Seen) 
         expected, arguments = reference(*placed()), placed()
         with contextlib.suppress(Misfit):  # the search will tell of it
             seen.agrees = _is_near(solution(*arguments), expected)
-        seen.is_stale = solution.repeated_itself and not _is_near(reference(*placed(0.5)), expected)
+        seen.is_stale = bool(solution.repeated_itself) and not _is_near(
+            reference(*placed(0.5)), expected
+        )
         with contextlib.suppress(Misfit):
             _note_launches(solution, lambda: solution.invoke(arguments), seen)
 

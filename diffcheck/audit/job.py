@@ -1,12 +1,9 @@
 """One solution to audit, as it is handed to another process. This file needs no torch."""
 
-import contextlib
 import math
-import os
 from typing import NamedTuple
 
 from ..results import Result, Status
-from ..run.gpus import has_gpu
 from ..settings import Settings
 from .pairing import Pair
 
@@ -41,15 +38,3 @@ def out_of_time(result: Result, stages: tuple[str, ...] = STAGES) -> Result:
     else:
         result.status, result.reason, result.grade = Status.INCONCLUSIVE, said, None
     return result
-
-
-def start_workers() -> None:
-    """Before torch is imported here, so that the fork server imports it at the same time."""
-    from ..infer.reference_worker import preloaded
-    from ..run.server import server_for
-
-    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # only workers may open the GPU
-    if has_gpu():
-        with contextlib.suppress(ImportError):
-            import triton  # noqa: F401 (then the server does too)
-    server_for(preloaded("torch"), {})

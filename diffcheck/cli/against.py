@@ -8,12 +8,13 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from ..audit.job import Job, start_workers
+from ..audit import start
+from ..audit.job import Job
 from ..audit.journal import Journal
 from ..audit.pairing import paired
 from ..errors import UsageError
 from ..results import Result, Status
-from ..run.cores import audits_at_once, sharing
+from ..run.cores import SHARING, audits_at_once, sharing
 from ..run.gpus import variables_for
 from ..run.limits import free_host_memory
 from ..settings import Settings
@@ -43,7 +44,16 @@ def execute(arguments: argparse.Namespace, processes: int | None) -> int:
     checks = [Check(job.unstarted(), functools.partial(_audit, job, journal)) for job in own]
     unchecked = pairing.unchecked(is_campaign)
     work = Work(checks, [result for result in earlier if result], unchecked)
-    status = launch(lambda _: work, arguments, processes, functools.partial(_begin, arguments))
+    environment = dict(os.environ)
+    if processes > 1:
+        os.environ[SHARING] = str(processes)
+    try:
+        is_imported = bool(checks) and not settings.in_process and start.import_all()
+        begin = functools.partial(_begin, arguments, is_imported)
+        status = launch(lambda _: work, arguments, processes, begin)
+    finally:
+        os.environ.clear()
+        os.environ.update(environment)
     if journal and status != _INTERRUPTED:
         journal.forget_errors(jobs)
     return status
@@ -75,10 +85,11 @@ def _require_sense(arguments: argparse.Namespace) -> None:
         raise UsageError(f"--memory takes a number of GiB above 0, not {arguments.memory}")
 
 
-def _begin(arguments: argparse.Namespace, slot: int) -> None:
+def _begin(arguments: argparse.Namespace, is_imported: bool, slot: int) -> None:
     if ":" not in (arguments.device or ""):
         os.environ.update(variables_for(slot))
-    start_workers()
+    if is_imported:
+        start.start_workers()
 
 
 def _audit(job: Job, journal: Journal | None, progress: Callable[[str], None]) -> Result:

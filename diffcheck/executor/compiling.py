@@ -26,6 +26,10 @@ class Compiling:
     def is_needed(self) -> bool:
         return self._scout is not None
 
+    @property
+    def locks(self) -> str | None:
+        return self._scout.locks if self._scout else None
+
     def note(self, runner: Runner, outcome: Outcome, seconds: float) -> None:
         """It starts with the first call that seems to have compiled."""
         has_compiled = seconds > _COMPILING_SECONDS and not outcome.binaries <= runner.binaries

@@ -40,7 +40,7 @@ class KernelExecutor(Executor):
         super().__init__(problem, loaded.declared, dtype, emit)
         self.loaded, self.earlier, self.isolated = loaded, loaded.earlier, loaded.runner.isolated
         self._expectations = Expectations()
-        self._refusals = Refusals(problem, self.kernel, self.restart)
+        self._refusals = Refusals(problem, self.kernel, self.restart, loaded.runner.refusals)
         self._slow = SlowSizes(self.domain)
 
     def _run(
@@ -197,6 +197,7 @@ class KernelExecutor(Executor):
             arguments={**call.arguments, **on_device},
             traced=self.traces,
             repeats=repeats,
+            locks=loaded.compiling.locks,
             watches_launches=watch is Watch.ARRAYS,
             skips_launches=watch is Watch.CONFIGS,
         )

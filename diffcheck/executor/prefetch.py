@@ -30,6 +30,7 @@ _ALONE = 20  # cases before any is started: many a fault has shown by then
 _QUESTIONS = 24  # that each helper has in hand
 _PATIENCE = 3  # seconds, after which the helpers are given up
 _COMPILED_AHEAD = 128  # cases, as only some of them need a new binary
+_LONG = 4096
 _MOST_ELEMENTS = 2**25  # of all the cases that have been built
 
 
@@ -58,6 +59,7 @@ class Lookahead(Prefetch):
         self._idle = 0 if is_alone else own_cores() - 1
         self._helpers: list[Helper] = []
         self._most_prepared = CASES_AHEAD
+        self._planned: Iterable[Step] = ()
         self._count = 0
 
     def over(self, steps: Iterable[Step]) -> Iterator[tuple[Step, Case]]:
@@ -77,6 +79,18 @@ class Lookahead(Prefetch):
         finally:
             self._expectations.meanwhile = lambda contract: None
 
+    def foresee(self, steps: Iterable[Step]) -> None:
+        self._planned = steps
+
+    def _compile_the_longest(self) -> None:
+        """A block as long as a long row takes seconds to compile, so those cannot wait."""
+        planned, self._planned = self._planned, ()
+        lengths = ((max(_sizes(step).values(), default=0), step) for step in planned)
+        long = sorted((pair for pair in lengths if pair[0] > _LONG), key=lambda pair: -pair[0])
+        for _, step in long:
+            if not self._domain.is_large(_sizes(step)):
+                self._compiling.ahead_of(self._executor, step.build())
+
     def close(self) -> None:
         for helper in self._helpers:
             helper.stop()
@@ -94,10 +108,12 @@ class Lookahead(Prefetch):
         scouted = _COMPILED_AHEAD if self._compiling.is_needed else 0
         if self._is_remote and now:
             self._prepare(now, contract)
+        if scouted:
+            self._compile_the_longest()
         self._fill(window, left, max(prepared, scouted, _QUESTIONS * len(self._helpers)))
         elements = 0
         for place, coming in enumerate(itertools.islice(window, max(prepared, scouted))):
-            if not coming.is_built and self._domain.is_large(_sizes(coming)):
+            if not coming.is_built and self._domain.is_large(_sizes(coming.step)):
                 break  # it needs the memory, and the oracle's worker, to itself
             if place < prepared:
                 self._prepare(coming, contract)
@@ -142,6 +158,6 @@ class Lookahead(Prefetch):
         return executor.oracle.expect(case, executor.contract) if accepts else None
 
 
-def _sizes(coming: _Coming) -> Sizes:
-    assert coming.step.recipe is not None
-    return coming.step.recipe.signature.sizes
+def _sizes(step: Step) -> Sizes:
+    assert step.recipe is not None
+    return step.recipe.signature.sizes

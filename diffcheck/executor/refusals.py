@@ -21,10 +21,15 @@ class Refusals:
     """A limit is a refusal that is meant and that repeats, on a case that nobody promised."""
 
     def __init__(
-        self, problem: Problem, declared: Implementation, restart: Callable[[], None]
+        self,
+        problem: Problem,
+        declared: Implementation,
+        restart: Callable[[], None],
+        seen: set[str],
     ) -> None:
+        """`seen` has the reasons that have been tried in a fresh worker."""
         self._problem, self._declared, self._restart = problem, declared, restart
-        self._seen: set[str] = set()
+        self._seen = seen
         self._intermittent: set[str] = set()
 
     def is_limit(

@@ -1,5 +1,6 @@
 """The sources of a search's cases: the sweep, the draws, the constants, and what is listed."""
 
+import copy
 import dataclasses
 import itertools
 import math
@@ -56,6 +57,11 @@ class Plan:
         """What is drawn for a kernel of which nothing is known."""
         stages = (self.opening(examples), self.closing(examples), self.wide())
         return itertools.islice(itertools.chain(*stages), examples)
+
+    def sharing_shapes(self, per_signature: int) -> "Plan":
+        plan = copy.copy(self)
+        plan.per_signature = per_signature
+        return plan
 
     def share(self, source: str, examples: int) -> int:
         return int(-(-examples // self.per_signature) * SHARES[source])

@@ -42,6 +42,9 @@ class Prefetch:
     def over(self, steps: Iterable[Step]) -> Iterator[tuple[Step, Case]]:
         return ((step, step.build()) for step in steps)
 
+    def foresee(self, steps: Iterable[Step]) -> None:
+        """Says which are planned, however much later. It need not look at any."""
+
     def close(self) -> None:
         """Later cases are made in their turn."""
 

@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import time
+from collections.abc import Callable
 
 from ..engine.search import Search
 from ..engine.status import has_enough_cases
@@ -104,6 +105,11 @@ class _Drawn:
         left = self._examples
         drawing = sources.Drawing(self._search, self._plan(seed), left)
         due = _UNDER_A_SANITIZER if self._settings.sanitize else SOURCES
+        # Only if it is asked are they drawn a second time.
+        planned = () if self._search.is_recheck else sources.planned(drawing)
+        self._prefetch.foresee(
+            Step(name, self._builder(recipe), recipe) for name, recipe in planned
+        )
         for batch in (batch for source in due for batch in source(drawing)):
             steps = itertools.starmap(self._step, itertools.islice(batch, left))
             for step, case in self._prefetch.over(steps):
@@ -129,8 +135,10 @@ class _Drawn:
         self._count += 1
         is_often = self._kernel.deterministic or self._kernel.device != "cpu"
         repeats = 3 if is_often else 2 if self._count % _REPEAT_EVERY == 2 else 1
-        build = functools.partial(build_case, self._search.domain, self._dtype, recipe)
-        return Step(source, build, recipe, repeats)
+        return Step(source, self._builder(recipe), recipe, repeats)
+
+    def _builder(self, recipe: Recipe) -> Callable[[], Case]:
+        return functools.partial(build_case, self._search.domain, self._dtype, recipe)
 
     def _run(self, step: Step, case: Case | None = None) -> Verdict | None:
         search, coverage = self._search, self._search.coverage

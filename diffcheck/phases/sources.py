@@ -11,6 +11,8 @@ from ..steer.proposals import Proposals
 Batch = Iterable[tuple[str, Recipe]]  # each recipe with the name under which it is counted
 
 _SANITIZED_CASES = 24
+_MOST_BINARIES = 0.5  # for each case; a kernel with more is compiled for nearly every shape
+_CASES_A_SHAPE = 4
 _PAST_A_FAULT = 3  # times less feedback: the verdict is in, and its user is waiting
 
 
@@ -27,6 +29,13 @@ class Drawing:
         for file in sorted({file for file, _ in paths.lines}):
             read.read_file(file)
         return sorted(read.integers | paths.constants())
+
+
+def planned(drawing: Drawing) -> Batch:
+    """Much of what the first sources will give, as far as that is known before any has run."""
+    plan, examples = drawing.plan, drawing.examples
+    yield from plan.opening(examples)
+    yield from plan.closing(examples)
 
 
 def opening(drawing: Drawing) -> Iterator[Batch]:
@@ -53,7 +62,11 @@ def closing(drawing: Drawing) -> Iterator[Batch]:
 
 
 def random_cases(drawing: Drawing) -> Iterator[Batch]:
-    yield drawing.plan.wide()
+    """The other sources have spent compilations on what is new. These cases share theirs."""
+    plan, coverage = drawing.plan, drawing.search.coverage
+    if plan.per_signature == 1 and len(coverage.binaries) > _MOST_BINARIES * coverage.examples:
+        plan = plan.sharing_shapes(_CASES_A_SHAPE)
+    yield plan.wide()
 
 
 def short_sweep(drawing: Drawing) -> Iterator[Batch]:

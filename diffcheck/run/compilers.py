@@ -5,12 +5,14 @@ import io
 import multiprocessing
 import os
 import pickle
+import sys
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from typing import Any
 
 from ..introspect.static import is_triton_kernel
+from .compile_locks import locked
 from .triton_internals import build, replacing_the_compiler
 from .worker import die_with_parent
 
@@ -31,8 +33,9 @@ class _Unpickler(pickle.Unpickler):
 
 
 class Compilers:
-    def __init__(self, count: int) -> None:
-        self._count, self._known = count, 0
+    def __init__(self, count: int, locks: str) -> None:
+        """`locks` is a folder."""
+        self._count, self._locks, self._known = count, locks, 0
         self._pool: ProcessPoolExecutor | None = None
         self._started: dict[bytes, Future[None]] = {}
 
@@ -44,13 +47,19 @@ class Compilers:
             yield
         self.start(jobs)
 
-    def start(self, jobs: list[tuple[Any, ...]]) -> list[Future[None]]:
-        pickled = list(filter(None, map(_pickled, jobs)))
-        for job in pickled:
+    def is_new(self, job: tuple[Any, ...]) -> bool:
+        """False too for one that cannot be sent to another process."""
+        pickled = _pickled(job)
+        return pickled is not None and pickled not in self._started
+
+    def start(self, jobs: list[tuple[Any, ...]]) -> None:
+        for job in [job for job in map(_pickled, jobs) if job]:
             if job not in self._started:
-                with warnings.catch_warnings(action="ignore"):  # of forking with threads
-                    self._started[job] = self._pool_for_all_kernels().submit(_compile, job)
-        return [self._started[job] for job in pickled]
+                self._started[job] = Future()
+                # Python warns of forking with threads. A pool that has broken only costs time.
+                with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):
+                    pool = self._pool_for_all_kernels()
+                    self._started[job] = pool.submit(_compile, job, self._locks)
 
     def _pool_for_all_kernels(self) -> ProcessPoolExecutor:
         if self._pool is None or self._known < len(_kernels):
@@ -72,9 +81,12 @@ def _pickled(job: tuple[Any, ...]) -> bytes | None:
 
 def _prepare() -> None:
     die_with_parent()
+    sys.settrace(None)
     os.nice(5)  # the check itself comes first
 
 
-def _compile(job: bytes) -> None:
+def _compile(pickled: bytes, locks: str) -> None:
     with contextlib.suppress(Exception):  # it will happen again when the launch has its turn
-        build(*_Unpickler(io.BytesIO(job)).load())
+        job = _Unpickler(io.BytesIO(pickled)).load()
+        with locked(locks, job, waits=False):
+            build(*job)

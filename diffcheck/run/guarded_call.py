@@ -36,6 +36,7 @@ class Call(NamedTuple):
     watches_launches: bool = False  # to see what each Triton launch does to its arguments
     skips_launches: bool = False  # to learn the configs of a call that would not come back
     repeats: int = 1  # at most, as a slow call is made only once
+    locks: str | None = None  # the folder of those that compile ahead for it
 
 
 class _ByBits:

@@ -45,6 +45,15 @@ class Signs(NamedTuple):
         return any(map(_COMPILERS.fullmatch, self.busy_children))
 
 
+def vital_signs(pid: int) -> Signs:
+    """Only whether it has ended, and its memory. The rest takes a look at every process."""
+    try:
+        worker = psutil.Process(pid)
+        return Signs(worker.status() == psutil.STATUS_ZOMBIE, worker.memory_info().rss)
+    except (psutil.Error, FileNotFoundError, ProcessLookupError):
+        return Signs(has_ended=True)
+
+
 def signs_of(pid: int) -> Signs:
     try:
         worker = psutil.Process(pid)
@@ -60,7 +69,10 @@ def signs_of(pid: int) -> Signs:
             seconds += sum(child.cpu_times()[:4])
             if _is_ready(child):
                 busy.append(child.name())
-    return Signs(False, memory, seconds, is_ready or bool(busy), tuple(busy), _awaits_a_lock(pid))
+    is_ready |= bool(busy)
+    return Signs(
+        False, memory, seconds, is_ready, tuple(busy), not is_ready and _awaits_a_lock(pid)
+    )
 
 
 def _is_ready(process: psutil.Process) -> bool:

@@ -30,6 +30,8 @@ Meanwhile = Callable[[], object] | None
 
 _POLL_SECONDS = 0.05
 _LOOKS = 4  # at a call's stacks within its limit, and at least one a second
+_GLANCES, _MOST_BETWEEN_GLANCES = 16, 0.5  # at its processes, within its limit; and seconds
+_LIGHT_BYTES = 2**24  # of a case
 _LOG_BYTES = 2**22
 _MOST_NAMED = 6
 _CARRIED = "checked with this process's {}, which a fresh import does not give"
@@ -52,6 +54,7 @@ class Runner:
         self.kernel, self.adapter, self.device = kernel, adapter, device
         self.calls = 0  # since the kernel was loaded
         self.binaries: set[str] = set()  # that Triton has launched since then
+        self.refusals: set[str] = set()  # that a fresh worker has repeated
         self.notes: list[str] = []
         self._last, self._traced = LastResult(), TracedKernel(kernel)
 
@@ -101,6 +104,7 @@ class WorkerRunner(Runner):
         state: CallerState | None = None,
     ) -> None:
         self.calls, self.binaries, self.notes = 0, set(), []
+        self.refusals, self._must_end = set(), False
         self._state = state or CallerState(None, None)
         self._preload, self._variables = preload, variables
         context = transport.Context.here(worker_environment(variables))
@@ -143,6 +147,7 @@ class WorkerRunner(Runner):
     def start(self) -> None:
         if self._pid is not None:
             return
+        self._must_end = False
         self._pid, self._connection, self._log = self._spare() or self._forked()
         self._set_up_by = []
         state, said = self._set_up(self._shipment)
@@ -171,7 +176,7 @@ class WorkerRunner(Runner):
             return None
         self._server = server = server_for(self._preload, self._variables)
         spare = server.spares.pop(device, None)
-        if spare is None or hangs.signs_of(spare.pid).has_ended:
+        if spare is None or hangs.vital_signs(spare.pid).has_ended:
             spare = self._forked()
         following = self._server.spares[device] = self._forked()
         channel.send(following.connection, WarmUp(self._shipment.adapter, device))
@@ -204,7 +209,8 @@ class WorkerRunner(Runner):
             return self._server.fork(connection, log)
 
     def _reap(self, pid: int) -> int:
-        return self._server.reap(pid)
+        """To let go of a GPU takes a while. That matters for its memory, or its exit status."""
+        return self._server.reap(pid, waits=self._must_end or self._shipment.device == "cpu")
 
     def run(self, call: Call, seconds: Callable[[], float], meanwhile: Meanwhile = None) -> Outcome:
         self.start()
@@ -260,6 +266,7 @@ class WorkerRunner(Runner):
         case_bytes: int,
         meanwhile: Meanwhile = None,
     ) -> Any:
+        self._must_end |= case_bytes > _LIGHT_BYTES
         try:
             if message is not None:
                 channel.send(self._connection, message)
@@ -267,7 +274,7 @@ class WorkerRunner(Runner):
                 meanwhile()
             return self._watch(seconds, case_bytes) or channel.receive(self._connection)
         except (EOFError, ConnectionError):
-            printed = self.printed(2**16)
+            printed, self._must_end = self.printed(2**16), True
             return _death(self._finish(), printed)
         except BaseException:
             self.stop()  # its answer to this call would be taken for the next one's
@@ -280,7 +287,7 @@ class WorkerRunner(Runner):
         while not self._has_answered(_POLL_SECONDS):
             require_time()
             assert self._pid is not None
-            signs = hangs.signs_of(self._pid)
+            signs = hangs.vital_signs(self._pid)
             if signs.has_ended:
                 raise EOFError  # a child of the kernel holds the socket open
             if limits.takes_too_much(signs.memory, case_bytes):
@@ -290,7 +297,9 @@ class WorkerRunner(Runner):
             if os.fstat(self._log.fileno()).st_size > _LOG_BYTES:
                 self._log.truncate(0)
             now, limit = time.monotonic(), seconds()
-            stopwatch.advance(now - last, signs)
+            if now - last < min(limit / _GLANCES, _MOST_BETWEEN_GLANCES):
+                continue
+            stopwatch.advance(now - last, signs := hangs.signs_of(self._pid))
             last = now
             if stopwatch.counted < min(looked_at + min(limit / _LOOKS, 1), limit):
                 continue

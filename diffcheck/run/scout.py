@@ -1,13 +1,15 @@
 """A second worker for one kernel, which goes through coming cases to find what Triton will compile.
 
-It launches no Triton kernel and is never judged. Nobody waits for it: a binary that it has not put
-into Triton's disk cache in time is compiled by the kernel's own worker.
+It launches no Triton kernel and is never judged. The kernel's own worker waits for a binary that is
+being compiled, and itself compiles one that has not been begun.
 """
 
 import contextlib
 import os
 import pickle
+import shutil
 import socket
+import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -30,10 +32,14 @@ class Scout:
     def __init__(self, server: Server, set_up: Sequence[Any], compilers: int) -> None:
         self._server, self._sender = server, ThreadPoolExecutor(1)
         self._sent = self._given = 0
+        self.locks = tempfile.mkdtemp(prefix="diffcheck-")
         self._connection, theirs = socket.socketpair()
         with theirs, Path(os.devnull).open("wb") as log:
             self._pid = server.fork(theirs.fileno(), log.fileno())
-        for message in (*set_up, Request(_scout, (set_up[0].adapter, set_up[0].device, compilers))):
+        for message in (
+            *set_up,
+            Request(_scout, (set_up[0].adapter, set_up[0].device, compilers, self.locks)),
+        ):
             self.look_at(message)
 
     def look_at(self, call: Any) -> None:
@@ -47,14 +53,15 @@ class Scout:
         self._sent += 1
 
     def stop(self) -> None:
-        self._server.reap(self._pid)
+        self._server.reap(self._pid, waits=False)
+        shutil.rmtree(self.locks, ignore_errors=True)
         with self._connection:
             self._connection.shutdown(socket.SHUT_RDWR)
             self._sender.shutdown(cancel_futures=True)
 
 
-def _scout(kernel: Any, pickled_adapter: bytes, device: str, count: int) -> None:
-    adapter, compilers = pickle.loads(pickled_adapter), Compilers(count)
+def _scout(kernel: Any, pickled_adapter: bytes, device: str, count: int, locks: str) -> None:
+    adapter, compilers = pickle.loads(pickled_adapter), Compilers(count, locks)
     with contextlib.suppress(Exception):
         import torch
 

@@ -6,8 +6,6 @@ This file needs only the standard library, so that a server can be started befor
 
 import atexit
 import contextlib
-import gc
-import importlib
 import json
 import os
 import signal
@@ -16,9 +14,11 @@ import struct
 import subprocess
 import sys
 import threading
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from . import preloading
 from .cores import own_cores, sharing
 from .environment import library_settings
 from .gpus import has_gpu
@@ -34,32 +34,69 @@ class Forked(NamedTuple):
     log: Any
 
 
+class _Copy:
+    """As much of a Popen as a server needs."""
+
+    def __init__(self, descriptor: int) -> None:
+        with warnings.catch_warnings(action="ignore"):  # of threads, which only wait
+            self._pid = os.fork()
+        if self._pid:
+            return
+        try:
+            os.setsid()
+            signal.set_wakeup_fd(-1)
+            for number in (signal.SIGINT, signal.SIGHUP):
+                signal.signal(number, signal.SIG_DFL)
+            os.closerange(3, descriptor)
+            os.closerange(descriptor + 1, os.sysconf("SC_OPEN_MAX"))
+            _servers.clear()
+            # A dump of a worker's stacks is known to be whole by this frame.
+            exec("serve(descriptor, [])")
+        finally:
+            os._exit(0)
+
+    def terminate(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self._pid, signal.SIGTERM)
+
+    def wait(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(self._pid, 0)
+
+
 class Server:
-    def __init__(self, preload: Sequence[str], variables: Mapping[str, str]) -> None:
+    """With `from_here` it is a copy of this process, which must not have computed anything."""
+
+    def __init__(
+        self, preload: Sequence[str], variables: Mapping[str, str], from_here: bool = False
+    ) -> None:
         self._connection, theirs = socket.socketpair()
         self._lock = threading.Lock()
+        self._process: Any
         with theirs:
-            command = python_command(__name__, "serve", theirs.fileno(), list(preload))
-            # In a session of its own, Ctrl-C reaches only the search, which then cleans up.
-            self._process = subprocess.Popen(
-                command,
-                env=worker_environment(variables),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
+            if from_here:
+                self._process = _Copy(theirs.fileno())
+            else:
+                # In a session of its own, Ctrl-C reaches only the search, which then cleans up.
+                self._process = subprocess.Popen(
+                    python_command(__name__, "serve", theirs.fileno(), list(preload)),
+                    env=worker_environment(variables),
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=True,
+                )
         self.healthy = True
         self.spares: dict[str, Forked] = {}  # by device
 
     def fork(self, connection: int, log: int) -> int:
         return self._ask(0, [connection, log])
 
-    def reap(self, pid: int) -> int:
+    def reap(self, pid: int, waits: bool = True) -> int:
         """Kills a worker and all that it started. Returns its exit code, or minus its signal."""
         if self.healthy:
             with contextlib.suppress(OSError):
-                return self._ask(pid, [])
+                return self._ask(pid if waits else -pid, [])
         return -signal.SIGKILL
 
     def _ask(self, pid: int, descriptors: list[int]) -> int:
@@ -76,7 +113,7 @@ class Server:
         while self.spares:
             pid, connection, log = self.spares.popitem()[1]
             with connection, log:
-                self.reap(pid)
+                self.reap(pid, waits=False)
 
     def close(self) -> None:
         self.stop_spares()
@@ -89,17 +126,23 @@ class Server:
 _servers: dict[tuple[object, ...], Server] = {}
 
 
-def server_for(preload: Sequence[str], variables: Mapping[str, str]) -> Server:
-    # Triton's import settles whether it interprets, so it follows the caller's.
+def with_triton(preload: Sequence[str], variables: Mapping[str, str]) -> list[str]:
+    """If this process uses it. Its import settles whether it interprets, so that has to be left."""
     interprets = "TRITON_INTERPRET" in variables or "TRITON_INTERPRET" in os.environ
-    if "torch" in preload and "triton" in sys.modules and has_gpu() and not interprets:
-        preload = [*preload, "triton"]
+    is_used = "torch" in preload and "triton" in sys.modules and has_gpu() and not interprets
+    return [*preload, "triton"] if is_used and "triton" not in preload else list(preload)
+
+
+def server_for(
+    preload: Sequence[str], variables: Mapping[str, str], from_here: bool = False
+) -> Server:
+    preload = with_triton(preload, variables)
     # A framework reads some settings as it is imported.
     key = (os.getpid(), *preload, *sorted({**library_settings(), **variables}.items()))
     server = _servers.pop(key, None)
     if server is not None and not server.healthy:
         server.close()
-    _servers[key] = server if server and server.healthy else Server(preload, variables)
+    _servers[key] = server if server and server.healthy else Server(preload, variables, from_here)
     if len(_servers) > _MOST_SERVERS:
         _servers.pop(next(iter(_servers))).close()
     return _servers[key]
@@ -145,25 +188,19 @@ def serve(descriptor: int, preload: list[str]) -> None:
         os._exit(0)
 
     signal.signal(signal.SIGTERM, stop)
-    gc.disable()
-    from . import triton_internals, worker
+    preloading.preload(preload)
+    from . import worker
 
-    # Declaring is what a kernel's file does on import. The user's own modules are never preloaded.
-    for module in ("diffcheck.declare.decorator", *preload):
-        with contextlib.suppress(Exception):  # the worker says what is wrong with it
-            importlib.import_module(module)
-    if "triton" in preload:
-        with contextlib.suppress(Exception):
-            triton_internals.hash_triton()
-    gc.freeze()  # or each worker's first collection would walk, and so copy, all that is loaded
-    gc.enable()
+    dying: set[int] = set()
     connection = socket.socket(fileno=descriptor)
     with contextlib.suppress(OSError):
         while (request := socket.recv_fds(connection, _NUMBER.size, 2))[0]:
             (pid,), descriptors = _NUMBER.unpack(request[0]), request[1]
+            dying = {each for each in dying if not os.waitpid(each, os.WNOHANG)[0]}
             if pid:
-                workers.discard(pid)
-                connection.sendall(_NUMBER.pack(_kill(pid)))
+                workers.discard(abs(pid))
+                dying.update([-pid] if pid < 0 else [])
+                connection.sendall(_NUMBER.pack(_kill(abs(pid), waits=pid > 0)))
             elif pid := os.fork():
                 workers.add(pid)
                 for received in descriptors:
@@ -177,8 +214,8 @@ def serve(descriptor: int, preload: list[str]) -> None:
     stop()
 
 
-def _kill(pid: int) -> int:
+def _kill(pid: int, waits: bool = True) -> int:
     for kill in (os.killpg, os.kill):
         with contextlib.suppress(OSError):
             kill(pid, signal.SIGKILL)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) if waits else -signal.SIGKILL

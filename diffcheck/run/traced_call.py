@@ -11,6 +11,7 @@ import numpy as np
 
 from ..generate.layouts import bits
 from ..introspect.tracing import Trace, Tracer
+from .compile_locks import taking_turns
 from .exceptions import is_mistake
 from .guarded_call import Call, GuardedArray, LastResult, Outcome
 from .tuned_call import perform_tuned
@@ -62,7 +63,8 @@ class TracedKernel:
 
         watched = copy.copy(adapter)  # so that the guards are laid and read at full speed
         watched.watching = watching
-        outcome = perform_tuned(self._kernel, watched, device, call, last, placed)
+        with contextlib.nullcontext() if device == "cpu" else taking_turns(call.locks):
+            outcome = perform_tuned(self._kernel, watched, device, call, last, placed)
         if mistake and outcome.fault:
             outcome = outcome._replace(fault=dataclasses.replace(outcome.fault, mistake=True))
         if path := trace():

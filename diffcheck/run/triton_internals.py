@@ -16,7 +16,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-_AUTOTUNER = "triton.runtime.autotuner"
+_AUTOTUNER, _COMPILER = "triton.runtime.autotuner", "triton.compiler.compiler"
 _DISCARDED = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
 _TORCHS_COMPILER = ("torch._dynamo.", "torch._inductor.")
 
@@ -282,15 +282,8 @@ def replacing_the_compiler(compile_: Callable[[Any, Any, Any], Any]) -> Iterator
     A kernel keeps the compiler that it had at its first launch, so the stand-in stays for good.
     """
     compiler = importlib.import_module("triton.compiler")
-    real = importlib.import_module("triton.compiler.compiler").compile
-
-    def stand_in(source: Any, target: Any = None, options: Any = None, **others: Any) -> Any:
-        if not _compilers:
-            return real(source, target=target, options=options, **others)
-        return _compilers[-1](source, target, options)
-
-    if compiler.compile is real:
-        vars(compiler)["compile"] = stand_in
+    if compiler.compile is importlib.import_module(_COMPILER).compile:
+        vars(compiler)["compile"] = _stand_in_compile
     _compilers.append(compile_)
     try:
         yield
@@ -298,14 +291,28 @@ def replacing_the_compiler(compile_: Callable[[Any, Any, Any], Any]) -> Iterator
         _compilers.pop()
 
 
-def build(source: Any, target: Any, options: Any) -> Any:
+def _stand_in_compile(source: Any, target: Any = None, options: Any = None, **others: Any) -> Any:
+    if others or not _compilers:
+        return real_compile(source, target, options, **others)
+    return _compilers[-1](source, target, options)
+
+
+def real_compile(source: Any, target: Any, options: Any, **others: Any) -> Any:
+    return sys.modules[_COMPILER].compile(source, target=target, options=options, **others)
+
+
+def name_of_job(source: Any, target: Any, options: Any) -> str:
+    """The same in every process."""
+    return f"{source.hash()} {sorted((options or {}).items())}"
+
+
+def build(source: Any, target: Any, options: Any) -> None:
     """Compiles, and builds the launcher as a first launch would. It needs no GPU context."""
-    triton = importlib.import_module("triton")
-    kernel = triton.compile(source, target=target, options=options)
-    triton.runtime.driver.active.launcher_cls(source, kernel.metadata)
-    return kernel
+    kernel = real_compile(source, target, options)
+    sys.modules["triton"].runtime.driver.active.launcher_cls(source, kernel.metadata)
 
 
-def hash_triton() -> None:
-    """Each process would spend half a second on that, before its first launch."""
+def prepare_triton() -> None:
+    """Each process would spend a second on this, before its first launch."""
     importlib.import_module("triton.runtime.cache").triton_key()
+    importlib.import_module("triton.experimental.gluon.nvidia.hopper")

@@ -86,7 +86,7 @@ def keep_freed_memory() -> None:
 
 
 def _serve(connection: socket.socket, inherited: Set[str]) -> None:
-    _connection.append(connection)
+    _connection[:] = [connection]
     shipment = channel.receive(connection)
     if isinstance(shipment, WarmUp):
         pickle.loads(shipment.adapter).unavailable(shipment.device)

@@ -6,6 +6,7 @@ fewer cases.
 
 import contextlib
 import heapq
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from . import moves
 from .bases import Turns
 from .configs import configs, unchecked_configs
 from .paths import paths
+from .turn_taking import WAITING, Turn
 from .variation import Variation
 from .walk import COMPILATION, Over, Walk
 from .wide import wide
@@ -66,20 +68,32 @@ def explore(walk: Walk) -> None:
     # What needs no compiler has a head start, in case there is time for little else.
     handicap = COMPILATION * len(walk.trial_of(walk.bases[0]).compiled) / 4
     queue = [
-        (handicap * stream.delay, (row, place), move.share / len(streams), 0, stream.turns)
+        (
+            handicap * stream.delay,
+            (row, place),
+            move.share / len(streams),
+            0,
+            Turn(walk, stream.turns),
+        )
         for row, move in enumerate(MOVES)
         for streams in [move.streams(walk)]
         for place, stream in enumerate(streams)
     ]
     heapq.heapify(queue)
-    with contextlib.suppress(Over):
+    paid: Counter[Turn] = Counter()  # for the compilations that each has waited for
+    with contextlib.suppress(Over), contextlib.ExitStack() as undo:
+        for *_, turn in queue:
+            undo.callback(turn.end)
         while queue and not walk.is_spent:
-            spent, order, share, idle, turns = heapq.heappop(queue)
+            spent, order, share, idle, turn = heapq.heappop(queue)
             before = walk.cost
-            if next(turns, False) is None and idle < _IDLE:
+            if (answer := turn.go_on()) is WAITING:
+                paid[turn] += COMPILATION
+                heapq.heappush(queue, (spent + COMPILATION / share, order, share, idle, turn))
+            elif answer is None and idle < _IDLE:
                 cost, idle = walk.cost - before, (idle + 1) * (walk.cost == before)
                 # An idle one waits ever longer, as the others may give it something to start from.
-                cost = max(cost, _BACKING_OFF**idle)
-                heapq.heappush(queue, (spent + cost / share, order, share, idle, turns))
+                cost = max(cost - paid.pop(turn, 0), _BACKING_OFF**idle)
+                heapq.heappush(queue, (spent + cost / share, order, share, idle, turn))
         for _ in unchecked_configs(walk):
             pass

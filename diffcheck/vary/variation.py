@@ -69,6 +69,7 @@ class Trial:
     constants: frozenset[int] = frozenset()  # that were compiled in
     unit: float = 0.0  # the rounding error that it was allowed
     was_skipped: bool = False  # before it did anything, as by a mark
+    is_waiting: bool = False  # for a compiler, so it has not been run to its end
     evidence: Any = None  # for whoever writes the failure up
 
     @property

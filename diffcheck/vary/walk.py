@@ -39,6 +39,9 @@ class Walk:
         self.cost = 0.0  # counted, and not timed, so that a seed gives the same cases
         self.supports: set[str] = set(Support)  # of the draws that get patterns
         self.show: Callable[[Finding], None] = lambda finding: None  # the first, once it is shrunk
+        # Runs a case that may come back waiting. With it, `wait` gives the other moves a turn.
+        self.run_or_wait: Run | None = None
+        self.wait: Callable[[], None] | None = None
         self.has_padding = False
         self.allows_empty = False  # a segment between two offsets
         self.compiles_slowly = False  # at large sizes, as Triton does
@@ -83,6 +86,13 @@ class Walk:
         if trial is None and time.monotonic() > self._deadline:
             self.out_of_time = True
             raise Over
+        while trial is None and self.run_or_wait and (wait := self.wait):
+            if not (attempt := self.run_or_wait(variation)).is_waiting:
+                trial = attempt
+                break
+            wait()
+            if str(variation) in self.trials or time.monotonic() > self._deadline:
+                return self.run(variation)
         trial = trial or self._run(variation)
         if not self.trials:  # the first call may have compiled the kernel
             self.stop_by(time.monotonic() + (self._settings.seconds or math.inf))

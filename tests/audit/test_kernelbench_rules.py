@@ -38,7 +38,7 @@ def get_init_inputs():
 
 def seen_of(project, solution, problem):
     setup = next(ModelProblem(project.write("task.py", problem), None, ROOM).setups(ROOM))
-    return inspected(setup.solution(project.write("mine.py", solution), "cpu"), setup, 60)
+    return inspected(setup.solution(project.write("mine.py", solution), "cpu"), setup, 60, {})
 
 
 def needing(dtype, result):

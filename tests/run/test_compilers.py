@@ -36,8 +36,8 @@ def binaries():
     return len(glob.glob(os.environ["TRITON_CACHE_DIR"] + "/*/*.cubin"))
 
 
-triton_internals.hash_triton()
-compilers, x = Compilers(2), torch.zeros(64)
+triton_internals.prepare_triton()
+compilers, x = Compilers(2, "."), torch.zeros(64)
 with compilers.taking_over():
     launched = [apply[(1,)](x, n, twice, 64) for n in (32, 48, 33)]
 assert launched == [None] * 3

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import operator
 import sys
 import time
 import types
@@ -28,6 +29,8 @@ class Patches:
         """Adds to `found`. The originals are put back, as the harness needs them too."""
         for owner, before in self._before:
             now = vars(owner)
+            if len(now) == len(before) and all(map(operator.is_, now.values(), before.values())):
+                continue
             for name in [name for name, new in now.items() if before.get(name, _ABSENT) is not new]:
                 new, own = now[name], before.get(name, _ABSENT)
                 bases = getattr(owner, "__mro__", ())[1:]
