@@ -1,6 +1,7 @@
 """The exceptions that users see, and the wording of "did you mean"."""
 
 import difflib
+import functools
 import signal
 import site
 import sysconfig
@@ -57,6 +58,7 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
 
+@functools.lru_cache(2**14)
 def is_users(file: str) -> bool:
     """Whether a source file is neither diffcheck's, nor Python's, nor an installed package's."""
     installed = "/site-packages/" in file or "/dist-packages/" in file  # also in a shared base

@@ -97,7 +97,7 @@ def bias_of(expected: Expected, got: np.ndarray) -> str | None:
     if expected.bias is None:
         return None
     positions, weights, scale, offset, nearest = expected.bias
-    values, got = expected.value.flat[positions], got.flat[positions].astype(np.float64)
+    values, got = expected.value.take(positions), got.take(positions).astype(np.float64)
     if not (kept := np.isfinite(got)).any():
         return None
     values, got, weights = values[kept], got[kept], weights[kept]

@@ -16,6 +16,8 @@ from .contract import FAST_MATH, FLUSH, FP8_FAST_SUMS, FP8_SUMS, REFORMULATED, A
 BIAS = "bias"  # the cause of such a fault
 _ENOUGH_TO_CLEAR = 2048  # elements
 _MOST_ELEMENTS, _FEWEST_ELEMENTS = 4096, 32
+# Of an output's size. By the golden ratio, so that no row length lines up with them.
+_SHARES = np.sort(np.arange(_MOST_ELEMENTS) * 0.6180339887498949 % 1)
 _ONE_SIDED = {FLUSH, FP8_SUMS, FP8_FAST_SUMS, REFORMULATED}  # allowances that need not average out
 
 
@@ -42,16 +44,16 @@ def rounding_type(expected: Expected, arithmetic: Arithmetic) -> str | None:
 def tested_positions(size: int) -> np.ndarray:
     if size <= _MOST_ELEMENTS:
         return np.arange(size)
-    # By the golden ratio, so that no row length lines up with them.
-    return np.unique((np.arange(_MOST_ELEMENTS) * 0.6180339887498949 % 1 * size).astype(np.int64))
+    positions = (_SHARES * size).astype(np.int64)
+    return np.asarray(positions[np.diff(positions, prepend=-1) > 0])
 
 
 def testable(expected: Expected, positions: np.ndarray) -> np.ndarray:
     """Which of those elements are judged, and normal numbers of the output's type."""
-    size = np.abs(expected.value.flat[positions])
+    size = np.abs(expected.value.take(positions))
     smallest = max(limits(expected.dtype).smallest_normal, 1e-25)
     normal = (size >= smallest) & (size < expected.largest / 2)
-    return np.asarray(normal & np.isfinite(expected.tolerance.flat[positions]))
+    return np.asarray(normal & np.isfinite(expected.tolerance.take(positions)))
 
 
 def may_be_biased(
@@ -63,7 +65,7 @@ def may_be_biased(
             continue
         positions, unit = tested_positions(want.value.size), limits(dtype).unit
         positions = positions[testable(want, positions)]
-        shares = want.tolerance.flat[positions] / np.abs(want.value.flat[positions])
+        shares = want.tolerance.take(positions) / np.abs(want.value.take(positions))
         bias = Bias(positions, np.maximum(shares, unit) ** -2, unit, unit, is_16_bit(want.dtype))
         if bias_of(want._replace(bias=bias), got):
             return True

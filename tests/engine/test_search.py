@@ -10,7 +10,7 @@ from diffcheck.errors import SpecError
 from diffcheck.faults import Kind
 from diffcheck.generate.sources import Plan
 from diffcheck.model import problem
-from diffcheck.model.events import Failed, HeldUnder, Note, Progress, Ran
+from diffcheck.model.events import Failed, HeldUnder, Note, Progress, Ran, Shrunk
 from diffcheck.model.step import Step
 from diffcheck.oracle.spec_oracle import SpecOracle
 from tests.fakes import (
@@ -89,7 +89,7 @@ def test_a_failure_is_reported_as_run_before_it_is_looked_into():
     search, events = fake_search(lambda n: n > 40 and RAISES)
     run_cases(search, case_at(1, 2), case_at(1, 50), case_at(1, 3))
     told = [type(event) for event in events if not isinstance(event, Progress)]
-    assert told == [Ran, Ran, Failed, Ran]
+    assert told == [Ran, Ran, Failed, Shrunk, Ran]
 
 
 def test_the_calls_that_look_into_a_failure_are_not_counted_as_cases():

@@ -147,7 +147,7 @@ def test_a_rank_that_nobody_claimed_may_be_refused_by_unpacking():
     from diffcheck.run.guarded_call import Outcome
 
     declared = Implementation("softmax", unpacks_two_axes, {})
-    refusals = Refusals(Problem.of(declared), declared, lambda: None)
+    refusals = Refusals(Problem.of(declared), declared, lambda: None, set())
 
     def is_limit(cause, sizes):
         fault = Fault(Kind.EXCEPTION, f"raised {cause}", cause, mistake=True)

@@ -7,10 +7,10 @@ import textwrap
 
 import pytest
 
-import diffcheck
 from diffcheck.engine.status import unstarted
 from diffcheck.faults import Kind, Trigger
 from diffcheck.results import Failure, Status
+from diffcheck.session.session import Session
 
 HEADER = """\
 import pytest
@@ -51,7 +51,7 @@ class Suite:
     def read(self, name):
         return json.loads((self.folder / name).read_text())
 
-    def search(self, declared, dtype, settings):
+    def search(self, declared, dtype, settings, progress=None):
         self.settings.append(settings)
         result, found = unstarted(declared, dtype), self.finds.get(declared.name, Status.PASSED)
         if isinstance(found, dict):
@@ -75,7 +75,7 @@ class Suite:
 def inner(tmp_path, monkeypatch, capsys):
     suite = Suite(tmp_path, capsys)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(diffcheck.Session, "search", lambda _, *given: suite.search(*given))
+    monkeypatch.setattr(Session, "search", lambda _, *given: suite.search(*given))
     for name in [name for name in os.environ if name.startswith(("GITHUB_", "PYTEST_ADDOPTS"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
