@@ -389,6 +389,7 @@ class _Audit:
 
     def _variant(self, setup: Setup, arguments: str, share: float) -> str | None:
         """Returns why nothing could be judged, if so."""
+        self.close()  # so that the reference's worker is free for this one
         own = self._settings
         out = str(own.reproducers) if own.reproducers else None
         settings = dataclasses.replace(own, out=out, state_dir=None, cases=None)

@@ -10,6 +10,7 @@ from ..run.guarded_call import Outcome
 from ..run.runner import Runner, sendable
 from ..run.scout import Scout
 from .calls import describe_call
+from .long_blocks import LongBlocks
 
 _FEWEST_CORES, _MOST_COMPILERS = 3, 14
 _COMPILING_SECONDS = 0.08  # to load a binary from the cache takes far less
@@ -18,7 +19,8 @@ _COMPILING_SECONDS = 0.08  # to load a binary from the cache takes far less
 class Compiling:
     """It only saves time. Whatever goes wrong here will happen again when the case has its turn."""
 
-    def __init__(self, is_allowed: bool) -> None:
+    def __init__(self, is_allowed: bool, blocks: LongBlocks) -> None:
+        self._blocks = blocks
         self._is_allowed = is_allowed and own_cores() >= _FEWEST_CORES
         self._scout: Scout | None = None
 
@@ -45,7 +47,9 @@ class Compiling:
             case = executor.operator.completed(case)
             is_shaped = executor.kernel.takes_out
             expectation = executor.oracle.expect(case, executor.contract) if is_shaped else None
-            self._scout.look_at(sendable(describe_call(executor, case, expectation)))
+            call = describe_call(executor, case, expectation)
+            limit = self._blocks.limit(executor, case)
+            self._scout.look_at(sendable(call._replace(more_warps_past=limit)))
 
     def stop(self) -> None:
         scout, self._scout = self._scout, None

@@ -52,7 +52,8 @@ class KernelExecutor(Executor):
             return Verdict(case, expectation, outcome.outputs, launches=outcome.launches)
         if not self._is_required(case) and (reason := self._slow.rules_out(case)):
             return Verdict.refused(case, contract, reason)
-        verdict = self._repeated(case, contract, repeats, provisional)
+        run = functools.partial(self._repeated, case, contract, repeats, provisional)
+        verdict = self.loaded.blocks.confirmed(self, run)
         if verdict.fault and (reason := self.operator.sets_aside(case)):
             raise OutsideDomain(reason)
         if not (provisional or self._is_required(case)) and (reason := self._too_slow(verdict)):
@@ -64,6 +65,15 @@ class KernelExecutor(Executor):
     @property
     def has_autotuner(self) -> bool:  # type: ignore[override]
         return self.loaded.has_autotuner
+
+    def may_vary(self, case: Case, calls: int) -> bool:
+        if time.monotonic() >= self.stops_at or not self._can_start_early(case):
+            return True
+        try:
+            outcome = self._call(self.operator.completed(case), None, True, repeats=calls)
+        except OutsideDomain:
+            return False
+        return bool(outcome.outputs) and (outcome.last is not None or outcome.calls < calls)
 
     def restart(self) -> None:
         self.loaded.runner.stop()
@@ -198,6 +208,7 @@ class KernelExecutor(Executor):
             traced=self.traces,
             repeats=repeats,
             locks=loaded.compiling.locks,
+            more_warps_past=None if watch else loaded.blocks.limit(self, case),
             watches_launches=watch is Watch.ARRAYS,
             skips_launches=watch is Watch.CONFIGS,
         )
@@ -216,6 +227,7 @@ class KernelExecutor(Executor):
         elif not is_large:
             loaded.timeouts.record(cost, seconds, cold)
         loaded.has_autotuner |= any(launch.config for launch in outcome.launches)
+        loaded.blocks.note(case, call, outcome)
         loaded.compiling.note(loaded.runner, outcome, seconds)
         if outcome.note:
             self.emit(Note(outcome.note))

@@ -18,6 +18,7 @@ from ..run.runner import Runner, Unavailable, WorkerRunner, started
 from ..run.sanitizer import SanitizedRunner
 from ..run.transport import Packed
 from .compiling import Compiling
+from .long_blocks import LongBlocks
 
 
 class LoadedKernel:
@@ -36,7 +37,9 @@ class LoadedKernel:
         self.timeouts = AdaptiveTimeout(declared.timeout)
         self.earlier: deque[Callable[[], Case]] = deque(maxlen=REMEMBERED)
         self.has_autotuner = False  # as far as calls have shown
-        self.compiling = Compiling(declared.device != "cpu" and sanitizer is None)
+        compiles = declared.device != "cpu" and sanitizer is None
+        self.blocks = LongBlocks(compiles)
+        self.compiling = Compiling(compiles, self.blocks)
         self.has_failed = False  # then its worker is not kept
 
     def start(self) -> None:

@@ -218,7 +218,7 @@ class Replayer:
     ) -> Study:
         """If `low_budget`, a large call may go without its totals."""
         recording = self._front.record(convention, _filled(arguments))
-        arrays, arithmetic = self._front.arrays, Arithmetic(contract)
+        arrays, arithmetic = self._front.arrays_for(recording), Arithmetic(contract)
         skips = low_budget and not recording.needs_replay and is_slow(recording.held, arguments)
         values = [] if skips else recording.replay(Noise(arrays, arithmetic, (), 0), ())
         outputs = [arrays.to_numpy(value.samples[0]).astype(np.float64) for value in values]
@@ -285,7 +285,7 @@ class Replayer:
         front, arguments = self._front, self._expanded(convention, arguments)
 
         def excerpt(whole: Recording) -> Recording:
-            return Excerpted(whole, front.arrays, positions) if positions else whole
+            return Excerpted(whole, arrays, positions) if positions else whole
 
         def record(*question: Any) -> Recording:
             return excerpt(front.record(*question))
@@ -296,6 +296,7 @@ class Replayer:
             return [x if kept is None else x.reshape(-1)[kept] for x, kept in pairs]
 
         whole = front.record(convention, arguments)
+        arrays = front.arrays_for(whole)
         recording = excerpt(whole)
         judged = {*convention.written, *convention.state}
         if unjudged := set(recording.written) & {*arguments} - judged:
@@ -312,13 +313,13 @@ class Replayer:
                 yield record(convention, arguments, _READ_UNITS * recording.read_unit)
 
         def under(choices: Choices) -> Sampler:
-            given = (recording, front.arrays, Arithmetic(contract), names, masks, variants)
+            given = (recording, arrays, Arithmetic(contract), names, masks, variants)
             return Sampler(*given, choices=choices, gradients=gradients)
 
         names = convention.outputs
-        gradients = GradientAllowance(recording, whole, front.arrays, contract, convention, masks)
+        gradients = GradientAllowance(recording, whole, arrays, contract, convention, masks)
         sampler = Sampler(
-            recording, front.arrays, arithmetic, names, masks, variants, own, None, gradients
+            recording, arrays, arithmetic, names, masks, variants, own, None, gradients
         )
         expected = sampler.expected()
         same = {
@@ -331,9 +332,9 @@ class Replayer:
             and e.value.shape == arguments[e.name].shape
         }
         places = {name: names.index(name) for name in same if same[name].any()}
-        alone = passed_through(recording, front.arrays, contract, places, masks) if places else {}
+        alone = passed_through(recording, arrays, contract, places, masks) if places else {}
         untouched = {n: (np.asarray(alone[n] & same[n]), arguments[n]) for n in alone}
-        bias = BiasLimits(recording, front.arrays, arithmetic, masks, variants, own)
+        bias = BiasLimits(recording, arrays, arithmetic, masks, variants, own)
         ties = Ties(sampler, recording, under)
         return _Kept(sampler, ties, gradients, recording.unknown, untouched, bias, own, expected)
 

@@ -101,6 +101,10 @@ class Executor(abc.ABC):
         self, case: Case, contract: Contract, repeats: int, provisional: bool, watch: Watch | None
     ) -> Verdict: ...
 
+    def may_vary(self, case: Case, calls: int) -> bool:
+        """False if so many calls gave the same bits, which takes no oracle to see."""
+        return True
+
     def using(
         self,
         *,

@@ -37,6 +37,7 @@ class Call(NamedTuple):
     skips_launches: bool = False  # to learn the configs of a call that would not come back
     repeats: int = 1  # at most, as a slow call is made only once
     locks: str | None = None  # the folder of those that compile ahead for it
+    more_warps_past: int | None = None  # a longer Triton block is launched with more warps
 
 
 class _ByBits:
@@ -59,6 +60,8 @@ class Outcome(NamedTuple):
     launches: tuple[Any, ...] = ()  # of autotuned Triton kernels, or of all if they are watched
     launched: frozenset[str] = frozenset()  # the names of all, from whichever thread
     binaries: frozenset[str] = frozenset()  # that Triton has compiled for them, now or earlier
+    longest_block: int = 0  # of those launches
+    has_more_warps: bool = False  # than the kernel's code asked for, in one of them
     calls: int = 1
     last: Any = None  # the outcome of the last call, if that differs from the first
 

@@ -17,7 +17,9 @@ class Kept(Protocol):
 class Pool:
     def __init__(self) -> None:
         self._idle: dict[Hashable, Kept] = {}
-        self.takes_kernels = True  # or only references
+        # Or it keeps only references, and one's worker may be given another: as in an audit, where
+        # they have all been loaded in this process too.
+        self.takes_kernels = True
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:

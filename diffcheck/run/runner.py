@@ -116,14 +116,26 @@ class WorkerRunner(Runner):
         self._pid: int | None = None
         self._set_up_by: list[Any] = []
         self._key: Hashable = None
+        self._identity: Hashable = None
 
     def or_kept(self, identity: Hashable) -> "WorkerRunner":
         """Its like from the session's pool, if there is one. `identity` is that of its code."""
         shipment, context = self._shipment, self._shipment.context
         variables = {n: v for n, v in context.environment.items() if n != "PYTEST_CURRENT_TEST"}
         settings = (context.directory, context.path, variables, shipment.switches, self._preload)
-        self._key = (identity, shipment.device, repr((settings, shipment.fingerprints)))
-        return (self._pool and self._pool.take(self._key)) or self
+        is_shared = self._pool and not self._pool.takes_kernels and shipment.kernel.stands_alone
+        place = shipment.device, repr((settings, shipment.fingerprints))
+        self._key, self._identity = (None if is_shared else identity, *place), identity
+        kept: WorkerRunner | None = self._pool.take(self._key) if self._pool else None
+        return kept if kept and (kept._identity == identity or kept._load_for(self)) else self
+
+    def _load_for(self, other: "WorkerRunner") -> bool:
+        """It takes on the other's function. If that fails, it is stopped."""
+        self._shipment, self._state, self._identity = other._shipment, other._state, other._identity
+        self._set_up_by = [self._shipment]
+        if self._exchange(self._shipment, lambda: limits.COMPILE_SECONDS, 0) is not None:
+            self.stop()
+        return self._pid is not None
 
     def release(self) -> None:
         # A value that had to be sent may change in ways that its fingerprint does not show.

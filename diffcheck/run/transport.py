@@ -64,6 +64,10 @@ class Packed:
     pickled: bytes = b""  # with a home, only what has to be set up for it
     operators: Sequence[torch_ops.Operator] = ()
 
+    @property
+    def stands_alone(self) -> bool:
+        return self.home is None and not self.operators
+
     def load(self) -> Callable[..., Any]:
         try:
             if self.operators:

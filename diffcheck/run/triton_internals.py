@@ -11,6 +11,7 @@ import functools
 import importlib.machinery
 import inspect
 import math
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -143,6 +144,18 @@ def specialisation(tuner: Any, arguments: Mapping[str, Any]) -> str:
         else:
             parts.append(str(getattr(value, "dtype", type(value).__name__)))
     return ",".join(parts)
+
+
+def longest_block(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
+    """The largest of the arguments at which its source ends a `tl.arange`."""
+    names = _ends_of_ranges(source_of(kernel))
+    arguments = named_arguments(kernel, args, kwargs) if names else {}
+    return max((arguments[n] for n in names if type(arguments.get(n)) is int), default=0)
+
+
+@functools.lru_cache(maxsize=256)
+def _ends_of_ranges(source: str) -> frozenset[str]:
+    return frozenset(re.findall(r"arange\(\s*0\s*,\s*(\w+)\s*\)", source))
 
 
 def source_of(kernel: Any) -> str:

@@ -18,6 +18,7 @@ from .triton_internals import (
     keep_state,
     kernel_name,
     listed_configs,
+    longest_block,
     named_arguments,
     run_config,
     run_tuning,
@@ -27,6 +28,7 @@ from .triton_internals import (
 )
 
 _MOST_WATCHED_ELEMENTS = 2**25  # in one call
+_USUAL_WARPS, _MOST_WARPS, _ELEMENTS_A_WARP = 4, 32, 1024
 
 
 class Launch(NamedTuple):
@@ -55,6 +57,8 @@ def perform_tuned(
         launches=tuple(launcher.launches),
         launched=frozenset(launcher.names),
         binaries=frozenset(launcher.binaries - {""}),
+        longest_block=launcher.longest_block,
+        has_more_warps=launcher.has_more_warps,
     )
 
 
@@ -65,6 +69,7 @@ def choosing_configs(call: Call | None = None, adapter: Any = None) -> Iterator[
         watched = adapter if call and call.watches_launches else None
         skips = bool(call and call.skips_launches)
         launcher = Launcher(undo, call.tuning if call else {}, skips, watched)
+        launcher.more_warps_past = call.more_warps_past if call else None
         undo.enter_context(intercepting(launcher))
         yield launcher
 
@@ -86,6 +91,8 @@ class Launcher:
         self.launches: list[Launch] = []
         self.names: set[str] = set()
         self.binaries: set[str] = set()
+        self.more_warps_past: int | None = None
+        self.longest_block, self.has_more_warps = 0, False
 
     def compiled(self, tuner: Any) -> None:
         listed = tuple(map(config_label, listed_configs(tuner)))
@@ -96,6 +103,7 @@ class Launcher:
         self.names.add(kernel_name(kernel))
         if self._skips:
             return None
+        kwargs = self._with_warps_for(longest_block(kernel, args, kwargs), kwargs)
         if not self._watches:
             return self._noted(run(*args, **kwargs))
         with self._watching(named_arguments(kernel, args, kwargs)) as arrays:
@@ -136,6 +144,17 @@ class Launcher:
                 launch = launch._replace(arrays=arrays)
                 if self._watches or launch not in self.launches:
                     self.launches.append(launch)
+
+    def _with_warps_for(self, block: int, kwargs: Any) -> Any:
+        """The time to compile grows with the square of the elements that one thread holds."""
+        self.longest_block = max(self.longest_block, block)
+        if self.more_warps_past is None or block <= self.more_warps_past:
+            return kwargs
+        warps = min(block // _ELEMENTS_A_WARP, _MOST_WARPS)
+        if 2 * (kwargs.get("num_warps") or _USUAL_WARPS) >= warps:
+            return kwargs
+        self.has_more_warps = True
+        return {**kwargs, "num_warps": warps}
 
     def _noted(self, launched: Any) -> Any:
         self.binaries.add(binary_of(launched))

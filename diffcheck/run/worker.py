@@ -124,6 +124,11 @@ def _serve_calls(connection: socket.socket, kernel: Any, adapter: Any, device: s
     receive: Callable[[], Any] = functools.partial(channel.receive, connection)
     while True:
         call = _unpickled(receive())
+        if isinstance(call, transport.Shipment):  # in place of what it has loaded
+            adapter.set_switches(call.switches)
+            kernel = call.kernel.load()
+            send(None)
+            continue
         if isinstance(call, Request):
             if call.overlaps and overlapped is None:
                 overlapped = channel.Overlapped(connection)

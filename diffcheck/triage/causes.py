@@ -18,7 +18,7 @@ from .rounding import RoundingTest
 
 _SHARP = 0.05  # the tolerance, as a share of the output, within which a lookalike must match
 _POISON_TRIALS = 3  # a race may look like a stray read once
-_RACE_CASES = 48
+_RACE_CASES, _RACE_CALLS = 48, 6
 
 
 def stray_read(inquiry: Inquiry) -> None:
@@ -76,8 +76,10 @@ def race(inquiry: Inquiry) -> None:
         case = build_case(inquiry.domain, dtype, recipe)
         if 0 in case.sizes.values() or inquiry.domain.is_large(case.sizes):
             continue
+        if not (executor.operator.accepts(case) and executor.may_vary(case, _RACE_CALLS)):
+            continue
         first = executor.run(case, provisional=True)
-        for _ in range(3 if first.outputs else 0):
+        for _ in range(_RACE_CALLS if first.outputs else 0):
             again = executor.run(first.case, provisional=True)
             faults = {each.fault.kind for each in (first, again) if each.fault}
             is_wrong = again.outputs and faults and faults <= set(WRONG_NUMBERS)

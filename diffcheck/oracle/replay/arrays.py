@@ -20,12 +20,17 @@ class Arrays:
     """A subclass does the same on another library's arrays."""
 
     library: Any = np
+    device = "cpu"
 
     def __init__(self) -> None:
         self._pools: dict[tuple[float, float], Any] = {}
 
     def wide(self, array: np.ndarray) -> Any:
         return array.copy() if array.dtype.kind in "biuc" else array.astype(np.float64)
+
+    def given(self, array: np.ndarray) -> Any:
+        """`wide`, for an input, which nothing will write into."""
+        return self.wide(array)
 
     def beside(self, array: np.ndarray, other: Any) -> Any:
         """`wide`, on the device of `other`."""

@@ -22,9 +22,11 @@ from .aten_indices import IndicesInRange
 from .aten_recorder import Recorder
 from .aten_sizes import SmallStepsOnly, TooLarge
 from .aten_tape import Tape, widened
-from .recording import Arguments, Described, Recording, Unreplayable
+from .recording import Arguments, Described, FrontEnd, Recording, Unreplayable
 
 _LARGE = 2**21  # elements of input, past which a shape is found without computing
+_LIGHT = 2**14  # elements of work in one step
+_UPLOADED = 2**23  # elements of input that stay on the device, for further samples
 _ARRAYS = (np.ndarray, Repeated)
 
 
@@ -33,11 +35,22 @@ class TorchArrays(Arrays):
 
     def __init__(self, device: str) -> None:
         super().__init__()
-        self._device = device
+        self.device = device
+        self._uploaded: dict[int, tuple[np.ndarray, Any]] = {}
         self._offsets = {x: torch.tensor(x, dtype=torch.float64, device="cpu") for x in (0.0, 1.0)}
 
     def wide(self, array: np.ndarray) -> Any:
-        return widened(_tensor(array, self._device))
+        return widened(_tensor(array, self.device))
+
+    def given(self, array: np.ndarray) -> Any:
+        if self.device == "cpu" or array.size > _UPLOADED:
+            return self.wide(array)
+        kept = self._uploaded
+        entry = kept.pop(id(array), None) or (array, self.wide(array))
+        while sum(other.size for other, _ in kept.values()) + array.size > _UPLOADED:
+            del kept[next(iter(kept))]
+        kept[id(array)] = entry
+        return entry[1]
 
     def beside(self, array: np.ndarray, other: Any) -> Any:
         return widened(_tensor(array, str(other.device)))
@@ -78,7 +91,7 @@ class TorchArrays(Arrays):
 
     def drawn(self, like: Any, start: int, scale: float, offset: float) -> Any:
         drawn = super().drawn(like, start, scale, offset)
-        return drawn if self._device == "cpu" else drawn.to(like.device)
+        return drawn if self.device == "cpu" else drawn.to(like.device)
 
 
 def _tensor(array: np.ndarray | Repeated, device: str) -> Any:
@@ -102,13 +115,20 @@ class _NoEscapes(torch.overrides.TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-class TorchFrontEnd:
+class TorchFrontEnd(FrontEnd):
     def __init__(self, reference: Any, device: str) -> None:
         self._reference, self._device = reference, device
         self.arrays: Arrays = TorchArrays(device)
+        self._on_host = self.arrays if device == "cpu" else TorchArrays("cpu")
         self._has_fused_rnn = False
         self._opaque: set[Any] = set()  # custom operators
         self._runs_on_meta: bool | None = None
+
+    def arrays_for(self, recording: Recording) -> Arrays:
+        """On few elements a CPU is done before a GPU has begun, and waits for no other process."""
+        assert isinstance(recording, Tape)
+        is_light = all(elements <= _LIGHT for _, elements in recording.work)
+        return self._on_host if is_light and recording.runs_anywhere else self.arrays
 
     def _values(
         self, convention: Convention, arguments: Arguments, meta: bool = False

@@ -245,6 +245,8 @@ class Recorder(DispatchMode):
         positional = template_of(args, tensors)
         wide = func if aten_steps.is_custom(func) else IN_FLOAT64.get(name, func)
         named = {key: template_of(arg, tensors) for key, arg in kwargs.items()}
+        if str(named.get("device", "cpu")) not in ("cpu", "meta", "None"):
+            tape.placing.append(named)
         function = bound(pure or wide, name, positional, named)
         operands = [self.slot_of(tensor) for tensor in tensors]
         indices = [] if aten_steps.is_custom(func) else indexings(name, args)

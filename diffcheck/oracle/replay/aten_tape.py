@@ -9,11 +9,12 @@ import torch
 from ...dtypes import ALL_FLOATS
 from .noise import Noise
 from .recording import Arguments, Recording, not_in_float64, ran_out_of_memory
-from .rules import Step
+from .rules import UNKNOWN, Step, Way
 from .values import Function, InDoubt, Value
 
 FLOAT_NAMES = {getattr(torch, name): name for name in ALL_FLOATS if hasattr(torch, name)}
 WIDE = {torch.complex64: torch.complex128} | dict.fromkeys(FLOAT_NAMES, torch.float64)
+_ALIKE = ("gt", "ge", "lt", "le", "arange")
 
 
 class Entry(NamedTuple):
@@ -37,6 +38,19 @@ class Tape(Recording):
         self.outputs: list[int] = []
         self.memory: list[int] = []  # for each slot, the first one that shares its memory
         self.stored_into: set[int] = set()
+        self.placing: list[dict[str, Any]] = []  # the keywords of the steps that name a device
+        self._is_on_host = False
+
+    @property
+    def runs_anywhere(self) -> bool:
+        """Whether every device has its steps, and gives them the same meaning."""
+        return not self.unknown and all(map(_runs_anywhere, self.entries))
+
+    def _move_to_host(self) -> None:
+        self.constants = {slot: x.cpu() for slot, x in self.constants.items()}
+        for keywords in self.placing:
+            keywords["device"] = torch.device("cpu")
+        self._is_on_host = True
 
     def shows(self, first: int, given: Collection[int], results: Collection[int]) -> bool:
         """Whether the entries from `first` on compute those slots from the `given` ones.
@@ -54,6 +68,8 @@ class Tape(Recording):
         return all(self.memory[slot] in reached for slot in results)
 
     def replay(self, noise: Noise, masks: Collection[str]) -> list[Value]:
+        if noise.arrays.device == "cpu" and not self._is_on_host:
+            self._move_to_host()
         last_use = {slot: place for place, e in enumerate(self.entries) for slot in e.operands}
         last_use |= dict.fromkeys(self.outputs, len(self.entries))
         values = {slot: noise.constant(widened(x)) for slot, x in self.constants.items()}
@@ -91,6 +107,18 @@ class Tape(Recording):
                         values.pop(slot, None)
                 del operands, results
         return [values[slot] for slot in self.outputs]
+
+
+def _runs_anywhere(entry: Entry) -> bool:
+    """Devices differ in the order of equal keys, in repeated indices, and in casts to integers."""
+    step, way = entry.step, entry.step.rule.way
+    if way in (Way.OPAQUE, Way.SOLVE) or step.rule is UNKNOWN or entry.ranges:
+        return False
+    if way is Way.CAST or way is Way.JUMP:
+        return entry.name in _ALIKE or (way is Way.CAST and step.dtype is not None)
+    if step.selecting is not None:
+        return step.selecting.stable
+    return step.dtype is not None or way is Way.EXACT
 
 
 def _run(entry: Entry, noise: Noise, operands: list[Value]) -> list[Value]:

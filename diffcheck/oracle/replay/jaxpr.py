@@ -23,6 +23,7 @@ from .recording import (
     MULTIPLIES_PER_ELEMENT,
     Arguments,
     Described,
+    FrontEnd,
     Recording,
     Segments,
     Unreplayable,
@@ -257,7 +258,7 @@ def _constant(noise: Noise, constant: Any, aval: Any) -> Value:
     return value
 
 
-class JaxFrontEnd:
+class JaxFrontEnd(FrontEnd):
     def __init__(self, reference: Any, device: str) -> None:
         self._reference, self._device = reference, device
         self.arrays = Arrays()

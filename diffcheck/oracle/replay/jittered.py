@@ -17,7 +17,14 @@ from ..points import Point, marking
 from .arrays import Arrays
 from .noise import Noise
 from .picking import Picker
-from .recording import MULTIPLIES_PER_ELEMENT, Arguments, Described, Recording, Unreplayable
+from .recording import (
+    MULTIPLIES_PER_ELEMENT,
+    Arguments,
+    Described,
+    FrontEnd,
+    Recording,
+    Unreplayable,
+)
 from .rules import (
     CAST,
     EXACT,
@@ -286,7 +293,7 @@ class Rerun(Recording):
         return samples
 
 
-class NumpyFrontEnd:
+class NumpyFrontEnd(FrontEnd):
     def __init__(self, reference: Any, device: str) -> None:
         self._reference, self.arrays = reference, Arrays()
 

@@ -65,7 +65,7 @@ class Noise:
 
     def given(self, array: np.ndarray, mask: bool = False) -> Value:
         """An input, which is exact."""
-        dtype, samples = name_of(array.dtype), [self.arrays.wide(array)] * len(self._kinds)
+        dtype, samples = name_of(array.dtype), [self.arrays.given(array)] * len(self._kinds)
         if dtype not in ALL_FLOATS:
             return Value(samples, None, dtype == "bool")
         self.arithmetic.has_float8 |= dtype in FLOAT8

@@ -87,6 +87,10 @@ class Recording:
 class FrontEnd(Protocol):
     arrays: Arrays
 
+    def arrays_for(self, recording: Recording) -> Arrays:
+        """Those on which it is replayed soonest."""
+        return self.arrays
+
     def describe(self, convention: Convention, arguments: Arguments) -> dict[Any, Described]:
         """The forward's results, as cheaply as they can be had."""
 
