@@ -2,7 +2,7 @@
 
 python -m benchmarks.speed.suite OTHER_CHECKOUT FOLDER [--seconds 380] -- PYTEST_ARGUMENT ...
 
-Each runs in a copy of FOLDER, with an empty Triton cache. With `--together` they run at the same time.
+Each runs in a copy of FOLDER, with an empty Triton cache. With `--together` both run at once.
 """
 
 import argparse

@@ -41,6 +41,10 @@ class Adapter:
         """What tells, on the device, whether they still have the bits that they have now."""
         return self.backend.snapshot(buffers) if buffers and self.keeps_apart(device) else None
 
+    def in_one_thread(self) -> contextlib.AbstractContextManager[object]:
+        """For a call that need not wait for another thread to wake, as a backward on a GPU does."""
+        return getattr(self.backend, "in_one_thread", contextlib.nullcontext)()
+
     def free_memory(self, device: str) -> int | None:
         """In bytes, once its caches are given back. None if it is the host's, or not known."""
         return getattr(self.backend, "free_memory", lambda _: None)(device)

@@ -132,6 +132,11 @@ class TorchBackend:
         before = torch.cat(raw)
         return lambda: torch.equal(torch.cat(raw), before)  # so the host waits only once
 
+    def in_one_thread(self) -> Any:
+        import torch
+
+        return torch.autograd.set_multithreading_enabled(False)
+
     def free_memory(self, device: str) -> int | None:
         import torch
 

@@ -16,21 +16,24 @@ from ..oracle.expectation import Expectation
 
 _FIRST = 24  # cases, which are all judged in full
 _SAMPLED = 8  # one in so many of the others is too
-_MOST_CREDIT = 8
+_LONGEST_PAUSE = 128
 
 
 class Screen:
     def __init__(self) -> None:
-        self._count = self._credit = 0  # by how many its passes outnumber its misses of late
+        self._count = self._passes = 0  # since its last miss
+        self._pause, self._next_try = _SAMPLED // 2, _FIRST
         self._like: Expectation | None = None
 
     def is_worth_trying(self, contract: Contract) -> bool:
-        """For the next drawn case. A miss costs more than no try."""
+        """For the next drawn case. A miss leaves the kernel idle, so tries then get rarer."""
         self._count += 1
-        turn = self._count % _SAMPLED
-        if self._count <= _FIRST or not turn or OWN_TIES in contract.allow:
-            return False  # the reference's own order of equal keys need not be a stable one
-        return self._credit > 0 or turn == 1
+        if self._count <= self._next_try or not self._count % _SAMPLED:
+            return False
+        if not self._passes:
+            self._next_try = self._count + self._pause
+        # The reference's own order of equal keys need not be a stable one.
+        return OWN_TIES not in contract.allow
 
     def learn(self, expectation: Expectation) -> None:
         """A full one tells the outputs' names and formats."""
@@ -49,7 +52,6 @@ class Screen:
         except ValueError:
             return None
         if not all(x.dtype == e.dtype and x.size and np.isfinite(x).all() for e, x in pairs):
-            self._credit = max(self._credit - 1, 0)
             return None
         outputs = tuple(_exactly(expected, x) for expected, x in pairs)
         arithmetic = Arithmetic(contract)
@@ -63,7 +65,12 @@ class Screen:
             a.dtype == b.dtype and np.array_equal(bits(a), bits(b))
             for a, b in zip(own, outputs, strict=True)
         )
-        self._credit = min(max(self._credit + (1 if passes else -1), 0), _MOST_CREDIT)
+        self._passes = self._passes + 1 if passes else 0
+        if not passes:
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+            self._next_try = self._count + self._pause
+        elif self._passes >= _SAMPLED:
+            self._pause = _SAMPLED // 2
         return passes
 
 

@@ -52,7 +52,7 @@ class Footprint:
 
     def _results(self, sizes: Mapping[str, int]) -> dict[tuple[str, int], float]:
         """By step, and by how many of that name came before it."""
-        if (study := self._survey.probe.study(self._survey.at(sizes))) is None:
+        if (study := self._survey.probe.study(self._survey.at(sizes), low_budget=True)) is None:
             return {}
         results, seen = {}, Counter[str]()
         for name, elements in study.held:

@@ -220,11 +220,12 @@ class Probe:
         usual = self.totals_with({})
         return bool(usual) and self.totals_with({}, changed) == usual
 
-    def study(self, arguments: Mapping[str, Any]) -> Study | None:
-        """Of the forward alone."""
+    def study(self, arguments: Mapping[str, Any], low_budget: bool = False) -> Study | None:
+        """Of the forward alone. If `low_budget`, a large call goes without its totals."""
         convention, size = self._example.convention._replace(upstream=()), _size(arguments)
         try:
-            return self._worker.ask("study", convention, arguments, self._contract, size=size)
+            asked = convention, arguments, self._contract, low_budget
+            return self._worker.ask("study", *asked, size=size)
         except (OutsideDomain, NoOracle):
             return None
 

@@ -383,10 +383,12 @@ def answer(
     if not _current or _current[0].reference is not reference:
         _current[:] = [Replayer(reference, framework, device)]
     _current[0].serve(*check)
-    reply = _reply(method, *arguments)
+    adapter = Adapter(get_backend(framework))
+    with adapter.in_one_thread():
+        reply = _reply(method, *arguments)
     try:
         if device != "cpu":  # an assertion there fails later, and then fails every call
-            Adapter(get_backend(framework)).synchronize(device)
+            adapter.synchronize(device)
     except Exception as error:
         return Raised(f"raised {_headline(error)}", False, broke_the_device=True)
     return reply

@@ -5,7 +5,7 @@ import os
 from .gpus import visible_gpus
 
 SHARING = "DIFFCHECK_PROCESSES"  # how many searches share the machine
-_AUDITS_A_GPU = 12  # each has workers, which take turns on it
+_AUDITS_A_GPU = 16  # each has workers, which take turns on it
 
 
 def all_cores() -> int:

@@ -33,7 +33,8 @@ class TracedKernel:
                 break
             if first.calls == 1 and not adapter.keeps_apart(device):  # it may reuse that memory
                 first = first._replace(outputs=[output.copy() for output in first.outputs])
-            again = self._once(adapter, device, repeat, last, placed)
+            with adapter.in_one_thread():
+                again = self._once(adapter, device, repeat, last, placed)
             first = first._replace(calls=first.calls + 1, note=first.note or again.note)
             if not (_is_plain(again) and _have_same_bits(first.outputs, again.outputs)):
                 return first._replace(last=again)
