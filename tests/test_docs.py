@@ -25,6 +25,7 @@ PAGES = [
     "search",
     "production",
     "audit",
+    "speed",
 ]
 
 

@@ -74,7 +74,8 @@ def audit(
     run = _Audit(job, placed, progress, session or Session(), problems, so_far)
     stopped_by: BaseException | None = None
     try:
-        with np.errstate(all="ignore"), until(job.deadline), run.listening():
+        keeping = run.session.keeping(kernels=False)
+        with keeping, np.errstate(all="ignore"), until(job.deadline), run.listening():
             run.run(job.dtype, job.room or _share_of_memory())
     except (Unavailable, DiffcheckError, OutOfBudget, KeyboardInterrupt) as error:
         stopped_by = error
