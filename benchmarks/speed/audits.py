@@ -71,6 +71,8 @@ def campaign(options: argparse.Namespace) -> None:
         ).results
     for result in results:
         print(f"{result.seconds:6.1f} s  {result.operator[:60]}: {outcome(result)}", end=" ")
+        is_short = any(note.startswith("time ") for note in result.notes)
+        print(f"{result.examples} cases{', cut short' * is_short}", end=" ")
         print((result.reason or "").partition("\n")[0][:120])
     median = statistics.median(result.seconds for result in results)
     print(f"{len(results)} in {time.monotonic() - started:.0f} s, a median of {median:.1f} s each")

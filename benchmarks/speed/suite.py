@@ -36,6 +36,8 @@ def cases_judged(checkout: Path, options: argparse.Namespace) -> int:
         results = json.loads(report.read_bytes())["results"]
     cases = sum(result["examples"] for result in results)
     statuses = dict(Counter(result["status"] for result in results))
+    for result in (each for each in results if each["status"] in ("failed", "error")):
+        print(f"{checkout}: {result['status']}: {result['test']['id']}")
     print(
         f"{checkout}: {cases} cases in {time.monotonic() - started:.0f} s, {statuses}", flush=True
     )

@@ -11,9 +11,9 @@ from .screen import Screen
 
 
 class Expectations:
-    def __init__(self) -> None:
+    def __init__(self, device: str) -> None:
         self._kept: Expectation | None = None
-        self.screen = Screen()
+        self.screen = Screen(device != "cpu")
         # Gets later cases ready, while the kernel and the oracle's worker are busy with this one.
         self.meanwhile: Callable[[Contract], None] = lambda contract: None
         self.seconds = 0.0  # that the last one took

@@ -39,7 +39,7 @@ class KernelExecutor(Executor):
     def __init__(self, problem: Problem, loaded: LoadedKernel, dtype: str, emit: Listener) -> None:
         super().__init__(problem, loaded.declared, dtype, emit)
         self.loaded, self.earlier, self.isolated = loaded, loaded.earlier, loaded.runner.isolated
-        self._expectations = Expectations()
+        self._expectations = Expectations(self.kernel.device)
         self._refusals = Refusals(problem, self.kernel, self.restart, loaded.runner.refusals)
         self._slow = SlowSizes(self.domain)
 

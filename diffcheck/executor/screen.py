@@ -16,21 +16,23 @@ from ..oracle.expectation import Expectation
 
 _FIRST = 24  # cases, which are all judged in full
 _SAMPLED = 8  # one in so many of the others is too
-_LONGEST_PAUSE = 128
+_MOST_CREDIT, _LONGEST_PAUSE = 8, 128
 
 
 class Screen:
-    def __init__(self) -> None:
-        self._count = self._passes = 0  # since its last miss
+    def __init__(self, is_on_a_gpu: bool = False) -> None:
+        # There the kernel's calls take longer than the replays, and a miss keeps them waiting.
+        self._miss = _MOST_CREDIT if is_on_a_gpu else 1
+        self._count = self._credit = 0  # by how far its passes have outweighed its misses of late
         self._pause, self._next_try = _SAMPLED // 2, _FIRST
         self._like: Expectation | None = None
 
     def is_worth_trying(self, contract: Contract) -> bool:
-        """For the next drawn case. A miss leaves the kernel idle, so tries then get rarer."""
+        """For the next drawn case. Without credit, tries get ever rarer."""
         self._count += 1
         if self._count <= self._next_try or not self._count % _SAMPLED:
             return False
-        if not self._passes:
+        if not self._credit:
             self._next_try = self._count + self._pause
         # The reference's own order of equal keys need not be a stable one.
         return OWN_TIES not in contract.allow
@@ -65,11 +67,11 @@ class Screen:
             a.dtype == b.dtype and np.array_equal(bits(a), bits(b))
             for a, b in zip(own, outputs, strict=True)
         )
-        self._passes = self._passes + 1 if passes else 0
-        if not passes:
+        self._credit = min(max(self._credit + (1 if passes else -self._miss), 0), _MOST_CREDIT)
+        if not self._credit:
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
             self._next_try = self._count + self._pause
-        elif self._passes >= _SAMPLED:
+        elif self._credit == _MOST_CREDIT:
             self._pause = _SAMPLED // 2
         return passes
 

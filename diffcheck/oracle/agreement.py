@@ -161,7 +161,7 @@ def completed(ranking: Ranking, picks: np.ndarray) -> tuple[np.ndarray, np.ndarr
     picks = np.where(wrong.any(axis=1, keepdims=True), nominal[:, ranks], picks)
     chosen, order = np.zeros(nominal.shape, bool), np.empty_like(nominal)
     chosen[rows, picks] = True
-    others = np.setdiff1d(np.arange(length), ranks)
+    others = np.delete(np.arange(length), ranks)
     order[:, others] = nominal[~chosen[rows, nominal]].reshape(len(nominal), len(others))
     order[:, ranks] = picks
     tested = order

@@ -45,20 +45,27 @@ class Site:
         self._axis = None if how.axis is None or not keys.ndim else how.axis % keys.ndim
         self._lead = [n for axis, n in enumerate(keys.shape) if self._axis not in (None, axis)]
         self._whole = keys.dtype.kind in "biu"
-        if self._whole:  # float64 would round large integers together
-            keys = np.unique(keys, return_inverse=True)[1].reshape(keys.shape)
-        self.keys = self.rows(keys).astype(np.float64) * (1 if how.descending else -1)
+        self.keys, picks = self.comparable(keys, own), self._picks(keys, own)
         self.reach = np.zeros(self.keys.shape)
         self._pinned: int | None = None
-        nan = np.isnan(self.keys)
-        self._lost = nan.any(axis=1, keepdims=True) & (not contract.strict)
-        picks = self.rows(own if own.ndim == keys.ndim else np.expand_dims(own, self._axis or 0))
+        self._groups: dict[bool, np.ndarray] = {}
+        self._lost = np.isnan(self.rows(keys)).any(axis=1, keepdims=True) & (not contract.strict)
         self.ranks = how.first + np.arange(picks.shape[1])
-        nan_wins = np.take_along_axis(nan, picks[:, :1], 1) & (how.first == 0)
-        self.keys = np.where(nan, np.where(nan_wins, np.inf, -np.inf), self.keys)
         order = np.argsort(-self.keys, axis=1, kind="stable")
         ranking = Ranking(self.keys, self.keys, order, self.ranks, picks, True)
         self.order = completed(ranking, picks)[0]
+
+    def comparable(self, keys: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """As rows of numbers, of which the largest wins."""
+        if self._whole:  # float64 would round large integers together
+            keys = np.unique(keys, return_inverse=True)[1].reshape(keys.shape)
+        rows = self.rows(keys).astype(np.float64) * (1 if self.how.descending else -1)
+        nan = np.isnan(rows)
+        nan_wins = np.take_along_axis(nan, self._picks(keys, own)[:, :1], 1) & (self.how.first == 0)
+        return np.where(nan, np.where(nan_wins, np.inf, -np.inf), rows)
+
+    def _picks(self, keys: np.ndarray, own: np.ndarray) -> np.ndarray:
+        return self.rows(own if own.ndim == keys.ndim else np.expand_dims(own, self._axis or 0))
 
     def fits(self, how: Selecting, keys: np.ndarray) -> bool:
         return how == self.how and self.rows(keys).shape == self.keys.shape
@@ -83,14 +90,16 @@ class Site:
 
     def pin(self, row: int, order: np.ndarray) -> None:
         if row < len(self.order) and order.shape == self.order[row].shape:
-            self._pinned, self.order[row] = row, order
+            self._pinned, self.order[row], self._groups = row, order, {}
 
     def widen(self, error: np.ndarray) -> None:
         self.reach = np.maximum(self.reach, np.where(np.isnan(error), np.inf, error))
+        self._groups = {}
 
     def lose(self, rows: np.ndarray) -> None:
         """Those rows' keys depend on an earlier choice that is not known."""
-        self._lost = self._lost | rows
+        if (rows & ~self._lost).any():
+            self._lost, self._groups = self._lost | rows, {}
 
     @property
     def exact(self) -> bool:
@@ -115,6 +124,11 @@ class Site:
 
     def groups(self, by_keys_alone: bool = False) -> np.ndarray:
         """For each row and rank, the first rank of the run of keys that may trade places."""
+        if by_keys_alone not in self._groups:
+            self._groups[by_keys_alone] = self._runs(by_keys_alone)
+        return self._groups[by_keys_alone]
+
+    def _runs(self, by_keys_alone: bool) -> np.ndarray:
         low, high = (np.take_along_axis(end, self.order, 1) for end in self.ends())
         later = np.maximum.accumulate(high[:, ::-1], axis=1)[:, ::-1]
         starts = np.ones(low.shape, bool)

@@ -30,7 +30,7 @@ def strength(verdict: Verdict) -> float:
 def amplify(inquiry: Inquiry) -> None:
     """Raises a marginal error, at the price of simple values and only then of a small size."""
     finding, domain, before = inquiry.finding, inquiry.domain, inquiry.finding.shrunk
-    if strength(before) >= CONVINCING:
+    if strength(before) >= CONVINCING or inquiry.is_met_again:
         return
 
     def has_its_cause(verdict: Verdict) -> bool:

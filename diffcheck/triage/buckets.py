@@ -110,6 +110,15 @@ class Buckets:
         """Whether its failure may be one that is on record, told without a further run."""
         return any(self._fits(r, verdict.case, by_sizes=False) for _, r in self._suspects(verdict))
 
+    def has_the_like_of(self, shrunk: Verdict) -> bool:
+        """Whether a fault on record differs from it only in its values."""
+
+        def form(verdict: Verdict) -> tuple[Any, ...]:
+            case, fault, lines = verdict.case, verdict.fault, verdict.trace and verdict.trace.lines
+            return case.sizes, case.layouts, case.config, case.tuning, fault and fault.output, lines
+
+        return any(form(bucket.finding.shrunk) == form(shrunk) for bucket in self.all)
+
     def unexplained(self, executor: Executor, verdict: Verdict) -> Verdict | None:
         """The failure without whatever the faults on record need, if it outlasts that."""
         given, undone = verdict, set[needs.Need]()

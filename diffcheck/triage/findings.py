@@ -78,8 +78,8 @@ class Triage:
         return bool(self.buckets.all) and not self.known.around(case)
 
     def settled(self, verdict: Verdict) -> Verdict:
-        """Judged in full, unless it looks like a fault on record."""
-        is_enough = not verdict.provisional or self.buckets.covers(verdict)
+        """Judged in full, unless it looks like a fault on record, or will be put down to one."""
+        is_enough = not verdict.provisional or self.buckets.is_full or self.buckets.covers(verdict)
         return verdict if is_enough else in_full(self._executor, verdict)
 
     def note_pass(self, verdict: Verdict) -> None:
@@ -161,6 +161,7 @@ class Triage:
             try:
                 investigate(inquiry, Stage.SHRINK)
                 self._executor.emit(Shrunk(finding.shrunk))
+                inquiry.is_met_again = self.buckets.has_the_like_of(finding.shrunk)
                 inquiry.executor = inquiry.executor.using(seconds=self._explain_seconds)
                 investigate(inquiry, Stage.EXPLAIN)
                 finished = True

@@ -76,3 +76,18 @@ def test_a_jax_reference(torch):
 
     report = check(jax.nn.silu, kernel, example, grad=True, shrink_seconds=1)
     assert report.failures[0].message.startswith("grad_x[")
+
+
+def test_a_small_case_is_replayed_on_the_host_whatever_names_the_device(torch):
+    gain = torch.tensor([1.5], device="cuda")
+
+    def reference(x):
+        steps = torch.arange(x.shape[-1], device=x.device)
+        kept = torch.zeros(x.shape, dtype=x.dtype, device="cuda").copy_(x).masked_fill(steps > 5, 0)
+        return (kept * gain + x.new_ones(1).cpu().to(x.device)).softmax(-1)
+
+    example = (torch.randn(4, 8, device="cuda", requires_grad=True),)
+    report = check(reference, lambda x: reference(x.double()).float(), example)
+    assert report.passed, str(report)
+    with pytest.raises(AssertionError, match="value"):
+        diffcheck.assert_matches(reference, example, reference(*example) * 1.001)

@@ -27,8 +27,8 @@ class Picker:
             return own
         order = choices.order(number)
         if self._alternative is not None:
-            now = Site(how, keys, own, choices.contract)
-            moved = (now.keys != site.keys) & ~(np.abs(now.keys - site.keys) <= site.reach)
+            now = site.comparable(keys, own)
+            moved = (now != site.keys) & ~(np.abs(now - site.keys) <= site.reach)
             site.lose(moved.any(axis=1, keepdims=True))
             other = np.take_along_axis(site.order, _within(site.groups(), self._alternative), 1)
             order = np.where(choices.open_rows(number), other, order)
@@ -54,4 +54,6 @@ def _within(groups: np.ndarray, alternative: int) -> np.ndarray:
         second = np.random.default_rng(alternative).random(groups.shape)
     else:
         second = ranks - groups < alternative - SAMPLED_ALTERNATIVES + 2
+    if second.dtype == bool:  # one key, mostly in order already, sorts many times sooner than two
+        return np.argsort(2 * groups + second, axis=1, kind="stable")
     return np.lexsort((second, groups))

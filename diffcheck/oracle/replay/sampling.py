@@ -23,9 +23,9 @@ from .values import InDoubt, Sample, distinct
 
 _ROUGH_PASSES = 2
 PASSES = _ROUGH_PASSES + 16  # of two samples each
-PROVISIONAL_PASSES = _ROUGH_PASSES + 4
+PROVISIONAL_PASSES = _ROUGH_PASSES + 4  # one of each kind
 CONFIRMING_PASSES = 48
-_GROSS, _MARGINAL, _BARELY = 30, 8, 2  # errors, in tolerances
+_MARGINAL, _PLAIN, _BARELY = 8, 4, 2  # errors, in tolerances
 _FEW = 64  # wrong elements
 _SAFETY = 2  # times the largest deviation
 _NEIGHBOURS = 3  # integers that samples spread further than this are counts, and may go further
@@ -101,7 +101,7 @@ class Sampler:
             if count <= _FEW and any(storage.is_code for storage in self._formats):
                 enough = CONFIRMING_PASSES  # a code has no tolerance to be nearly within
             if provisional:
-                enough = PROVISIONAL_PASSES if ratio > _GROSS else PASSES
+                enough = PROVISIONAL_PASSES if ratio > _PLAIN else PASSES
             is_fixed = self.arithmetic.undecided or self.arithmetic.contract.tolerance
             if not count or self.passes >= enough or is_fixed:
                 return expected

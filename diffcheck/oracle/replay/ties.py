@@ -40,7 +40,10 @@ class Ties:
             else:
                 expected = followed.outputs
                 arithmetic.met_a_tie, arithmetic.broke_a_tie = self._opened, followed.broke_a_tie
-            if not wrongness(expected, got)[0]:
+            count, ratio = wrongness(expected, got)
+            if count and provisional and followed and not self._opened and ratio > _MATERIAL:
+                break  # every choice is known, so further ones would change nothing
+            if not count:
                 ways = self._ways(followed, got, provisional) if followed and self._opened else []
                 arithmetic.tried_each_way = bool(ways)
                 return ways[0].outputs if ways else expected
