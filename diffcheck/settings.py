@@ -32,7 +32,7 @@ class Settings:
     examples: int | None = BUDGETS["default"]  # None: until `seconds` have passed
     seconds: float | None = None
     shrink_seconds: float = 20.0
-    explain_seconds: float = 20.0
+    explain_seconds: float = 60.0
     cache_dir: str | None = None  # for a reference's answers
     cache_mib: float = 1024
     out: str | None = None  # reproducers; by default in state_dir

@@ -21,6 +21,7 @@ from .torch_call import call_torch
 _BY_BITS: tuple[str, ...] = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu")
 _BY_BITS += ("float8_e4m3fnuz", "float8_e5m2fnuz")
 _MOST_SNAPSHOT_BYTES = 2**28
+_QUERIES = {"__get__", "__len__", "dim", "size", "stride", "numel", "is_contiguous", "data_ptr"}
 _ROCM_ADVICE = 'torch calls an AMD GPU "cuda": use that device, with a ROCm build of torch'
 _TORCH_ADVICE = {
     "rocm": _ROCM_ADVICE,
@@ -398,13 +399,15 @@ def _guarding_mode() -> Any:
             if torch.compiler.is_compiling() or torch.jit.is_tracing():
                 return func(*args, **kwargs)
             hide_from(getattr(inspect.currentframe(), "f_back", None))
+            if (name := getattr(func, "__name__", "")) in _QUERIES:
+                return func(*args, **kwargs)
             if self.allocations:
                 # Too many operations can resize to list them, so every operand is looked at.
                 operands = (*args, *kwargs.values())
-                self._note(operands, may_grow=True)
-                result = func(*args, **kwargs)
                 # as_strided never grows a storage: without the band, it would have refused.
-                strays = getattr(func, "__name__", "").startswith("as_strided")
+                if strays := name.startswith("as_strided"):
+                    self._note(operands, may_grow=True)
+                result = func(*args, **kwargs)
                 self._note((*operands, result), may_grow=not strays)
             else:
                 result = func(*args, **kwargs)

@@ -12,13 +12,13 @@ from ..settings import BUDGETS
 from .drawn import drawn
 from .restrictions import restriction_for
 
-_TURNS = 8
+_TURNS, _SECONDS = 8, 20
 
 
 def find_what_holds(search: Search) -> None:
     triage, settings, domain = search.triage, search.settings, search.executor.domain
     examples = (settings.examples or BUDGETS["default"]) // 2
-    end = time.monotonic() + settings.explain_seconds  # for starting another turn
+    end = time.monotonic() + min(settings.explain_seconds, _SECONDS)  # for starting another turn
     for turn in range(0 if triage.apart else _TURNS):
         found = restriction_for(triage.buckets.all, domain, search.coverage.shapes, turn)
         if found is None or triage.is_final or (turn and time.monotonic() > end):

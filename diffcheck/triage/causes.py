@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import inspect
+import time
 
 from ..dtypes import LOW_BIT_FLOATS, NIBBLES
 from ..faults import WRONG_NUMBERS, Kind
@@ -19,6 +20,7 @@ from .rounding import RoundingTest
 _SHARP = 0.05  # the tolerance, as a share of the output, within which a lookalike must match
 _POISON_TRIALS = 3  # a race may look like a stray read once
 _RACE_CASES, _RACE_CALLS = 48, 6
+_RACE_SHARE = 1 / 8  # of the time for explaining, as the test for rounding has yet to come
 
 
 def stray_read(inquiry: Inquiry) -> None:
@@ -72,7 +74,10 @@ def race(inquiry: Inquiry) -> None:
     executor, finding, dtype = inquiry.executor, inquiry.finding, inquiry.contract.dtype
     if executor.kernel.device == "cpu" or executor.kernel.adapter.cases_per_shape > 1:
         return  # a race is unlikely there, and each new shape may cost a compilation
+    started = time.monotonic()
     for _, recipe in Plan(inquiry.domain, dtype, 0)(_RACE_CASES):
+        if time.monotonic() - started > _RACE_SHARE * (executor.stops_at - started):
+            return
         case = build_case(inquiry.domain, dtype, recipe)
         if 0 in case.sizes.values() or inquiry.domain.is_large(case.sizes):
             continue
