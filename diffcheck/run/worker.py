@@ -127,6 +127,7 @@ def _serve_calls(connection: socket.socket, kernel: Any, adapter: Any, device: s
         if isinstance(call, transport.Shipment):  # in place of what it has loaded
             adapter.set_switches(call.switches)
             kernel = call.kernel.load()
+            adapter.set_switches(call.switches)
             send(None)
             continue
         if isinstance(call, Request):

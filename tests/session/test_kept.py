@@ -6,6 +6,10 @@ import numpy as np
 import pytest
 
 import diffcheck
+from diffcheck.infer.example import read_example
+from diffcheck.infer.reference_worker import ReferenceWorker
+from diffcheck.run.runner import WorkerRunner
+from diffcheck.settings import Settings
 
 REFERENCE = """
 import numpy as np
@@ -101,3 +105,16 @@ def test_a_damaged_cache_changes_no_verdict(project, status):
 
 def test_a_size_of_0_turns_the_cache_off(project, status):
     assert status(cache_mib=0) == "passed" and not (project.folder / "cache").exists()
+
+
+def test_an_audits_references_take_turns_in_one_worker(monkeypatch):
+    forked, real = [], WorkerRunner._launch
+    monkeypatch.setattr(WorkerRunner, "_launch", lambda *given: forked.append(1) or real(*given))
+    with diffcheck.Session() as session, session.keeping(kernels=False):
+        for factor in (2, 3):
+            worker = ReferenceWorker(lambda x, f=factor: f * x, "numpy", "cpu", {}, Settings())
+            example = read_example(lambda x: x, EXAMPLE, False)
+            (result,) = worker.ask("plain", example.convention, example.arguments).outputs
+            worker.close()
+            assert np.array_equal(result, factor * EXAMPLE[0])
+    assert len(forked) == 1

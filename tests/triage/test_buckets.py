@@ -156,3 +156,10 @@ def test_a_failure_that_is_no_news_is_dropped():
     run_cases(Search(first.executor, first.settings, triage), case_at(1, 1), case_at(1, 2))
     assert [finding.kind for finding in triage.faults] == [Kind.CRASH]
     assert len(of_type(events, Failed)) == triage.count == 1
+
+
+def test_a_failure_is_met_again_only_in_the_very_form_of_one_on_record():
+    search, _ = after(lambda n: n > 40 and WRONG, case_at(2, 50))
+    cases = case_at(1, 41, value=3), case_at(1, 42), case_at(1, 41, layouts=REVERSED)
+    verdicts = map(search.executor.run, cases)
+    assert list(map(search.triage.buckets.has_the_like_of, verdicts)) == [True, False, False]
