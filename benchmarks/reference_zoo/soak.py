@@ -39,13 +39,14 @@ from .kernels import entries
 SMALL = 2**12  # in cost
 
 
-def cases(declared: Implementation, usual: Domain, seed: int) -> Iterator[Case]:
+def cases(declared: Implementation, usual: Domain, seed: int, one_in: int = 20) -> Iterator[Case]:
+    """All but `one_in` so many are small."""
     chooser = SeededChooser(derive_seed("soak", declared.name, seed))
     small = copy.copy(usual)
     small.budget += SMALL - CASE_BUDGET
     vars(small)["low_budget"] = small
     while True:
-        signature = wide_signature(chooser, small if chooser.below(20) else usual)
+        signature = wide_signature(chooser, small if chooser.below(one_in) else usual)
         for _ in range(100 if declared.backend == "jax" else 1):
             yield build_case(usual, declared.dtypes[0], draw_recipe(chooser, usual, signature))
 

@@ -4,6 +4,7 @@ python -m benchmarks.speed.screen [NAME ...] [--cases 200000] [--seed 0]
 
 The screen can pass only the reference's own result, so that is what both are given. The cases are
 those of `benchmarks.reference_zoo.soak`, shared evenly among the references that are screened.
+99 in 100 are small.
 """
 
 import argparse
@@ -42,7 +43,7 @@ def compared(name: str, count: int, seed: int) -> Counter[str]:
         executor = session.executor(declared, declared.dtypes[0], Settings(in_process=True))
         oracle, contract, operator = executor.oracle, executor.contract, executor.operator
         screen.learn(oracle.expect(declared.example, contract))
-        for drawn in filter(operator.accepts, cases(declared, declared.domain, seed)):
+        for drawn in filter(operator.accepts, cases(declared, declared.domain, seed, 100)):
             try:
                 own = executor.problem.oracle.plain(case := operator.completed(drawn))
                 plain = screen.expectation(case, contract, own)
