@@ -85,9 +85,7 @@ class _Auditor:
 
     def begin(self, job: Job, at_once: int) -> None:
         self.job, self.last_problem = job, job.pair.problem
-        variables = _shared_by(at_once) | (
-            {} if ":" in (job.device or "") else variables_for(self.slot)
-        )
+        variables = _shared_by(at_once) | variables_for(self.slot, job.device)
         channel.send(self._connection, (job, str(Path.cwd()), list(sys.path), variables))
 
     def wait(self, deadline: float, hear: Callable[[Result], None] = lambda so_far: None) -> None:

@@ -86,8 +86,7 @@ def _require_sense(arguments: argparse.Namespace) -> None:
 
 
 def _begin(arguments: argparse.Namespace, is_imported: bool, slot: int) -> None:
-    if ":" not in (arguments.device or ""):
-        os.environ.update(variables_for(slot))
+    os.environ.update(variables_for(slot, arguments.device))
     if is_imported:
         start.start_workers()
 

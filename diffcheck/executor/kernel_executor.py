@@ -109,7 +109,7 @@ class KernelExecutor(Executor):
                 again, left = self._call(case, expectation, provisional), left - 1
             later, again = _unpacked(again, expectation), None
             changed = difference(expectation, outcome.outputs, later.outputs)
-            if changed or later.returned or later.fault or later.refusal is not None:
+            if changed or not later.has_only_outputs:
                 verdict = self._judged(case, expectation, later, provisional)
                 if verdict.passed and self.kernel.deterministic:
                     verdict = replace(verdict, fault=changed)
@@ -127,8 +127,7 @@ class KernelExecutor(Executor):
         seen |= {"launches": outcome.launches, "binaries": outcome.binaries}
         again = functools.partial(self._call, case, expectation, provisional=False)
         if expectation.is_plain:
-            is_plain = not (fault or outcome.returned) and refusal is None
-            if is_plain and self._expectations.screen.passes(expectation, outputs):
+            if outcome.has_only_outputs and self._expectations.screen.passes(expectation, outputs):
                 return Verdict(case, expectation, outputs, **seen)
             expectation = self.oracle.expect(case, expectation.contract)
         if fault and self._refusals.is_limit(fault, case, again, self._is_required(case)):

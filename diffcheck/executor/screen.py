@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..generate.case import Case
-from ..generate.layouts import bits
 from ..oracle.agreement import Expected, as_held
 from ..oracle.contract import OWN_TIES, Arithmetic, Contract
 from ..oracle.expectation import Expectation
+from ..run.traced_call import have_same_bits
 
 _FIRST = 24  # cases, which are all judged in full
 _SAMPLED = 8  # one in so many of the others is too
@@ -62,11 +62,7 @@ class Screen:
         return Expectation(case, outputs, like.several, arithmetic, is_plain=True)
 
     def passes(self, expectation: Expectation, outputs: Sequence[np.ndarray]) -> bool:
-        own = [expected.value for expected in expectation.outputs]
-        passes = len(own) == len(outputs) and all(
-            a.dtype == b.dtype and np.array_equal(bits(a), bits(b))
-            for a, b in zip(own, outputs, strict=True)
-        )
+        passes = have_same_bits([expected.value for expected in expectation.outputs], outputs)
         self._credit = min(max(self._credit + (1 if passes else -self._miss), 0), _MOST_CREDIT)
         if not self._credit:
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)

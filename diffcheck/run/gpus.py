@@ -21,12 +21,12 @@ def visible_gpus() -> list[str]:
     return list(_listed()) if has_gpu() else []
 
 
-def variables_for(slot: int) -> dict[str, str]:
-    """For one of several processes, so that they take the GPUs in turn.
+def variables_for(slot: int, device: str | None = None) -> dict[str, str]:
+    """For one of several processes, so that they take the GPUs in turn, unless `device` names one.
 
     Each sees only its own, as solutions name their device "cuda" or "cuda:0".
     """
-    gpus = visible_gpus()
+    gpus = [] if ":" in (device or "") else visible_gpus()
     return {VISIBLE: gpus[slot % len(gpus)]} if len(gpus) > 1 else {}
 
 

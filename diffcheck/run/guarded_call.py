@@ -65,6 +65,10 @@ class Outcome(NamedTuple):
     calls: int = 1
     last: Any = None  # the outcome of the last call, if that differs from the first
 
+    @property
+    def has_only_outputs(self) -> bool:
+        return not (self.fault or self.returned) and self.refusal is None
+
     def __reduce__(self) -> tuple[Any, ...]:
         outputs = [_ByBits(x) if x.dtype.isbuiltin == _REGISTERED else x for x in self.outputs]
         return Outcome, (outputs, *self[1:])

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ class TracedKernel:
         placed: dict[str, GuardedArray] = {}
         started, first = time.monotonic(), self._once(adapter, device, call, last, placed)
         repeat = call._replace(traced=False)
-        while first.calls < call.repeats and _is_plain(first):
+        while first.calls < call.repeats and first.has_only_outputs:
             if time.monotonic() - started > _REPEATING_SECONDS:
                 break
             if first.calls == 1 and not adapter.keeps_apart(device):  # it may reuse that memory
@@ -36,7 +36,7 @@ class TracedKernel:
             with adapter.in_one_thread():
                 again = self._once(adapter, device, repeat, last, placed)
             first = first._replace(calls=first.calls + 1, note=first.note or again.note)
-            if not (_is_plain(again) and _have_same_bits(first.outputs, again.outputs)):
+            if not (again.has_only_outputs and have_same_bits(first.outputs, again.outputs)):
                 return first._replace(last=again)
         return first
 
@@ -73,11 +73,7 @@ class TracedKernel:
         return outcome._replace(trace=path)
 
 
-def _is_plain(outcome: Outcome) -> bool:
-    return not (outcome.fault or outcome.returned) and outcome.refusal is None
-
-
-def _have_same_bits(first: list[np.ndarray], second: list[np.ndarray]) -> bool:
+def have_same_bits(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> bool:
     return len(first) == len(second) and all(
         a.dtype == b.dtype and a.itemsize <= 8 and np.array_equal(bits(a), bits(b))
         for a, b in zip(first, second, strict=True)

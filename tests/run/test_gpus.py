@@ -23,6 +23,7 @@ def three(monkeypatch):
 def test_processes_take_cards_and_their_parts_in_turn(three):
     taken = [gpus.variables_for(slot)[gpus.VISIBLE] for slot in range(4)]
     assert taken == ["GPU-aa-1", "MIG-cc-3", "MIG-dd-4", "GPU-aa-1"]
+    assert gpus.variables_for(1, "cuda:0") == {}
 
 
 def test_only_those_are_taken_that_the_user_has_left_visible(three, monkeypatch):
