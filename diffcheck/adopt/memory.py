@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..backends.torch_backend import Allocation
+from ..backends.torch_guard import Allocation
 from .graph import Arithmetic, Form, Node, Origin, View, flat_of, have_same_bits
 from .stop import TooLarge
 

@@ -60,7 +60,7 @@ def _serve(descriptor: int) -> None:
         problems = KnownProblems()
         with Session() as session:
             while True:
-                with session.keeping(kernels=False), problems.for_one(message[0]):
+                with problems.for_one(message[0]):
                     job = _own(message[0], session.with_cache(message[0].settings))
                     result = audit(job, session=session, problems=problems, so_far=tell)
                     tell(result, is_final=True)

@@ -74,7 +74,7 @@ def audit(
     run = _Audit(job, placed, progress, session or Session(), problems, so_far)
     stopped_by: BaseException | None = None
     try:
-        keeping = run.session.keeping(kernels=False)
+        keeping = run.session.keeping(for_an_audit=True)
         with keeping, np.errstate(all="ignore"), until(job.deadline), run.listening():
             run.run(job.dtype, job.room or _share_of_memory())
     except (Unavailable, DiffcheckError, OutOfBudget, KeyboardInterrupt) as error:
@@ -246,6 +246,7 @@ class _Audit:
         return converted
 
     def _subject(self, setup: Setup, settings: Settings) -> Subject:
+        self.session.unload(all(subject.seen.leaves_nothing for subject in self._subjects))
         try:
             subject = Subject(
                 self.session,

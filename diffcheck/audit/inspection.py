@@ -1,4 +1,4 @@
-"""A first look at a solution, in a worker of its own: whether it loads, and what a call shows."""
+"""A first look at a solution, in a worker: whether it loads, and what a call shows."""
 
 import contextlib
 import copy
@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import re
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from ..infer.reference_worker import preloaded
 from ..run import transport
 from ..run.guarded_call import Outcome, failed
 from ..run.limits import COLD_SECONDS
+from ..run.pool import Role, current_pool
 from ..run.runner import WorkerRunner
 from ..run.tuned_call import choosing_configs
 from ..run.worker import Request
@@ -61,6 +63,9 @@ class Seen:
     sources: list[Path] = dataclasses.field(default_factory=list)  # its own Python files
     is_stale: bool = False  # other values gave it the same result, and the reference another
 
+    # So that its worker can load it anew. Its one file is run again, which a helper would not be.
+    leaves_nothing: bool = False
+
     def is_better_than(self, other: "Seen") -> bool:
         return (self.agrees, not self.raised) > (other.agrees, not other.raised)
 
@@ -82,14 +87,18 @@ def _in_a_worker(
     packed = transport.Packed(pickled=transport.by_value([]))  # for what it will load
     variables = adapter.environment(solution.device, "float32") | variables
     worker = WorkerRunner(packed, adapter, solution.device, preloaded("torch"), variables)
+    if pool := current_pool.get():
+        worker = pool.like(worker, Role.KERNEL, identity=object())
+    seen = None
     try:
         loading = Request(_load, (type(solution), solution.fields()))
         if failure := worker.submit(loading, seconds, 0)():
             raise _not_loaded(solution, failure, worker)
         limit = max(seconds, COLD_SECONDS * setup.bytes / 2**26)
-        return worker.submit(Request(_observe, (setup, calls)), limit, setup.bytes)()
+        seen = worker.submit(Request(_observe, (setup, calls)), limit, setup.bytes)()
+        return seen
     finally:
-        worker.stop()
+        (worker.release if isinstance(seen, Seen) and seen.leaves_nothing else worker.stop)()
 
 
 def _load(
@@ -151,6 +160,8 @@ def _observed(held: list[Solution], setup: Setup, calls: bool) -> Seen | Outcome
         seen = _first_call(solution, setup, reference) if calls else Seen()
         seen.changes |= {"gives_outputs": solution.gives_outputs, "returned": solution.returned}
     seen.sources = sorted((before | _users_files()) - problems - {solution.problem})
+    is_alone = set(seen.sources) <= {solution.file} and threading.active_count() == 1
+    seen.leaves_nothing = seen.agrees and is_alone and not solution.has_tampered()
     return seen
 
 

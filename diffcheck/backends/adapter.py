@@ -37,9 +37,9 @@ class Adapter:
         """Whether `to_device` is known to copy, so that a kernel cannot reach the host's array."""
         return hasattr(self.backend, "snapshot") and not device.startswith("cpu")
 
-    def snapshot(self, buffers: list[Any], device: str) -> Callable[[], bool] | None:
-        """What tells, on the device, whether they still have the bits that they have now."""
-        return self.backend.snapshot(buffers) if buffers and self.keeps_apart(device) else None
+    def snapshot(self, values: list[Any], device: str) -> Callable[[list[Any]], bool] | None:
+        """What tells, on the device, whether some arrays have the bits that these have now."""
+        return self.backend.snapshot(values) if values and self.keeps_apart(device) else None
 
     def in_one_thread(self) -> contextlib.AbstractContextManager[object]:
         """For a call that need not wait for another thread to wake, as a backward on a GPU does."""

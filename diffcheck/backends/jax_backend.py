@@ -35,6 +35,7 @@ _JAX_SWITCHES = {
 
 
 class JaxBackend:
+    CARRIED = (call_jax.__module__,)
     requires = ("jax",)
     call = staticmethod(call_jax)
     cases_per_shape = 12  # a new shape costs a compilation, some hundred times a call

@@ -1,27 +1,26 @@
 """The torch adapter. Reproducers carry a copy of this file."""
 
 import contextlib
-import dis
 import functools
 import importlib.util
-import inspect
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import CodeType
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from ..generate.layouts import GUARD, HUGE, LAYOUTS, poison_bits
+from ..generate.layouts import HUGE, LAYOUTS
 from .torch_call import call_torch
+from .torch_guard import guarding_mode
+from .torch_memory import address_of, as_bytes, own_memory
 
 # torch cannot trade these with numpy, so their bits cross.
 _BY_BITS: tuple[str, ...] = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu")
 _BY_BITS += ("float8_e4m3fnuz", "float8_e5m2fnuz")
-_MOST_SNAPSHOT_BYTES = 2**28
-_QUERIES = {"__get__", "__len__", "dim", "size", "stride", "numel", "is_contiguous", "data_ptr"}
+_JOINED_BYTES = 2**26  # of a snapshot that is compared in one piece
+_SNAPSHOT_SHARE = 1 / 8  # of the device's free memory, for a larger one
 _ROCM_ADVICE = 'torch calls an AMD GPU "cuda": use that device, with a ROCm build of torch'
 _TORCH_ADVICE = {
     "rocm": _ROCM_ADVICE,
@@ -34,6 +33,7 @@ _TORCH_ADVICE = {
 
 
 class TorchBackend:
+    CARRIED = tuple(each.__module__ for each in (own_memory, guarding_mode, call_torch))
     layouts = tuple(layout for layout in (*LAYOUTS, HUGE) if layout != "reversed")
     requires = ("torch",)
     dtypes = ("float32", "float16", "float64", *_BY_BITS)
@@ -95,9 +95,7 @@ class TorchBackend:
     def from_device(self, value: Any) -> np.ndarray:
         import torch
 
-        if not issubclass(type(value), torch.Tensor):
-            raise TypeError("it is no torch tensor")
-        tensor = _without_overrides(_own_memory, value).resolve_conj().resolve_neg().cpu()
+        tensor = own_memory(value).resolve_conj().resolve_neg().cpu()
         name = str(tensor.dtype).removeprefix("torch.")
         if name in _BY_BITS:
             import ml_dtypes
@@ -122,16 +120,34 @@ class TorchBackend:
         return buffer.as_strided(shape, strides, offset)
 
     def placement(self, value: Any) -> object:
-        return value.shape, value.stride(), value.dtype, _extent(value)
+        return value.shape, value.stride(), value.dtype, address_of(value), value.storage_offset()
 
-    def snapshot(self, buffers: list[Any]) -> Callable[[], bool] | None:
+    def snapshot(self, values: list[Any]) -> Callable[[list[Any]], bool] | None:
         import torch
 
-        if not buffers[0].is_cuda or sum(x.nbytes for x in buffers) > _MOST_SNAPSHOT_BYTES:
+        tensors = list(map(own_memory, values))
+        forms, size = (
+            [(x.shape, x.dtype, x.device) for x in tensors],
+            sum(x.nbytes for x in tensors),
+        )
+        if not all(x.is_cuda and x.device == tensors[0].device for x in tensors):
             return None
-        raw = [buffer.view(torch.uint8) for buffer in buffers]
-        before = torch.cat(raw)
-        return lambda: torch.equal(torch.cat(raw), before)  # so the host waits only once
+        is_small = size <= _JOINED_BYTES
+        if not is_small and size > _SNAPSHOT_SHARE * torch.cuda.mem_get_info(tensors[0].device)[0]:
+            return None
+
+        def pieces(tensors: list[Any]) -> list[Any]:
+            raw = list(map(as_bytes, tensors))
+            return [torch.cat(raw)] if is_small else raw  # so that the host waits only once
+
+        before = pieces(tensors) if is_small else [x.clone() for x in pieces(tensors)]
+
+        def have_those_bits(values: list[Any]) -> bool:
+            now = list(map(own_memory, values))
+            is_alike = [(x.shape, x.dtype, x.device) for x in now] == forms
+            return is_alike and all(map(torch.equal, pieces(now), before))
+
+        return have_those_bits
 
     def in_one_thread(self) -> Any:
         import torch
@@ -165,7 +181,7 @@ class TorchBackend:
         if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING"):
             yield overruns  # a sanitizer is watching, and needs allocations as they are
             return
-        with _guarding_mode()() as mode:
+        with guarding_mode()() as mode:
             yield overruns
         shapes = [each.shape for each in mode.allocations.values() if each.overrun()]
         overruns += [
@@ -238,198 +254,3 @@ def _read_switch(read: Callable[[], Any]) -> Any:
         warnings.simplefilter("ignore")  # some releases deprecate the old names
         return read()
     return None
-
-
-def _without_overrides(function: Callable[[Any], Any], tensor: Any) -> Any:
-    """The base class's handler calls `function` with every subclass's handler turned off."""
-    import torch
-
-    base: Any = torch.Tensor
-    return base.__torch_function__(function, (), (tensor,))
-
-
-def _own_memory(value: Any) -> Any:
-    """A plain tensor on the same memory. It calls no method that `value` could have replaced."""
-    import torch
-
-    base: Any = torch.Tensor
-    layout, device = base.layout.__get__(value), base.device.__get__(value)
-    if base.is_nested.__get__(value):
-        raise TypeError("it is a nested tensor, not one dense array")
-    if layout != torch.strided:
-        raise TypeError(f"its layout is {layout}, not dense: call .to_dense() on it")
-    if device.type == "meta":
-        raise TypeError("it is on the meta device, so it holds no values")
-    if type(value) is base and device.type not in ("cpu", "cuda"):
-        return base.detach(value)  # a lazy device shows no storage
-    dtype, shape = base.dtype.__get__(value), base.size(value)
-    if not base.numel(value):
-        return torch.empty(shape, dtype=dtype, device=device)
-    address, reach = _extent(value)
-    if not address or reach > base.untyped_storage(value).nbytes():
-        raise TypeError(
-            "it has no memory of its own: return the plain tensor that holds the values"
-        )
-    if type(value) is base:
-        return base.detach(value)
-    plain = torch.empty(0, dtype=dtype, device=device)
-    plain.set_(base.untyped_storage(value), base.storage_offset(value), shape, base.stride(value))
-    plain = plain.conj() if base.is_conj(value) else plain
-    return -plain if base.is_neg(value) else plain
-
-
-def _extent(tensor: Any) -> tuple[int, int]:
-    """The address of a tensor's storage, or 0 for none, and how many bytes into it it reaches."""
-    import torch
-
-    base: Any = torch.Tensor
-    try:
-        storage = base.untyped_storage(tensor)
-        if storage.device.type == "meta" or not storage.data_ptr() or not base.numel(tensor):
-            return 0, 0
-        steps = zip(base.size(tensor), base.stride(tensor), strict=True)
-        last = base.storage_offset(tensor) + sum((size - 1) * stride for size, stride in steps)
-        return storage.data_ptr(), (last + 1) * base.element_size(tensor)
-    except RuntimeError:  # sparse, nested, or a wrapper
-        return 0, 0
-
-
-def _address(tensor: Any) -> int:
-    try:
-        return int(tensor.untyped_storage().data_ptr())
-    except RuntimeError:
-        return 0
-
-
-class Allocation:
-    """Moves a new tensor to poisoned memory, with a guard band behind it.
-
-    The band is in the tensor's storage, so torch grows the tensor into it, where it would have
-    allocated anew. What a tensor has grown over is the kernel's to write.
-    """
-
-    def __init__(self, tensor: Any, pinned: bool) -> None:
-        import torch
-
-        self._size = tensor.element_size()
-        # All ones are NaN in float8.
-        self._poison = (
-            -1 if self._size == 1 else poison_bits(np.dtype(f"f{self._size}"), "unwritten")
-        )
-        self._raw = torch.full(
-            (tensor.numel() + GUARD,),
-            self._poison,
-            dtype=getattr(torch, f"int{8 * self._size}"),
-            device=tensor.device,
-            pin_memory=pinned,
-        )
-        tensor.set_(self._raw.untyped_storage(), 0, tensor.shape, tensor.stride())
-        self._tensor, self.shape = tensor, list(tensor.shape)
-        self.address, self._owned = _extent(tensor)
-        self._overreached = False
-
-    def note(self, reach: int, may_grow: bool) -> None:
-        """A tensor has been seen that reaches so many bytes into this memory."""
-        if reach > self._owned:
-            self._overreached |= not may_grow
-            self._owned = self._owned if self._overreached else reach
-
-    def overrun(self) -> bool:
-        storage = self._raw.untyped_storage()
-        if (storage.data_ptr(), storage.nbytes()) != (self.address, self._raw.nbytes):
-            return False  # it has been allocated anew, or freed
-        address, reach = _extent(self._tensor)
-        if address == self.address:
-            self.note(reach, may_grow=True)  # an extension may have resized it unseen
-        # A copy, unlike a kernel, need not wait for its turn on a GPU that others use too.
-        band = self._raw[-(-self._owned // self._size) :].cpu().numpy()
-        return bool((band != self._poison).any())
-
-
-@functools.cache
-def _last_question(code: CodeType) -> int:
-    """The last offset at which `code` looks up the attribute has_torch_function, or -1."""
-    lookups = (i for i in dis.get_instructions(code) if i.opname in ("LOAD_ATTR", "LOAD_METHOD"))
-    return max((i.offset for i in lookups if i.argval == "has_torch_function"), default=-1)
-
-
-@functools.cache
-def _guarding_mode() -> Any:
-    import torch
-
-    allocators = (torch.empty, torch.empty_like, torch.Tensor.new_empty)
-    overrides: Any = torch.overrides
-    has_torch_function = overrides.has_torch_function
-
-    def has_other_torch_function(arguments: Any) -> Any:
-        # A mode is off while it handles a call, so the question is put through it.
-        return has_torch_function(arguments) and overrides.handle_torch_function(
-            has_torch_function, arguments, arguments
-        )
-
-    def hide_from(frame: Any) -> None:
-        """Keeps code that asks for overrides, as torch.nn's fused paths do, from seeing the mode.
-
-        Such code looks at its tensors first. The stand-in is there only from then to the next
-        operation, since torch.compile and TorchScript know the original by its identity.
-        """
-        names = frame.f_code.co_names if frame else ()
-        asks = "has_torch_function" in names and frame.f_lasti < _last_question(frame.f_code)
-        overrides.has_torch_function = has_other_torch_function if asks else has_torch_function
-
-    def can_guard(tensor: Any) -> bool:
-        if type(tensor) is not torch.Tensor or tensor.requires_grad:
-            return False
-        numbers = tensor.is_floating_point() or tensor.dtype in (torch.int8, torch.uint8)
-        return bool(numbers and _extent(tensor)[0] and tensor.numel() < 2**26)
-
-    class Guarding(torch.overrides.TorchFunctionMode):
-        def __init__(self) -> None:
-            super().__init__()
-            self.allocations: dict[int, Allocation] = {}
-
-        def __exit__(self, *error: Any) -> None:
-            hide_from(None)
-            super().__exit__(*error)
-
-        def __torch_function__(
-            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
-            kwargs = kwargs or {}
-            if torch.compiler.is_compiling() or torch.jit.is_tracing():
-                return func(*args, **kwargs)
-            hide_from(getattr(inspect.currentframe(), "f_back", None))
-            if (name := getattr(func, "__name__", "")) in _QUERIES:
-                return func(*args, **kwargs)
-            if self.allocations:
-                # Too many operations can resize to list them, so every operand is looked at.
-                operands = (*args, *kwargs.values())
-                # as_strided never grows a storage: without the band, it would have refused.
-                if strays := name.startswith("as_strided"):
-                    self._note(operands, may_grow=True)
-                result = func(*args, **kwargs)
-                self._note((*operands, result), may_grow=not strays)
-            else:
-                result = func(*args, **kwargs)
-            fresh = func in allocators and kwargs.get("out") is None
-            if fresh and len(self.allocations) <= 64 and can_guard(result):
-                allocation = Allocation(result, bool(kwargs.get("pin_memory")))
-                self.allocations[allocation.address] = allocation
-            return result
-
-        def _note(self, values: Iterable[Any], may_grow: bool) -> None:
-            for value in values:
-                if type(value) is torch.Tensor:
-                    if _address(value) in self.allocations:
-                        self._note_reach(_extent(value), may_grow)
-                elif isinstance(value, (tuple, list)):
-                    self._note(value, may_grow)
-                elif isinstance(value, torch.Tensor):
-                    self._note_reach(_without_overrides(_extent, value), may_grow)
-
-        def _note_reach(self, extent: tuple[int, int], may_grow: bool) -> None:
-            address, reach = extent
-            if address in self.allocations:
-                self.allocations[address].note(reach, may_grow)
-
-    return Guarding

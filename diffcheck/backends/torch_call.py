@@ -47,9 +47,34 @@ def torch_forward(
     }
 
 
+def _in_one_step(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The mode that guards a kernel then sees one call of ours, and not each of its operations."""
+    import torch
+
+    overrides: Any = torch.overrides
+    if overrides.has_torch_function_unary(None):
+        return overrides.handle_torch_function(function, (), *arguments)
+    return function(*arguments)
+
+
 def torch_backward(
     convention: Convention, values: Mapping[str, Any], results: Mapping[str, Any]
 ) -> list[Any]:
+    import torch
+
+    # Given tensors, torch would turn off the mode that guards what the backward allocates.
+    ends, starts, upstream = _in_one_step(_gradient_edges, convention, values, results)
+    gradients = torch.autograd.grad(ends, starts, upstream, allow_unused=True)
+    return [
+        torch.zeros_like(values[name]) if gradient is None else gradient.to_dense()
+        for name, gradient in zip(convention.wanted, gradients, strict=True)
+    ]
+
+
+def _gradient_edges(
+    convention: Convention, values: Mapping[str, Any], results: Mapping[str, Any]
+) -> tuple[list[Any], ...]:
+    """Of the results and of the inputs, and then the upstream gradients."""
     import torch
 
     pairs = [(results[name], values[upstream]) for name, upstream in convention.upstream]
@@ -63,16 +88,10 @@ def torch_backward(
         raise Misfit(
             "has no backward: its result requires no gradient. grad=False checks the forward alone"
         )
-    # Given tensors, torch would turn off the mode that guards what the backward allocates.
     edge = torch.autograd.graph.get_gradient_edge
-    inputs = [values[name] for name in convention.wanted]
     with torch.enable_grad():
-        ends = [edge(result) for result, _ in pairs], [edge(tensor) for tensor in inputs]
-    gradients = torch.autograd.grad(*ends, [upstream for _, upstream in pairs], allow_unused=True)
-    return [
-        torch.zeros_like(tensor) if gradient is None else gradient.to_dense()
-        for tensor, gradient in zip(inputs, gradients, strict=True)
-    ]
+        inputs = [edge(values[name]) for name in convention.wanted]
+        return [edge(result) for result, _ in pairs], inputs, [upstream for _, upstream in pairs]
 
 
 def call_torch(

@@ -1,5 +1,6 @@
 """Runs a case: it calls the kernel within its time limit, and has the oracle judge the result."""
 
+import contextlib
 import functools
 import math
 import time
@@ -7,31 +8,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..errors import OutsideDomain
+from ..errors import DiffcheckError, OutsideDomain
 from ..faults import Fault, Kind
 from ..generate.case import Case, Tuning
 from ..generate.domain import Domain
-from ..generate.repeated import Repeated, compact
 from ..model import Executor, Prefetch, Problem, Watch
 from ..model.events import Listener, Note
 from ..model.verdict import Verdict, difference
 from ..oracle.agreement import as_held
 from ..oracle.contract import Contract
 from ..oracle.expectation import Expectation
-from ..run.deadline import require_time
 from ..run.guarded_call import Outcome
 from ..run.limits import COLD_SECONDS, free_device_memory
-from ..run.repeated_input import RepeatedInput
-from ..run.runner import Meanwhile
 from ..run.worker import Request
-from .calls import describe_call
+from .caller import Caller, can_start_early
 from .expectations import Expectations
 from .loaded import LoadedKernel
 from .prefetch import Lookahead
 from .refusals import Refusals
 from .slow_sizes import SlowSizes
 
-_SLOWER = 300  # than the plain result of a large case, before a kernel is taken for hung
 _OTHER_TIES = 'it orders equal keys otherwise than the spec, which allow=["-ties"] forbids'
 
 
@@ -42,13 +38,14 @@ class KernelExecutor(Executor):
         self._expectations = Expectations(self.kernel.device)
         self._refusals = Refusals(problem, self.kernel, self.restart, loaded.runner.refusals)
         self._slow = SlowSizes(self.domain)
+        self._caller = Caller(loaded, self._expectations)
 
     def _run(
         self, case: Case, contract: Contract, repeats: int, provisional: bool, watch: Watch | None
     ) -> Verdict:
         if watch is not None:
             expectation = self._expectations.get(self.oracle, case, contract)
-            outcome = self._call(case, expectation, False, watch=watch)
+            outcome = self._caller.call(self, case, expectation, False, watch=watch)
             return Verdict(case, expectation, outcome.outputs, launches=outcome.launches)
         if not self._is_required(case) and (reason := self._slow.rules_out(case)):
             return Verdict.refused(case, contract, reason)
@@ -67,10 +64,12 @@ class KernelExecutor(Executor):
         return self.loaded.has_autotuner
 
     def may_vary(self, case: Case, calls: int) -> bool:
-        if time.monotonic() >= self.stops_at or not self._can_start_early(case):
+        if time.monotonic() >= self.stops_at or not can_start_early(self, case):
             return True
         try:
-            outcome = self._call(self.operator.completed(case), None, True, repeats=calls)
+            outcome = self._caller.call(
+                self, self.operator.completed(case), None, True, repeats=calls
+            )
         except OutsideDomain:
             return False
         return bool(outcome.outputs) and (outcome.last is not None or outcome.calls < calls)
@@ -86,27 +85,42 @@ class KernelExecutor(Executor):
         return free if isinstance(free, int) else math.inf
 
     def prefetch(self, domain: Domain) -> Prefetch:
-        return Lookahead(self, self.loaded, self._expectations, domain)
+        return Lookahead(self, self.loaded, self._expectations, self._caller, domain)
 
     def compile_ahead(self, batches: Sequence[tuple[Case, list[Tuning]]]) -> None:
         for case, tunings in batches:
             for tuning in tunings:
                 self.loaded.compiling.ahead_of(self, replace(case, tuning=tuning))
 
+    def _begin_the_next(self) -> None:
+        """Has the kernel work on the next case, while this one is judged."""
+        if (following := self._caller.take_following()) is None:
+            return
+        case, repeats = following
+        if not can_start_early(self, case) or self._slow.rules_out(case):
+            return
+        with contextlib.suppress(DiffcheckError):  # it will say so again when its turn comes
+            if self.operator.accepts(case):
+                self._caller.begin(self, self.operator.completed(case), repeats)
+
     def _repeated(self, case: Case, contract: Contract, repeats: int, provisional: bool) -> Verdict:
         expecting = functools.cache(lambda: self._expectations.get(self.oracle, case, contract))
-        if self._can_start_early(case):
-            outcome = self._call(case, None, provisional, meanwhile=expecting, repeats=repeats)
+        if can_start_early(self, case):
+            outcome = self._caller.call(
+                self, case, None, provisional, meanwhile=expecting, repeats=repeats
+            )
         else:
-            outcome = self._call(case, expecting(), provisional, repeats=repeats)
+            outcome = self._caller.call(self, case, expecting(), provisional, repeats=repeats)
         expectation, again, left = expecting(), outcome.last, repeats - outcome.calls
+        if outcome.has_only_outputs and not (again or left):
+            self._begin_the_next()
         outcome = _unpacked(outcome, expectation)
         first = self._judged(case, expectation, outcome, provisional)
         if first.expectation.screened is None:  # it has the samples that the first call needed
             expectation = first.expectation
         while first.passed and (again or left > 0):
             if again is None:
-                again, left = self._call(case, expectation, provisional), left - 1
+                again, left = self._caller.call(self, case, expectation, provisional), left - 1
             later, again = _unpacked(again, expectation), None
             changed = difference(expectation, outcome.outputs, later.outputs)
             if changed or not later.has_only_outputs:
@@ -125,7 +139,7 @@ class KernelExecutor(Executor):
         fault, outputs, refusal = outcome.fault, outcome.outputs, outcome.refusal
         seen: dict[str, Any] = {"provisional": provisional, "trace": outcome.trace}
         seen |= {"launches": outcome.launches, "binaries": outcome.binaries}
-        again = functools.partial(self._call, case, expectation, provisional=False)
+        again = functools.partial(self._caller.call, self, case, expectation, provisional=False)
         if expectation.is_plain:
             if outcome.has_only_outputs and self._expectations.screen.passes(expectation, outputs):
                 return Verdict(case, expectation, outputs, **seen)
@@ -164,7 +178,7 @@ class KernelExecutor(Executor):
             limit = self.loaded.timeouts.limit(self.domain.cost(case.sizes), False, False)
             for _ in range(2):  # a fresh worker's first call says little
                 started = time.monotonic()
-                if self._call(case, expectation, provisional=False).fault:
+                if self._caller.call(self, case, expectation, provisional=False).fault:
                     return None
             return (time.monotonic() - started) / limit
 
@@ -173,76 +187,6 @@ class KernelExecutor(Executor):
             self.loaded.timeouts.has_hung = False
             self.emit(Note(f"{reason}, so the search left that out"))
         return reason
-
-    def _can_start_early(self, case: Case) -> bool:
-        """Whether the kernel can run while the spec does.
-
-        The spec gives the shapes of `out`, and may reject empty input. On a case past the budget
-        it would leave the worker's memory unwatched for too long.
-        """
-        is_shaped = self.kernel.takes_out or self.kernel.inplace or self.operator.mutates
-        is_modest = self.domain.cost(case.sizes) <= self.domain.budget
-        return is_modest and not (is_shaped or 0 in case.sizes.values())
-
-    def _call(
-        self,
-        case: Case,
-        expectation: Expectation | None,
-        provisional: bool,
-        meanwhile: Meanwhile = None,
-        watch: Watch | None = None,
-        repeats: int = 1,
-    ) -> Outcome:
-        require_time()
-        loaded, call = self.loaded, describe_call(self, case, expectation)
-        is_large = self.domain.is_large(case.sizes)
-        on_device = {
-            name: RepeatedInput(source.shape, source.block)
-            for name, array in call.arguments.items()
-            if isinstance(source := compact(array), Repeated)
-            if self.kernel.adapter.fills_on_device and name not in call.layouts
-        }
-        call = call._replace(
-            arguments={**call.arguments, **on_device},
-            traced=self.traces,
-            repeats=repeats,
-            locks=loaded.compiling.locks,
-            more_warps_past=None if watch else loaded.blocks.limit(self, case),
-            watches_launches=watch is Watch.ARRAYS,
-            skips_launches=watch is Watch.CONFIGS,
-        )
-        loaded.runner.start()
-        # Small calls say little of a large one, and the other way round.
-        cost, cold = 1 if is_large else self.domain.cost(case.sizes), loaded.runner.calls == 0
-        least, started = self._least_seconds(case, provisional), time.monotonic()
-
-        def limit() -> float:
-            return max(loaded.timeouts.limit(cost, cold, provisional), least)
-
-        outcome = loaded.runner.run(call, limit, meanwhile)
-        seconds = time.monotonic() - started
-        if outcome.fault and outcome.fault.kind == Kind.TIMEOUT:
-            loaded.timeouts.has_hung = True
-        elif not is_large:
-            loaded.timeouts.record(cost, seconds, cold)
-        loaded.has_autotuner |= any(launch.config for launch in outcome.launches)
-        loaded.blocks.note(case, call, outcome)
-        loaded.compiling.note(loaded.runner, outcome, seconds)
-        if outcome.note:
-            self.emit(Note(outcome.note))
-        return outcome
-
-    def _least_seconds(self, case: Case, provisional: bool) -> float:
-        if self.kernel.timeout:
-            return 0.0
-        if self.domain.is_large(case.sizes):  # it may also compile anew
-            on_host = not self.problem.oracle.is_on_device
-            return 2 * COLD_SECONDS + (_SLOWER * self._expectations.seconds if on_host else 0)
-        # The real tuner launches many times, and the interpreter is slow with small tiles.
-        launches = max(map(len, case.tuning.values()), default=0)
-        is_slow = launches > (0 if self.kernel.device == "cpu" else 1)
-        is_impatient = provisional and self.loaded.timeouts.has_hung
-        return COLD_SECONDS * launches if is_slow and not is_impatient else 0.0
 
 
 def _unpacked(outcome: Outcome, expectation: Expectation) -> Outcome:

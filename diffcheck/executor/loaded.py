@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 from ..backends import BUILT_IN
@@ -13,10 +13,10 @@ from ..errors import UsageError
 from ..generate.case import Case
 from ..model.executor import REMEMBERED
 from ..run.limits import AdaptiveTimeout
-from ..run.pool import current_pool
-from ..run.runner import Runner, Unavailable, WorkerRunner, started
+from ..run.pool import Role
+from ..run.runner import Runner, Unavailable, WorkerRunner
 from ..run.sanitizer import SanitizedRunner
-from ..run.transport import Packed
+from ..run.starting import started
 from .compiling import Compiling
 from .long_blocks import LongBlocks
 
@@ -62,9 +62,8 @@ class LoadedKernel:
         others = declared.operator.preload or declared.frameworks
         preload = list(dict.fromkeys([*declared.adapter.requires, *others]))
         place = declared.adapter, declared.device, preload, self.variables
-        pool = current_pool.get()
-        identity = _identity if pool and pool.takes_kernels and not self.sanitizer else None
-        runner = started(declared.kernel, declared.home, *place, worker, identity)
+        role = None if self.sanitizer else Role.KERNEL
+        runner = started(declared.kernel, declared.home, *place, worker, role)
         if self.sanitizer is not None and not runner.isolated:
             raise UsageError(
                 "the sanitizer watches a worker process, so the kernel has to be importable, "
@@ -77,10 +76,6 @@ class LoadedKernel:
 
     def _worker(self, *given: Any) -> WorkerRunner:
         return SanitizedRunner(self.sanitizer, *given) if self.sanitizer else WorkerRunner(*given)
-
-
-def _identity(packed: Packed) -> Hashable:
-    return "kernel", packed.home, packed.pickled, repr(packed.operators)
 
 
 def _require_support(declared: Implementation, dtype: str) -> None:

@@ -1,4 +1,4 @@
-"""Gets coming cases ready: their expectations on other cores, and the binaries that they need.
+"""Gets coming cases ready: their arrays and expectations, and the binaries that they need.
 
 The kernel's own worker still gets every call, in order, and the search judges every result.
 """
@@ -7,7 +7,7 @@ import contextlib
 import functools
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from ..generate import watchdog
@@ -22,6 +22,7 @@ from ..oracle.contract import Contract
 from ..oracle.expectation import Expectation
 from ..run.cores import own_cores
 from ..run.helpers import Helper
+from .caller import Caller
 from .expectations import Expectations
 from .loaded import LoadedKernel
 
@@ -33,51 +34,70 @@ _COMPILED_AHEAD = 128  # cases, as only some of them need a new binary
 _LONG = 4096
 _MOST_ELEMENTS = 2**25  # of all the cases that have been built
 
+_Answer = tuple[Case, Expectation | None]
+
 
 @dataclass
 class _Coming:
     step: Step
     helper: Helper | None = None
-    is_built: bool = False
+    case: Case | None = None
+    expectation: Expectation | None = None
     is_prepared: bool = False
     is_scouted: bool = False
-
-    @functools.cached_property
-    def case(self) -> Case:
-        self.is_built = True
-        return self.step.build()
 
 
 class Lookahead(Prefetch):
     def __init__(
-        self, executor: Executor, loaded: LoadedKernel, expectations: Expectations, domain: Domain
+        self,
+        executor: Executor,
+        loaded: LoadedKernel,
+        expectations: Expectations,
+        caller: Caller,
+        domain: Domain,
     ) -> None:
         self._executor, self._compiling, self._domain = executor, loaded.compiling, domain
-        self._expectations = expectations
+        self._expectations, self._caller = expectations, caller
         self._is_remote = executor.oracle.is_remote
-        is_alone = self._is_remote or loaded.sanitizer or not executor.isolated
-        self._idle = 0 if is_alone else own_cores() - 1
+        # With a remote oracle both workers need a core, and a helper only builds cases.
+        idle = min(own_cores() - 3, 2) if self._is_remote else own_cores() - 1
+        self._idle = 0 if loaded.sanitizer or not executor.isolated else max(idle, 0)
+        self._begins_early = _gains_by_beginning_early(executor)
         self._helpers: list[Helper] = []
         self._most_prepared = CASES_AHEAD
         self._planned: Iterable[Step] = ()
-        self._count = 0
+        self._count = self._turns = 0  # of the cases that have been drawn, and run
 
-    def over(self, steps: Iterable[Step]) -> Iterator[tuple[Step, Case]]:
+    def over(
+        self, steps: Iterable[Step], is_sure_to_run: Callable[[Case], bool]
+    ) -> Iterator[tuple[Step, Case]]:
         window, left = deque[_Coming](), iter(steps)
         try:
             while self._fill(window, left, 1):
                 coming = window.popleft()
-                if expectation := self._answer(coming):
+                case, self._turns = self._case(coming), self._turns + 1
+                self._caller.following = lambda: self._following(window, left, is_sure_to_run)
+                if expectation := coming.expectation:
                     self._expectations.keep(expectation)
                     self._look_ahead(window, left, expectation.contract)
-                    yield coming.step, expectation.case
                 else:
                     self._expectations.meanwhile = functools.partial(
                         self._look_ahead, window, left, now=coming
                     )
-                    yield coming.step, coming.case
+                yield coming.step, case
         finally:
             self._expectations.meanwhile = lambda contract: None
+            self._caller.following = lambda: None
+
+    def _following(
+        self, window: deque[_Coming], left: Iterator[Step], is_sure_to_run: Callable[[Case], bool]
+    ) -> tuple[Case, int] | None:
+        if not (self._begins_early and self._turns > _ALONE and self._fill(window, left, 1)):
+            return None
+        step = window[0].step
+        if self._domain.is_large(_sizes(step)) or not is_sure_to_run(case := self._case(window[0])):
+            return None
+        return case, step.repeats
 
     def foresee(self, steps: Iterable[Step]) -> None:
         self._planned = steps
@@ -92,9 +112,13 @@ class Lookahead(Prefetch):
                 self._compiling.ahead_of(self._executor, step.build())
 
     def close(self) -> None:
+        self._stop_helpers()
+        self._most_prepared, self._begins_early = 2, False
+
+    def _stop_helpers(self) -> None:
         for helper in self._helpers:
             helper.stop()
-        self._helpers, self._idle, self._most_prepared = [], 0, 2
+        self._helpers, self._idle = [], 0
 
     def _look_ahead(
         self,
@@ -113,20 +137,20 @@ class Lookahead(Prefetch):
         self._fill(window, left, max(prepared, scouted, _QUESTIONS * len(self._helpers)))
         elements = 0
         for place, coming in enumerate(itertools.islice(window, max(prepared, scouted))):
-            if not coming.is_built and self._domain.is_large(_sizes(coming.step)):
+            if coming.case is None and self._domain.is_large(_sizes(coming.step)):
                 break  # it needs the memory, and the oracle's worker, to itself
             if place < prepared:
                 self._prepare(coming, contract)
             if scouted and not coming.is_scouted:
                 coming.is_scouted = True
-                self._compiling.ahead_of(self._executor, coming.case)
-            if (elements := elements + coming.case.elements) > _MOST_ELEMENTS:
+                self._compiling.ahead_of(self._executor, self._case(coming))
+            if (elements := elements + self._case(coming).elements) > _MOST_ELEMENTS:
                 break
 
     def _prepare(self, coming: _Coming, contract: Contract) -> None:
         if not coming.is_prepared:
             coming.is_prepared = True
-            self._expectations.prepare(self._executor.oracle, coming.case, contract)
+            self._expectations.prepare(self._executor.oracle, self._case(coming), contract)
 
     def _fill(self, window: deque[_Coming], left: Iterator[Step], length: int) -> bool:
         """Returns whether any case is left."""
@@ -140,22 +164,36 @@ class Lookahead(Prefetch):
             window.append(_Coming(step, helper if helper and helper.ask(step.recipe) else None))
         return bool(window)
 
-    def _answer(self, coming: _Coming) -> Expectation | None:
+    def _case(self, coming: _Coming) -> Case:
+        """For each in the order of the window, as a helper answers in that order."""
+        if coming.case is None:
+            coming.case, coming.expectation = self._answer(coming) or (coming.step.build(), None)
+        return coming.case
+
+    def _answer(self, coming: _Coming) -> _Answer | None:
         if coming.helper is not None and coming.helper in self._helpers:
             with contextlib.suppress(EOFError, TimeoutError):
                 return coming.helper.answer(_PATIENCE)
-            self.close()
+            self._stop_helpers()
         return None
 
-    def _work(self, recipe: Recipe) -> Expectation | None:
-        """In a helper."""
+    def _work(self, recipe: Recipe) -> _Answer | None:
+        """In a helper. It must not ask the oracle's worker whether a broadcast case is valid."""
         executor = self._executor
         watchdog.announce = lambda what, seconds: None
-        if executor.domain.is_large(recipe.signature.sizes):
+        may_ask = self._is_remote and "broadcast" in recipe.layouts.values()
+        if may_ask or executor.domain.is_large(recipe.signature.sizes):
             return None
         case = build_case(self._domain, executor.contract.dtype, recipe)
-        accepts = executor.operator.accepts(case)
-        return executor.oracle.expect(case, executor.contract) if accepts else None
+        if self._is_remote or not executor.operator.accepts(case):
+            return case, None
+        expectation = executor.oracle.expect(case, executor.contract)
+        return expectation.case, expectation
+
+
+def _gains_by_beginning_early(executor: Executor) -> bool:
+    """On a CPU the kernel would only take a core from the oracle."""
+    return executor.kernel.device != "cpu"
 
 
 def _sizes(step: Step) -> Sizes:

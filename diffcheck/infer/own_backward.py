@@ -13,7 +13,8 @@ from ..dtypes import FLOATS
 from ..errors import UsageError, is_users
 from ..run import transport
 from ..run.limits import COLD_SECONDS
-from ..run.runner import WorkerRunner, started
+from ..run.runner import WorkerRunner
+from ..run.starting import started
 from ..run.tuned_call import choosing_configs
 from ..run.worker import Request
 from .example import Example

@@ -24,7 +24,9 @@ from ..run.content import digest_of
 from ..run.disk_cache import DiskCache
 from ..run.guarded_call import Outcome
 from ..run.pipeline import Pipeline
-from ..run.runner import WorkerRunner, started
+from ..run.pool import Role
+from ..run.runner import WorkerRunner
+from ..run.starting import started
 from ..run.worker import Request
 from ..settings import Settings
 from .example import name_of
@@ -175,7 +177,7 @@ class ReferenceWorker:
         place = self._adapter, self._device, self.preload, self._variables
         worker = None if self._seconds is None else WorkerRunner
         try:
-            runner = started(self._reference, home, *place, worker, self._identity)
+            runner = started(self._reference, home, *place, worker, Role.REFERENCE, self._identity)
         except UsageError as error:
             raise UsageError(str(error).replace("the kernel", "the reference", 1)) from None
         subject = "the reference was" if runner.isolated else "the reference"
@@ -184,7 +186,7 @@ class ReferenceWorker:
 
     def _identity(self, packed: transport.Packed) -> Hashable:
         """By content, as a class that is defined again is pickled under another name."""
-        return "reference", packed.home, digest_of(self._reference) or packed.pickled
+        return packed.home, digest_of(self._reference) or packed.pickled
 
     def expect(
         self,

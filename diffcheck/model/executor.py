@@ -39,7 +39,10 @@ class TimeIsUp(Exception):
 class Prefetch:
     """Gets coming cases ready ahead of their turn. This one does nothing ahead."""
 
-    def over(self, steps: Iterable[Step]) -> Iterator[tuple[Step, Case]]:
+    def over(
+        self, steps: Iterable[Step], is_sure_to_run: Callable[[Case], bool]
+    ) -> Iterator[tuple[Step, Case]]:
+        """Only a case that `is_sure_to_run` may get to the kernel before its turn."""
         return ((step, step.build()) for step in steps)
 
     def foresee(self, steps: Iterable[Step]) -> None:

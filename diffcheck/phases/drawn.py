@@ -112,7 +112,7 @@ class _Drawn:
         )
         for batch in (batch for source in due for batch in source(drawing)):
             steps = itertools.starmap(self._step, itertools.islice(batch, left))
-            for step, case in self._prefetch.over(steps):
+            for step, case in self._prefetch.over(steps, self._is_sure_to_run):
                 if step.source != "feedback":  # how much that needs depends on the kernel's code
                     left -= 1
                 self._configs.retune(self._run(step, case))
@@ -120,6 +120,10 @@ class _Drawn:
             self._configs.run_new(with_edges=True)
             if not left:
                 return
+
+    def _is_sure_to_run(self, case: Case) -> bool:
+        triage = self._search.triage
+        return not (triage.known.around(case) or triage.passes_over(case, self._search.is_recheck))
 
     def _run_listed(self) -> None:
         """Cases for whatever the declaration lists and no case has been judged at."""

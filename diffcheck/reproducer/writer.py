@@ -162,8 +162,8 @@ class Reproducer:
         modules = [layouts, packing, faults, convention, defaults, agreement, guarded_call]
         modules += [triton_internals, tuned_call, loading, harness]
         if adapter.__module__.startswith("diffcheck.backends."):
-            calling = [sys.modules[adapter.call.__module__]] if hasattr(adapter, "call") else []
-            modules += [*calling, sys.modules[adapter.__module__]]
+            names = (*getattr(adapter, "CARRIED", ()), adapter.__module__)
+            modules += [sys.modules[name] for name in names]
             make_adapter = f"{adapter.__name__}()"
         else:
             make_adapter = f"{self._loader(Home.of(adapter))}()"

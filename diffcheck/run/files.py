@@ -68,8 +68,11 @@ class FilesRead:
         is_listing = event.startswith("os.")
         if (event == "open" and arguments[2] & _WRITES) or (is_native and "/" not in given):
             return
-        if is_listing and not is_users(sys._getframe(2).f_code.co_filename):
+        reader = sys._getframe(2).f_code.co_filename
+        if is_listing and not is_users(reader):
             return  # each import lists folders
+        if event == "open" and "-packages/triton/" in reader:
+            return  # what its compiler has just written, and will remove
         file = source_of(os.path.abspath(given))  # noqa: PTH100 (Path.absolute keeps "..")
         if is_users(file) and not file.startswith(self._ignored):
             self.count += 1

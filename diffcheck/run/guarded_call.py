@@ -14,6 +14,7 @@ from ..faults import Fault, Kind
 from ..generate.layouts import GUARD, HUGE, Placed, bits, place, poison_bits
 
 _REGISTERED = 2  # what numpy says of a type that another package has added
+_FETCHED_BYTES = 2**19  # of a repeat's results; more are compared sooner on the device
 
 
 class Call(NamedTuple):
@@ -35,7 +36,8 @@ class Call(NamedTuple):
     tuning: Mapping[str, tuple[str, ...]] = {}  # as a Case has it
     watches_launches: bool = False  # to see what each Triton launch does to its arguments
     skips_launches: bool = False  # to learn the configs of a call that would not come back
-    repeats: int = 1  # at most, as a slow call is made only once
+    repeats: int = 1  # at most
+    repeating_seconds: float = 0.1  # a repeat that would start later needs a time limit of its own
     locks: str | None = None  # the folder of those that compile ahead for it
     more_warps_past: int | None = None  # a longer Triton block is launched with more warps
 
@@ -196,28 +198,61 @@ class LastResult:
         return "a call writes over the result that the one before it returned" if changed else ""
 
 
+class Repeats:
+    """What the repeats of one call share with it."""
+
+    def __init__(self) -> None:
+        self.inputs: dict[str, GuardedArray] = {}  # that the kernel may not change
+        self._has_their_bits: Callable[[list[Any]], bool] | None = None
+        self._outputs: list[np.ndarray] | None = None
+        self._has_those_outputs: Callable[[list[Any]], bool] | None = None
+
+    def share(self, adapter: Adapter, device: str, inputs: dict[str, GuardedArray]) -> None:
+        if not self.inputs:
+            self.inputs = inputs
+            self._has_their_bits = adapter.snapshot([x.buffer for x in inputs.values()], device)
+
+    def are_known_unchanged(self) -> bool:
+        """Only damage is worth a copy on the host, where it is put into words."""
+        inputs = self.inputs.values()
+        if self._has_their_bits is None or not all(x.is_in_place() for x in inputs):
+            return False
+        return self._has_their_bits([x.buffer for x in inputs])
+
+    def fetched(self, adapter: Adapter, device: str, result: Any, is_repeated: bool) -> Outcome:
+        parts = _result_parts(result)
+        with contextlib.suppress(TypeError):  # `_fetch` says what is wrong with it
+            if self._outputs and self._has_those_outputs and self._has_those_outputs(parts):
+                return Outcome(self._outputs)
+        outcome = _fetch(adapter, parts)
+        if self._outputs is None and is_repeated:
+            self._outputs = outcome.outputs
+            if sum(output.nbytes for output in outcome.outputs) > _FETCHED_BYTES:
+                self._has_those_outputs = adapter.snapshot(parts, device)
+        return outcome
+
+
 def perform(
     kernel: Callable[..., Any],
     adapter: Adapter,
     device: str,
     call: Call,
     last: LastResult | None = None,
-    placed: dict[str, GuardedArray] | None = None,
+    repeats: Repeats | None = None,
 ) -> Outcome:
-    """`placed` is given the inputs that a repeat of this call can use again."""
-    placed = {} if placed is None else placed
+    repeats = repeats or Repeats()
     try:
         inputs = {
-            name: placed[name].renewed()
-            if name in placed
+            name: repeats.inputs[name].renewed()
+            if name in repeats.inputs
             else GuardedArray(
                 adapter, device, a, call.layouts.get(name, ""), call.poison, call.guard
             )
             for name, a in call.arguments.items()
             if isinstance(a, np.ndarray)
         }
-        placed |= {n: x for n, x in inputs.items() if x.placed and n not in call.writable}
-        are_unchanged = adapter.snapshot([x.buffer for x in placed.values()], device)
+        fixed = {n: x for n, x in inputs.items() if x.placed and n not in call.writable}
+        repeats.share(adapter, device, fixed)
         inputs |= {  # large ones, which make themselves on the device
             name: a.guarded(adapter, device, call.poison, call.guard)
             for name, a in call.arguments.items()
@@ -259,7 +294,7 @@ def perform(
             result, given = result[:count], given + result[count:]
         if call.mutated or call.stores:
             given = _with_written(adapter, call, given, inputs)
-        outcome = _fetch(adapter, given)
+        outcome = repeats.fetched(adapter, device, given, call.repeats > 1)
     except KeyboardInterrupt:
         raise
     except Misfit as error:
@@ -272,9 +307,8 @@ def perform(
         outcome = outcome._replace(note=last.replace(adapter, given, outcome.outputs))
 
     named = [(name, guarded, name in call.writable) for name, guarded in inputs.items()]
-    # Only damage is worth a copy on the host, where it is put into words.
-    if are_unchanged and all(x.is_in_place() for x in placed.values()) and are_unchanged():
-        named = [each for each in named if each[0] not in placed]
+    if repeats.are_known_unchanged():
+        named = [each for each in named if each[0] not in repeats.inputs]
     named += [(f"out[{i}]" if call.several else "out", x, True) for i, x in enumerate(outs)]
     damages = [Fault(Kind.OUT_OF_BOUNDS, overrun) for overrun in overruns]
     damages += filter(None, (guarded.damage(name, writable) for name, guarded, writable in named))

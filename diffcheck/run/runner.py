@@ -1,11 +1,10 @@
 """Runs calls in a worker process, which it watches and replaces when it dies."""
 
 import contextlib
-import fcntl
+import dataclasses
 import math
 import os
 import select
-import tempfile
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
@@ -15,18 +14,18 @@ from ..errors import UsageError, signal_name
 from ..faults import Fault, Kind
 from . import channel, hangs, limits, stacks, transport
 from .caller_state import CallerState
-from .cores import sharing
 from .deadline import require_time, until
 from .files import files_read
 from .guarded_call import Call, LastResult, Outcome, failed
 from .modules import Place
-from .pool import current_pool
 from .scout import Scout
 from .server import Forked, server_for, worker_environment
+from .spares import take_spare
 from .traced_call import TracedKernel
 from .worker import Request, WarmUp
 
 Meanwhile = Callable[[], object] | None
+Waiting = Callable[[Meanwhile], Outcome | None]
 
 _POLL_SECONDS = 0.05
 _LOOKS = 4  # at a call's stacks within its limit, and at least one a second
@@ -68,6 +67,10 @@ class Runner:
         self.calls += outcome.calls
         return outcome
 
+    def begin(self, call: Call, seconds: Callable[[], float]) -> Waiting:
+        """As `run`, but it returns what waits. That gives None if the call has yet to be made."""
+        return lambda meanwhile: None
+
     def submit(self, request: Request, seconds: float, case_bytes: int) -> Callable[[], Any]:
         """Returns what gives the answer, or an Outcome if the worker died or had to be stopped.
 
@@ -91,6 +94,13 @@ class Runner:
         return None
 
 
+@dataclasses.dataclass
+class _Begun:
+    seconds: Callable[[], float]
+    bytes: int
+    outcome: Outcome | None = None
+
+
 class WorkerRunner(Runner):
     isolated = True
 
@@ -109,41 +119,34 @@ class WorkerRunner(Runner):
         self._preload, self._variables = preload, variables
         context = transport.Context.here(worker_environment(variables))
         pickled, switches = transport.by_value(adapter), adapter.switches()
-        self._adapter, self._pool = adapter, current_pool.get()
-        self._shipment = transport.Shipment(
-            context, pickled, device, kernel, switches, self._state.fingerprints, bool(self._pool)
+        self._adapter = adapter
+        self.shipment = transport.Shipment(
+            context, pickled, device, kernel, switches, self._state.fingerprints
         )
+        self.keep: Callable[[WorkerRunner], None] | None = None  # a pool's, for when it is released
         self._pid: int | None = None
         self._set_up_by: list[Any] = []
-        self._key: Hashable = None
-        self._identity: Hashable = None
+        self._begun: _Begun | None = None
 
-    def or_kept(self, identity: Hashable) -> "WorkerRunner":
-        """Its like from the session's pool, if there is one. `identity` is that of its code."""
-        shipment, context = self._shipment, self._shipment.context
-        variables = {n: v for n, v in context.environment.items() if n != "PYTEST_CURRENT_TEST"}
-        settings = (context.directory, context.path, variables, shipment.switches, self._preload)
-        is_shared = self._pool and not self._pool.takes_kernels and shipment.kernel.stands_alone
-        place = shipment.device, repr((settings, shipment.fingerprints))
-        self._key, self._identity = (None if is_shared else identity, *place), identity
-        kept: WorkerRunner | None = self._pool.take(self._key) if self._pool else None
-        return kept if kept and (kept._identity == identity or kept._load_for(self)) else self
+    @property
+    def surroundings(self) -> Hashable:
+        return self.shipment.surroundings, tuple(self._preload)
 
-    def _load_for(self, other: "WorkerRunner") -> bool:
+    def load_as(self, other: "WorkerRunner") -> bool:
         """It takes on the other's function. If that fails, it is stopped."""
-        self._shipment, self._state, self._identity = other._shipment, other._state, other._identity
-        self._set_up_by = [self._shipment]
-        if self._exchange(self._shipment, lambda: limits.COMPILE_SECONDS, 0) is not None:
+        self.shipment, self._state, self._set_up_by = other.shipment, other._state, [other.shipment]
+        self.calls, self.binaries, self.refusals = 0, set(), set()
+        if self._exchange(self.shipment, lambda: limits.COMPILE_SECONDS, 0) is not None:
             self.stop()
         return self._pid is not None
 
     def release(self) -> None:
         # A value that had to be sent may change in ways that its fingerprint does not show.
-        if not (self._pool and self._key and self._pid) or len(self._set_up_by) > 1:
+        if not (self.keep and self._pid) or len(self._set_up_by) > 1:
             return self.stop()
-        if self._shipment.device != "cpu":
-            self._ask(Request(limits.free_device_memory, (self._adapter, self._shipment.device)))
-        return self._pool.keep(self._key, self)
+        if self.shipment.device != "cpu":
+            self._ask(Request(limits.free_device_memory, (self._adapter, self.shipment.device)))
+        return self.keep(self)
 
     def is_current(self) -> bool:
         return self._pid is not None and self._ask(Request(_is_current, ())) is True
@@ -157,42 +160,30 @@ class WorkerRunner(Runner):
         return Scout(self._server, self._set_up_by, compilers)
 
     def start(self) -> None:
+        """Every use of the worker begins here."""
+        self._await_begun()
         if self._pid is not None:
             return
         self._must_end = False
-        self._pid, self._connection, self._log = self._spare() or self._forked()
+        self._pid, self._connection, self._log = self._spare() or Forked.by(self._launch)
         self._set_up_by = []
-        state, said = self._set_up(self._shipment)
+        state, said = self._set_up(dataclasses.replace(self.shipment, notes_files=bool(self.keep)))
         if state != "ready":
             self.stop()
             if state == "unavailable":
                 raise Unavailable(said)
-            if state == "unsendable" or self._shipment.kernel.home is None:
+            if state == "unsendable" or self.shipment.kernel.home is None:
                 raise transport.Unsendable(said)
             raise UsageError(f"the kernel cannot be loaded in a worker process: {said}")
         if said:
             self._carry(said)
 
-    def _forked(self) -> Forked:
-        connection, theirs = channel.pair()
-        log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (closed by stop)
-        # So that truncating it rewinds the worker.
-        fcntl.fcntl(log, fcntl.F_SETFL, os.O_APPEND)
-        with theirs:
-            return Forked(self._launch(theirs.fileno(), log.fileno()), connection, log)
-
     def _spare(self) -> Forked | None:
-        """Opening a GPU takes half a second, so an idle core does that for the next worker."""
-        device = self._shipment.device
-        if not device.startswith("cuda") or sharing() or self._adapter.requires != ("torch",):
+        device = self.shipment.device
+        if not device.startswith("cuda") or self._adapter.requires != ("torch",):
             return None
-        self._server = server = server_for(self._preload, self._variables)
-        spare = server.spares.pop(device, None)
-        if spare is None or hangs.vital_signs(spare.pid).has_ended:
-            spare = self._forked()
-        following = self._server.spares[device] = self._forked()
-        channel.send(following.connection, WarmUp(self._shipment.adapter, device))
-        return spare
+        self._server = server_for(self._preload, self._variables)
+        return take_spare(self._server, WarmUp(self.shipment.adapter, device), self._launch)
 
     def _set_up(self, message: Any) -> Any:
         self._set_up_by.append(message)
@@ -222,13 +213,34 @@ class WorkerRunner(Runner):
 
     def _reap(self, pid: int) -> int:
         """To let go of a GPU takes a while. That matters for its memory, or its exit status."""
-        return self._server.reap(pid, waits=self._must_end or self._shipment.device == "cpu")
+        return self._server.reap(pid, waits=self._must_end or self.shipment.device == "cpu")
 
     def run(self, call: Call, seconds: Callable[[], float], meanwhile: Meanwhile = None) -> Outcome:
         self.start()
         self._log.truncate(0)
-        size = sum(getattr(argument, "nbytes", 0) for argument in call.arguments.values())
-        reply = self._exchange(sendable(call), seconds, size, meanwhile)
+        return self._outcome(self._exchange(sendable(call), seconds, _bytes_of(call), meanwhile))
+
+    def begin(self, call: Call, seconds: Callable[[], float]) -> Waiting:
+        self.start()
+        self._send(sendable(call))
+        begun = self._begun = _Begun(seconds, _bytes_of(call))
+
+        def wait(meanwhile: Meanwhile) -> Outcome | None:
+            if begun is self._begun:
+                self._await_begun(meanwhile)
+            return begun.outcome
+
+        return wait
+
+    def _await_begun(self, meanwhile: Meanwhile = None) -> None:
+        begun, self._begun = self._begun, None
+        if begun is None:
+            return
+        begun.outcome = self._outcome(self._exchange(None, begun.seconds, begun.bytes, meanwhile))
+        if meanwhile is None and begun.outcome.fault:
+            self.stop()  # another call goes first, and must not be blamed for what this has done
+
+    def _outcome(self, reply: Outcome | str) -> Outcome:
         if isinstance(reply, str):
             self.stop()
             raise UsageError(reply)
@@ -243,15 +255,8 @@ class WorkerRunner(Runner):
         """A function for `seconds` is called while the answer is awaited, and may raise."""
         limit = seconds if callable(seconds) else lambda: seconds
         self.start()
-        self._log.truncate(0)
         message = request if _is_plain(request.arguments) else transport.by_value(request)
-        try:
-            channel.send(self._connection, message)
-        except ConnectionError:
-            pass  # waiting for the answer will tell how it died
-        except BaseException:
-            self.stop()
-            raise
+        self._send(message)
         asked = self._connection
 
         def answer() -> Any:
@@ -261,11 +266,22 @@ class WorkerRunner(Runner):
 
         return answer
 
+    def _send(self, message: Any) -> None:
+        self._log.truncate(0)
+        try:
+            channel.send(self._connection, message)
+        except ConnectionError:
+            pass  # waiting for the answer will tell how it died
+        except BaseException:
+            self.stop()
+            raise
+
     def stop(self) -> None:
         self._finish()
 
     def _finish(self) -> int:
         pid, self._pid, self.calls, self.binaries = self._pid, None, 0, set()
+        self._begun = None
         if pid is None:
             return 0
         with self._connection, self._log:
@@ -353,42 +369,13 @@ class WorkerRunner(Runner):
         return os.pread(self._log.fileno(), most, max(size - most, 0)).decode(errors="replace")
 
 
-def started(
-    function: Any,
-    home: transport.Home | None,
-    adapter: Any,
-    device: str,
-    preload: Sequence[str],
-    variables: Mapping[str, str],
-    worker: Callable[..., WorkerRunner] | None = WorkerRunner,
-    identity: Callable[[transport.Packed], Hashable] | None = None,
-) -> Runner:
-    """In a worker, unless none is wanted, or the function cannot be sent to one.
-
-    With an `identity`, which tells one function from another, that may be a kept worker.
-    """
-    here = Runner(function, adapter, device)
-    try:
-        if worker is not None:
-            packed = transport.pack(function, home)
-            state = CallerState(function, packed.home)
-            runner = worker(packed, adapter, device, preload, variables, state)
-            if identity is not None and current_pool.get():
-                runner = runner.or_kept(identity(packed))
-            runner.start()
-            return runner
-    except transport.Unsendable as error:
-        here.notes.append(
-            "ran in this process, where nothing contains a crash or a hang, because it cannot be "
-            f"sent to a worker ({error}). Define it at the top level of an importable file"
-        )
-    here.start()
-    return here
-
-
 def sendable(call: Call) -> Call | bytes:
     is_plain = _is_plain([call.config, call.arguments, call.convention])
     return call if is_plain else transport.by_value(call)
+
+
+def _bytes_of(call: Call) -> int:
+    return sum(getattr(argument, "nbytes", 0) for argument in call.arguments.values())
 
 
 def _is_current(loaded: object) -> bool:

@@ -16,7 +16,7 @@ from ..errors import UsageError
 from ..faults import Fault
 from . import worker
 from .guarded_call import Call, Outcome
-from .runner import Meanwhile, Unavailable, WorkerRunner
+from .runner import Meanwhile, Runner, Unavailable, WorkerRunner
 from .sanitizer_reports import Report, objections, unclean_end, verdict, without_aftermath
 from .server import python_command, worker_environment
 
@@ -72,6 +72,8 @@ class SanitizedRunner(WorkerRunner):
         reports = self._unclaimed.pop()
         fault = verdict(self.tool, without_aftermath(reports) if died else reports)
         return Outcome([], fault) if fault else outcome
+
+    begin = Runner.begin  # each report has to be matched with its call
 
     def close(self) -> Fault | None:
         """Ends the worker, and judges the reports that came too late for any call's outcome."""

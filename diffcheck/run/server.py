@@ -6,6 +6,7 @@ This file needs only the standard library, so that a server can be started befor
 
 import atexit
 import contextlib
+import fcntl
 import json
 import os
 import signal
@@ -13,12 +14,13 @@ import socket
 import struct
 import subprocess
 import sys
+import tempfile
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from . import preloading
+from . import channel, preloading
 from .cores import own_cores, sharing
 from .environment import library_settings
 from .gpus import has_gpu
@@ -32,6 +34,15 @@ class Forked(NamedTuple):
     pid: int
     connection: socket.socket
     log: Any
+
+    @classmethod
+    def by(cls, launch: Callable[[int, int], int]) -> "Forked":
+        """`launch` gets the descriptors of the worker's socket and its log, and gives its pid."""
+        connection, theirs = channel.pair()
+        log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (closed with the worker)
+        fcntl.fcntl(log, fcntl.F_SETFL, os.O_APPEND)  # so that truncating it rewinds the worker
+        with theirs:
+            return cls(launch(theirs.fileno(), log.fileno()), connection, log)
 
 
 class _Copy:

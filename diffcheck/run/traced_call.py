@@ -13,10 +13,8 @@ from ..generate.layouts import bits
 from ..introspect.tracing import Trace, Tracer
 from .compile_locks import taking_turns
 from .exceptions import is_mistake
-from .guarded_call import Call, GuardedArray, LastResult, Outcome
+from .guarded_call import Call, LastResult, Outcome, Repeats
 from .tuned_call import perform_tuned
-
-_REPEATING_SECONDS = 0.1  # a repeat that would start later gets a time limit of its own
 
 
 class TracedKernel:
@@ -25,28 +23,24 @@ class TracedKernel:
 
     def perform(self, adapter: Any, device: str, call: Call, last: LastResult) -> Outcome:
         """It repeats the call until an outcome differs from the first."""
-        placed: dict[str, GuardedArray] = {}
-        started, first = time.monotonic(), self._once(adapter, device, call, last, placed)
+        shared = Repeats()
+        started, first = time.monotonic(), self._once(adapter, device, call, last, shared)
         repeat = call._replace(traced=False)
         while first.calls < call.repeats and first.has_only_outputs:
-            if time.monotonic() - started > _REPEATING_SECONDS:
+            if time.monotonic() - started > call.repeating_seconds:
                 break
             if first.calls == 1 and not adapter.keeps_apart(device):  # it may reuse that memory
                 first = first._replace(outputs=[output.copy() for output in first.outputs])
             with adapter.in_one_thread():
-                again = self._once(adapter, device, repeat, last, placed)
-            first = first._replace(calls=first.calls + 1, note=first.note or again.note)
-            if not (again.has_only_outputs and have_same_bits(first.outputs, again.outputs)):
+                again = self._once(adapter, device, repeat, None, shared)
+            first = first._replace(calls=first.calls + 1)
+            is_same = again.outputs is first.outputs or have_same_bits(first.outputs, again.outputs)
+            if not (again.has_only_outputs and is_same):
                 return first._replace(last=again)
         return first
 
     def _once(
-        self,
-        adapter: Any,
-        device: str,
-        call: Call,
-        last: LastResult,
-        placed: dict[str, GuardedArray],
+        self, adapter: Any, device: str, call: Call, last: LastResult | None, shared: Repeats
     ) -> Outcome:
         trace: Callable[[], Trace | None] = lambda: None  # noqa: E731
         mistake = False
@@ -65,7 +59,7 @@ class TracedKernel:
         watched = copy.copy(adapter)  # so that the guards are laid and read at full speed
         watched.watching = watching
         with contextlib.nullcontext() if device == "cpu" else taking_turns(call.locks):
-            outcome = perform_tuned(self._kernel, watched, device, call, last, placed)
+            outcome = perform_tuned(self._kernel, watched, device, call, last, shared)
         if mistake and outcome.fault:
             outcome = outcome._replace(fault=dataclasses.replace(outcome.fault, mistake=True))
         if path := trace():

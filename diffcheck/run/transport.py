@@ -9,7 +9,7 @@ import os
 import pickle
 import sys
 import types
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -67,6 +67,10 @@ class Packed:
     @property
     def stands_alone(self) -> bool:
         return self.home is None and not self.operators
+
+    @property
+    def identity(self) -> Hashable:
+        return self.home, self.pickled, repr(self.operators)
 
     def load(self) -> Callable[..., Any]:
         try:
@@ -169,6 +173,14 @@ class Shipment:
     switches: dict[str, Any]  # the framework's, as the caller has set them
     fingerprints: dict[tuple[str, str], str]  # of the caller's globals that the kernel can reach
     notes_files: bool = True  # that it reads, to tell later whether it is out of date
+
+    @property
+    def surroundings(self) -> str:
+        """All but the function, as far as it could change what a worker does."""
+        context = self.context
+        variables = {n: v for n, v in context.environment.items() if n != "PYTEST_CURRENT_TEST"}
+        place = context.directory, context.path, variables, self.device
+        return repr((place, self.switches, self.fingerprints))
 
 
 def pack(kernel: Any, home: Home | None) -> Packed:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .guarded_call import Call, GuardedArray, LastResult, Outcome, perform
+from .guarded_call import Call, LastResult, Outcome, Repeats, perform
 from .triton_internals import (
     allowed_configs,
     binary_of,
@@ -49,10 +49,10 @@ def perform_tuned(
     device: str,
     call: Call,
     last: LastResult | None = None,
-    placed: dict[str, GuardedArray] | None = None,
+    repeats: Repeats | None = None,
 ) -> Outcome:
     with choosing_configs(call, adapter) as launcher:
-        outcome = perform(kernel, adapter, device, call, last, placed)
+        outcome = perform(kernel, adapter, device, call, last, repeats)
     return outcome._replace(
         launches=tuple(launcher.launches),
         launched=frozenset(launcher.names),

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import faulthandler
 import functools
+import gc
 import os
 import pickle
 import resource
@@ -128,6 +129,8 @@ def _serve_calls(connection: socket.socket, kernel: Any, adapter: Any, device: s
             adapter.set_switches(call.switches)
             kernel = call.kernel.load()
             adapter.set_switches(call.switches)
+            last, traced = LastResult(), TracedKernel(kernel)
+            gc.collect()  # the earlier model may hold much of the device
             send(None)
             continue
         if isinstance(call, Request):

@@ -40,7 +40,7 @@ from ..phases import FOLLOW_UPS, PHASES
 from ..report.report import Report
 from ..results import Headline, Result, Status
 from ..run.deadline import OutOfBudget, require_time, until
-from ..run.pool import Pool, current_pool
+from ..run.pool import Pool, Role, current_pool
 from ..run.runner import Unavailable
 from ..run.server import stop_spares
 from ..settings import SETTINGS, Settings
@@ -78,27 +78,32 @@ class Session:
         self._prepared = None
         atexit.unregister(self.close)
         if is_own:
-            self._pool.close()
+            self._pool.stop(*Role)
             stop_spares()
         if self._scratch is not None and is_own:
             self._scratch.cleanup()
         self._scratch = None
 
     @contextlib.contextmanager
-    def keeping(self, kernels: bool = True) -> Iterator[None]:
+    def keeping(self, for_an_audit: bool = False) -> Iterator[None]:
         """The workers of the searches within it are kept, for later ones of the same code."""
         self._unload()
-        self._pool.takes_kernels = kernels
-        try:
-            with self._pool.in_use():
+        with self._pool.in_use(for_an_audit):
+            try:
                 yield
-        finally:
-            self._unload()
-            self._prepared = None
+            finally:
+                self._unload()
+                self._prepared = None
+
+    def unload(self, keeps_its_worker: bool) -> None:
+        """Ends the use of the last search's kernel."""
+        self._unload()
+        if not keeps_its_worker:
+            self._pool.stop(Role.KERNEL)
 
     def with_cache(self, settings: Settings) -> Settings:
         """Where nothing may be saved, the cache lasts as long as the session."""
-        if settings.cache_dir is not None or current_pool.get() is not self._pool:
+        if settings.cache_dir is not None:
             return settings
         self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="diffcheck-")
         return dataclasses.replace(settings, cache_dir=self._scratch.name)
@@ -129,7 +134,8 @@ class Session:
         own = {key: value for key, value in options.items() if key not in SETTINGS}
         each = declare_all(operator, kernel, namespace, ledger.options_of(kernel, origin) | own)
         gate, due = gates[-1], [(one, dtype) for one in each for dtype in one.dtypes]
-        whole = self.with_cache(gate.settings(each[0].file, given))
+        whole = gate.settings(each[0].file, given)
+        whole = self.with_cache(whole) if current_pool.get() is self._pool else whole
         parts, results = in_parts(whole, len(due)), []
         progress: Callable[[str], None] = show_headline
         for (declared, dtype), settings in zip(due, parts, strict=True):

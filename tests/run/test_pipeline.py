@@ -8,7 +8,7 @@ from diffcheck.backends import get_backend
 from diffcheck.backends.adapter import Adapter
 from diffcheck.faults import Kind
 from diffcheck.run.pipeline import Pipeline
-from diffcheck.run.runner import started
+from diffcheck.run.starting import started
 from diffcheck.run.worker import Request
 
 

@@ -110,7 +110,7 @@ def test_a_size_of_0_turns_the_cache_off(project, status):
 def test_an_audits_references_take_turns_in_one_worker(monkeypatch):
     forked, real = [], WorkerRunner._launch
     monkeypatch.setattr(WorkerRunner, "_launch", lambda *given: forked.append(1) or real(*given))
-    with diffcheck.Session() as session, session.keeping(kernels=False):
+    with diffcheck.Session() as session, session.keeping(for_an_audit=True):
         for factor in (2, 3):
             worker = ReferenceWorker(lambda x, f=factor: f * x, "numpy", "cpu", {}, Settings())
             example = read_example(lambda x: x, EXAMPLE, False)

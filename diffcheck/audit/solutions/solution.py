@@ -101,6 +101,10 @@ class Solution:
             raise Misfit(f"made torch call its {hook} for every model", Kind.TAMPERING)
         return result
 
+    def has_tampered(self) -> bool:
+        self._patches.undo()
+        return bool(self._patches.found or hooked_into_torch(self._files))
+
     def _on_other_values(self, arguments: Sequence[Any]) -> list[Any]:
         """A call on the same tensors, after which a cache by address or shape is out of date."""
         tensors = [x for x in _dense(arguments) if x.is_floating_point() and x.element_size() > 1]
