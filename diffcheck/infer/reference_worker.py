@@ -34,6 +34,7 @@ from .expense import Expenses, TooExpensive
 from .replayer import Raised, Verdict, answer, front_end_module
 
 _ELEMENTS_IN_TIME = 2**20  # a larger call gets more than `seconds`
+_ON_ONE_CORE = 2**21  # elements of work, up to which waking other threads costs more than it saves
 _PLAIN_CALLS = ("describe", "differentiable", "plain", "checked", "steps")
 _SETTLING = 16  # times as long as a first expectation
 _UNSETTLED = 30  # times the tolerance: an error that more samples would hardly explain
@@ -141,8 +142,10 @@ class ReferenceWorker:
         self, method: str, arguments: tuple[Any, ...], size: int, patience: int
     ) -> Callable[[], Any]:
         self._pipeline = self._pipeline or self._started()
-        check = self._check, self._cache
-        request = Request(answer, (self._framework, self._device, check, method, *arguments))
+        check, is_light = (self._check, self._cache), size <= patience * _ON_ONE_CORE
+        request = Request(
+            answer, (self._framework, self._device, check, is_light, method, *arguments)
+        )
         seconds = (self._seconds or math.inf) * max(size / _ELEMENTS_IN_TIME, patience)
         return self._pipeline.submit(request, seconds, 8 * size)
 

@@ -37,6 +37,7 @@ from ..oracle.replay.recording import (
 from ..oracle.replay.sampling import PASSES, Sampler
 from ..oracle.replay.ties import Ties
 from ..oracle.replay.untouched import passed_through
+from ..run import transport
 from ..run.disk_cache import DiskCache
 from ..run.guarded_call import Outcome
 from .answers import Answers
@@ -147,7 +148,7 @@ class Replayer:
         module = importlib.import_module(front_end_module(framework))
         front_end = getattr(module, _FRONT_ENDS[framework][1])
         self.reference = reference
-        self._front: FrontEnd = front_end(reference, device)
+        self.front: FrontEnd = front_end(reference, device)
         self._kept: dict[int, Callable[[], _Kept]] = {}
         self._framework, self._device = framework, device
         self._check: int | None = None
@@ -172,15 +173,15 @@ class Replayer:
             return work_out()
         if method == "study":  # the first is of the example
             convention, given = arguments[0], _filled(arguments[1], lazily=True)
-            self._answers.learn_example(lambda: self._front.evidence(convention, given), given)
+            self._answers.learn_example(lambda: self.front.evidence(convention, given), given)
         return self._answers.get((method, arguments), work_out)
 
     def checked(self, convention: Convention, arguments: Arguments) -> Outcome:
         """As `plain`, for a case that the reference may not take."""
-        return Outcome(self._front.evidence(convention, arguments))
+        return Outcome(self.front.evidence(convention, arguments))
 
     def plain(self, convention: Convention, arguments: Arguments) -> Outcome:
-        return Outcome(self._front.own(convention, self._expanded(convention, _filled(arguments))))
+        return Outcome(self.front.own(convention, self._expanded(convention, _filled(arguments))))
 
     def forgiven(self, convention: Convention, arguments: Arguments) -> set[tuple[str, str]]:
         if self._framework != "torch":
@@ -204,10 +205,10 @@ class Replayer:
         }
 
     def describe(self, convention: Convention, arguments: Arguments) -> dict[Any, Described]:
-        return self._front.describe(convention, _filled(arguments, lazily=True))
+        return self.front.describe(convention, _filled(arguments, lazily=True))
 
     def differentiable(self, convention: Convention, arguments: Arguments) -> list[Any]:
-        return self._front.differentiable(convention, _filled(arguments))
+        return self.front.differentiable(convention, _filled(arguments))
 
     def study(
         self,
@@ -217,8 +218,8 @@ class Replayer:
         low_budget: bool = False,
     ) -> Study:
         """If `low_budget`, a large call may go without its totals."""
-        recording = self._front.record(convention, _filled(arguments))
-        arrays, arithmetic = self._front.arrays_for(recording), Arithmetic(contract)
+        recording = self.front.record(convention, _filled(arguments))
+        arrays, arithmetic = self.front.arrays_for(recording), Arithmetic(contract)
         skips = low_budget and not recording.needs_replay and is_slow(recording.held, arguments)
         values = [] if skips else recording.replay(Noise(arrays, arithmetic, (), 0), ())
         outputs = [arrays.to_numpy(value.samples[0]).astype(np.float64) for value in values]
@@ -231,7 +232,7 @@ class Replayer:
 
     def steps(self, convention: Convention, arguments: Arguments) -> Study:
         """A study without a replay."""
-        return _study_of(self._front.record(convention, arguments))
+        return _study_of(self.front.record(convention, arguments))
 
     def vet(self, convention: Convention, arguments: Arguments, contract: Contract) -> set[str]:
         """Raises unless the replay predicts what the reference gives on its example.
@@ -240,7 +241,7 @@ class Replayer:
         """
         kept = self._sampled(convention, arguments, contract, (), None)
         expected = kept.first.outputs
-        for result in self._front.vetted(convention, arguments):
+        for result in self.front.vetted(convention, arguments):
             if not _astray(expected, result):
                 continue
             followed = kept.ties.followed(result, PASSES)
@@ -271,7 +272,7 @@ class Replayer:
         kept = self._kept[token] = functools.cache(lambda: self._sampled(*question, positions))
         if self._answers is None or positions:
             return kept().first
-        evidence = functools.partial(self._front.evidence, convention, arguments)
+        evidence = functools.partial(self.front.evidence, convention, arguments)
         return self._answers.get(("expect", question), lambda: kept().first, evidence)
 
     def _sampled(
@@ -282,7 +283,7 @@ class Replayer:
         masks: Collection[str],
         positions: Positions | None,
     ) -> _Kept:
-        front, arguments = self._front, self._expanded(convention, arguments)
+        front, arguments = self.front, self._expanded(convention, arguments)
 
         def excerpt(whole: Recording) -> Recording:
             return Excerpted(whole, arrays, positions) if positions else whole
@@ -377,12 +378,15 @@ def answer(
     framework: str,
     device: str,
     check: tuple[int, DiskCache | None],
+    is_light: bool,
     method: str,
     *arguments: Any,
 ) -> Any:
     if not _current or _current[0].reference is not reference:
         _current[:] = [Replayer(reference, framework, device)]
     _current[0].serve(*check)
+    if transport.in_worker:
+        _current[0].front.use_one_core(is_light)
     adapter = Adapter(get_backend(framework))
     with adapter.in_one_thread():
         reply = _reply(method, *arguments)

@@ -20,6 +20,7 @@ from .regions import Region, Survey, family_of
 
 _MOST_INQUIRIES = 8
 _ENOUGH_OCCURRENCES = 16  # after which the like of them is passed over
+_OFTEN = 3
 _COSTLY = (Kind.CRASH, Kind.TIMEOUT)
 
 
@@ -110,6 +111,11 @@ class Buckets:
         """Whether its failure may be one that is on record, told without a further run."""
         return any(self._fits(r, verdict.case, by_sizes=False) for _, r in self._suspects(verdict))
 
+    def has_often_met(self, verdict: Verdict) -> bool:
+        """Whether it is like a fault that many cases have shown, on values of no known kind."""
+        suspects = self._suspects(verdict)
+        return any(needs.PATTERN in r.needs and len(b.occurrences) > _OFTEN for b, r in suspects)
+
     def has_the_like_of(self, shrunk: Verdict) -> bool:
         """Whether a fault on record differs from it only in its values."""
 
@@ -135,7 +141,7 @@ class Buckets:
                 bucket.occurrences.append(Occurrence.of(self._domain, verdict.case))
                 return None
             verdict = rest
-        verdict = verdict if verdict is given else in_full(executor, verdict)
+        verdict = verdict if verdict is given or self.is_full else in_full(executor, verdict)
         return verdict if verdict.fault else given
 
     def put_down(self, verdict: Verdict) -> None:

@@ -79,7 +79,9 @@ class Triage:
 
     def settled(self, verdict: Verdict) -> Verdict:
         """Judged in full, unless it looks like a fault on record, or will be put down to one."""
-        is_enough = not verdict.provisional or self.buckets.is_full or self.buckets.covers(verdict)
+        buckets = self.buckets
+        is_enough = not verdict.provisional or buckets.is_full
+        is_enough = is_enough or buckets.covers(verdict) or buckets.has_often_met(verdict)
         return verdict if is_enough else in_full(self._executor, verdict)
 
     def note_pass(self, verdict: Verdict) -> None:

@@ -1,6 +1,7 @@
 """The front end for torch references."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +17,7 @@ from ...backends.torch_call import call_torch, torch_backward, torch_forward, wi
 from ...dtypes import FLOATS
 from ...generate.repeated import Repeated, fill
 from ..points import marking
-from .arrays import Arrays
+from .arrays import POOL, Arrays
 from .aten_higher_order import uncompiled
 from .aten_indices import IndicesInRange
 from .aten_recorder import Recorder
@@ -90,8 +91,16 @@ class TorchArrays(Arrays):
         return torch.add(self._offsets[offset], mixed, alpha=scale * 2.0**-63, out=mixed)
 
     def drawn(self, like: Any, start: int, scale: float, offset: float) -> Any:
-        drawn = super().drawn(like, start, scale, offset)
+        if (pool := self._pools.get((scale, offset))) is not None and like.numel() <= POOL:
+            drawn = pool.as_strided(shape := like.shape, _strides(shape), start)
+        else:
+            drawn = super().drawn(like, start, scale, offset)
         return drawn if self.device == "cpu" else drawn.to(like.device)
+
+
+@functools.lru_cache(maxsize=256)
+def _strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def _tensor(array: np.ndarray | Repeated, device: str) -> Any:
@@ -129,6 +138,11 @@ class TorchFrontEnd(FrontEnd):
         assert isinstance(recording, Tape)
         is_light = all(elements <= _LIGHT for _, elements in recording.work)
         return self._on_host if is_light and recording.runs_anywhere else self.arrays
+
+    def use_one_core(self, alone: bool) -> None:
+        usual = _threads()
+        if torch.get_num_threads() != (wanted := 1 if alone else usual):
+            torch.set_num_threads(wanted)
 
     def _values(
         self, convention: Convention, arguments: Arguments, meta: bool = False
@@ -236,6 +250,12 @@ class TorchFrontEnd(FrontEnd):
                     library.enabled = False
             with sdpa_kernel(SDPBackend.MATH):
                 yield
+
+
+@functools.cache
+def _threads() -> int:
+    """As this process had them at first."""
+    return torch.get_num_threads()
 
 
 def _dtype_name(tensor: Any) -> str:

@@ -8,6 +8,20 @@ import torch
 from .aten_tape import WIDE, widened
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
+# The usual operations, by the functions of the same name, which take half as long to call.
+_FREQUENT = {
+    "Tensor": "add sub mul div",
+    "Scalar": "mul div",
+    "default": "neg abs exp log sqrt rsqrt reciprocal sigmoid tanh maximum minimum mm bmm",
+    "self": "where",
+    "Tensor_Scalar": "pow",
+    "int": "select transpose",
+}
+_DIRECT = {
+    getattr(getattr(torch.ops.aten, name), overload): getattr(torch, name)
+    for overload, names in _FREQUENT.items()
+    for name in names.split()
+}
 
 
 class _Operand(int):
@@ -32,6 +46,8 @@ def _fill(arg: Any, tensors: Sequence[Any]) -> Any:
 
 
 def tensors_in(returned: Any) -> list[Any]:
+    if type(returned) is torch.Tensor:
+        return [returned]
     if isinstance(returned, (tuple, list)):
         return [tensor for part in returned for tensor in tensors_in(part)]
     return [returned] if isinstance(returned, torch.Tensor) else []
@@ -43,8 +59,12 @@ def bound(func: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Call
         func = torch.reshape  # in float64 an operand may have other strides
     elif name in ("empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided"):
         return lambda *tensors: [func(*_fill(args, tensors), **kwargs).zero_()]
-    leading = next((n for n, arg in enumerate(args) if type(arg) is not _Operand), len(args))
+    leading = 0
+    while leading < len(args) and type(args[leading]) is _Operand:
+        leading += 1
     rest = args[leading:]
+    if leading and not kwargs:
+        func = _DIRECT.get(func, func)
 
     def function(*tensors: Any) -> list[Any]:
         if len(tensors) == leading:

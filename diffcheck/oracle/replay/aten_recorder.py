@@ -333,7 +333,8 @@ def _without_store(func: Any, name: str, has_out: bool) -> Callable[..., Any] | 
 
 
 def _written(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    places = aliasing_of(func)[0]
+    if not (places := aliasing_of(func)[0]):
+        return []
     return tensors_in([args[at] if at < len(args) else kwargs.get(key) for at, key in places])
 
 
@@ -347,6 +348,7 @@ def _draws(name: str, args: Sequence[Any]) -> bool:
     return name != "native_dropout" or bool(args[1] and args[2] is not False)
 
 
+@functools.cache
 def _is_inexact(dtype: Any) -> bool:
     return bool(dtype.is_complex or dtype.is_floating_point) and not _is_packed(dtype)
 

@@ -48,6 +48,7 @@ def rule_of(operation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> R
     return None if is_custom(operation) else RULES.get(name)
 
 
+@functools.cache
 def is_custom(operation: Any) -> bool:
     return operation.namespace not in ("aten", "prims")
 

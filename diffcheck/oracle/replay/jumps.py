@@ -1,5 +1,6 @@
 """Steps that are not smooth: comparisons, roundings, casts to codes, and selections."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -32,12 +33,17 @@ def breaks_a_tie(
     arrays: Arrays, operands: Sequence[Value], exact: Results, others: Sequence[Results]
 ) -> bool:
     """Whether noise parts two computed values that are equal, as a ratio and its clipped self."""
-    if len(operands) != 2 or len(exact) != 1 or "bool" not in str(exact[0].dtype):
+    if len(operands) != 2 or len(exact) != 1 or not _is_bool(exact[0].dtype):
         return False
     first, second = (operand.samples[0] for operand in operands)
     if not all(arrays.is_real(o.samples[0]) and len(distinct(o.samples)) > 1 for o in operands):
         return False
     return any(bool(((other[0] != exact[0]) & (first == second)).any()) for other in others)
+
+
+@functools.cache
+def _is_bool(dtype: Any) -> bool:
+    return "bool" in str(dtype)
 
 
 def stays_whole(arrays: Arrays, rule: Rule, operands: Sequence[Value], exact: Any) -> bool:

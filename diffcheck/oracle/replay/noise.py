@@ -95,10 +95,13 @@ class Noise:
             return selected(self.arrays, self.picker, step.selecting, operands[0], exact)
         if step.point is not None:
             return [self._at_a_point(step.point, operands[0], exact[0])]
-        way, storage = step.rule.way, next((o.storage for o in operands if o.storage), None)
-        if in_backward := any(operand.in_backward for operand in operands):
+        way, storage, in_backward, binary, routed = step.rule.way, None, False, True, False
+        for operand in operands:  # in one loop, as this runs for every step of every sample
+            storage, in_backward = storage or operand.storage, in_backward or operand.in_backward
+            binary, routed = binary and operand.binary, routed or operand.routed
+        if in_backward and not step.inside:
             step = step._replace(inside=True)
-        binary = all(operand.binary for operand in operands) and self._stays_binary(step, exact)
+        binary = binary and self._stays_binary(step, exact)
         if way in (Way.JUMP, Way.CHOICE) or (way is Way.CAST and step.dtype is None):
             others = self._at_a_jump(step.rule, function, operands, exact)
         elif way is Way.EXACT or step.dtype is None or binary:
@@ -109,9 +112,7 @@ class Noise:
             others = []
         if way is Way.CAST and step.dtype and not storage and _is_shared(operands):
             binary = binary or self._is_binary(exact[0])
-        routed = any(o.routed for o in operands) or breaks_a_tie(
-            self.arrays, operands, exact, others
-        )
+        routed = routed or breaks_a_tie(self.arrays, operands, exact, others)
         results = [
             Value(list(samples), storage, binary, in_backward, routed)
             for samples in zip(exact, *others, strict=True)
@@ -430,4 +431,8 @@ class Noise:
 
 
 def _is_shared(operands: Iterable[Value]) -> bool:
-    return all(o.samples[0] is o.samples[-1] is o.samples[len(o.samples) // 2] for o in operands)
+    for operand in operands:
+        samples = operand.samples
+        if not samples[0] is samples[-1] is samples[len(samples) // 2]:
+            return False
+    return True

@@ -91,6 +91,10 @@ class FrontEnd(Protocol):
         """Those on which it is replayed soonest."""
         return self.arrays
 
+    def use_one_core(self, alone: bool) -> None:
+        """Or else all that this process has. It holds until the next call."""
+        return
+
     def describe(self, convention: Convention, arguments: Arguments) -> dict[Any, Described]:
         """The forward's results, as cheaply as they can be had."""
 
