@@ -13,6 +13,7 @@ from ..dtypes import FLOATS
 from ..errors import UsageError, is_users
 from ..run import transport
 from ..run.limits import COLD_SECONDS
+from ..run.pool import Role
 from ..run.runner import WorkerRunner
 from ..run.starting import started
 from ..run.tuned_call import choosing_configs
@@ -49,13 +50,13 @@ def own_gradients(
     question = Request(_ask, (example.framework, device, call, example.arguments, config))
     size = sum(array.nbytes for array in example.arrays.values())
     try:
-        runner = started(kernel, home, *place, None if env is None else WorkerRunner)
+        runner = started(kernel, home, *place, None if env is None else WorkerRunner, Role.KERNEL)
     except UsageError:  # the search meets it too, and says so
         return []
     try:
         answer = runner.submit(question, COLD_SECONDS, size)()
-    finally:
-        runner.stop()
+    finally:  # a new worker is not kept, as the search has to see a first call
+        (runner.release if runner.calls else runner.stop)()
     return answer if isinstance(answer, list) else []
 
 

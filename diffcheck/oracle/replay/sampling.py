@@ -65,6 +65,7 @@ class Sampler:
         self._extras: list[Any] = [None] * len(names)
         self._owed = [0.0] * len(names)
         self._factors: list[Any] = [1.0] * len(names)
+        self._so_far: list[Expected] | None = None  # until any of those changes
         self._sample()
 
     @property
@@ -76,7 +77,9 @@ class Sampler:
         return self._gradients.applied(expected) if self._gradients else expected
 
     def for_rounding(self) -> list[Expected]:
-        return [self._expected(place) for place in range(len(self._names))]
+        if self._so_far is None:
+            self._so_far = [self._expected(place) for place in range(len(self._names))]
+        return list(self._so_far)
 
     def settled(
         self, outputs: Sequence[np.ndarray] | None, provisional: bool = False
@@ -133,7 +136,7 @@ class Sampler:
         )
         noise.looped = self._recording.looped
         noise.picker = Picker(self._choices) if self._choices else None
-        self.passes += 1
+        self.passes, self._so_far = self.passes + 1, None
         library = self._arrays.library
         try:
             values = self._recording.replay(noise, self._masks)
@@ -179,6 +182,7 @@ class Sampler:
         if variants is None:
             return
         self._variants, self._extras = variants if in_float32 else None, [None] * len(self._names)
+        self._so_far = None
         margin = _SAFETY + in_float32  # that very error in every element must pass in bulk too
         with contextlib.suppress(InDoubt):
             for recording in variants(in_float32):
@@ -194,7 +198,7 @@ class Sampler:
     def _admit_own(self, expected: list[Expected]) -> None:
         """Where the reference itself errs by more, so may its kernel."""
         assert self._own is not None
-        own, self._own = self._own(), None
+        own, self._own, self._so_far = self._own(), None, None
         for place, (want, got) in enumerate(zip(expected, own, strict=True)):
             if self._formats[place].name != self._recording.dtypes[place]:
                 continue  # the kernel's result is of another type
