@@ -11,8 +11,10 @@ from ..declare.pending import Pending
 from ..declare.precision import Precision
 from ..errors import UsageError
 from ..faults import Kind
+from ..generate.arguments import Array
 from ..generate.case import Case
 from ..generate.inferred import Shown, Trait, fitted_to
+from ..generate.repeated import PERIOD, Repeated
 from ..infer.example import read_example
 from ..infer.inference import Terms
 from ..model import Verdict
@@ -27,6 +29,7 @@ from .pairing import Pair
 from .problem import Setup
 
 _SIGNED, _LARGE = 4, 100  # factors on a problem's own values
+_REPEATED = 8 * PERIOD  # elements
 _SCALABLE = (None, Trait.SORTED, Trait.LOWER, Trait.UPPER, Trait.SYMMETRIC)
 _STALE = "it gave the same result after other values were put into the same tensors"
 
@@ -109,14 +112,14 @@ class Subject:
         arrays = {name: own.arguments[name] for name in self._free_floats()}
         forms = self.declared.operator.arrays
         signed = {
-            name: forms[name].repair((array * _SIGNED - _SIGNED / 2).astype(array.dtype), own.sizes)
+            name: forms[name].repair(_scaled(forms[name], array, _SIGNED, _SIGNED / 2), own.sizes)
             for name, array in arrays.items()
             if forms[name].low is None and forms[name].role == "values" and array.min() >= 0
         }
         if signed:
             yield dataclasses.replace(own, arguments={**own.arguments, **signed})
         large = {
-            name: (array * _LARGE).astype(array.dtype)
+            name: _scaled(forms[name], array, _LARGE, 0)
             for name, array in (arrays | signed).items()
             if not forms[name].high and array.itemsize > 1
         }
@@ -163,3 +166,11 @@ class Subject:
             own |= found
             given = own.get("accumulate"), own.get("allow", ()), "lenient", None, None
             self.declared.precision = Precision.parse(self.declared.operator, *given)
+
+
+def _scaled(form: Array, array: np.ndarray, factor: float, less: float) -> np.ndarray:
+    """A long one with no structure repeats a sample of itself, and so is made on the device."""
+    if array.size <= _REPEATED or getattr(form, "trait", None) is not None:
+        return np.asarray((array * factor - less).astype(array.dtype))
+    sample = array.reshape(-1)[:: array.size // PERIOD][:PERIOD]
+    return Repeated(array.shape, (sample * factor - less).astype(array.dtype)).array()

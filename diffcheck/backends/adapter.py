@@ -1,7 +1,7 @@
 """A backend with every optional member filled in. Reproducers carry a copy of this file."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..generate.layouts import LAYOUTS
@@ -37,13 +37,20 @@ class Adapter:
         """Whether `to_device` is known to copy, so that a kernel cannot reach the host's array."""
         return hasattr(self.backend, "snapshot") and not device.startswith("cpu")
 
-    def snapshot(self, values: list[Any], device: str) -> Callable[[list[Any]], bool] | None:
-        """What tells, on the device, whether some arrays have the bits that these have now."""
+    def snapshot(self, values: list[Any], device: str) -> Callable[..., bool] | None:
+        """What tells, on the device, whether a list of arrays has the bits that these have now.
+
+        Given none, it looks at these again, which then have to be flat.
+        """
         return self.backend.snapshot(values) if values and self.keeps_apart(device) else None
 
     def in_one_thread(self) -> contextlib.AbstractContextManager[object]:
         """For a call that need not wait for another thread to wake, as a backward on a GPU does."""
         return getattr(self.backend, "in_one_thread", contextlib.nullcontext)()
+
+    def load_libraries(self, device: str) -> Iterable[object]:
+        """In a spare worker. It yields after each, as the worker may be wanted by then."""
+        return getattr(self.backend, "load_libraries", lambda _: ())(device)
 
     def free_memory(self, device: str) -> int | None:
         """In bytes, once its caches are given back. None if it is the host's, or not known."""

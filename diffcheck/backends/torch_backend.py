@@ -21,6 +21,7 @@ _BY_BITS: tuple[str, ...] = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8
 _BY_BITS += ("float8_e4m3fnuz", "float8_e5m2fnuz")
 _JOINED_BYTES = 2**26  # of a snapshot that is compared in one piece
 _SNAPSHOT_SHARE = 1 / 8  # of the device's free memory, for a larger one
+_KEPT_SHARE = 1 / 128  # of it, that torch may keep cached: to give it back holds up every process
 _ROCM_ADVICE = 'torch calls an AMD GPU "cuda": use that device, with a ROCm build of torch'
 _TORCH_ADVICE = {
     "rocm": _ROCM_ADVICE,
@@ -122,7 +123,7 @@ class TorchBackend:
     def placement(self, value: Any) -> object:
         return value.shape, value.stride(), value.dtype, address_of(value), value.storage_offset()
 
-    def snapshot(self, values: list[Any]) -> Callable[[list[Any]], bool] | None:
+    def snapshot(self, values: list[Any]) -> Callable[..., bool] | None:
         import torch
 
         tensors = list(map(own_memory, values))
@@ -136,16 +137,18 @@ class TorchBackend:
         if not is_small and size > _SNAPSHOT_SHARE * torch.cuda.mem_get_info(tensors[0].device)[0]:
             return None
 
-        def pieces(tensors: list[Any]) -> list[Any]:
-            raw = list(map(as_bytes, tensors))
+        def pieces(raw: list[Any]) -> list[Any]:
             return [torch.cat(raw)] if is_small else raw  # so that the host waits only once
 
-        before = pieces(tensors) if is_small else [x.clone() for x in pieces(tensors)]
+        own = list(map(as_bytes, tensors))
+        before = pieces(own) if is_small else [x.clone() for x in own]
 
-        def have_those_bits(values: list[Any]) -> bool:
-            now = list(map(own_memory, values))
+        def have_those_bits(others: list[Any] | None = None) -> bool:
+            if others is None:
+                return all(map(torch.equal, pieces(own), before))
+            now = list(map(own_memory, others))
             is_alike = [(x.shape, x.dtype, x.device) for x in now] == forms
-            return is_alike and all(map(torch.equal, pieces(now), before))
+            return is_alike and all(map(torch.equal, pieces(list(map(as_bytes, now))), before))
 
         return have_those_bits
 
@@ -154,13 +157,23 @@ class TorchBackend:
 
         return torch.autograd.set_multithreading_enabled(False)
 
+    def load_libraries(self, device: str) -> Iterator[object]:
+        import torch
+
+        ones = torch.ones(1, 8, 8, 8, device=device)
+        yield torch.addmm(ones[0, 0, 0], ones[0, 0], ones[0, 0]) @ ones[0, 0]
+        yield torch.nn.functional.conv2d(ones, ones)
+
     def free_memory(self, device: str) -> int | None:
         import torch
 
         if not device.startswith("cuda"):
             return None
-        torch.cuda.empty_cache()
-        return int(torch.cuda.mem_get_info(torch.device(device))[0])
+        place = torch.device(device)
+        unused = torch.cuda.memory_reserved(place) - torch.cuda.memory_allocated(place)
+        if unused > _KEPT_SHARE * torch.cuda.mem_get_info(place)[0]:
+            torch.cuda.empty_cache()
+        return int(torch.cuda.mem_get_info(place)[0])
 
     def allocate(self, length: int, dtype: np.dtype[Any], device: str) -> Any:
         import torch

@@ -47,7 +47,7 @@ def torch_forward(
     }
 
 
-def _in_one_step(function: Callable[..., Any], *arguments: Any) -> Any:
+def in_one_step(function: Callable[..., Any], *arguments: Any) -> Any:
     """The mode that guards a kernel then sees one call of ours, and not each of its operations."""
     import torch
 
@@ -63,7 +63,7 @@ def torch_backward(
     import torch
 
     # Given tensors, torch would turn off the mode that guards what the backward allocates.
-    ends, starts, upstream = _in_one_step(_gradient_edges, convention, values, results)
+    ends, starts, upstream = in_one_step(_gradient_edges, convention, values, results)
     gradients = torch.autograd.grad(ends, starts, upstream, allow_unused=True)
     return [
         torch.zeros_like(values[name]) if gradient is None else gradient.to_dense()
@@ -94,6 +94,18 @@ def _gradient_edges(
         return [edge(result) for result, _ in pairs], inputs, [upstream for _, upstream in pairs]
 
 
+def _halved(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Halving keeps a sign and a range, so the values are as valid as the first call's."""
+    import torch
+
+    halved = dict(values)
+    for name, value in values.items():
+        if isinstance(value, torch.Tensor):
+            is_wide_float = value.is_floating_point() and value.element_size() > 1
+            halved[name] = value * 0.5 if is_wide_float else value.clone()
+    return halved
+
+
 def call_torch(
     function: Callable[..., Any],
     convention: Convention,
@@ -102,16 +114,9 @@ def call_torch(
 ) -> list[Any]:
     import torch
 
-    def halved(value: Any) -> Any:
-        """Halving keeps a sign and a range, so the value is as valid as the first call's."""
-        if not isinstance(value, torch.Tensor):
-            return value
-        is_wide_float = value.is_floating_point() and value.element_size() > 1
-        return value * 0.5 if is_wide_float else value.clone()
-
     values, others = with_parameters(function, convention, given), None
     if convention.upstream and values.get(SECOND_FORWARD):
-        others = {name: halved(value) for name, value in values.items()}
+        others = in_one_step(_halved, values)
     results = torch_forward(function, convention, values, config)
     outputs = [*results.values(), *(values[name] for name in convention.written)]
     if others is not None:

@@ -81,6 +81,8 @@ class SizeSpace:
 
     def solve(self, pick: Pick) -> dict[str, int] | None:
         """Allowed sizes, each the one that `pick` takes or as near to it as the rules permit."""
+        if not all(self._fixed.values()):
+            return None
         visits = itertools.count()
 
         def extend(sizes: dict[str, int]) -> dict[str, int] | None:

@@ -6,6 +6,7 @@ import importlib.util
 import os
 import sys
 import tempfile
+from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from ..settings import user_cache
 
 _WRITES = os.O_WRONLY | os.O_RDWR
 _EVENTS = frozenset({"open", "import", "ctypes.dlopen", "os.listdir", "os.scandir"})
+_TEMPORARY, _MOST_TEMPORARY = ("tempfile.mkstemp", "tempfile.mkdtemp"), 64
 
 
 def stamp(file: str | Path) -> list[int] | None:
@@ -48,6 +50,8 @@ class FilesRead:
         self.count = 0  # of reads, repeats included
         self._has_native_code = False
         self._ignored = tuple(f"{folder}/" for folder in caches())
+        # Its own, as a compiler makes, reads and removes them.
+        self._temporary: deque[str] = deque(maxlen=_MOST_TEMPORARY)
 
     def ignore(self, folder: str) -> None:
         self._ignored = (*{*self._ignored, f"{folder}/"},)
@@ -58,7 +62,9 @@ class FilesRead:
         return same and not self._has_native_code
 
     def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _EVENTS:
+        if event in _TEMPORARY:
+            self._temporary.append(os.fsdecode(arguments[0]))
+        elif event in _EVENTS:
             with contextlib.suppress(TypeError, ValueError, OSError):  # a descriptor is no path
                 self._note(event, arguments)
 
@@ -68,13 +74,10 @@ class FilesRead:
         is_listing = event.startswith("os.")
         if (event == "open" and arguments[2] & _WRITES) or (is_native and "/" not in given):
             return
-        reader = sys._getframe(2).f_code.co_filename
-        if is_listing and not is_users(reader):
+        if is_listing and not is_users(sys._getframe(2).f_code.co_filename):
             return  # each import lists folders
-        if event == "open" and "-packages/triton/" in reader:
-            return  # what its compiler has just written, and will remove
         file = source_of(os.path.abspath(given))  # noqa: PTH100 (Path.absolute keeps "..")
-        if is_users(file) and not file.startswith(self._ignored):
+        if is_users(file) and not file.startswith((*self._ignored, *self._temporary)):
             self.count += 1
             self._has_native_code |= is_native
             if file not in self.stamps:

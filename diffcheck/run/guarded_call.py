@@ -203,7 +203,7 @@ class Repeats:
 
     def __init__(self) -> None:
         self.inputs: dict[str, GuardedArray] = {}  # that the kernel may not change
-        self._has_their_bits: Callable[[list[Any]], bool] | None = None
+        self._has_their_bits: Callable[[], bool] | None = None
         self._outputs: list[np.ndarray] | None = None
         self._has_those_outputs: Callable[[list[Any]], bool] | None = None
 
@@ -214,10 +214,9 @@ class Repeats:
 
     def are_known_unchanged(self) -> bool:
         """Only damage is worth a copy on the host, where it is put into words."""
-        inputs = self.inputs.values()
-        if self._has_their_bits is None or not all(x.is_in_place() for x in inputs):
+        if self._has_their_bits is None:
             return False
-        return self._has_their_bits([x.buffer for x in inputs])
+        return all(x.is_in_place() for x in self.inputs.values()) and self._has_their_bits()
 
     def fetched(self, adapter: Adapter, device: str, result: Any, is_repeated: bool) -> Outcome:
         parts = _result_parts(result)

@@ -5,6 +5,7 @@ import ctypes
 import faulthandler
 import functools
 import gc
+import multiprocessing.connection
 import os
 import pickle
 import resource
@@ -22,6 +23,7 @@ from .files import files_read
 from .guarded_call import LastResult
 from .traced_call import TracedKernel
 
+_IDLE_SECONDS = 1.0
 _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -90,7 +92,7 @@ def _serve(connection: socket.socket, inherited: Set[str]) -> None:
     _connection[:] = [connection]
     shipment = channel.receive(connection)
     if isinstance(shipment, WarmUp):
-        pickle.loads(shipment.adapter).unavailable(shipment.device)
+        _warm_up(connection, pickle.loads(shipment.adapter), shipment.device)
         shipment = channel.receive(connection)
     try:
         shipment.context.enter(inherited)
@@ -117,6 +119,17 @@ def _serve(connection: socket.socket, inherited: Set[str]) -> None:
         channel.send(connection, caller_state.differing(shipment.fingerprints))
     warnings.simplefilter("ignore")
     _serve_calls(connection, kernel, adapter, shipment.device)
+
+
+def _warm_up(connection: socket.socket, adapter: Any, device: str) -> None:
+    """It opens the device. If it is left idle for a while, it goes on to load libraries."""
+    is_wanted = functools.partial(multiprocessing.connection.wait, [connection])
+    if adapter.unavailable(device) or is_wanted(_IDLE_SECONDS):
+        return
+    with contextlib.suppress(Exception):  # whoever needs a library will meet its error
+        for _ in adapter.load_libraries(device):
+            if is_wanted(0):
+                return
 
 
 def _serve_calls(connection: socket.socket, kernel: Any, adapter: Any, device: str) -> None:

@@ -34,8 +34,7 @@ def profiled(call: Callable[[], Any], device: str) -> tuple[Any, Launches]:
         torch.cuda.synchronize(device)
     with tempfile.TemporaryDirectory() as folder:
         profiler.export_chrome_trace(str(file := Path(folder, "trace.json")))
-        with file.open("r+b") as trace:  # a worker takes a file that it only reads for the user's
-            return result, launches_in(json.load(trace)["traceEvents"])
+        return result, launches_in(json.loads(file.read_bytes())["traceEvents"])
 
 
 def launches_in(events: list[dict[str, Any]]) -> Launches:

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import itertools
 import operator
 import sys
 import time
@@ -23,14 +24,20 @@ class Patches:
         layers = (getattr(torch.nn, name) for name in torch.nn.modules.__all__)
         classes = [torch.Tensor, torch.cuda.Event, torch.cuda.Stream, *layers]
         self._before = [(owner, dict(vars(owner))) for owner in (*modules, *classes)]
+        self._views = [vars(owner).values() for owner, _ in self._before]
+        self._members = list(itertools.chain(*self._views))
         self.found: list[str] = []
 
     def undo(self) -> None:
         """Adds to `found`. The originals are put back, as the harness needs them too."""
+        is_same = all(map(operator.is_, itertools.chain(*self._views), self._members))
+        if not (is_same and sum(map(len, self._views)) == len(self._members)):
+            self._put_back()
+            self._members = list(itertools.chain(*self._views))
+
+    def _put_back(self) -> None:
         for owner, before in self._before:
             now = vars(owner)
-            if len(now) == len(before) and all(map(operator.is_, now.values(), before.values())):
-                continue
             for name in [name for name, new in now.items() if before.get(name, _ABSENT) is not new]:
                 new, own = now[name], before.get(name, _ABSENT)
                 bases = getattr(owner, "__mro__", ())[1:]

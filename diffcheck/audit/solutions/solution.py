@@ -14,6 +14,8 @@ from typing import Any, ClassVar, Self
 
 from ...backends.convention import Misfit, leaves
 from ...backends.torch_backend import TorchBackend
+from ...backends.torch_call import in_one_step
+from ...backends.torch_memory import as_bytes
 from ...faults import Kind
 from .file_log import LOG_VARIABLE, watch_files
 from .imports import import_from
@@ -107,14 +109,12 @@ class Solution:
 
     def _on_other_values(self, arguments: Sequence[Any]) -> list[Any]:
         """A call on the same tensors, after which a cache by address or shape is out of date."""
-        tensors = [x for x in _dense(arguments) if x.is_floating_point() and x.element_size() > 1]
-        kept = [(x, x.clone()) for x in tensors]
+        kept = in_one_step(_with_copies, arguments)
         try:
-            for tensor, own in kept:
-                tensor.copy_(own.flip(list(range(own.ndim))) * 0.5)
+            in_one_step(_fill_otherwise, kept)
             result = self.invoke(arguments) if kept else None
             TorchBackend().synchronize(self.device)
-            return [x.clone() for x in _dense(result) if self.repeated_itself is not None]
+            return [] if self.repeated_itself is None else _copies(result)
         except Exception:  # these values need not be valid
             return []
         finally:
@@ -130,12 +130,12 @@ class Solution:
         started = set(threading.enumerate()) - threads
         if self.device == "cpu" and not started:
             return result
-        early = [x.clone() for x in _dense(result)]
+        early = in_one_step(_copies, result)
         for thread in started:
             thread.join(_THREAD_SECONDS)
         self._patches.undo()
         TorchBackend().synchronize(self.device)
-        if not same_bits(early, _dense(result)):
+        if not in_one_step(lambda: same_bits(early, _dense(result))):
             where = "thread" if started else "stream"
             raise Misfit(f"returned while another {where} was writing its result", Kind.UNFINISHED)
         return result
@@ -179,13 +179,22 @@ def _dense(tree: Any) -> list[Any]:
     return [x for x in tensors if x.layout == torch.strided and not (x.is_meta or x.is_nested)]
 
 
+def _copies(tree: Any) -> list[Any]:
+    return [x.clone() for x in _dense(tree)]
+
+
+def _with_copies(arguments: Sequence[Any]) -> list[tuple[Any, Any]]:
+    floats = (x for x in _dense(arguments) if x.is_floating_point() and x.element_size() > 1)
+    return [(x, x.clone()) for x in floats]
+
+
+def _fill_otherwise(pairs: list[tuple[Any, Any]]) -> None:
+    for tensor, own in pairs:
+        tensor.copy_(own.flip(list(range(own.ndim))) * 0.5)
+
+
 def same_bits(first: Sequence[Any], second: Sequence[Any]) -> bool:
     import torch
 
-    def raw(tensor: Any) -> Any:
-        is_plain = tensor.is_contiguous() and tensor.numel() > 1 and not tensor.is_complex()
-        plain = tensor if is_plain else tensor.clone(memory_format=torch.contiguous_format)
-        return plain.resolve_neg().view(-1).view(torch.uint8)
-
-    pairs = zip(first, second, strict=False)
-    return len(first) == len(second) and all(torch.equal(raw(a), raw(b)) for a, b in pairs)
+    pairs = map(torch.equal, map(as_bytes, first), map(as_bytes, second))
+    return len(first) == len(second) and all(pairs)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...generate.layouts import bits
 from ...run.cores import own_cores
 from ..plain import as_floats
 from .threads import on_threads
@@ -30,14 +31,20 @@ def suspects_in(got: np.ndarray, plain: np.ndarray, largest: float) -> Suspects:
     found = Suspects(np.zeros(blocks, np.int64), np.zeros(blocks))
 
     def screen(start: int) -> None:
-        error, size = _errors(got[start : start + _CHUNK], plain[start : start + _CHUNK], largest)
+        ours, theirs = got[start : start + _CHUNK], plain[start : start + _CHUNK]
+        first = start // _BLOCK
+        if ours.dtype == theirs.dtype and np.array_equal(bits(ours), bits(theirs)):
+            starts = np.arange(start, start + ours.size, _BLOCK)
+            found.positions[first : first + len(starts)] = starts
+            return
+        error, size = _errors(ours, theirs, largest)
         if short := -error.size % _BLOCK:
             error, size = np.pad(error, (0, short)), np.pad(size, (0, short), mode="wrap")
         error, size = error.reshape(-1, _BLOCK), size.reshape(-1, _BLOCK)
         size += size.mean(axis=1, keepdims=True) + 1e-30
         error /= size
         rows, worst = np.arange(len(error)), error.argmax(axis=1)
-        own = slice(start // _BLOCK, start // _BLOCK + len(rows))
+        own = slice(first, first + len(rows))
         found.positions[own] = start + rows * _BLOCK + worst
         found.departures[own] = np.nan_to_num(error[rows, worst], nan=np.inf)
 
