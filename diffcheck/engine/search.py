@@ -113,6 +113,8 @@ class Search:
             self.emit(PassedOver(case))
             return None
         provisional = triage.may_be_on_record(case)
+        if provisional and triage.buckets.would_absorb(case):
+            executor = executor.using(settles=False)
         try:
             verdict = executor.run(
                 case, triage.contract, repeats=step.repeats, provisional=provisional

@@ -18,6 +18,7 @@ from ..model.verdict import Verdict, difference
 from ..oracle.agreement import as_held
 from ..oracle.contract import Contract
 from ..oracle.expectation import Expectation
+from ..oracle.judge import first_mismatch
 from ..run.guarded_call import Outcome
 from ..run.limits import COLD_SECONDS, free_device_memory
 from ..run.worker import Request
@@ -152,6 +153,8 @@ class KernelExecutor(Executor):
         elif fault is not None or refusal is not None:
             expectation = self.oracle.abridged(expectation)
             outputs = outputs if expectation.screened is None else []
+        elif provisional and not self.settles and (rough := first_mismatch(expectation, outputs)):
+            fault = rough
         else:
             fault, judged_by, outputs = self.oracle.judge(expectation, outputs, provisional)
             if fault is None and outcome.returned:

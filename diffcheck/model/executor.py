@@ -66,6 +66,7 @@ class Executor(abc.ABC):
         self.constants = Constants(kernel.kernel)
         self.tuning: Tuning = {}  # for the kernels whose config a case leaves open
         self.traces = True
+        self.settles = True  # or else a provisional fault may rest on the first samples alone
         self.stops_at = math.inf  # by `time.monotonic`; a run that has begun is not cut short
         self.required: list[Sizes] = []  # by the user, who is told if a large one is not judged
         self.earlier: deque[Callable[[], Case]] = deque(maxlen=REMEMBERED)
@@ -115,11 +116,13 @@ class Executor(abc.ABC):
         tuning: Tuning | None = None,
         traces: bool | None = None,
         seconds: float | None = None,
+        settles: bool | None = None,
     ) -> Self:
         """Another view of the same worker."""
         view = copy.copy(self)
         view.tuning = self.tuning if tuning is None else tuning
         view.traces = self.traces if traces is None else traces
+        view.settles = self.settles if settles is None else settles
         view.stops_at = self.stops_at if seconds is None else time.monotonic() + seconds
         if domain is not None:
             view._take(self.problem.on(domain))

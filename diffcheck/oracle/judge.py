@@ -55,6 +55,11 @@ def mismatch(expectation: Expectation, outputs: Sequence[np.ndarray]) -> Fault |
     return None
 
 
+def first_mismatch(expectation: Expectation, outputs: Sequence[np.ndarray]) -> Fault | None:
+    """Further samples may yet explain it."""
+    return malformed(expectation, outputs) or mismatch(expectation, outputs)
+
+
 def garbage(
     expectation: Expectation, outputs: Sequence[np.ndarray], tightened: Tightened
 ) -> Fault | None:

@@ -111,10 +111,16 @@ class Buckets:
         """Whether its failure may be one that is on record, told without a further run."""
         return any(self._fits(r, verdict.case, by_sizes=False) for _, r in self._suspects(verdict))
 
-    def has_often_met(self, verdict: Verdict) -> bool:
-        """Whether it is like a fault that many cases have shown, on values of no known kind."""
-        suspects = self._suspects(verdict)
-        return any(needs.PATTERN in r.needs and len(b.occurrences) > _OFTEN for b, r in suspects)
+    def would_absorb(self, case: Case) -> bool:
+        """Whether any wrong number there would be put down to a fault that has often been met.
+
+        So it is with one that needs values of no known kind, unless normal values fail too.
+        """
+        return any(
+            region.needs == [needs.PATTERN] and len(bucket.occurrences) > _OFTEN
+            for bucket, region in self._regions()
+            if region.family[0] == Kind.VALUE and not region.lines and region.has_sizes(case.sizes)
+        )
 
     def has_the_like_of(self, shrunk: Verdict) -> bool:
         """Whether a fault on record differs from it only in its values."""

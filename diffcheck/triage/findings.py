@@ -81,7 +81,7 @@ class Triage:
         """Judged in full, unless it looks like a fault on record, or will be put down to one."""
         buckets = self.buckets
         is_enough = not verdict.provisional or buckets.is_full
-        is_enough = is_enough or buckets.covers(verdict) or buckets.has_often_met(verdict)
+        is_enough = is_enough or buckets.covers(verdict) or buckets.would_absorb(verdict.case)
         return verdict if is_enough else in_full(self._executor, verdict)
 
     def note_pass(self, verdict: Verdict) -> None:
