@@ -104,8 +104,14 @@ class StatedLimits:
             self._refused_a_size |= not taken
             return taken
 
-        most, budget = 4 * size, _MOST_BUDGETS * domain.budget
-        while most < _FAR and domain.cost(self._base | dict.fromkeys(axes, 2 * most)) <= budget:
+        def cost(length: int) -> int:
+            """The domain may tie other axes to these."""
+            wishes = self._base | dict.fromkeys(axes, length)
+            allowed = self._space.nearest(wishes) if self._space else None
+            return max(domain.cost(wishes), domain.cost(allowed or wishes))
+
+        most = 4 * size
+        while most < _FAR and cost(2 * most) <= _MOST_BUDGETS * domain.budget:
             most *= 2
         return accepted_sizes(functools.cache(takes), size, most)
 
