@@ -37,13 +37,11 @@ def amplify(inquiry: Inquiry) -> None:
         cause = finding.loosening
         return cause is None or is_explained(inquiry.executor, verdict, cause)
 
-    def failing(case: Case) -> Verdict | None:
+    def failing(case: Case, least: float) -> Verdict | None:
         verdict = inquiry.within(case) and inquiry.if_alike(inquiry.run(case, provisional=True))
-        return verdict if verdict and has_its_cause(verdict) else None
-
-    def convincing(case: Case) -> Verdict | None:
-        verdict = failing(case)
-        return verdict if verdict and strength(verdict) >= CONVINCING else None
+        return (
+            verdict if verdict and strength(verdict) >= least and has_its_cause(verdict) else None
+        )
 
     start = _amplified(domain, before, failing)
     if start is before and finding.original is not before and has_its_cause(finding.original):
@@ -51,13 +49,13 @@ def amplify(inquiry: Inquiry) -> None:
     if strength(start) < CONVINCING:
         return
     finding.shrunk = start
-    reduce(inquiry, convincing)
+    reduce(inquiry, lambda case: failing(case, CONVINCING))
     confirmed = inquiry.if_alike(inquiry.run_fresh(finding.shrunk.case))
     finding.shrunk = confirmed if confirmed and strength(confirmed) > strength(before) else before
 
 
 def _amplified(
-    domain: Domain, start: Verdict, failing: Callable[[Case], Verdict | None]
+    domain: Domain, start: Verdict, failing: Callable[[Case, float], Verdict | None]
 ) -> Verdict:
     """The first convincing failure at the sizes of `start`, or else `start` itself."""
     cost = domain.cost(start.case.sizes)
@@ -71,7 +69,7 @@ def _amplified(
         case = next(simple, None) or (
             mutated(domain, best.case, rng) if step % 3 else redrawn(domain, start.case, step)
         )
-        verdict = failing(case)
+        verdict = failing(case, strength(best))
         best = verdict if verdict and strength(verdict) > strength(best) else best
     return best if strength(best) >= CONVINCING else start
 
