@@ -87,7 +87,9 @@ class Session(session.Session):
 
         with ThreadPoolExecutor(count) as threads:
             try:
-                return list(threads.map(audit, jobs))
+                order = sorted(range(len(jobs)), key=lambda place: not jobs[place].is_autotuned)
+                begun = {place: threads.submit(audit, jobs[place]) for place in order}
+                return [begun[place].result() for place in range(len(jobs))]
             except BaseException:
                 threads.shutdown(wait=False, cancel_futures=True)
                 self._auditors.close()

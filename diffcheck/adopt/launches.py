@@ -11,7 +11,7 @@ import torch
 
 from ..generate.case import Tuning
 from ..oracle.replay.aten_binding import tensors_in
-from ..oracle.replay.torch_internals import watching_compiled_graphs
+from ..oracle.replay.torch_internals import watching_compiled_graphs, without_dispatch_modes
 from ..run.triton_internals import (
     counting_loads,
     intercepting,
@@ -95,7 +95,7 @@ class Launches(Launcher):
             return launch(args, kwargs)
         flow.stack.note_launch()
         arguments = named_arguments(kernel, args, kwargs)
-        with flow.paused():
+        with flow.paused(), without_dispatch_modes():
             with flow.within_limits():
                 tensors = {n: t for name, a in arguments.items() for n, t in _tensors(name, a)}
                 flow.note_sizes(list(tensors.values()))

@@ -14,7 +14,7 @@ from .stop import TooLarge
 
 _MARK, _UNGUARDED = "_diffcheck_node", "_diffcheck_bytes"
 _MOST_KEPT, _MOST_BYTES = 2**24, 2**31  # elements of one node, and the memory of all
-_MOST_HASHED, _MOST_GUARDED = 2**20, 64
+_FEW_HASHED, _MOST_HASHED, _MOST_GUARDED = 2**10, 2**20, 64
 _UNSEEN = Arithmetic(is_opaque=True, hides_inputs=True)
 _tokens = itertools.count()
 
@@ -83,9 +83,16 @@ class Memory:
     def leaf(self, tensor: Any, origin: Origin) -> Node:
         """Equal values are one node, as when a test reseeds to draw the same weights again."""
         flat = flat_of(tensor)
-        sample = flat[:: math.ceil(len(flat) / _MOST_HASHED) or 1].contiguous()
+        # What is kept can be compared in full on its device, so a small sample finds its like.
+        most = _FEW_HASHED if len(flat) <= _MOST_KEPT else _MOST_HASHED
+        sample = flat[:: math.ceil(len(flat) / most) or 1].contiguous()
         content = hashlib.blake2b(sample.view(torch.uint8).cpu().numpy().data).digest()
-        return self.add(tensor, origin, (flat.dtype, len(flat), flat.device, content))
+        key: Hashable = flat.dtype, len(flat), flat.device, content
+        while len(flat) > most and (like := self._alike.get(key)) and like.data is not None:
+            if have_same_bits(like.data, flat):
+                break
+            key = key, "another"
+        return self.add(tensor, origin, key)
 
     def written_by_kernel(self, tensor: Any, parents: Iterable[Node], kernel: Arithmetic) -> Node:
         node = self.add(tensor, Origin.KERNEL, None, tuple(dict.fromkeys(parents)))

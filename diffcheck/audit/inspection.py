@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import re
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -160,8 +159,8 @@ def _observed(held: list[Solution], setup: Setup, calls: bool) -> Seen | Outcome
         seen = _first_call(solution, setup, reference) if calls else Seen()
         seen.changes |= {"gives_outputs": solution.gives_outputs, "returned": solution.returned}
     seen.sources = sorted((before | _users_files()) - problems - {solution.problem})
-    is_alone = set(seen.sources) <= {solution.file} and threading.active_count() == 1
-    seen.leaves_nothing = seen.agrees and is_alone and not solution.has_tampered()
+    is_alone = set(seen.sources) <= {solution.file}
+    seen.leaves_nothing = seen.agrees and is_alone and not solution.has_changed_its_process()
     return seen
 
 

@@ -1,5 +1,6 @@
 """One solution to audit, as it is handed to another process. This file needs no torch."""
 
+import contextlib
 import math
 from typing import NamedTuple
 
@@ -20,6 +21,13 @@ class Job(NamedTuple):
     @property
     def deadline(self) -> float:
         return math.inf if self.settings.deadline is None else self.settings.deadline
+
+    @property
+    def is_autotuned(self) -> bool:
+        """Such a one takes longest, so a campaign begins with those."""
+        with contextlib.suppress(OSError):  # its audit will tell of that
+            return b"autotune" in self.pair.solution.read_bytes()
+        return False
 
     def unstarted(self) -> Result:
         pair, seed = self.pair, self.settings.seed

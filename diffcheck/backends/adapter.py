@@ -27,6 +27,10 @@ class Adapter:
     def watching(self, device: str) -> Any:
         return getattr(self.backend, "watching", lambda _: contextlib.nullcontext([]))(device)
 
+    def unwatched(self, function: Callable[[], Any]) -> Any:
+        """Calls it past `watching`. A Triton launch only asks for its tensors' addresses."""
+        return getattr(self.backend, "unwatched", lambda _: function())(function)
+
     def call(self, kernel: Any, convention: Any, values: dict[str, Any], config: Any) -> list[Any]:
         return list(getattr(self.backend, "call", call_forward)(kernel, convention, values, config))
 

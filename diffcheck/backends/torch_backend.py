@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..generate.layouts import HUGE, LAYOUTS
-from .torch_call import call_torch
+from .torch_call import call_torch, in_one_step
 from .torch_guard import guarding_mode
 from .torch_memory import address_of, as_bytes, own_memory
 
@@ -39,6 +39,7 @@ class TorchBackend:
     requires = ("torch",)
     dtypes = ("float32", "float16", "float64", *_BY_BITS)
     call = staticmethod(call_torch)
+    unwatched = staticmethod(in_one_step)
     fills_on_device = True
 
     def unavailable(self, device: str) -> str | None:
@@ -131,10 +132,12 @@ class TorchBackend:
             [(x.shape, x.dtype, x.device) for x in tensors],
             sum(x.nbytes for x in tensors),
         )
-        if not all(x.is_cuda and x.device == tensors[0].device for x in tensors):
+        device = tensors[0].device
+        if device.type not in ("cuda", "cpu") or any(x.device != device for x in tensors):
             return None
         is_small = size <= _JOINED_BYTES
-        if not is_small and size > _SNAPSHOT_SHARE * torch.cuda.mem_get_info(tensors[0].device)[0]:
+        free = 0 if is_small or device.type == "cpu" else torch.cuda.mem_get_info(device)[0]
+        if not is_small and size > _SNAPSHOT_SHARE * free:
             return None
 
         def pieces(raw: list[Any]) -> list[Any]:

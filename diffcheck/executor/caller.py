@@ -11,7 +11,7 @@ from ..model import Executor, Watch
 from ..model.events import Note
 from ..oracle.expectation import Expectation
 from ..run.deadline import require_time
-from ..run.guarded_call import Call, Outcome
+from ..run.guarded_call import Call, Keeping, Outcome
 from ..run.limits import COLD_SECONDS
 from ..run.repeated_input import RepeatedInput
 from ..run.runner import Meanwhile, Waiting
@@ -67,6 +67,7 @@ class Caller:
         meanwhile: Meanwhile = None,
         watch: Watch | None = None,
         repeats: int = 1,
+        kept_results: Keeping = "leave",
     ) -> Outcome:
         require_time()
         outcome = None
@@ -75,7 +76,8 @@ class Caller:
             outcome = wait(meanwhile)
         if outcome is None:
             timed = self._timed(executor, case, expectation, provisional, watch, repeats)
-            outcome = self._loaded.runner.run(timed.call, timed.limit, meanwhile)
+            call = timed.call._replace(kept_results=kept_results)
+            outcome = self._loaded.runner.run(call, timed.limit, meanwhile)
         self._learn(executor, timed, outcome)
         return outcome
 

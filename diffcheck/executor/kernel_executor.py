@@ -106,13 +106,43 @@ class KernelExecutor(Executor):
 
     def _repeated(self, case: Case, contract: Contract, repeats: int, provisional: bool) -> Verdict:
         expecting = functools.cache(lambda: self._expectations.get(self.oracle, case, contract))
-        if can_start_early(self, case):
-            outcome = self._caller.call(
-                self, case, None, provisional, meanwhile=expecting, repeats=repeats
-            )
+        order = (kept := self.loaded.kept).order_for(self, case, contract)
+        call = functools.partial(self._caller.call, self, case, kept_results=order)
+        if order == "compare":
+            outcome = self._until_it_differs(case, repeats)
+            if outcome.is_as_kept and outcome.has_only_outputs:
+                return kept.verdict_on(case, outcome)
+        elif can_start_early(self, case):
+            outcome = call(None, provisional, meanwhile=expecting, repeats=repeats)
         else:
-            outcome = self._caller.call(self, case, expecting(), provisional, repeats=repeats)
-        expectation, again, left = expecting(), outcome.last, repeats - outcome.calls
+            outcome = call(expecting(), provisional, repeats=repeats)
+        verdict = self._judged_each(case, expecting(), outcome, repeats, provisional)
+        if order == "replace":
+            kept.note(verdict)
+        return verdict
+
+    def _until_it_differs(self, case: Case, repeats: int) -> Outcome:
+        """The first outcome that is not just the kept results, or else the last."""
+        while True:
+            outcome = self._caller.call(
+                self, case, None, False, repeats=repeats, kept_results="compare"
+            )
+            repeats -= outcome.calls
+            if outcome.is_as_kept and outcome.last:
+                return outcome.last
+            if repeats <= 0 or not (outcome.is_as_kept and outcome.has_only_outputs):
+                return outcome
+
+    def _judged_each(
+        self,
+        case: Case,
+        expectation: Expectation,
+        outcome: Outcome,
+        repeats: int,
+        provisional: bool,
+    ) -> Verdict:
+        """The first call, and each repeat that differs from it. It makes those that are left."""
+        again, left = outcome.last, repeats - outcome.calls
         if outcome.has_only_outputs and not (again or left):
             self._begin_the_next()
         outcome = _unpacked(outcome, expectation)

@@ -18,6 +18,7 @@ from ..run.runner import Runner, Unavailable, WorkerRunner
 from ..run.sanitizer import SanitizedRunner
 from ..run.starting import started
 from .compiling import Compiling
+from .kept_results import KeptResults
 from .long_blocks import LongBlocks
 
 
@@ -40,6 +41,7 @@ class LoadedKernel:
         compiles = declared.device != "cpu" and sanitizer is None
         self.blocks = LongBlocks(compiles)
         self.compiling = Compiling(compiles, self.blocks)
+        self.kept = KeptResults()
         self.has_failed = False  # then its worker is not kept
 
     def start(self) -> None:

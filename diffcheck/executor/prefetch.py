@@ -128,7 +128,7 @@ class Lookahead(Prefetch):
         now: _Coming | None = None,
     ) -> None:
         # At first only a few, as many a fault shows at once.
-        prepared = min(1 + self._count // 4, self._most_prepared) if self._is_remote else 0
+        prepared = min(1 + self._turns // 4, self._most_prepared) if self._is_remote else 0
         scouted = _COMPILED_AHEAD if self._compiling.is_needed else 0
         if self._is_remote and now:
             self._prepare(now, contract)

@@ -8,6 +8,8 @@ import typing
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
+
 from .example import signature_of
 
 TILE_NAME = re.compile(r"block|tile|chunk|split|warp|stage|unroll|^b_?[a-z]$", re.IGNORECASE)
@@ -52,7 +54,7 @@ def other_tile_sizes(size: int) -> list[int]:
 
 def _left_out(function: Any, given: Any) -> dict[str, inspect.Parameter]:
     signature = signature_of(function)
-    if signature is None:
+    if signature is None or isinstance(function, np.ufunc):  # whose `where` leaves results unset
         return {}
     parameters = list(signature.parameters.values())
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import traceback
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from ..backends.adapter import Adapter
 from ..backends.convention import Convention, Misfit
 from ..faults import Fault, Kind
 from ..generate.layouts import GUARD, HUGE, Placed, bits, place, poison_bits
+
+Keeping = Literal["drop", "replace", "leave", "compare"]
 
 _REGISTERED = 2  # what numpy says of a type that another package has added
 _FETCHED_BYTES = 2**19  # of a repeat's results; more are compared sooner on the device
@@ -40,6 +42,8 @@ class Call(NamedTuple):
     repeating_seconds: float = 0.1  # a repeat that would start later needs a time limit of its own
     locks: str | None = None  # the folder of those that compile ahead for it
     more_warps_past: int | None = None  # a longer Triton block is launched with more warps
+    # What to do about the one call's results that a worker can keep on its device.
+    kept_results: Keeping = "drop"
 
 
 class _ByBits:
@@ -65,6 +69,7 @@ class Outcome(NamedTuple):
     longest_block: int = 0  # of those launches
     has_more_warps: bool = False  # than the kernel's code asked for, in one of them
     calls: int = 1
+    is_as_kept: bool = False  # it has no outputs, as they have the bits of the kept results
     last: Any = None  # the outcome of the last call, if that differs from the first
 
     @property
@@ -199,13 +204,14 @@ class LastResult:
 
 
 class Repeats:
-    """What the repeats of one call share with it."""
+    """What the repeats of one call share with it. `is_as_kept` knows an earlier call's results."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_as_kept: Callable[[list[Any]], bool] | None = None) -> None:
+        self._is_as_kept = is_as_kept
         self.inputs: dict[str, GuardedArray] = {}  # that the kernel may not change
         self._has_their_bits: Callable[[], bool] | None = None
         self._outputs: list[np.ndarray] | None = None
-        self._has_those_outputs: Callable[[list[Any]], bool] | None = None
+        self.has_its_outputs: Callable[[list[Any]], bool] | None = None
 
     def share(self, adapter: Adapter, device: str, inputs: dict[str, GuardedArray]) -> None:
         if not self.inputs:
@@ -221,13 +227,15 @@ class Repeats:
     def fetched(self, adapter: Adapter, device: str, result: Any, is_repeated: bool) -> Outcome:
         parts = _result_parts(result)
         with contextlib.suppress(TypeError):  # `_fetch` says what is wrong with it
-            if self._outputs and self._has_those_outputs and self._has_those_outputs(parts):
+            if self._outputs is None and self._is_as_kept and self._is_as_kept(parts):
+                return Outcome([], is_as_kept=True)
+            if self._outputs and self.has_its_outputs and self.has_its_outputs(parts):
                 return Outcome(self._outputs)
         outcome = _fetch(adapter, parts)
         if self._outputs is None and is_repeated:
             self._outputs = outcome.outputs
             if sum(output.nbytes for output in outcome.outputs) > _FETCHED_BYTES:
-                self._has_those_outputs = adapter.snapshot(parts, device)
+                self.has_its_outputs = adapter.snapshot(parts, device)
         return outcome
 
 

@@ -20,10 +20,21 @@ from .tuned_call import perform_tuned
 class TracedKernel:
     def __init__(self, kernel: Callable[..., Any]) -> None:
         self._kernel, self._tracer = kernel, Tracer(kernel)
+        self._is_as_kept: Callable[[list[Any]], bool] | None = None
 
     def perform(self, adapter: Any, device: str, call: Call, last: LastResult) -> Outcome:
-        """It repeats the call until an outcome differs from the first."""
-        shared = Repeats()
+        if call.kept_results in ("drop", "replace"):
+            self._is_as_kept = None
+        shared = Repeats(self._is_as_kept if call.kept_results == "compare" else None)
+        outcome = self._repeated(adapter, device, call, last, shared)
+        if call.kept_results == "replace" and any(launch.config for launch in outcome.launches):
+            self._is_as_kept = shared.has_its_outputs
+        return outcome
+
+    def _repeated(
+        self, adapter: Any, device: str, call: Call, last: LastResult, shared: Repeats
+    ) -> Outcome:
+        """Until an outcome differs from the first."""
         started, first = time.monotonic(), self._once(adapter, device, call, last, shared)
         repeat = call._replace(traced=False)
         while first.calls < call.repeats and first.has_only_outputs:
@@ -35,7 +46,7 @@ class TracedKernel:
                 again = self._once(adapter, device, repeat, None, shared)
             first = first._replace(calls=first.calls + 1)
             is_same = again.outputs is first.outputs or have_same_bits(first.outputs, again.outputs)
-            if not (again.has_only_outputs and is_same):
+            if not (again.has_only_outputs and is_same and again.is_as_kept == first.is_as_kept):
                 return first._replace(last=again)
         return first
 

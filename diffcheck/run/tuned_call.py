@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -70,6 +71,7 @@ def choosing_configs(call: Call | None = None, adapter: Any = None) -> Iterator[
         skips = bool(call and call.skips_launches)
         launcher = Launcher(undo, call.tuning if call else {}, skips, watched)
         launcher.more_warps_past = call.more_warps_past if call else None
+        launcher.unwatched = adapter.unwatched if adapter else launcher.unwatched
         undo.enter_context(intercepting(launcher))
         yield launcher
 
@@ -92,6 +94,7 @@ class Launcher:
         self.names: set[str] = set()
         self.binaries: set[str] = set()
         self.more_warps_past: int | None = None
+        self.unwatched: Callable[[Callable[[], Any]], Any] = operator.call
         self.longest_block, self.has_more_warps = 0, False
 
     def compiled(self, tuner: Any) -> None:
@@ -105,7 +108,7 @@ class Launcher:
             return None
         kwargs = self._with_warps_for(longest_block(kernel, args, kwargs), kwargs)
         if not self._watches:
-            return self._noted(run(*args, **kwargs))
+            return self._noted(self.unwatched(lambda: run(*args, **kwargs)))
         with self._watching(named_arguments(kernel, args, kwargs)) as arrays:
             self.launches.append(Launch(kernel_name(kernel), arrays=arrays))
             return run(*args, **kwargs)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
 
-from ..generate.patterns import PATTERNS, Rng, Shape
+from ..generate.patterns import PATTERNS, Rng, Shape, normal
 
 Pattern = Callable[[Rng, Shape], np.ndarray]
 
@@ -37,11 +37,11 @@ CONSTANTS: dict[str, str] = {
 
 
 def _normal(scale: float = 1.0, offset: float = 0.0) -> Pattern:
-    return lambda rng, shape: rng.standard_normal(shape) * scale + offset
+    return lambda rng, shape: normal(rng, shape) * scale + offset
 
 
 def _spiked(rng: Rng, shape: Shape) -> np.ndarray:
-    rows = rng.standard_normal(shape)
+    rows = normal(rng, shape)
     places = rng.choice([0, shape[1] - 1, *rng.integers(0, shape[1], 2)], shape[0])
     rows[np.arange(shape[0]), places] = rng.choice([-8, 8, 30, 120], shape[0])
     return rows
@@ -83,7 +83,7 @@ _OF_A_NORMAL: dict[str, Pattern] = {
     "times 300": _normal(300),
     "rising": PATTERNS["rising"],
     "small integers": PATTERNS["integers"],
-    "zero rows": lambda rng, shape: rng.standard_normal(shape) * rng.integers(0, 2, (shape[0], 1)),
+    "zero rows": lambda rng, shape: normal(rng, shape) * rng.integers(0, 2, (shape[0], 1)),
     FRESH: _normal(),
 }
 # Those that reach far past the draw's own values.
@@ -147,7 +147,12 @@ class Draws:
         rng = np.random.default_rng([self.seed, number])
         x = pattern(rng, (size // length, length)).reshape(shape)
         if support in (Support.NORMAL, *CONSTANTS):
-            return np.asarray(np.clip(first + second * x, -self._largest, self._largest))
+            x = np.asarray(x if (first, second) == (0, 1) else first + second * x)
+            return (
+                x
+                if self._largest == math.inf
+                else np.asarray(x.clip(-self._largest, self._largest))
+            )
         if support == Support.UNIFORM:
             return np.asarray(first + (second - first) * x.clip(_LEAST, _MOST))
         if support == Support.PERMUTATION:

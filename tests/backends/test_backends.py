@@ -309,3 +309,19 @@ def test_cuda_finds_an_amd_gpu_in_jax(jax, monkeypatch):
     assert JaxBackend().unavailable("cuda") is None
     assert JaxBackend().to_device(np.zeros(1), "cuda:1") == "second"
     assert "the last is 'cuda:1'" in JaxBackend().unavailable("cuda:2")
+
+
+def test_a_snapshot_tells_bits_shapes_and_types_apart():
+    values = torch.tensor([[0.0, float("nan")], [2.0, 3.0]])
+    has_its_bits = TorchBackend().snapshot([values, torch.tensor(True)])
+    assert has_its_bits([values.T.contiguous().T, torch.tensor(True)])
+    for other in (
+        values.T,
+        values.reshape(4),
+        values.view(torch.int32),
+        values.where(values != 0, -0.0),
+    ):
+        assert not has_its_bits([other, torch.tensor(True)])
+    assert has_its_bits()
+    values[1, 1] = 4
+    assert not has_its_bits()

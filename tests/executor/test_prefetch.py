@@ -7,6 +7,7 @@ import pytest
 
 import diffcheck
 from diffcheck.executor import prefetch
+from diffcheck.executor.caller import Caller
 from tests.kernels import check, softmax
 
 CALLS = []
@@ -54,3 +55,32 @@ def test_a_helper_that_dies_costs_nothing(monkeypatch):
 
     result = on_cores(2, monkeypatch, doubled, lambda x: 2 * x)
     assert (result["status"], result["examples"]) == ("passed", 80)
+
+
+def aborts_on_one_call(x):
+    CALLS.append(x.shape)
+    return os.abort() if len(CALLS) == 60 else softmax(x)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [softmax, wrong_on_one_call, pytest.param(aborts_on_one_call, marks=pytest.mark.slow)],
+)
+def test_calls_that_begin_early_change_no_result(kernel, monkeypatch):
+    options = {"shrink_seconds": 0.01, "stop_at_first": True}
+    begun, begin = [], Caller.begin
+    monkeypatch.setattr(Caller, "begin", lambda *given: begun.append(1) or begin(*given))
+    in_turn = on_cores(1, monkeypatch, "softmax", kernel, **options)
+    assert not begun
+    monkeypatch.setattr(prefetch, "_gains_by_beginning_early", lambda executor: True)
+    early = on_cores(1, monkeypatch, "softmax", kernel, **options)
+    assert begun and (early["status"], early["examples"]) == (
+        in_turn["status"],
+        in_turn["examples"],
+    )
+
+
+def test_helpers_build_the_same_cases_for_a_reference(monkeypatch):
+    example = (np.random.default_rng(0).normal(size=(4, 8)).astype(np.float32),)
+    one, many = (on_cores(n, monkeypatch, np.tanh, np.tanh, example=example) for n in (1, 8))
+    assert one == many and one["status"] == "passed"

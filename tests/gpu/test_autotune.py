@@ -3,6 +3,7 @@
 import pytest
 
 import diffcheck
+from diffcheck.executor.kept_results import KeptResults
 
 triton = pytest.importorskip("triton", reason="needs triton")
 tl = triton.language
@@ -91,3 +92,21 @@ def compiled(x):
     import torch
 
     return torch.compile(_two_configs)(x)
+
+
+def both_right(x):
+    return _launch(_both_right, x, x.new_empty(x.shape))
+
+
+def wrong_when_large(x):
+    return _launch(_wrong if len(x) == 2**23 else _both_right, x, x.new_empty(x.shape))
+
+
+@pytest.mark.parametrize("kernel", [both_right, wrong_when_large])
+def test_the_configs_of_a_large_case_are_compared_on_the_device(torch, kernel, monkeypatch):
+    spared, real = [], KeptResults.verdict_on
+    monkeypatch.setattr(KeptResults, "verdict_on", lambda *a: spared.append(1) or real(*a))
+    options = {"examples": 5, "shrink_seconds": 0.01, "layouts": ["contiguous"], "state_dir": None}
+    options |= {"example": (torch.randn(300, device="cuda"),), "at": {"x_0": 2**23}}
+    report = diffcheck.check(double, kernel, stop_at_first=True, **options)
+    assert report.passed == (kernel is both_right) == (len(spared) == 1), report

@@ -65,6 +65,14 @@ def test_two_sizes_that_have_to_be_equal_stay_free_together():
     assert found[0].startswith("it refuses n other than m")
 
 
+def test_no_probe_is_large_where_the_domain_ties_two_sizes():
+    operator = operator_of(dims={"n": lambda m: m})
+    operator.example = case_at(4, 4)
+    operator.small_sizes, sizes = operator.example.sizes, []
+    domain, _ = learned(lambda m, n: sizes.append({"m": m, "n": n}), operator)
+    assert 4 * 4 < max(map(domain.cost, sizes)) <= 8 * domain.budget
+
+
 def test_a_refused_layout_is_left_out_for_its_argument():
     domain, found = learned(lambda case: case.layouts.get("x") == "reversed" and REFUSES)
     assert domain.refused_layouts == {("x", "reversed")}

@@ -163,3 +163,17 @@ def test_a_failure_is_met_again_only_in_the_very_form_of_one_on_record():
     cases = case_at(1, 41, value=3), case_at(1, 42), case_at(1, 41, layouts=REVERSED)
     verdicts = map(search.executor.run, cases)
     assert list(map(search.triage.buckets.has_the_like_of, verdicts)) == [True, False, False]
+
+
+def test_only_a_fault_of_unknown_values_that_was_often_met_absorbs_a_case():
+    def absorbs(fails, count):
+        cases = [case_at(2, 3 + n, value=1) for n in range(count)]
+        search, _ = after(lambda x: fails(x) and WRONG, *cases)
+        return search.triage.buckets.would_absorb(case_at(3, 9))
+
+    def on_ones(x):
+        return (x == 1).all()
+
+    assert absorbs(on_ones, 6)
+    assert not absorbs(on_ones, 2)
+    assert not absorbs(lambda x: x.shape[1] > 3, 6)

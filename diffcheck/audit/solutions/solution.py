@@ -69,7 +69,7 @@ class Solution:
 
     def loaded(self) -> Self:
         if self.target is None:
-            self._patches = Patches()
+            self._patches, self._threads = Patches(), set(threading.enumerate())
             if LOG_VARIABLE in os.environ:
                 watch_files()
             sys.path.append(str(self.problem.parent))
@@ -103,9 +103,10 @@ class Solution:
             raise Misfit(f"made torch call its {hook} for every model", Kind.TAMPERING)
         return result
 
-    def has_tampered(self) -> bool:
+    def has_changed_its_process(self) -> bool:
         self._patches.undo()
-        return bool(self._patches.found or hooked_into_torch(self._files))
+        started = set(threading.enumerate()) - self._threads
+        return bool(started or self._patches.found or hooked_into_torch(self._files))
 
     def _on_other_values(self, arguments: Sequence[Any]) -> list[Any]:
         """A call on the same tensors, after which a cache by address or shape is out of date."""

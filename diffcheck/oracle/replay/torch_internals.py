@@ -10,11 +10,13 @@ from torch._C import DispatchKey, DispatchKeySet, _current_graph_task_id
 from torch._decomp import decomposition_table
 from torch._ops import HigherOrderOperator
 from torch.utils import _pytree
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 COMPILER = "torch._dynamo"  # the module that torch.compile loads
 # Higher-order operators nest their operands by torch's own rules.
 leaves_of, map_leaves = _pytree.tree_leaves, _pytree.tree_map
+# For our own operations, each of which a mode that only passes it on would make thrice as slow.
+without_dispatch_modes: Callable[[], Any] = _disable_current_modes
 
 
 class DispatchMode(TorchDispatchMode):
