@@ -7,6 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from diffcheck.audit.job import Job
+from diffcheck.audit.pairing import Pair
+from diffcheck.run.runner import WorkerRunner
+from diffcheck.settings import Settings
+
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "csr_attention"
 
 PROBLEM = """
@@ -89,3 +94,19 @@ def test_the_csr_attention_example_holds(torch, tmp_path):
     files = EXAMPLE / "solution.py", "--against", EXAMPLE / "problem.py"
     result = audited(tmp_path, *files, "--budget", "quick")["solution"]
     assert (result["grade"], result["audit"]["own_kernel"]) == ("held", True)
+
+
+def test_one_worker_compiles_profiles_and_is_searched(torch, tmp_path, monkeypatch):
+    pytest.importorskip("triton", reason="needs Triton")
+    monkeypatch.setenv("DIFFCHECK_PROCESSES", "64")  # so that there is no spare worker
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
+    problem, solution = tmp_path / "problem.py", tmp_path / "solution.py"
+    problem.write_text(PROBLEM)
+    solution.write_text(SOLUTION.format(CALLS["plain"]))
+    from diffcheck.audit.grading import audit  # it imports torch
+
+    pids, real = [], WorkerRunner._launch
+    monkeypatch.setattr(WorkerRunner, "_launch", lambda *a: pids.append(real(*a)) or pids[-1])
+    settings = Settings(examples=30, state_dir=None)
+    result = audit(Job(Pair("solution", solution, problem, None), settings, room=2**30))
+    assert (result.grade, len(pids)) == ("held", 2)
