@@ -19,6 +19,7 @@ from ..errors import DiffcheckError, describe, users_line
 from ..faults import Kind
 from ..infer.reference_worker import preloaded
 from ..run import transport
+from ..run.files import files_read
 from ..run.guarded_call import Outcome, failed
 from ..run.limits import COLD_SECONDS
 from ..run.pool import Role, current_pool
@@ -159,7 +160,10 @@ def _observed(held: list[Solution], setup: Setup, calls: bool) -> Seen | Outcome
         seen = _first_call(solution, setup, reference) if calls else Seen()
         seen.changes |= {"gives_outputs": solution.gives_outputs, "returned": solution.returned}
     seen.sources = sorted((before | _users_files()) - problems - {solution.problem})
-    is_alone = set(seen.sources) <= {solution.file}
+    # Not those that the process had from its start, or that torch has generated.
+    is_alone = {file for file in seen.sources if str(file) in files_read().stamps} <= {
+        solution.file
+    }
     seen.leaves_nothing = seen.agrees and is_alone and not solution.has_changed_its_process()
     return seen
 

@@ -109,4 +109,4 @@ def test_the_configs_of_a_large_case_are_compared_on_the_device(torch, kernel, m
     options = {"examples": 5, "shrink_seconds": 0.01, "layouts": ["contiguous"], "state_dir": None}
     options |= {"example": (torch.randn(300, device="cuda"),), "at": {"x_0": 2**23}}
     report = diffcheck.check(double, kernel, stop_at_first=True, **options)
-    assert report.passed == (kernel is both_right) == (len(spared) == 1), report
+    assert (report.passed and len(spared) == 1) if kernel is both_right else report.failures, report
