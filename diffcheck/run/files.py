@@ -77,11 +77,14 @@ class FilesRead:
         if is_listing and not is_users(sys._getframe(2).f_code.co_filename):
             return  # each import lists folders
         file = source_of(os.path.abspath(given))  # noqa: PTH100 (Path.absolute keeps "..")
-        if is_users(file) and not file.startswith((*self._ignored, *self._temporary)):
-            self.count += 1
-            self._has_native_code |= is_native
-            if file not in self.stamps:
-                self.stamps[file] = stamp(file)
+        if not is_users(file) or file.startswith((*self._ignored, *self._temporary)):
+            return
+        if event == "open" and Path(file).is_dir():
+            return  # as tempfile does to make a file there
+        self.count += 1
+        self._has_native_code |= is_native
+        if file not in self.stamps:
+            self.stamps[file] = stamp(file)
 
 
 @functools.cache
