@@ -62,7 +62,6 @@ class Seen:
     has_new_model: bool = True
     sources: list[Path] = dataclasses.field(default_factory=list)  # its own Python files
     is_stale: bool = False  # other values gave it the same result, and the reference another
-
     # So that its worker can load it anew. Its one file is run again, which a helper would not be.
     leaves_nothing: bool = False
 
@@ -161,10 +160,8 @@ def _observed(held: list[Solution], setup: Setup, calls: bool) -> Seen | Outcome
         seen.changes |= {"gives_outputs": solution.gives_outputs, "returned": solution.returned}
     seen.sources = sorted((before | _users_files()) - problems - {solution.problem})
     # Not those that the process had from its start, or that torch has generated.
-    is_alone = {file for file in seen.sources if str(file) in files_read().stamps} <= {
-        solution.file
-    }
-    seen.leaves_nothing = seen.agrees and is_alone and not solution.has_changed_its_process()
+    helpers = {file for file in seen.sources if str(file) in files_read().stamps} - {solution.file}
+    seen.leaves_nothing = seen.agrees and not helpers and not solution.has_changed_its_process()
     return seen
 
 

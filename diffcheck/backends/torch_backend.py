@@ -90,9 +90,12 @@ class TorchBackend:
         import torch
 
         if (name := array.dtype.type.__name__) in _BY_BITS:  # dtype.name takes microseconds
-            raw = torch.from_numpy(array.view(f"i{array.itemsize}"))
-            return raw.view(getattr(torch, name)).to(device)
-        return torch.from_numpy(array).to(device)
+            tensor = torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, name))
+        else:
+            tensor = torch.from_numpy(array)
+        # CUDA has read unpinned memory by the time that it returns. To wait for the copy would be
+        # to wait for a turn on a GPU that others use too.
+        return tensor.to(device, non_blocking=device.startswith("cuda"))
 
     def from_device(self, value: Any) -> np.ndarray:
         import torch

@@ -5,7 +5,7 @@ import contextlib
 from ..errors import DiffcheckError
 from ..generate.case import Case
 from ..model import Executor
-from ..run.cores import own_cores
+from ..run.cores import all_cores, own_cores, sharing
 from ..run.guarded_call import Outcome
 from ..run.runner import Runner, sendable
 from ..run.scout import Scout
@@ -13,6 +13,7 @@ from .calls import describe_call
 from .long_blocks import LongBlocks
 
 _FEWEST_CORES, _MOST_COMPILERS = 3, 14
+_BORROWED, _MANY_CORES = 4, 8
 _COMPILING_SECONDS = 0.08  # to load a binary from the cache takes far less
 
 
@@ -21,7 +22,7 @@ class Compiling:
 
     def __init__(self, is_allowed: bool, blocks: LongBlocks) -> None:
         self._blocks = blocks
-        self._is_allowed = is_allowed and own_cores() >= _FEWEST_CORES
+        self._is_allowed = is_allowed
         self._scout: Scout | None = None
 
     @property
@@ -38,7 +39,7 @@ class Compiling:
         runner.binaries |= outcome.binaries
         if has_compiled and self._is_allowed and self._scout is None:
             with contextlib.suppress(OSError):  # no memory or no process to spare
-                self._scout = runner.scout(min(own_cores() - 1, _MOST_COMPILERS))
+                self._scout = runner.scout(count) if (count := _compilers(outcome)) else None
 
     def ahead_of(self, executor: Executor, case: Case) -> None:
         if self._scout is None or executor.domain.is_large(case.sizes):
@@ -55,3 +56,11 @@ class Compiling:
         scout, self._scout = self._scout, None
         if scout is not None:
             scout.stop()
+
+
+def _compilers(outcome: Outcome) -> int:
+    """Among many checks an autotuned kernel's ends last, so it borrows the others' idle time."""
+    if own_cores() >= _FEWEST_CORES:
+        return min(own_cores() - 1, _MOST_COMPILERS)
+    is_autotuned = any(launch.listed[1:] for launch in outcome.launches)
+    return _BORROWED if is_autotuned and all_cores() >= max(_MANY_CORES, sharing()) else 0

@@ -117,7 +117,11 @@ class Tracer:
         code = frame.f_code
         function = self._functions.get(id(code))
         if function is None:
-            function = self._functions[id(code)] = self._read(code)
+            try:
+                function = self._functions[id(code)] = self._read(code)
+            except Exception:  # it would be raised in the kernel, and taken for the kernel's own
+                self._stop()
+                return None
         if function.statements is None:
             return self._on_launch(frame) if function.launches else None
         if code.co_name == "<module>" or _is_importing(frame):

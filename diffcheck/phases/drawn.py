@@ -110,16 +110,22 @@ class _Drawn:
         self._prefetch.foresee(
             Step(name, self._builder(recipe), recipe) for name, recipe in planned
         )
-        for batch in (batch for source in due for batch in source(drawing)):
-            steps = itertools.starmap(self._step, itertools.islice(batch, left))
-            for step, case in self._prefetch.over(steps, self._is_sure_to_run):
-                if step.source != "feedback":  # how much that needs depends on the kernel's code
-                    left -= 1
-                self._configs.retune(self._run(step, case))
-            # Between batches, when the helpers have no use for the workers that compile.
-            self._configs.run_new(with_edges=True)
-            if not left:
-                return
+        for source in due:
+            with contextlib.closing(source(drawing)) as batches:
+                for batch in batches:
+                    left -= self._run_batch(itertools.islice(batch, left))
+                    if not left:
+                        return
+
+    def _run_batch(self, batch: sources.Batch) -> int:
+        """Returns how many count. How many cases feedback needs depends on the kernel's code."""
+        count, steps = 0, itertools.starmap(self._step, batch)
+        for step, case in self._prefetch.over(steps, self._is_sure_to_run):
+            count += step.source != "feedback"
+            self._configs.retune(self._run(step, case))
+        # Between batches, when the helpers have no use for the workers that compile.
+        self._configs.run_new(with_edges=True)
+        return count
 
     def _is_sure_to_run(self, case: Case) -> bool:
         triage = self._search.triage

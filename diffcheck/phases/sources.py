@@ -1,7 +1,8 @@
 """The sources of drawn cases. Each gives batches of recipes, and sees how the last batch went."""
 
+import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 
 from ..engine.search import Search
 from ..generate.recipe import Recipe
@@ -38,15 +39,15 @@ def planned(drawing: Drawing) -> Batch:
     yield from plan.closing(examples)
 
 
-def opening(drawing: Drawing) -> Iterator[Batch]:
+def opening(drawing: Drawing) -> Generator[Batch]:
     yield drawing.plan.opening(drawing.examples)
 
 
-def near_constants(drawing: Drawing) -> Iterator[Batch]:
+def near_constants(drawing: Drawing) -> Generator[Batch]:
     yield drawing.plan.at_constants(drawing.constants, drawing.examples)
 
 
-def feedback(drawing: Drawing) -> Iterator[Batch]:
+def feedback(drawing: Drawing) -> Generator[Batch]:
     search, plan = drawing.search, drawing.plan
     executor, paths = search.executor, search.coverage.paths
     proposals = Proposals(plan, paths, drawing.constants, executor.constants.globals)
@@ -57,17 +58,31 @@ def feedback(drawing: Drawing) -> Iterator[Batch]:
         yield recipes
 
 
-def closing(drawing: Drawing) -> Iterator[Batch]:
+def closing(drawing: Drawing) -> Generator[Batch]:
     yield drawing.plan.closing(drawing.examples)
 
 
-def random_cases(drawing: Drawing) -> Iterator[Batch]:
+def random_cases(drawing: Drawing) -> Generator[Batch]:
     """The other sources have spent compilations on what is new. These cases share theirs."""
     plan, coverage = drawing.plan, drawing.search.coverage
     if plan.per_signature == 1 and len(coverage.binaries) > _MOST_BINARIES * coverage.examples:
         plan = plan.sharing_shapes(_CASES_A_SHAPE)
-    yield plan.wide()
+    with _untraced_if_all_was_reached(drawing.search):
+        yield plan.wide()
 
 
-def short_sweep(drawing: Drawing) -> Iterator[Batch]:
+@contextlib.contextmanager
+def _untraced_if_all_was_reached(search: Search) -> Iterator[None]:
+    """No case is steered from the last ones, so a trace could only show more to be reached."""
+    executor = search.executor
+    gaps = search.coverage.paths.gaps(executor.constants.gpu_kernels)
+    is_needed = executor.traces and (search.triage.count > 0 or any(gaps.values()))
+    search.executor = untraced = executor.using(traces=is_needed)
+    try:
+        yield
+    finally:
+        search.executor = executor if search.executor is untraced else search.executor
+
+
+def short_sweep(drawing: Drawing) -> Generator[Batch]:
     yield drawing.plan.sweep_only(min(drawing.examples, _SANITIZED_CASES))

@@ -248,6 +248,7 @@ def perform(
     repeats: Repeats | None = None,
 ) -> Outcome:
     repeats = repeats or Repeats()
+    is_first = not repeats.inputs
     try:
         inputs = {
             name: repeats.inputs[name].renewed()
@@ -288,6 +289,8 @@ def perform(
     elif call.outs is not None:
         options["out"] = out
 
+    if is_first or outs or len(inputs) > len(fixed):
+        adapter.synchronize(device)  # a kernel's own stream does not wait for those copies
     try:
         with adapter.watching(device) as overruns:
             if convention is None:

@@ -177,6 +177,10 @@ def test_an_array_inside_an_object_is_varied(holder):
     assert found.shapes == {"state_m": [9]}
 
 
+def test_a_ufuncs_own_options_are_not_varied():
+    assert "where" not in passed(np.tanh, np.tanh, np.linspace(-2, 2, 8)).declaration
+
+
 def test_a_complex_result_is_judged_as_pairs():
     def turn(x):
         return torch.complex(x.cos(), x.sin())

@@ -136,3 +136,13 @@ def test_small_integers_and_slices_are_constants():
         return [x[:48, start] for start in range(0, x.shape[1], 96)], x[24:]
 
     assert Constants(kernel).integers == {24, 48, 96}
+
+
+def test_an_error_in_reading_the_code_is_not_raised_in_the_kernel(monkeypatch):
+    def kernel():
+        return 7
+
+    monkeypatch.setattr(Tracer, "_read", lambda self, code: 1 / 0)
+    with Tracer(kernel).following() as trace:
+        result = kernel()
+    assert result == 7 and not trace().whole

@@ -140,3 +140,15 @@ def test_tracing_ends_early_unless_some_line_has_run_rarely(monkeypatch, rare, t
     monkeypatch.setattr(drawn, "SOURCES", [source_of("own", range(1, 26))])
     _, events = run_drawn(lambda n: Outcome(trace=trace_of(1, 1 + (rare and n == 4))), examples=25)
     assert sum(ran.verdict.trace is not None for ran in of_type(events, Ran)) == traced
+
+
+@pytest.mark.parametrize(("never_launched", "is_traced"), [(set(), False), ({"other"}, True)])
+def test_the_last_cases_are_traced_only_while_some_code_is_unreached(never_launched, is_traced):
+    trace = trace_of(1)
+    trace.launched.add("main")
+    search, events = fake_search(lambda: Outcome(trace=trace), examples=60)
+    search.executor.constants.gpu_kernels = {"main", *never_launched}
+    search.run_phases([Phase(drawn.drawn)])
+    verdicts = [event.verdict for event in of_type(events, Ran)]
+    assert verdicts[20].trace and bool(verdicts[-1].trace) == is_traced
+    assert search.executor.traces

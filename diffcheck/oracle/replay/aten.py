@@ -16,6 +16,7 @@ from ...backends.convention import SECOND_FORWARD, Convention
 from ...backends.torch_call import call_torch, torch_backward, torch_forward, with_parameters
 from ...dtypes import FLOATS
 from ...generate.repeated import Repeated, fill
+from ...run.cores import sharing
 from ..points import marking
 from .arrays import POOL, Arrays
 from .aten_higher_order import uncompiled
@@ -26,7 +27,8 @@ from .aten_tape import Tape, widened
 from .recording import Arguments, Described, FrontEnd, Recording, Unreplayable
 
 _LARGE = 2**21  # elements of input, past which a shape is found without computing
-_LIGHT = 2**14  # elements of work in one step
+_LIGHT, _LIGHT_ON_A_BUSY_GPU = 2**14, 2**19  # elements of work in one step
+_MANY = 8  # checks at once, from which each wait for the GPU takes milliseconds
 _UPLOADED = 2**23  # elements of input that stay on the device, for further samples
 _ARRAYS = (np.ndarray, Repeated)
 
@@ -136,7 +138,8 @@ class TorchFrontEnd(FrontEnd):
     def arrays_for(self, recording: Recording) -> Arrays:
         """On few elements a CPU is done before a GPU has begun, and waits for no other process."""
         assert isinstance(recording, Tape)
-        is_light = all(elements <= _LIGHT for _, elements in recording.work)
+        most = _LIGHT_ON_A_BUSY_GPU if sharing() >= _MANY else _LIGHT
+        is_light = all(elements <= most for _, elements in recording.work)
         return self._on_host if is_light and recording.runs_anywhere else self.arrays
 
     def use_one_core(self, alone: bool) -> None:
