@@ -114,8 +114,7 @@ class Solution:
         try:
             in_one_step(_fill_otherwise, kept)
             result = self.invoke(arguments) if kept else None
-            if self.profiles or self.repeated_itself is not None:  # it may use other streams
-                TorchBackend().synchronize(self.device)
+            TorchBackend().synchronize(self.device)
             return [] if self.repeated_itself is None else _copies(result)
         except Exception:  # these values need not be valid
             return []
