@@ -15,7 +15,7 @@ from ..run.guarded_call import Call, Keeping, Outcome
 from ..run.limits import COLD_SECONDS
 from ..run.repeated_input import RepeatedInput
 from ..run.runner import Meanwhile, Waiting
-from .calls import describe_call
+from .calls import describe_call, needs_expectation
 from .expectations import Expectations
 from .loaded import LoadedKernel
 
@@ -36,10 +36,9 @@ def can_start_early(executor: Executor, case: Case) -> bool:
     The spec gives the shapes of `out`, and may reject empty input. On a case past the budget it
     would leave the worker's memory unwatched for too long.
     """
-    kernel, domain = executor.kernel, executor.domain
-    is_shaped = kernel.takes_out or kernel.inplace or executor.operator.mutates
+    domain = executor.domain
     is_modest = domain.cost(case.sizes) <= domain.budget
-    return is_modest and not (is_shaped or 0 in case.sizes.values())
+    return is_modest and not (needs_expectation(executor) or 0 in case.sizes.values())
 
 
 class Caller:

@@ -8,8 +8,13 @@ from ..oracle.expectation import Expectation
 from ..run.guarded_call import Call
 
 
+def needs_expectation(executor: Executor) -> bool:
+    """Only a kernel that takes `out`, or writes into inputs, needs it to be called."""
+    kernel = executor.kernel
+    return bool(kernel.takes_out or kernel.inplace or executor.operator.mutates)
+
+
 def describe_call(executor: Executor, case: Case, expectation: Expectation | None) -> Call:
-    """Only a kernel that takes `out`, or writes into inputs, needs the expectation."""
     declared, operator = executor.kernel, executor.operator
     convention, mutated = operator.convention, operator.mutates
     shaped = expectation.outputs if expectation else ()

@@ -11,6 +11,7 @@ from ..generate.case import Case
 from ..model import Executor, Verdict
 from ..oracle.contract import Contract
 from ..run.guarded_call import Keeping, Outcome
+from .calls import needs_expectation
 
 
 class KeptResults:
@@ -21,7 +22,7 @@ class KeptResults:
     def order_for(self, executor: Executor, case: Case, contract: Contract) -> Keeping:
         """For a case's first call."""
         kernel, passed, arrays = executor.kernel, self._passed, [each() for each in self._arrays]
-        is_shaped = kernel.takes_out or kernel.inplace or executor.operator.mutates
+        is_shaped = needs_expectation(executor)
         if is_shaped or kernel.deterministic or not executor.domain.is_large(case.sizes):
             self._passed = None
             return "drop"
