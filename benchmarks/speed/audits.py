@@ -84,9 +84,9 @@ def further(options: argparse.Namespace) -> None:
     for pair in paired([options.solutions], options.problems, None).pairs:
         solutions[pair.problem].append(pair.solution)
     several = [problem for problem, own in solutions.items() if problem and len(own) > 1]
-    seconds = []
+    seconds, count = [], min(options.count or 8, len(several))
     with diffcheck.Session(budget="quick", state_dir=None) as session:
-        for problem in random.Random(options.seed).sample(several, options.count or 8):
+        for problem in random.Random(options.seed).sample(several, count):
             first, second = solutions[problem][:2]
             turns = (first, second, second)
             results = [session.audit(each, against=problem).results[0] for each in turns]

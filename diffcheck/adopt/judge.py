@@ -21,7 +21,7 @@ from ..oracle.agreement import Expected
 from ..oracle.contract import Arithmetic
 from ..oracle.expectation import Expectation
 from ..oracle.judge import element, mismatch
-from ..oracle.replay.aten import TorchArrays
+from ..oracle.replay.aten_arrays import TorchArrays
 from ..oracle.replay.aten_tape import Tape
 from ..oracle.replay.bias_limits import BiasLimits
 from ..oracle.replay.kinks import Kinks

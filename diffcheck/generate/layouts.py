@@ -1,5 +1,6 @@
 """Lays an array out in a buffer, between guard bands. Reproducers carry a copy of this file."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,6 +91,10 @@ def constant_axis(array: np.ndarray) -> int | None:
         if size > 1 and (bits(array) == np.take(bits(array), [0], axis)).all():
             return axis
     return None
+
+
+def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def place(array: np.ndarray, layout: str, poison: str, guard: int = GUARD) -> Placed:

@@ -6,6 +6,7 @@ from .gpus import visible_gpus
 
 SHARING = "DIFFCHECK_PROCESSES"  # how many searches share the machine
 _AUDITS_A_GPU = 16  # each has workers, which take turns on it
+_MANY = 8  # searches, from which each wait for the GPU takes milliseconds
 
 
 def all_cores() -> int:
@@ -15,6 +16,10 @@ def all_cores() -> int:
 def sharing() -> int:
     """0 where this is the only search that we know of."""
     return int(os.environ.get(SHARING) or os.environ.get("PYTEST_XDIST_WORKER_COUNT", "0"))
+
+
+def is_gpu_busy() -> bool:
+    return sharing() >= _MANY
 
 
 def audits_at_once() -> int:

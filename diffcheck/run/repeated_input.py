@@ -1,6 +1,5 @@
 """A large input that is made, guarded and compared on the kernel's device."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from ..backends.adapter import Adapter
 from ..faults import Fault
-from ..generate.layouts import ALIGNMENT, Placed, bits, place, poison_bits
+from ..generate.layouts import ALIGNMENT, Placed, bits, dense_strides, place, poison_bits
 from ..generate.repeated import Repeated, fill
 from .guarded_call import GuardedArray, MadeOnDevice
 
@@ -37,8 +36,7 @@ class _GuardedOnDevice(GuardedArray):
         raw[:guard] = raw[end:] = self._band
         self._inside, self._bands = raw[guard:end], (raw[:guard], raw[end:])
         fill(self._inside, self._block)
-        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        self.value = adapter.view(self.buffer, shape, strides, guard)
+        self.value = adapter.view(self.buffer, shape, dense_strides(shape), guard)
         self._placement = adapter.placement(self.value)
 
     def is_as_it_was(self) -> bool:

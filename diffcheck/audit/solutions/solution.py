@@ -23,6 +23,7 @@ from .launches import profiled
 from .patches import Patches, hooked_into_torch
 
 _THREAD_SECONDS = 1.0
+_COPIED_BYTES = 2**21
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -197,5 +198,9 @@ def _fill_otherwise(pairs: list[tuple[Any, Any]]) -> None:
 def same_bits(first: Sequence[Any], second: Sequence[Any]) -> bool:
     import torch
 
-    pairs = map(torch.equal, map(as_bytes, first), map(as_bytes, second))
+    def to_compare(tensor: Any) -> Any:
+        # A copy need not wait for a turn on a GPU that others use too, and a comparison there does.
+        return as_bytes(tensor).cpu() if tensor.nbytes <= _COPIED_BYTES else as_bytes(tensor)
+
+    pairs = map(torch.equal, map(to_compare, first), map(to_compare, second))
     return len(first) == len(second) and all(pairs)

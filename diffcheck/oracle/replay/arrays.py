@@ -55,6 +55,14 @@ class Arrays:
         """The largest magnitude, or NaN."""
         return max(float(x.max()), -float(x.min())) if x.size else 0.0
 
+    def is_known_below(self, x: Any, limit: float) -> bool:
+        """For a shortcut, so False is always safe."""
+        return self.peak(x) < limit
+
+    def has_tiny_values(self, array: np.ndarray, given: Any, least: float) -> bool:
+        """Whether an input has a magnitude between 0 and `least`. `given` is its wide form."""
+        return bool((((size := abs(given)) < least) & (size > 0)).any())
+
     def stored(self, x: Any, dtype: str) -> Any:
         return x.astype(dtype).astype(np.float64)
 

@@ -15,103 +15,21 @@ from ...backends import get_backend
 from ...backends.convention import SECOND_FORWARD, Convention
 from ...backends.torch_call import call_torch, torch_backward, torch_forward, with_parameters
 from ...dtypes import FLOATS
-from ...generate.repeated import Repeated, fill
-from ...run.cores import sharing
+from ...generate.repeated import Repeated
+from ...run.cores import is_gpu_busy
 from ..points import marking
-from .arrays import POOL, Arrays
+from .arrays import Arrays
+from .aten_arrays import TorchArrays, tensor_of
 from .aten_higher_order import uncompiled
 from .aten_indices import IndicesInRange
 from .aten_recorder import Recorder
 from .aten_sizes import SmallStepsOnly, TooLarge
-from .aten_tape import Tape, widened
+from .aten_tape import Tape
 from .recording import Arguments, Described, FrontEnd, Recording, Unreplayable
 
 _LARGE = 2**21  # elements of input, past which a shape is found without computing
 _LIGHT, _LIGHT_ON_A_BUSY_GPU = 2**14, 2**19  # elements of work in one step
-_MANY = 8  # checks at once, from which each wait for the GPU takes milliseconds
-_UPLOADED = 2**23  # elements of input that stay on the device, for further samples
 _ARRAYS = (np.ndarray, Repeated)
-
-
-class TorchArrays(Arrays):
-    library = torch
-
-    def __init__(self, device: str) -> None:
-        super().__init__()
-        self.device = device
-        self._uploaded: dict[int, tuple[np.ndarray, Any]] = {}
-        self._offsets = {x: torch.tensor(x, dtype=torch.float64, device="cpu") for x in (0.0, 1.0)}
-
-    def wide(self, array: np.ndarray) -> Any:
-        return widened(_tensor(array, self.device))
-
-    def given(self, array: np.ndarray) -> Any:
-        if self.device == "cpu" or array.size > _UPLOADED:
-            return self.wide(array)
-        kept = self._uploaded
-        entry = kept.pop(id(array), None) or (array, self.wide(array))
-        while sum(other.size for other, _ in kept.values()) + array.size > _UPLOADED:
-            del kept[next(iter(kept))]
-        kept[id(array)] = entry
-        return entry[1]
-
-    def beside(self, array: np.ndarray, other: Any) -> Any:
-        return widened(_tensor(array, str(other.device)))
-
-    def to_numpy(self, x: Any) -> np.ndarray:
-        return np.asarray(x.cpu().numpy(), order="C")
-
-    def is_inexact(self, x: Any) -> bool:
-        return x.dtype in (torch.float64, torch.complex128)
-
-    def is_real(self, x: Any) -> bool:
-        return x.dtype is torch.float64
-
-    def is_complex(self, x: Any) -> bool:
-        return x.dtype is torch.complex128
-
-    def nonzero(self, x: Any) -> Any:
-        return (x != 0).double()
-
-    def peak(self, x: Any) -> float:
-        if not x.numel():
-            return 0.0
-        least, most = torch.aminmax(x)
-        return max(most.item(), -least.item())
-
-    def stored(self, x: Any, dtype: str) -> Any:
-        return x.to(getattr(torch, dtype)).double()
-
-    def taken(self, x: Any, index: Any, axis: int) -> Any:
-        return x.gather(axis, index)
-
-    def flushed(self, x: Any, least: float) -> Any:
-        return torch.hardshrink(x, least)
-
-    def hashed(self, x: Any, odd: int, scale: float, offset: float) -> Any:
-        mixed = (x.resolve_neg().view(torch.int64) * odd).double()
-        return torch.add(self._offsets[offset], mixed, alpha=scale * 2.0**-63, out=mixed)
-
-    def drawn(self, like: Any, start: int, scale: float, offset: float) -> Any:
-        if (pool := self._pools.get((scale, offset))) is not None and like.numel() <= POOL:
-            drawn = pool.as_strided(shape := like.shape, _strides(shape), start)
-        else:
-            drawn = super().drawn(like, start, scale, offset)
-        return drawn if self.device == "cpu" else drawn.to(like.device)
-
-
-@functools.lru_cache(maxsize=256)
-def _strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def _tensor(array: np.ndarray | Repeated, device: str) -> Any:
-    if isinstance(array, Repeated):
-        block = _tensor(array.block, device)
-        flat, bits = block.new_empty(array.size), getattr(torch, f"int{8 * array.dtype.itemsize}")
-        fill(flat.view(bits), block.view(bits))
-        return flat.reshape(array.shape).detach()
-    return get_backend("torch").to_device(np.array(array, order="C"), device)
 
 
 class _NoEscapes(torch.overrides.TorchFunctionMode):
@@ -138,7 +56,7 @@ class TorchFrontEnd(FrontEnd):
     def arrays_for(self, recording: Recording) -> Arrays:
         """On few elements a CPU is done before a GPU has begun, and waits for no other process."""
         assert isinstance(recording, Tape)
-        most = _LIGHT_ON_A_BUSY_GPU if sharing() >= _MANY else _LIGHT
+        most = _LIGHT_ON_A_BUSY_GPU if is_gpu_busy() else _LIGHT
         is_light = all(elements <= most for _, elements in recording.work)
         return self._on_host if is_light and recording.runs_anywhere else self.arrays
 
@@ -154,7 +72,7 @@ class TorchFrontEnd(FrontEnd):
             if meta:
                 dtype = getattr(torch, array.dtype.name)
                 return torch.empty(array.shape, dtype=dtype, device="meta")
-            return _tensor(array, self._device)
+            return tensor_of(array, self._device)
 
         values = {n: tensor(a) if isinstance(a, _ARRAYS) else a for n, a in arguments.items()}
         return with_parameters(self._reference, convention, values | {SECOND_FORWARD: False})

@@ -71,7 +71,7 @@ class Noise:
         self.arithmetic.has_float8 |= dtype in FLOAT8
         if self.noisy and self._flushing:
             least = self._contract.flushed_below(dtype) or self._wide.smallest_normal
-            if (((size := abs(samples[0])) < least) & (size > 0)).any():
+            if self.arrays.has_tiny_values(array, samples[0], least):
                 samples[1] = self.arrays.flushed(samples[0], least)
         binary = mask and self._is_binary(samples[0])
         return Value(samples, dtype if is_16_bit(dtype) else None, binary)
@@ -253,7 +253,7 @@ class Noise:
         if not self.arrays.is_real(x):
             return x
         error = abs(finite(self.arrays, x - exact))
-        if self.arrays.peak(error) < _STEEP:
+        if self.arrays.is_known_below(error, _STEEP):
             return x
         library, gap = self.arrays.library, (abs(exact) - PUSH * error).clip(0, None)
         if step.rule is EXP:  # a kernel that takes the maximum of rounded scores may overflow
@@ -394,11 +394,11 @@ class Noise:
         return self._shifted(y, abs(y).clip(None, half.smallest_subnormal * margin), sample)
 
     def _overflow(self, exact: Any, dtype: str) -> Any:
-        """Where a result may be too large for its type, or None if nowhere."""
+        """Where a result may be too large for its type, or None if that is known to be nowhere."""
         if not self.arrays.is_real(exact):
             return None
         top = limits(dtype).largest * (0.98 if limits(dtype).largest < _MASK else _OVERFLOW_MARGIN)
-        if self.arrays.peak(exact) <= top:
+        if self.arrays.is_known_below(exact, top):
             return None
         return (abs(exact) > top) & (abs(exact) < math.inf)
 

@@ -167,7 +167,7 @@ class Sampler:
     def _distance(self, exact: Any, sample: Any) -> Any:
         """NaN where the two do not compare."""
         distance = abs(sample - exact)
-        if self._arrays.peak(distance) < math.inf:
+        if self._arrays.is_known_below(distance, math.inf):
             return distance
         alike = (sample == exact) | ((sample != sample) & (exact != exact))
         return self._arrays.library.where(alike, 0.0, distance)

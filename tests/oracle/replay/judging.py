@@ -30,6 +30,17 @@ def holds(reference, kernel, arguments, sharp=False, grad=None):
     return not any(disagreeing(want, output).any() for want, output in pairs)
 
 
+def tolerances(reference, arguments, grad=None):
+    """After all samples."""
+    example = read_example(reference, arguments, grad=grad)
+    contract = default_contract(example.dtype)
+    worker = ReferenceWorker(reference, example.framework, "cpu", {}, None)
+    learn_results(worker, example, contract)
+    expectation = worker.expect(example.convention, example.arguments, contract)()
+    expectation.settle(None, False)
+    return [output.tolerance for output in expectation.outputs]
+
+
 def study_of(reference, arguments):
     example = read_example(reference, arguments, grad=False)
     worker = ReferenceWorker(reference, example.framework, "cpu", {}, None)
