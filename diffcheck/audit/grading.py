@@ -445,7 +445,10 @@ class _Audit:
         # What follows an imprecision in the list is the overflow that it leads to.
         for failure in part.failures[place:]:
             failure.grade = Grade.LESS_PRECISE
-        self._failures += [] if self._is_imprecise else part.failures[place:]
+        if imprecise := part.failures[place:]:
+            # It showed under what an earlier one needed, so only its advice covers both.
+            self._failures = [f for f in self._failures if f.grade != Grade.LESS_PRECISE]
+            self._failures += imprecise
         for failure in part.failures[:place]:
             if self._is_news(failure.ratio):
                 self._failures.append(failure)

@@ -60,6 +60,16 @@ def test_a_rounded_product_is_less_precise(audited):
     assert "bfloat16 operands" in result.failures[0].hints[0]
 
 
+@pytest.mark.slow
+def test_the_advice_covers_an_imprecision_that_only_other_shapes_show(audited):
+    body = """y = x if len(x) == 8 else x.bfloat16().float()
+return y @ y.T, x.tanh().half().float()"""
+    result = audited(layer(body), formula("x @ x.T, x.tanh()"))
+    (failure,) = result.failures
+    assert result.grade == "less-precise"
+    assert "bf16" in failure.hints[1] and "fast_math" in failure.hints[1]
+
+
 def test_a_sum_too_long_for_a_tolerance_is_judged_on_fewer_terms(audited):
     problem = formula("x.sum(0)").replace("= 8, 16,", "= 2**17, 1,").replace("rand(b", "randn(b")
     result = audited(layer("return x.sum(0) * (len(x) < 2**17)"), problem)
