@@ -31,7 +31,6 @@ _ALONE = 20  # cases before any is started: many a fault has shown by then
 _QUESTIONS = 24  # that each helper has in hand
 _PATIENCE = 3  # seconds, after which the helpers are given up
 _COMPILED_AHEAD = 128  # cases, as only some of them need a new binary
-_LONG = 4096
 _MOST_ELEMENTS = 2**25  # of all the cases that have been built
 
 _Answer = tuple[Case, Expectation | None]
@@ -65,7 +64,6 @@ class Lookahead(Prefetch):
         self._begins_early = _gains_by_beginning_early(executor)
         self._helpers: list[Helper] = []
         self._most_prepared = CASES_AHEAD
-        self._planned: Iterable[Step] = ()
         self._count = self._turns = 0  # of the cases that have been drawn, and run
 
     def over(
@@ -99,18 +97,6 @@ class Lookahead(Prefetch):
             return None
         return case, step.repeats
 
-    def foresee(self, steps: Iterable[Step]) -> None:
-        self._planned = steps
-
-    def _compile_the_longest(self) -> None:
-        """A block as long as a long row takes seconds to compile, so those cannot wait."""
-        planned, self._planned = self._planned, ()
-        lengths = ((max(_sizes(step).values(), default=0), step) for step in planned)
-        long = sorted((pair for pair in lengths if pair[0] > _LONG), key=lambda pair: -pair[0])
-        for _, step in long:
-            if not self._domain.is_large(_sizes(step)):
-                self._compiling.ahead_of(self._executor, step.build())
-
     def close(self) -> None:
         self._stop_helpers()
         self._most_prepared, self._begins_early = 2, False
@@ -132,8 +118,6 @@ class Lookahead(Prefetch):
         scouted = _COMPILED_AHEAD if self._compiling.is_needed else 0
         if self._is_remote and now:
             self._prepare(now, contract)
-        if scouted:
-            self._compile_the_longest()
         self._fill(window, left, max(prepared, scouted, _QUESTIONS * len(self._helpers)))
         elements = 0
         for place, coming in enumerate(itertools.islice(window, max(prepared, scouted))):

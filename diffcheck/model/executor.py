@@ -45,9 +45,6 @@ class Prefetch:
         """Only a case that `is_sure_to_run` may get to the kernel before its turn."""
         return ((step, step.build()) for step in steps)
 
-    def foresee(self, steps: Iterable[Step]) -> None:
-        """Says which are planned, however much later. It need not look at any."""
-
     def close(self) -> None:
         """Later cases are made in their turn."""
 

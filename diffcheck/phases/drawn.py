@@ -105,11 +105,6 @@ class _Drawn:
         left = self._examples
         drawing = sources.Drawing(self._search, self._plan(seed), left)
         due = _UNDER_A_SANITIZER if self._settings.sanitize else SOURCES
-        # Only if it is asked are they drawn a second time.
-        planned = () if self._search.is_recheck else sources.planned(drawing)
-        self._prefetch.foresee(
-            Step(name, self._builder(recipe), recipe) for name, recipe in planned
-        )
         for source in due:
             with contextlib.closing(source(drawing)) as batches:
                 for batch in batches:

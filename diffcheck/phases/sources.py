@@ -32,13 +32,6 @@ class Drawing:
         return sorted(read.integers | paths.constants())
 
 
-def planned(drawing: Drawing) -> Batch:
-    """Much of what the first sources will give, as far as that is known before any has run."""
-    plan, examples = drawing.plan, drawing.examples
-    yield from plan.opening(examples)
-    yield from plan.closing(examples)
-
-
 def opening(drawing: Drawing) -> Generator[Batch]:
     yield drawing.plan.opening(drawing.examples)
 
