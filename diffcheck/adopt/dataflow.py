@@ -6,13 +6,12 @@ from typing import Any
 
 import torch
 
-from ..oracle.replay.aten_binding import tensors_in
+from ..oracle.replay.aten_binding import tensors_in, written_by
 from ..oracle.replay.aten_indices import require_in_range
 from ..oracle.replay.aten_steps import name_of, uses_tf32
 from ..oracle.replay.rules import MATRIX, RULES
 from ..oracle.replay.torch_internals import (
     BesideTheCompiler,
-    aliasing_of,
     device_kernel,
     higher_order_name,
     implicit_parts,
@@ -129,7 +128,7 @@ class Dataflow(BesideTheCompiler):
                     out.append(device_kernel(func, any(x.is_cuda for x in given))(*args, **kwargs))
         finally:
             self.depth -= 1
-        written = [] if higher_order_name(func) else _written(func, args, kwargs)
+        written = [] if higher_order_name(func) else written_by(func, args, kwargs)
         if self.is_recording:
             with self.paused():
                 if launches == self.layouts.launches:  # or else those inside it tell more
@@ -147,7 +146,7 @@ class Dataflow(BesideTheCompiler):
             raise TooLarge
         is_drawn = torch.Tag.nondeterministic_seeded in func.tags and "attention" not in name
         is_made = name.endswith("_like") or name.startswith("new_")
-        written = _written(func, args, kwargs)
+        written = written_by(func, args, kwargs)
         viewed = () if is_made else self._viewed((args, tuple(kwargs.items())))
         views = list(views_in(viewed))
         if not returns_tensors(func):
@@ -238,8 +237,3 @@ class Dataflow(BesideTheCompiler):
 def _changes_no_value(func: Any) -> bool:
     is_view = func.is_view or torch.Tag.inplace_view in func.tags
     return is_view or name_of(func) in ("unsafe_view", "set", "record_stream", "is_pinned")
-
-
-def _written(func: Any, args: Sequence[Any], kwargs: Any) -> list[Any]:
-    places = aliasing_of(func)[0]
-    return tensors_in([args[at] if at < len(args) else kwargs.get(key) for at, key in places])

@@ -123,7 +123,7 @@ class Caller:
             loaded.timeouts.has_hung = True
         elif not executor.domain.is_large(sizes):
             loaded.timeouts.record(executor.domain.cost(sizes), seconds, timed.is_cold)
-        loaded.has_autotuner |= any(launch.config for launch in outcome.launches)
+        loaded.has_autotuner |= outcome.is_autotuned
         loaded.blocks.note(timed.case, timed.call, outcome)
         loaded.compiling.note(loaded.runner, outcome, seconds)
         if outcome.note:

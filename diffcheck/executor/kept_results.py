@@ -47,7 +47,7 @@ class KeptResults:
         expectation = replace(self._passed.expectation, case=case)
         seen: dict[str, Any] = {"launches": outcome.launches, "binaries": outcome.binaries}
         return Verdict(
-            case, expectation, self._passed.outputs, trace=outcome.trace, is_as_before=True, **seen
+            case, expectation, self._passed.outputs, trace=outcome.trace, is_as_kept=True, **seen
         )
 
 

@@ -26,7 +26,7 @@ class Verdict:
     refusal: str | None = None
     invalid: bool = False
     provisional: bool = False  # a fault rests on fewer samples, or on a shorter time limit
-    is_as_before: bool = False  # it passed with the very bits of the same case in another config
+    is_as_kept: bool = False  # it passed with the very bits of the same case in another config
     trace: Trace | None = None
     launches: tuple[Launch, ...] = ()  # of autotuned kernels
     binaries: frozenset[str] = frozenset()  # that Triton launched

@@ -75,7 +75,7 @@ class SharpEnough(FollowUp):
     follows_any = True
 
     def after(self, search: Search, step: Step, verdict: Verdict) -> None:
-        if step.source not in ("example", "saved", "at") or verdict.fault or verdict.is_as_before:
+        if step.source not in ("example", "saved", "at") or verdict.fault or verdict.is_as_kept:
             return
         sharpest, failures = list(verdict.expectation.outputs), search.triage.count
         for thin in _thinned(search, step, verdict):

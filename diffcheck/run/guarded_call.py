@@ -76,6 +76,10 @@ class Outcome(NamedTuple):
     def has_only_outputs(self) -> bool:
         return not (self.fault or self.returned) and self.refusal is None
 
+    @property
+    def is_autotuned(self) -> bool:
+        return any(launch.config for launch in self.launches)
+
     def __reduce__(self) -> tuple[Any, ...]:
         outputs = [_ByBits(x) if x.dtype.isbuiltin == _REGISTERED else x for x in self.outputs]
         return Outcome, (outputs, *self[1:])

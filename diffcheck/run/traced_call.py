@@ -27,7 +27,7 @@ class TracedKernel:
             self._is_as_kept = None
         shared = Repeats(self._is_as_kept if call.kept_results == "compare" else None)
         outcome = self._repeated(adapter, device, call, last, shared)
-        if call.kept_results == "replace" and any(launch.config for launch in outcome.launches):
+        if call.kept_results == "replace" and outcome.is_autotuned:
             self._is_as_kept = shared.has_its_outputs
         return outcome
 

@@ -164,8 +164,7 @@ class Triage:
                 investigate(inquiry, Stage.SHRINK)
                 self._executor.emit(Shrunk(finding.shrunk))
                 inquiry.is_met_again = self.buckets.has_the_like_of(finding.shrunk)
-                inquiry.executor = inquiry.executor.using(seconds=self._explain_seconds)
-                investigate(inquiry, Stage.EXPLAIN)
+                self._explained(inquiry)
                 finished = True
             finally:
                 if finding.kind == Kind.PRECISION:
@@ -176,6 +175,11 @@ class Triage:
                     self.buckets.enter(inquiry.executor, finding, may_map=finished)
             if finding is self.imprecision or finding is self.overflow:
                 finding.trigger = Survey(inquiry.executor, finding.shrunk).find_trigger().trigger
+
+    def _explained(self, inquiry: Inquiry) -> Finding:
+        """Raises TimeIsUp after `explain_seconds`."""
+        inquiry.executor = inquiry.executor.using(seconds=self._explain_seconds)
+        return investigate(inquiry, Stage.EXPLAIN)
 
     @contextlib.contextmanager
     def _within_its_time(self, inquiry: Inquiry) -> Iterator[None]:
@@ -199,9 +203,8 @@ class Triage:
             self._strengthened.append(finding)
             inquiry = self._inquiry(Finding.of(verdict))
             investigate(inquiry, Stage.SHRINK)
-            inquiry.executor = inquiry.executor.using(seconds=self._explain_seconds)
             try:
-                stronger = investigate(inquiry, Stage.EXPLAIN)
+                stronger = self._explained(inquiry)
             except TimeIsUp:
                 return
             if stronger.kind == finding.kind and strength(stronger.shrunk) >= CONVINCING:

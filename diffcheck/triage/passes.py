@@ -24,6 +24,7 @@ class Pass(NamedTuple):
     kinds: Collection[Kind] = tuple(Kind)
     is_a_cause: bool = False  # then it runs only while there is no hint
     large_too: bool = False  # it makes so few calls that a large case can afford them
+    tells_rounding: bool = False
 
 
 _NARROW, _SHRINK, _EXPLAIN = Stage
@@ -41,7 +42,7 @@ PASSES = (
     Pass(_EXPLAIN, causes.lookalike, [Kind.VALUE], is_a_cause=True),
     Pass(_EXPLAIN, huge_logits.fused_shift, WRONG_NUMBERS, is_a_cause=True),
     Pass(_EXPLAIN, causes.race, WRONG_NUMBERS, is_a_cause=True, large_too=True),
-    Pass(_EXPLAIN, causes.rounding, [Kind.VALUE, Kind.LAW], is_a_cause=True),
+    Pass(_EXPLAIN, causes.rounding, [Kind.VALUE, Kind.LAW], is_a_cause=True, tells_rounding=True),
     Pass(_EXPLAIN, amplify.amplify, _VALUES),  # only now: rounding is told on the plainest case
     Pass(_EXPLAIN, causes.other_backend, [Kind.EXCEPTION, Kind.SHAPE], is_a_cause=True),
     Pass(_EXPLAIN, causes.undeclared_write, [Kind.INPUT_MUTATED], large_too=True),
@@ -60,5 +61,5 @@ def investigate(inquiry: Inquiry, *stages: Stage) -> Finding:
         is_affordable = each.large_too or not inquiry.is_large
         if is_affordable and finding.kind in each.kinds and not (each.is_a_cause and finding.hints):
             each.run(inquiry)
-        inquiry.may_be_rounding &= each.run is not causes.rounding
+        inquiry.may_be_rounding &= not each.tells_rounding
     return finding

@@ -1,11 +1,12 @@
 """Turns a recorded ATen call into a function of its tensors alone, in float64."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from .aten_tape import WIDE, widened
+from .torch_internals import aliasing_of
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 # The usual operations, by the functions of the same name, which take half as long to call.
@@ -51,6 +52,12 @@ def tensors_in(returned: Any) -> list[Any]:
     if isinstance(returned, (tuple, list)):
         return [tensor for part in returned for tensor in tensors_in(part)]
     return [returned] if isinstance(returned, torch.Tensor) else []
+
+
+def written_by(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    if not (places := aliasing_of(func)[0]):
+        return []
+    return tensors_in([args[at] if at < len(args) else kwargs.get(key) for at, key in places])
 
 
 def bound(func: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Callable[..., Any]:

@@ -11,7 +11,7 @@ import torch
 from ...dtypes import LOW_BIT_FLOATS, limits
 from ..points import Point
 from . import aten_steps
-from .aten_binding import as_recorded, bound, or_else, template_of, tensors_in
+from .aten_binding import as_recorded, bound, or_else, template_of, tensors_in, written_by
 from .aten_float64 import IN_FLOAT64
 from .aten_higher_order import PlainForms
 from .aten_indices import (
@@ -147,7 +147,7 @@ class Recorder(DispatchMode):
         with self:
             returned = device_kernel(func, any(x.is_cuda for x in tensors))(*args, **kwargs)
         self._in_custom = was_in_custom
-        targets = {tape.memory[self.slot_of(x)] for x in _written(func, args, kwargs)}
+        targets = {tape.memory[self.slot_of(x)] for x in written_by(func, args, kwargs)}
         results = [self.slot_of(result) for result in tensors_in(returned)]
         if not (tape.shows(first, given, results) and (not targets or targets & tape.stored_into)):
             self._opaque.add(func)
@@ -160,9 +160,9 @@ class Recorder(DispatchMode):
         def copied(*args: Any, **kwargs: Any) -> list[Any]:
             args, kwargs = map_leaves(_copy, (args, kwargs))
             returned = func(*args, **kwargs)
-            return [*_written(func, args, kwargs), *tensors_in(returned)]
+            return [*written_by(func, args, kwargs), *tensors_in(returned)]
 
-        targets = _written(func, args, kwargs)
+        targets = written_by(func, args, kwargs)
         returned = func(*map_leaves(_copy, args), **map_leaves(_copy, kwargs))
         results = self._record(func, name, OPAQUE, args, kwargs, copied)
         with self:
@@ -257,7 +257,7 @@ class Recorder(DispatchMode):
             pairs = zip(returned, args[-1], strict=True)
             returned = tuple(x if wanted else None for x, wanted in pairs)
         results = tensors_in(returned)
-        written, is_view = [] if pure else _written(func, args, kwargs), aliasing_of(func)[1]
+        written, is_view = [] if pure else written_by(func, args, kwargs), aliasing_of(func)[1]
         stored = {tape.memory[self.slot_of(target)] for target in written}
         tape.stored_into |= stored
         view_of = operands[0] if is_view else None
@@ -330,12 +330,6 @@ def _without_store(func: Any, name: str, has_out: bool) -> Callable[..., Any] | 
     if "_foreach_" in name or not (name.endswith("_") or has_out):
         return None
     return getattr(getattr(torch.ops, func.namespace), name.removesuffix("_"), None)
-
-
-def _written(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    if not (places := aliasing_of(func)[0]):
-        return []
-    return tensors_in([args[at] if at < len(args) else kwargs.get(key) for at, key in places])
 
 
 def _copy(arg: Any) -> Any:
