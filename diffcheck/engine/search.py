@@ -12,6 +12,7 @@ from ..model import Executor, Step, Verdict
 from ..model.events import Event, PassedOver, Progress, Ran
 from ..settings import Settings
 from ..store.case_file import Saved
+from ..triage.far_off import settle_far_off
 from ..triage.findings import Triage
 from .coverage import Coverage
 
@@ -113,7 +114,9 @@ class Search:
             self.emit(PassedOver(case))
             return None
         provisional = triage.may_be_on_record(case)
-        if provisional and triage.buckets.would_absorb(case):
+        is_large = executor.domain.is_large(case.sizes)
+        is_absorbed = provisional and triage.buckets.would_absorb(case)
+        if is_absorbed or (is_large and triage.is_open(case)):
             executor = executor.using(settles=False)
         try:
             verdict = executor.run(
@@ -123,6 +126,8 @@ class Search:
             if 0 in case.sizes.values() and step.recipe and error.__cause__ is not None:
                 return None  # the spec has no answer for empty input, so nor need the kernel
             raise
+        if is_large and verdict.provisional:
+            return settle_far_off(self.executor, verdict, step.at_sizes, triage.is_open)
         return triage.settled(verdict)
 
     def _stop_if_over(self) -> None:

@@ -19,6 +19,7 @@ from ..oracle.agreement import as_held
 from ..oracle.contract import Contract
 from ..oracle.expectation import Expectation
 from ..oracle.judge import first_mismatch
+from ..oracle.screened.far_off import is_far_off
 from ..run.guarded_call import Outcome
 from ..run.limits import COLD_SECONDS, free_device_memory
 from ..run.worker import Request
@@ -30,6 +31,7 @@ from .refusals import Refusals
 from .slow_sizes import SlowSizes
 
 _OTHER_TIES = 'it orders equal keys otherwise than the spec, which allow=["-ties"] forbids'
+_FAR_OFF = Fault(Kind.VALUE, "its result is far from the plain one")
 
 
 class KernelExecutor(Executor):
@@ -185,6 +187,8 @@ class KernelExecutor(Executor):
             outputs = outputs if expectation.screened is None else []
         elif provisional and not self.settles and (rough := first_mismatch(expectation, outputs)):
             fault = rough
+        elif not self.settles and self._is_large_and_far_off(expectation, outputs):
+            fault, seen["provisional"] = _FAR_OFF, True
         else:
             fault, judged_by, outputs = self.oracle.judge(expectation, outputs, provisional)
             if fault is None and outcome.returned:
@@ -197,6 +201,9 @@ class KernelExecutor(Executor):
             if expectation.arithmetic.broke_a_tie:
                 self.emit(Note(_OTHER_TIES))
         return Verdict(case, expectation, outputs, fault, refusal, **seen)
+
+    def _is_large_and_far_off(self, plain: Expectation, outputs: Sequence[Any]) -> bool:
+        return plain.screened is not None and is_far_off(plain, outputs, self.operator.vanishing)
 
     def _is_required(self, case: Case) -> bool:
         return case.sizes in self.required and self.domain.is_large(case.sizes)

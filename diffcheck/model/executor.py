@@ -63,7 +63,7 @@ class Executor(abc.ABC):
         self.constants = Constants(kernel.kernel)
         self.tuning: Tuning = {}  # for the kernels whose config a case leaves open
         self.traces = True
-        self.settles = True  # or else a provisional fault may rest on the first samples alone
+        self.settles = True  # or else a provisional fault may rest on a first look alone
         self.stops_at = math.inf  # by `time.monotonic`; a run that has begun is not cut short
         self.required: list[Sizes] = []  # by the user, who is told if a large one is not judged
         self.earlier: deque[Callable[[], Case]] = deque(maxlen=REMEMBERED)

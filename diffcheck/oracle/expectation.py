@@ -25,7 +25,7 @@ class Expectation:
     arithmetic: Arithmetic
     is_refined: bool = False  # by further samples, which some result called for
     positions: Positions | None = None  # that were asked for, in a part of a large case
-    screened: str | None = None  # for an excerpt of a large case: what was only screened
+    screened: str | None = None  # for a large case: what was only screened, once it is judged
     is_plain: bool = False  # only the reference's own result, which passes nothing but itself
 
     @classmethod

@@ -10,13 +10,14 @@ from typing import Any
 from ..backends.convention import SECOND_FORWARD
 from ..engine.config_coverage import Witness
 from ..engine.search import Search
+from ..generate.affordable import affordable
 from ..generate.arguments import Sizes
 from ..generate.case import Case, Tuning
 from ..generate.choices import pool
 from ..generate.domain import Domain
 from ..generate.variations import redrawn
 from ..model import Step, Verdict
-from .tiles import Tiles, affordable, edge_sizes
+from .tiles import Tiles, edge_sizes
 
 _HARSH_CASES = 2
 _MOST_FLAGS = 3

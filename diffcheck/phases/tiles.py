@@ -1,19 +1,17 @@
 """Sizes at the edges of an autotune config's tiles."""
 
 import itertools
-import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..generate.affordable import affordable
 from ..generate.arguments import Sizes
 from ..generate.domain import Domain
-from ..generate.sizes import granted
 
 _SMALLEST_TILE = 16  # less is a factor, such as a split or a group of tiles
 _USUAL_TILE = 64  # for a config that sets only warps and stages
 _MOST_TILES = 8
-_BUDGETS = 4
 
 
 class Tiles(NamedTuple):
@@ -47,24 +45,3 @@ def _edges(domain: Domain, usual: Sizes, tiles: Tiles) -> Iterator[Sizes]:
         sizes = affordable(domain, {**usual, axis: length}, last=axis)
         if sizes and sizes[axis] != usual[axis]:
             yield sizes
-
-
-def affordable(
-    domain: Domain, wishes: Sizes, last: str = "", proportions: Sizes | None = None
-) -> Sizes | None:
-    """Halves axes until a case is cheap. Each stays one off a multiple, if it was.
-
-    `last` is halved last, and the axes lean to `proportions`, as batches and heads
-    are seldom tiled.
-    """
-    space, wishes = domain.space_of(wishes), dict(wishes)
-    weights = {axis: math.sqrt(max((proportions or {}).get(axis, 1), 1)) for axis in wishes}
-    while space and (sizes := space.solve(lambda axis, allowed: granted(wishes[axis], allowed))):
-        if domain.cost(sizes) <= _BUDGETS * domain.budget:
-            return sizes
-        reducible = [axis for axis in wishes if wishes[axis] > 2]
-        if not reducible:
-            break
-        axis = max(reducible, key=lambda axis: (axis != last, sizes[axis] / weights[axis]))
-        wishes[axis] = wishes[axis] // 2 | wishes[axis] % 2
-    return None

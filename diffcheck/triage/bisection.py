@@ -2,22 +2,32 @@
 
 import time
 
+from ..faults import Kind
 from ..generate.arguments import Sizes
-from ..generate.domain import show_sizes
-from ..model import Verdict
+from ..generate.case import Case
+from ..generate.domain import Domain, show_sizes
+from ..model import AtSizes, Verdict
+from ..oracle.screened.far_off import FAR, largest_error
 from ..shrinking.slicing import resized
 from .inquiry import Finding, Inquiry
 
+_SLIGHT = FAR / 8  # a few roundings in bfloat16
+
 
 def bisect(inquiry: Inquiry) -> None:
-    finding, bisection = inquiry.finding, _Bisection(inquiry)
+    finding = inquiry.finding
     if not (inquiry.is_large or finding.at_sizes):
         return
+    bisection = _Bisection(inquiry)
     bisection.run()
     if inquiry.is_large:
         finding.minimal, finding.depends = bisection.finished, bisection.depends()
     else:  # the large one is of no more use, and takes much memory
         vars(finding).update(vars(Finding.of(finding.shrunk)))
+
+
+def case_at(domain: Domain, large: Case, sizes: Sizes, make: AtSizes | None) -> Case | None:
+    return make(sizes) if make else resized(domain, large, sizes, "head", {})
 
 
 class _Bisection:
@@ -26,6 +36,8 @@ class _Bisection:
         self._deadline = time.monotonic() + inquiry.seconds
         self._tried: dict[tuple[int, ...], bool] = {}  # and whether it passed
         self._below: dict[str, int] = {}  # by axis, the largest size that did not fail
+        is_a_value = inquiry.fault.kind == Kind.VALUE
+        self._is_gross = is_a_value and self._error_of(self._finding.shrunk) > FAR
         self.finished = True
 
     @property
@@ -64,15 +76,24 @@ class _Bisection:
         self._inquiry.progress(f"shrinking: trying {show_sizes(sizes)}")
         verdict = self._run_at(sizes)
         self._tried[key] = verdict is not None and verdict.passed
-        if verdict is not None and verdict.fails_as(self._inquiry.fault):
+        if verdict is not None and self._shows_the_fault(verdict):
             self._finding.shrunk = verdict
             return True
         self._below[axis] = max(self._below.get(axis, 0), sizes[axis])
         return False
 
+    def _shows_the_fault(self, verdict: Verdict) -> bool:
+        """A gross error must not slip to a slight one, which may then be put down to rounding."""
+        is_alike = verdict.fails_as(self._inquiry.fault)
+        return is_alike and not (self._is_gross and self._error_of(verdict) < _SLIGHT)
+
+    def _error_of(self, verdict: Verdict) -> float:
+        vanishing = self._inquiry.executor.operator.vanishing
+        return largest_error(verdict.expectation, verdict.outputs, vanishing)
+
     def _run_at(self, sizes: Sizes) -> Verdict | None:
-        inquiry, make, original = self._inquiry, self._finding.at_sizes, self._finding.original.case
-        case = make(sizes) if make else resized(self._domain, original, sizes, "head", {})
+        inquiry, finding = self._inquiry, self._finding
+        case = case_at(self._domain, finding.original.case, sizes, finding.at_sizes)
         if case is None or not inquiry.within(case):
             return None
         executor = inquiry.executor

@@ -75,7 +75,11 @@ class Triage:
 
     def may_be_on_record(self, case: Case) -> bool:
         """If so, a provisional verdict may be enough."""
-        return bool(self.buckets.all) and not self.known.around(case)
+        return bool(self.buckets.all) and self.is_open(case)
+
+    def is_open(self, case: Case) -> bool:
+        """Whether it lies outside all that the kernel declares as known."""
+        return not self.known.around(case)
 
     def settled(self, verdict: Verdict) -> Verdict:
         """Judged in full, unless it looks like a fault on record, or will be put down to one."""

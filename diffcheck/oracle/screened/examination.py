@@ -50,7 +50,7 @@ class Examination:
             Expected(e.name, e.dtype, value, np.zeros(()), e.largest, storage=e.storage)
             for e, value in zip(small.outputs, self._plain, strict=True)
         )
-        return Expectation(self._case, outputs, small.several, small.arithmetic)
+        return Expectation(self._case, outputs, small.several, small.arithmetic, screened="")
 
     def judged(
         self, outputs: Sequence[np.ndarray] | None, is_wary: bool

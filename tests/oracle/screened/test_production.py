@@ -10,7 +10,7 @@ from diffcheck.backends import get_backend
 from diffcheck.backends.adapter import Adapter
 from diffcheck.generate import domain, ordinary
 from diffcheck.generate.repeated import Repeated
-from diffcheck.oracle.screened import examination, judged_part
+from diffcheck.oracle.screened import examination, far_off, judged_part
 from diffcheck.run.guarded_call import Call, perform
 from diffcheck.run.repeated_input import RepeatedInput
 
@@ -89,6 +89,43 @@ def test_a_failure_that_shrinks_to_an_ordinary_size_gets_the_usual_investigation
 
     result = check("matmul", kernel, at={"m": 64, "k": 800, "n": 64}, shrink_seconds=5)
     assert result.failures[0].shapes == {"a": [1, 701], "b": [701, 1]}
+
+
+def replay(kernel, **options):
+    """Of one large case, and nothing before it."""
+    rng = np.random.default_rng(0)
+    example = rng.standard_normal((384, 16), np.float32), rng.standard_normal((16, 384), np.float32)
+    return check(product, kernel, example=example, inputs=INPUTS, stop_at_first=True, **options)
+
+
+def test_a_large_result_that_is_far_off_is_shown_wrong_on_a_small_case(monkeypatch):
+    monkeypatch.delattr(examination.Examination, "judged")
+    (failure,) = replay(lambda a, b: a[:, 1:] @ b[1:], shrink_seconds=5).failures
+    assert (failure.kind, failure.shapes) == ("value", {"a": [1, 1], "b": [1, 1]})
+
+
+def test_a_slight_error_on_the_small_case_does_not_hide_the_large_one():
+    def kernel(a, b):
+        return a @ b * (2 if len(a) == 384 else 1.001)
+
+    (failure,) = replay(kernel, shrink_seconds=5).failures
+    assert failure.original_ratio > 10_000
+
+
+def test_a_result_that_is_far_off_only_once_is_not_lost():
+    factors = iter([2])
+
+    def kernel(a, b):
+        return a @ b * (next(factors, 1) if len(a) == 384 else 1)
+
+    assert replay(kernel).failures[0].flaky
+
+
+def test_a_right_result_that_looks_far_off_passes(monkeypatch):
+    monkeypatch.setattr(far_off, "_MANY", -1)
+    result = replay(lambda a, b: (b.T @ a.T).T)
+    assert result.status == "passed"
+    assert any("screened" in line for line in result.coverage["left_out"])
 
 
 @pytest.mark.parametrize("kind", ["non-finite", "input-mutated", "out-of-bounds", "shape"])
