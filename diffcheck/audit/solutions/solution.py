@@ -198,9 +198,9 @@ def _fill_otherwise(pairs: list[tuple[Any, Any]]) -> None:
 def same_bits(first: Sequence[Any], second: Sequence[Any]) -> bool:
     import torch
 
-    def to_compare(tensor: Any) -> Any:
+    def are_equal(a: Any, b: Any) -> bool:
         # A copy need not wait for a turn on a GPU that others use too, and a comparison there does.
-        return as_bytes(tensor).cpu() if tensor.nbytes <= _COPIED_BYTES else as_bytes(tensor)
+        return torch.equal(a.cpu(), b.cpu()) if len(a) <= _COPIED_BYTES else torch.equal(a, b)
 
-    pairs = map(torch.equal, map(to_compare, first), map(to_compare, second))
+    pairs = map(are_equal, map(as_bytes, first), map(as_bytes, second))
     return len(first) == len(second) and all(pairs)
