@@ -131,7 +131,7 @@ def _failing_under(search: Search, contract: Contract, cases: Sequence[Case]) ->
             case = mutated(domain, best, rng)
         else:
             case = redrawn(domain, small[step // 4 % len(small)], step)
-        if not search.triage.known.around(case):
+        if search.triage.is_open(case):
             verdict = executor.run(case, contract)
             if verdict.fault is not None:
                 return case

@@ -5,7 +5,6 @@ import functools
 import itertools
 import math
 import time
-from collections.abc import Callable
 
 from ..engine.search import Search
 from ..engine.status import has_enough_cases
@@ -140,10 +139,8 @@ class _Drawn:
         self._count += 1
         is_often = self._kernel.deterministic or self._kernel.device != "cpu"
         repeats = 3 if is_often else 2 if self._count % _REPEAT_EVERY == 2 else 1
-        return Step(source, self._builder(recipe), recipe, repeats)
-
-    def _builder(self, recipe: Recipe) -> Callable[[], Case]:
-        return functools.partial(build_case, self._search.domain, self._dtype, recipe)
+        build = functools.partial(build_case, self._search.domain, self._dtype, recipe)
+        return Step(source, build, recipe, repeats)
 
     def _run(self, step: Step, case: Case | None = None) -> Verdict | None:
         search, coverage = self._search, self._search.coverage

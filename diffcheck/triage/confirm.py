@@ -49,8 +49,8 @@ def in_full(executor: Executor, verdict: Verdict) -> Verdict:
         return executor.run(verdict.case, verdict.contract)
     if verdict.fault.kind not in WRONG_NUMBERS:
         return verdict
-    fault, expectation, _ = executor.oracle.judge(verdict.expectation, verdict.outputs)
-    return dataclasses.replace(verdict, fault=fault, expectation=expectation, provisional=False)
+    judgement = executor.oracle.judge(verdict.expectation, verdict.outputs)
+    return dataclasses.replace(verdict, **judgement._asdict(), provisional=False)
 
 
 def _is_repeatable(inquiry: Inquiry, case: Case) -> bool:

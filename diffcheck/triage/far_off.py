@@ -4,7 +4,6 @@ To rule out rounding takes some twenty replays, which at a production size is mi
 """
 
 import contextlib
-import dataclasses
 from collections.abc import Callable
 
 from ..errors import OutsideDomain, SpecError
@@ -13,6 +12,7 @@ from ..generate.case import Case
 from ..model import AtSizes, Executor, Verdict
 from ..oracle.screened.far_off import is_far_off
 from .bisection import case_at
+from .confirm import in_full
 
 
 def settle_far_off(
@@ -28,12 +28,8 @@ def settle_far_off(
             if _is_plainly_wrong(executor, small):
                 return small
     with contextlib.suppress(OutsideDomain):  # the run below will say so
-        # Its outputs are kept, as the kernel may be flaky.
-        fault, expectation, outputs = executor.oracle.judge(large.expectation, large.outputs)
-        if fault is not None:
-            return dataclasses.replace(
-                large, fault=fault, expectation=expectation, outputs=outputs, provisional=False
-            )
+        if (judged := in_full(executor, large)).fault is not None:
+            return judged
     return executor.run(large.case, large.contract)  # its repeats have yet to be judged
 
 

@@ -131,7 +131,7 @@ class Triage:
         """Shrinks a mismatch that was found after a pass, in `executor`'s own domain."""
 
         def is_inside(case: Case) -> bool:
-            return not self.known.around(case) and within(case)
+            return self.is_open(case) and within(case)
 
         inquiry = Inquiry(executor, Finding.of(verdict), self._seconds, is_inside)
         return investigate(inquiry, Stage.NARROW, Stage.SHRINK)

@@ -30,9 +30,9 @@ def holds(reference, kernel, arguments, sharp=False, grad=None):
     return not any(disagreeing(want, output).any() for want, output in pairs)
 
 
-def tolerances(reference, arguments, grad=None):
+def tolerances(reference, arguments):
     """After all samples."""
-    example = read_example(reference, arguments, grad=grad)
+    example = read_example(reference, arguments, grad=None)
     contract = default_contract(example.dtype)
     worker = ReferenceWorker(reference, example.framework, "cpu", {}, None)
     learn_results(worker, example, contract)
