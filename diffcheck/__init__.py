@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import cuda, strategies
-    from .api import Session, assert_matches, audits, check
+    from .api import Session, assert_matches, audits, check, compare
     from .backends import Backend, backend
     from .backends.conformance import check_backend
     from .declare.decorator import implementation
@@ -50,6 +50,7 @@ __all__ = [
     "backend",
     "check",
     "check_backend",
+    "compare",
     "cuda",
     "erf",
     "get_operator",
@@ -62,7 +63,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "api": "Session assert_matches audits check",
+    "api": "Session assert_matches audits check compare",
     "backends": "Backend backend",
     "backends.conformance": "check_backend",
     "declare.decorator": "implementation",

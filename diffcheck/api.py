@@ -16,6 +16,7 @@ from .backends import to_numpy
 from .backends.convention import Misfit
 from .declare.precision import Precision
 from .declare.registry import get_operator
+from .errors import UsageError
 from .faults import Kind
 from .generate.case import Case
 from .generate.operator import Operator
@@ -129,6 +130,29 @@ def check(
     options |= {"seed": seed, "stop_at_first": bool(stop_at_first) or None}
     with Session() as own:
         return own.check_from(sys._getframe(1).f_globals, operator, kernel, options)
+
+
+def compare(
+    old: Callable[..., Any],
+    new: Callable[..., Any],
+    *,
+    reference: str | Operator | Callable[..., Any] | None = None,
+    **options: Any,
+) -> Report:
+    """Checks `new` as `check` does, and also fails where it is clearly less accurate than `old`.
+
+    For each output, the report says whether their bits are the same, and how their errors compare.
+    """
+    __tracebackhide__ = True
+    if reference is None:
+        raise UsageError(
+            "compare needs reference=: a torch, JAX or numpy function, or an operator, whose "
+            "float64 result both kernels are measured against"
+        )
+    with Session() as own:
+        return own.check_from(
+            sys._getframe(1).f_globals, reference, new, options | {"replaces": old}
+        )
 
 
 def assert_matches(

@@ -27,6 +27,11 @@ class Kind(Word):
     UNWRITTEN = "unwritten"
     NONDETERMINISTIC = "nondeterministic"
     STATEFUL = "stateful"
+    BATCH_DEPENDENT = "batch-dependent"
+    CUDA_GRAPH = "cuda-graph"
+    DISTRIBUTION = "distribution"
+    LESS_ACCURATE = "less-accurate"
+    OPCHECK = "opcheck"
     UNFINISHED = "unfinished"
     TAMPERING = "tampering"
 

@@ -27,6 +27,10 @@ class Adapter:
     def watching(self, device: str) -> Any:
         return getattr(self.backend, "watching", lambda _: contextlib.nullcontext([]))(device)
 
+    def operators(self) -> frozenset[str]:
+        """The custom operators that the last watched call has used."""
+        return frozenset(getattr(self.backend, "operators", ()))
+
     def unwatched(self, function: Callable[[], Any]) -> Any:
         """Calls it past `watching`. A Triton launch only asks for its tensors' addresses."""
         return getattr(self.backend, "unwatched", lambda _: function())(function)

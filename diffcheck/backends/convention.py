@@ -2,10 +2,13 @@
 
 import copy
 import dataclasses
+import math
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..faults import Kind
 
@@ -37,17 +40,28 @@ class Convention(NamedTuple):
     lists: tuple[tuple[str, str], ...] = ()  # integer arrays that are passed as a "list" or "tuple"
     complexes: tuple[str, ...] = ()  # arrays of pairs that are passed as complex numbers
     init: tuple[tuple[Any, ...], Mapping[str, Any]] | None = None  # for a function that is a class
+    keys: tuple[str, ...] = ()  # arrays of bits that are passed as JAX's typed keys
+    is_random: bool = False
+    order: int = 1  # of the highest derivative
 
     @property
     def outputs(self) -> list[str]:
         """All that is judged, in the order in which a call gives it."""
         gradients = [f"grad_{name}" for name in self.wanted if self.upstream]
-        return [*(self.results or ()), *self.written, *gradients]
+        return [*(self.results or ()), *self.written, *gradients, *self.second_derivatives]
+
+    @property
+    def second_derivatives(self) -> list[str]:
+        """Of the gradients' products with `direction`, by each input and each upstream gradient."""
+        by = (*self.wanted, *(name for _, name in self.upstream))
+        return [f"grad2_{name}" for name in by if self.upstream and self.order > 1]
 
     def call(self, function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
         for name, kind in self.lists:
             values = {**values, name: (list if kind == "list" else tuple)(values[name].tolist())}
         values = {**values, **{name: _as_complex(values[name]) for name in self.complexes}}
+        for name in self.keys:
+            values = {**values, name: sys.modules["jax"].random.wrap_key_data(values[name])}
         return self.instance(function)(*filled(self.args, values), **filled(self.kwargs, values))
 
     def instance(self, function: Any) -> Any:
@@ -72,6 +86,16 @@ class Convention(NamedTuple):
             ]
             raise Misfit(f"returned {shown[0] or 'nothing'}, where the reference has {shown[1]}")
         return {name: found[place] for name, place in self.results.items()}
+
+
+def direction(shape: Any, number: int) -> np.ndarray:
+    """What the gradient of that number is multiplied by, to be differentiated again.
+
+    It has no 0 and no short period, and is exact in every float type.
+    """
+    mixed = (np.arange(math.prod(shape), dtype=np.uint64) + np.uint64(7919 * number + 1)) ** 2
+    steps = (mixed * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(60)
+    return ((steps.astype(np.float32) - 7.5) / 4).reshape(shape)
 
 
 def leaves(tree: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .convention import Convention, Misfit
+from .convention import Convention, Misfit, direction
 
 _compiled: dict[tuple[int, str], Any] = {}
 
@@ -35,8 +35,19 @@ def jax_outputs(
     primals = [arrays[name] for name in convention.wanted]
     if not convention.upstream:
         return forward(primals)[1]
-    _, backward, outputs = jax.vjp(forward, primals, has_aux=True)
-    return [*outputs, *backward([arrays[upstream] for _, upstream in convention.upstream])[0]]
+
+    def gradients(wanted: list[Any], upstream: list[Any]) -> tuple[list[Any], list[Any]]:
+        _, backward, outputs = jax.vjp(forward, wanted, has_aux=True)
+        return backward(upstream)[0], outputs
+
+    upstream = [arrays[name] for _, name in convention.upstream]
+    if convention.order == 1:
+        first, outputs = gradients(primals, upstream)
+        return [*outputs, *first]
+    first, backward, outputs = jax.vjp(gradients, primals, upstream, has_aux=True)
+    directions = [direction(x.shape, number).astype(x.dtype) for number, x in enumerate(first)]
+    by_input, by_upstream = backward(directions)
+    return [*outputs, *first, *by_input, *by_upstream]
 
 
 def call_jax(

@@ -41,6 +41,7 @@ class TorchBackend:
     call = staticmethod(call_torch)
     unwatched = staticmethod(in_one_step)
     fills_on_device = True
+    operators: frozenset[str] = frozenset()  # of torch.library, in the call that was last watched
 
     def unavailable(self, device: str) -> str | None:
         if importlib.util.find_spec("torch") is None:
@@ -202,6 +203,7 @@ class TorchBackend:
             return
         with guarding_mode()() as mode:
             yield overruns
+        self.operators = frozenset(mode.operators)
         shapes = [each.shape for each in mode.allocations.values() if each.overrun()]
         overruns += [
             f"wrote past the end of a {shape} tensor that it allocated" for shape in shapes

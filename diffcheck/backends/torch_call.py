@@ -1,10 +1,11 @@
 """Calls a torch function or module, forward and backward. Reproducers carry a copy of this file."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .convention import SECOND_FORWARD, Convention, Misfit
+from .convention import SECOND_FORWARD, Convention, Misfit, direction
 
 
 def with_parameters(
@@ -36,7 +37,8 @@ def torch_forward(
             function.load_state_dict(state)
         return function(*args, **kwargs, **config)
 
-    for name in convention.wanted:
+    upstream = [name for _, name in convention.upstream if convention.order > 1 and name in values]
+    for name in (*convention.wanted, *upstream):
         values[name].requires_grad_()
     with torch.enable_grad() if convention.wanted else contextlib.nullcontext():
         results = convention.named(convention.call(run, values))
@@ -64,11 +66,44 @@ def torch_backward(
 
     # Given tensors, torch would turn off the mode that guards what the backward allocates.
     ends, starts, upstream = in_one_step(_gradient_edges, convention, values, results)
-    gradients = torch.autograd.grad(ends, starts, upstream, allow_unused=True)
+    twice = convention.order > 1
+    with torch.enable_grad() if twice else contextlib.nullcontext():
+        found = torch.autograd.grad(ends, starts, upstream, allow_unused=True, create_graph=twice)
+    gradients = _dense(values, convention.wanted, found)
+    if not twice:
+        return gradients
+    names = [*convention.wanted, *(name for _, name in convention.upstream)]
+    ends, starts, upstream = in_one_step(_second_edges, [values[n] for n in names], gradients)
+    found = torch.autograd.grad(ends, starts, upstream, allow_unused=True) if ends else ()
+    return [x.detach() for x in gradients] + _dense(values, names, found or [None] * len(names))
+
+
+def _dense(values: Mapping[str, Any], names: Any, gradients: Any) -> list[Any]:
+    import torch
+
     return [
         torch.zeros_like(values[name]) if gradient is None else gradient.to_dense()
-        for name, gradient in zip(convention.wanted, gradients, strict=True)
+        for name, gradient in zip(names, gradients, strict=True)
     ]
+
+
+def _second_edges(inputs: list[Any], gradients: list[Any]) -> tuple[list[Any], ...]:
+    """A gradient that requires none is a constant, and adds nothing."""
+    import torch
+
+    edge = torch.autograd.graph.get_gradient_edge
+    own = [(number, x) for number, x in enumerate(gradients) if x.requires_grad]
+    directions = [_direction_for(tuple(x.shape), number, x.dtype, x.device) for number, x in own]
+    with torch.enable_grad():
+        return [edge(x) for _, x in own], list(map(edge, inputs)), [x.clone() for x in directions]
+
+
+@functools.lru_cache(maxsize=8)
+def _direction_for(shape: tuple[int, ...], number: int, dtype: Any, device: Any) -> Any:
+    """Kept, as a copy to the device could not be captured in a CUDA graph."""
+    import torch
+
+    return torch.from_numpy(direction(shape, number)).to(device, dtype)
 
 
 def _gradient_edges(

@@ -15,6 +15,7 @@ from .torch_memory import address_of, extent_of, without_overrides
 
 _QUERIES = {"__get__", "__len__", "dim", "size", "stride", "numel", "is_contiguous", "data_ptr"}
 _COMPILED = (types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType)
+_BUILT_IN_NAMESPACES = ("aten", "prim", "prims", "profiler", "higher_order")
 _MOST_ALLOCATIONS, _MOST_ELEMENTS = 64, 2**26
 
 
@@ -83,6 +84,15 @@ def _may_resize(name: str) -> bool:
     return bool(re.fullmatch(r"_[^_].*|.*[^_]_|as_strided.*|fused.*", name))
 
 
+def custom_operator_name(function: Any) -> str | None:
+    """For an overload of a `torch.library` operator, or for an operator that has only one."""
+    if hasattr(type(function), "overloads") and len(overloads := function.overloads()) == 1:
+        function = getattr(function, overloads[0])
+    is_operator = hasattr(type(function), "overloadpacket")
+    is_custom = is_operator and function.namespace not in _BUILT_IN_NAMESPACES
+    return str(function.name()) if is_custom else None
+
+
 @functools.cache
 def guarding_mode() -> Any:
     """Every operation of the kernel goes through it, so the usual ones take few steps."""
@@ -111,6 +121,7 @@ def guarding_mode() -> Any:
         def __init__(self) -> None:
             super().__init__()
             self.allocations: dict[int, Allocation] = {}
+            self.operators: set[str] = set()
 
         def __exit__(self, *error: Any) -> None:
             overrides.has_torch_function = has_torch_function
@@ -135,6 +146,8 @@ def guarding_mode() -> Any:
             )
             if is_usual and func in allocators:
                 return self._guarded(func(*args, **kwargs), bool(kwargs.get("pin_memory")))
+            if not is_usual and (operator := custom_operator_name(func)):
+                self.operators.add(operator)
             if is_usual or not self.allocations or torch.jit.is_tracing():
                 return func(*args, **kwargs)
             operands = (*args, *kwargs.values())

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,8 @@ from ..infer.example import Example, framework_of, name_of, read_example, wherea
 from ..infer.operator import ReferenceOperator
 from ..infer.pairing import kernel_call
 from ..infer.reference_worker import ReferenceWorker
-from ..infer.results import learn_results
+from ..infer.replayer import Study
+from ..infer.results import learn_results, noting_draws
 from ..oracle.contract import default_contract
 from ..vary.draws import FRESH, Draws, Support
 
@@ -79,11 +80,13 @@ def _instance(given: Any, init: Any, device: str, dtype: str) -> Any:
     return made
 
 
-def read(reference: Any, kernel: Any, given: Any, init: Any, grad: Any, config: list[str]) -> Read:
+def read(
+    reference: Any, kernel: Any, given: Any, init: Any, grad: Any, config: list[str], order: int = 1
+) -> Read:
     pairs = as_real(given)
     _, device, dtype = whereabouts(pairs)
     reference, kernel = (_instance(each, init, device, dtype) for each in (reference, kernel))
-    example = read_example(reference, pairs, grad, may_be_empty=True)
+    example = read_example(reference, pairs, grad, may_be_empty=True, order=order)
     own = example.convention
     tree = own.kwargs if isinstance(given, Mapping) else own.args
     at = dict(leaves(given))
@@ -148,6 +151,8 @@ def convert(example: Example, dtype: str) -> None:
 class BuiltOperator(ReferenceOperator):
     """Its one case has no sizes to vary."""
 
+    redraw: Callable[[int], Case | None] = staticmethod(lambda seed: None)
+
     def __init__(self, worker: ReferenceWorker, found: Read, elements: int) -> None:
         example, own = found.example, found.example.convention
         forms: dict[str, Any] = {
@@ -167,6 +172,9 @@ class BuiltOperator(ReferenceOperator):
         self.fixed_layouts = {*own.state, *dict(own.lists), *own.complexes, *found.layouts}
         self.always_contiguous = frozenset({*own.state, *filter(_TABLES.search, self.arrays)})
 
+    def redrawn(self, seed: int) -> Case | None:
+        return self.redraw(seed)
+
     def cost(self, sizes: Sizes) -> int:
         return self._elements
 
@@ -177,15 +185,22 @@ class Operators:
     def __init__(self, worker: ReferenceWorker) -> None:
         self.worker = worker
         self._known: dict[str, tuple[Convention, list[str]]] = {}
+        self._is_random = False  # as it is on the builder's defaults
 
     def for_case(self, found: Read, draws: Draws, most_work: float) -> tuple[BuiltOperator, float]:
         """With the work of its replay. Raises OutsideDomain if the reference refuses the case."""
         example, worker = found.example, self.worker
         worker.use(example.dtype)
         size = sum(array.size for array in example.arrays.values())
-        steps = worker.ask("steps", example.convention, example.arguments, size=size)
+        example.convention = example.convention._replace(is_random=self._is_random)
+
+        def ask() -> Study:
+            return worker.ask("steps", example.convention, example.arguments, size=size)
+
+        steps = ask() if self._known else noting_draws(example, ask)
+        self._is_random = example.convention.is_random
         work = (len(steps.work) / 200 + sum(n for _, n in steps.work) / 2**20) * (
-            3 if example.convention.wanted else 1
+            3**example.convention.order if example.convention.wanted else 1
         )
         work = max(work, size / 2**20)  # a numpy reference shows no steps
         if work > most_work:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -32,6 +33,7 @@ from ..vary.draws import Draws
 from ..vary.parameters import Axis
 from ..vary.variation import Ending, Trial, Variation
 from .builder import Builder, TooLarge
+from .property_runs import PropertyRuns
 from .reading import (
     BuiltOperator,
     Operators,
@@ -84,7 +86,7 @@ class Subject:
         self._is_spec = isinstance(declared.reference, (str, Operator))
         self._most_elements = self._most_work = math.inf
         self.too_slow: dict[str, int] = {}  # by parameter, the least size that took too long
-        self.start = Variation()
+        self.start, self._properties = Variation(), PropertyRuns()
 
     def implementation(self) -> Implementation:
         """Of the kernel on the builder's defaults."""
@@ -114,7 +116,14 @@ class Subject:
             raise SpecError(f"on the defaults of {builder.name}{made}, {error}") from None
         self._most_elements = 2 * max(CASE_BUDGET, operator.example.elements)
         self._most_work = max(_MOST_WORK, 2 * work)
-        operator.origin = declared.reference
+        if declared.order > 1 and not operator.convention.upstream:
+            raise UsageError(
+                f"grad_order= was given, but no result of {operator.name} has a gradient"
+            )
+        operator.origin, operator.built_with = (
+            declared.reference,
+            builder.parameters.values(self.start),
+        )
         return self._implementation_of(operator, options)
 
     def _implementation_of(self, operator: Operator, options: dict[str, Any]) -> Implementation:
@@ -142,7 +151,7 @@ class Subject:
         sides, config = (declared.reference, declared.kernel), self.builder.config
         try:
             with self.builder.drawing(variation.but(draws={})):
-                found = read(*sides, given, init, self._grad, config)
+                found = read(*sides, given, init, self._grad, config, declared.order)
         except UsageError as error:
             raise UsageError(self.builder.reworded(error)) from None
         convert(found.example, self._dtype or found.example.dtype)
@@ -179,6 +188,8 @@ class Subject:
         executor.kernel.exception_is_failure = self._is_promised(variation)
         is_often = executor.kernel.deterministic or executor.kernel.device != "cpu"
         verdict = executor.run(case, repeats=3 if is_often else 1 + (variation.seed % 8 == 0))
+        if verdict.passed and not variation.dirty:
+            verdict = self._properties.after(executor, verdict)
         if executor.kernel.backend == "jax":
             trial.compiled = frozenset([repr((case.shapes, case.scalars))])
         return self._ended(variation, trial, executor, verdict)
@@ -254,6 +265,10 @@ class Subject:
             redraw_parameters(found, draws, variation == self.start)
             most = self._most_work if variation.changes else math.inf
             operator, work = self._operators.for_case(found, draws, most)
+            operator.built_with, operator.redraw = (
+                values,
+                functools.partial(self._redrawn, variation),
+            )
             executor, case = executor.using(domain=Domain(operator)), operator.example
         layouts = {
             name: layout
@@ -269,6 +284,16 @@ class Subject:
         )
         return executor, case, work
 
+    def _redrawn(self, variation: Variation, seed: int) -> Case | None:
+        """With the same parameters, and plain draws from another seed."""
+        other = variation.but(seed=variation.seed + 1 + seed % 10_000, draws={})
+        try:
+            with self.builder.drawing(other) as draws:
+                given = given_by(self.builder.arguments(other))
+            return self._case(other, given, draws)[1]
+        except (Exception, TooLarge):
+            return None
+
     def _ended(
         self, variation: Variation, trial: Trial, executor: KernelExecutor, verdict: Verdict
     ) -> Trial:
@@ -280,7 +305,7 @@ class Subject:
             return Trial(Ending.TOO_LARGE, "the kernel is too slow there")
         judged = self.coverage.judged
         # A kernel may refuse any number of layouts, and still be checked well.
-        if not (verdict.refusal and variation.layouts):
+        if not ((verdict.refusal and variation.layouts) or verdict.case.property_name):
             self.coverage.add(Ran(Step.of("builder", verdict.case), verdict))
         if fault is None:
             is_judged = self.coverage.judged > judged

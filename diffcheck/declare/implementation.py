@@ -1,5 +1,6 @@
 """Declares an implementation: a kernel, its domain and what it promises."""
 
+import copy
 import difflib
 import inspect
 import numbers
@@ -19,6 +20,7 @@ from ..run import transport
 from ..settings import Settings
 from .known import Known
 from .precision import Precision
+from .promises import parse_batch_invariant, parse_cuda_graph, parse_replaces
 from .registry import get_operator
 from .requirements import require_spelt_rightly
 
@@ -31,6 +33,7 @@ class Implementation:
     notes: tuple[str, ...] = ()
     example: Any = None  # a case, or the arguments of one, that is run first
     clean_padding = False  # memory that its reference ignores must still hold numbers
+    checks_operators = True  # those of torch.library that it calls, by opcheck
     exception_is_failure: bool | None = None  # None where that depends on the case
 
     def __init__(
@@ -61,6 +64,9 @@ class Implementation:
         env: Mapping[str, str] | None = None,
         outputs: Mapping[str, Any] | None = None,
         at: Iterable[Mapping[str, int]] | Mapping[str, int] | None = None,
+        batch_invariant: bool | str | Iterable[str] = False,
+        cuda_graph: bool = False,
+        replaces: Callable[..., Any] | None = None,
     ) -> None:
         self.operator = get_operator(operator)
         if not callable(kernel):
@@ -117,6 +123,18 @@ class Implementation:
         self.requires = [*self.adapter.requires, *listed(requires)]
         require_spelt_rightly(listed(requires))
         self.env = {key: str(value) for key, value in (env or {}).items()}
+        self.batch_invariant = parse_batch_invariant(batch_invariant, self.operator)
+        self.cuda_graph = parse_cuda_graph(cuda_graph, self.backend)
+        self.replaces = parse_replaces(replaces, self.operator)
+
+    def predecessor(self) -> "Implementation":
+        """The same declaration, of the kernel that this one `replaces`."""
+        assert self.replaces is not None
+        old = copy.copy(self)
+        old.kernel, old.name, old.replaces = self.replaces, _name_of(self.replaces), None
+        if not self.operator.convention:
+            old.takes_out = old._check_signature(self.domain.config)
+        return old
 
     def resolved(self, settings: Settings) -> "Implementation":
         """Itself, once all that its example shows has been worked out."""
@@ -176,7 +194,16 @@ class Implementation:
 
 
 OPTIONS = tuple(inspect.signature(Implementation).parameters)[3:]
-EXAMPLE_OPTIONS = ("example", "build", "init", "inputs", "grad", "assume", "clean_padding")
+EXAMPLE_OPTIONS = (
+    "example",
+    "build",
+    "init",
+    "inputs",
+    "grad",
+    "grad_order",
+    "assume",
+    "clean_padding",
+)
 
 
 def declare(
@@ -188,6 +215,11 @@ def declare(
     for option in options:
         if option == "init":
             raise UsageError("init= needs build=, whose parameters it takes")
+        if option == "grad_order":
+            raise UsageError(
+                "grad_order= needs a torch or JAX reference, with example= or build=. A numpy spec "
+                "has no gradients"
+            )
         if option in EXAMPLE_OPTIONS:
             raise UsageError(f"{option}= needs a reference and example=, the arguments of one call")
         require_option(option)

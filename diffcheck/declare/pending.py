@@ -34,6 +34,7 @@ from ..run.limits import free_host_memory
 from ..run.runner import Unavailable
 from ..settings import Settings
 from .implementation import EXAMPLE_OPTIONS, Implementation, parse_device, require_option
+from .promises import parse_grad_order
 from .registry import get_operator
 from .requirements import missing_module
 
@@ -65,16 +66,20 @@ class Pending(Implementation):
         for option in ("inputs", "dims", "params", "config", "ranks", "assume"):
             if not isinstance(options.get(option) or {}, Mapping):
                 raise UsageError(f"{option} must be a dict by name, not {options[option]!r}")
-        self.at = parse_at(options.get("at"))
+        self.at, self.order = parse_at(options.get("at")), parse_grad_order(options)
         self.kernel, self.namespace = kernel, namespace
         self.name = options.get("name") or name_of(kernel)
         self._reference, self._terms = reference, terms
         if isinstance(reference, (str, Operator)):
             self.operator = get_operator(reference)
             if misplaced := [key for key in EXAMPLE_OPTIONS[2:] if options.get(key)]:
-                raise UsageError(
-                    f"{misplaced[0]}= is for a reference, and {self.operator.name} declares its own"
+                name = self.operator.name
+                why = (
+                    f"{name} has no gradients"
+                    if "grad" in misplaced[0]
+                    else f"{name} declares its own"
                 )
+                raise UsageError(f"{misplaced[0]}= is for a reference, and {why}")
         else:
             self.operator = Operator(lambda: None, {}, name=name_of(reference))
             self.operator.origin = reference
@@ -107,7 +112,9 @@ class Pending(Implementation):
             with origins.watching():
                 given = called(self.options["example"])
         except UsageError:  # it may have asked for a device that is not there
-            if placed and (reason := Adapter(get_backend(self.backend)).unavailable(self.device)):
+            device = "cuda" if self.options.get("cuda_graph") and not placed else self.device
+            needs_it = placed or device != self.device
+            if needs_it and (reason := Adapter(get_backend(self.backend)).unavailable(device)):
                 raise Unavailable(reason) from None
             raise
         framework, device, dtype = whereabouts(given)
@@ -122,6 +129,7 @@ class Pending(Implementation):
         else:
             declared = self._inferred(given, origins, options, settings)
         declared.clean_padding = bool(self.options.get("clean_padding") or self._terms)
+        declared.checks_operators = self._terms is None  # an audit grades results alone
         declared.options, declared.notes = self.options, (*self.notes, *declared.notes)
         return declared
 
@@ -144,7 +152,7 @@ class Pending(Implementation):
             tile_sizes(self.kernel, given, [*defaults, *config]),
         )
 
-        example = read_example(reference, given, grad, defaults, origins)
+        example = read_example(reference, given, grad, defaults, origins, order=self.order)
         is_open = grad is None and not example.convention.wanted
         if is_open and (own := self._own_gradients(example, options, settings)):
             try:

@@ -4,7 +4,9 @@ import difflib
 import importlib.util
 from collections.abc import Iterable
 
+from ..backends.adapter import Adapter
 from ..errors import UsageError, unknown
+from ..run.runner import Unavailable
 
 _DISTRIBUTIONS = {"cuda": "cuda-core", "cuda.core": "cuda-core", "fla": "fla-core"}
 _USUAL_MODULES = ("torch", "jax", "jaxlib", "triton", "cuda", "cupy", "numba", "scipy", "flax")
@@ -32,6 +34,14 @@ def require_spelt_rightly(modules: Iterable[str]) -> None:
         near = difflib.get_close_matches(top.lower(), alike, n=1, cutoff=0.8)
         if near and near != [top] and not (_is_installed(top) or top[-1].isdigit()):
             raise UsageError(f"unknown module {module!r} in requires. Did you mean {near[0]!r}?")
+
+
+def require_a_gpu_for_graphs(wanted: bool, adapter: Adapter, device: str) -> None:
+    if not wanted or device.startswith("cuda"):
+        return
+    if reason := adapter.unavailable("cuda"):
+        raise Unavailable(f"cuda_graph {reason}")
+    raise UsageError(f'cuda_graph needs the kernel on a GPU, not on {device}: pass device="cuda"')
 
 
 def require_a_real_device(device: str) -> None:

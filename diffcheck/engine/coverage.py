@@ -15,11 +15,13 @@ from ..generate.listed import Aspect, Listed
 from ..generate.recipe import Recipe
 from ..generate.structures import integer_range
 from ..model import Step, Verdict, events
+from ..model.property import Property
 from ..oracle.expectation import Expectation
 from ..oracle.judge import laws_apply
 from ..oracle.sharpness import Sharpness, sharpness_of
 from ..steer.paths import Paths
 from .config_coverage import ConfigCoverage
+from .measured_error import MeasuredError
 
 BANDS = {"up to 16": 16, "17 to 256": 256, "257 to 4,096": 4096, "over 4,096": math.inf}
 _SHARPNESS = ("cases", "zeros_caught", "one_percent_caught")
@@ -50,6 +52,9 @@ class Coverage:
         self.configs = ConfigCoverage()
         self.shapes: list[Sizes] = []  # of the cases that passed, and were judged
         self.unjudged_sizes: list[str] = []  # why some production size was not judged
+        self.doubts: list[str] = []  # why too little of some property was
+        self._properties: dict[str, dict[str, Any]] = {}
+        self._error = MeasuredError()
         self.held_at: list[Sizes] = []  # entries of `at`
         # For each output, its sharpness, and as "unjudged" the cases in which nothing of it was.
         self.outputs: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -83,6 +88,10 @@ class Coverage:
                 self.held_at.append(entry)
             case events.Beyond(text, held):
                 (self._also_held if held else self._not_judged).append(text)
+
+    def conclude(self, properties: Sequence[Property]) -> None:
+        self.doubts = [doubt for each in properties if (doubt := each.doubt())]
+        self._properties = {each.names[0]: s for each in properties if (s := each.summary())}
 
     def _add_case(self, step: Step, verdict: Verdict) -> None:
         case, expectation = verdict.case, verdict.expectation
@@ -131,6 +140,7 @@ class Coverage:
         if not telling:
             return
         self.judged += 1
+        self._error.add(verdict)
         self._counts["layouts"].update(sorted(layouts))
         self.unmet = [item for item in self.unmet if item not in present]
         if self._listed:
@@ -159,14 +169,16 @@ class Coverage:
         blind = [n for n, s in measured.items() if not (s.judged or (by_law and s.has_answer))]
         for name, sharpness in measured.items():
             self.outputs[name].update(_counts_of([sharpness]), unjudged=name in blind)
-        if blind or (filled and not measured):
+        # A random operator's open outputs are judged by their distribution.
+        is_owed = filled and not self.domain.operator.randomness
+        if blind or (is_owed and not measured):
             self.unjudged += 1
             self.ties += expectation.arithmetic.met_a_tie
         self._near_ties += expectation.arithmetic.met_a_tie
         longest = max(expectation.case.sizes.values(), default=1)
         band = next(band for band, limit in BANDS.items() if longest <= limit)
         self._bands[band].update(_counts_of(list(measured.values())))
-        return list(measured.values()) if measured or not filled else None
+        return list(measured.values()) if measured or not is_owed else None
 
     @property
     def oracle(self) -> str:
@@ -189,6 +201,8 @@ class Coverage:
             "in_known_region": self.in_known_region,
             "sharpness": {b: sharpness(self._bands[b]) for b in BANDS if self._bands[b]["cases"]},
             "outputs": {name: sharpness(counts) for name, counts in self.outputs.items()},
+            "error": self._error.summary(),
+            "properties": self._properties,
             "left_out": self._left_out(),
             "assumed": list(self.domain.operator.assumed),
             "also_held": self._also_held,
@@ -239,6 +253,10 @@ class Coverage:
         left_out += [*domain.operator.kept, *dict.fromkeys(self._not_judged)]
         left_out += domain.operator.left_out()
         unjudged = sorted(self._left_open - self.outputs.keys())
+        if domain.operator.randomness:
+            return left_out + [
+                f"single values of {name}, judged by their frequencies" for name in unjudged
+            ]
         return left_out + [f"{name}, which the spec leaves open" for name in unjudged]
 
 

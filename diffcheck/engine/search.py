@@ -9,7 +9,7 @@ from ..errors import SpecError
 from ..generate.case import Case
 from ..generate.domain import Domain
 from ..model import Executor, Step, Verdict
-from ..model.events import Event, PassedOver, Progress, Ran
+from ..model.events import Event, PassedOver, Probed, Progress, Ran
 from ..settings import Settings
 from ..store.case_file import Saved
 from ..triage.far_off import settle_far_off
@@ -89,6 +89,8 @@ class Search:
     def run(self, step: Step, case: Case | None = None) -> Verdict | None:
         """`case` is the step's, if that has been built. Returns None if it is passed over."""
         case = case or step.build()
+        if case.property_name:
+            return self._run_property(case)
         if (verdict := self._verdict(step, case)) is None:
             return None
         self.emit(Ran(step, verdict))
@@ -106,6 +108,17 @@ class Search:
                 follow_up.after(self, step, verdict)
         self._stop_if_over()
         self.emit(Progress(self._progress()))
+        return verdict
+
+    def _run_property(self, case: Case) -> Verdict | None:
+        """It adds nothing to the coverage of the domain, and nothing follows from it."""
+        if self.triage.passes_over(case, self.is_recheck):
+            return None
+        verdict = self.executor.run(case, self.triage.contract)
+        if verdict.fault is not None:
+            self.emit(Probed(verdict))
+            self.triage.take(verdict, None, self.is_recheck)
+            self._stop_if_over()
         return verdict
 
     def _verdict(self, step: Step, case: Case) -> Verdict | None:

@@ -108,6 +108,8 @@ def _vacuous(coverage: Coverage) -> Iterator[str]:
 
 
 def _idle(coverage: Coverage) -> Iterator[str]:
+    if coverage.domain.operator.randomness:
+        return  # its distribution has doubts of its own
     if not any(counts["zeros_caught"] for counts in coverage.outputs.values()):
         yield (
             f"a result of all zeros would have passed on all {coverage.examples} cases: the right "
@@ -126,6 +128,7 @@ def _inferred(coverage: Coverage) -> Iterator[str]:
 
 def _missing(coverage: Coverage) -> Iterator[str]:
     yield from coverage.unjudged_sizes
+    yield from coverage.doubts
     if missing := [item for item in coverage.unmet if _is_owed(item, coverage)]:
         why = _why_missing(missing[0], coverage)
         alike = [str(item) for item in missing if _why_missing(item, coverage) == why]

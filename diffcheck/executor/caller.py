@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..faults import Kind
 from ..generate.case import Case
 from ..generate.repeated import Repeated, compact
 from ..model import Executor, Watch
 from ..model.events import Note
+from ..model.executor import Made
 from ..oracle.expectation import Expectation
 from ..run.deadline import require_time
 from ..run.guarded_call import Call, Keeping, Outcome
@@ -79,6 +80,18 @@ class Caller:
             outcome = self._loaded.runner.run(call, timed.limit, meanwhile)
         self._learn(executor, timed, outcome)
         return outcome
+
+    def made(
+        self, executor: Executor, case: Case, expectation: Expectation | None, **changes: Any
+    ) -> Made:
+        """One of a property's calls, whose time says nothing of a plain call's."""
+        require_time()
+        timed = self._timed(executor, case, expectation, False, None, 1)
+        call = timed.call._replace(traced=False, more_warps_past=None, **changes)
+        outcome = self._loaded.runner.run(call, lambda: timed.limit() + COLD_SECONDS)
+        if outcome.note:
+            executor.emit(Note(outcome.note))
+        return Made(describe_call(executor, case, expectation)._replace(**changes), outcome)
 
     def _timed(
         self,

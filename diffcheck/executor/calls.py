@@ -1,5 +1,7 @@
 """Turns a case into the call that a worker makes."""
 
+import zlib
+
 from ..generate.case import Case
 from ..generate.packing import packed
 from ..model import Executor
@@ -56,4 +58,6 @@ def describe_call(executor: Executor, case: Case, expectation: Expectation | Non
         stores=tuple(stores),
         must_store=declared.must_store,
         tuning={**executor.tuning, **case.tuning},
+        # So that a fault repeats, and each shape still gets draws of its own.
+        seed=zlib.crc32(repr(case.shapes).encode()) if operator.randomness else None,
     )

@@ -1,6 +1,7 @@
 """Runs a case: it calls the kernel within its time limit, and has the oracle judge the result."""
 
 import contextlib
+import copy
 import functools
 import math
 import time
@@ -14,16 +15,18 @@ from ..generate.case import Case, Tuning
 from ..generate.domain import Domain
 from ..model import Executor, Prefetch, Problem, Watch
 from ..model.events import Listener, Note
+from ..model.executor import Made
 from ..model.verdict import Verdict, difference
 from ..oracle.agreement import as_held
 from ..oracle.contract import Contract
 from ..oracle.expectation import Expectation
 from ..oracle.judge import first_mismatch
 from ..oracle.screened.far_off import is_far_off
-from ..run.guarded_call import Outcome
+from ..run.guarded_call import Call, Outcome
 from ..run.limits import COLD_SECONDS, free_device_memory
 from ..run.worker import Request
 from .caller import Caller, can_start_early
+from .calls import describe_call, needs_expectation
 from .expectations import Expectations
 from .loaded import LoadedKernel
 from .prefetch import Lookahead
@@ -43,6 +46,11 @@ class KernelExecutor(Executor):
         self._slow = SlowSizes(self.domain)
         self._caller = Caller(loaded, self._expectations)
 
+    def run(self, case: Case, *more: Any, **options: Any) -> Verdict:
+        verdict = super().run(case, *more, **options)
+        self.loaded.has_failed |= verdict.fault is not None
+        return verdict
+
     def _run(
         self, case: Case, contract: Contract, repeats: int, provisional: bool, watch: Watch | None
     ) -> Verdict:
@@ -59,12 +67,36 @@ class KernelExecutor(Executor):
         if not (provisional or self._is_required(case)) and (reason := self._too_slow(verdict)):
             return Verdict.refused(case, contract, reason)
         self._expectations.keep(verdict.expectation)
-        self.loaded.has_failed |= verdict.fault is not None
         return verdict
 
     @property
     def has_autotuner(self) -> bool:  # type: ignore[override]
         return self.loaded.has_autotuner
+
+    def call(self, case: Case, **changes: Any) -> Made:
+        expectation = None
+        if needs_expectation(self):
+            expectation = self._expectations.get(self.oracle, case, self.contract_for(case))
+            self._expectations.keep(expectation)
+        return self._caller.made(self, case, expectation, **changes)
+
+    def describe(self, verdict: Verdict) -> Call:
+        return describe_call(self, verdict.case, verdict.expectation)
+
+    def judged(self, case: Case, contract: Contract, outcome: Outcome) -> Verdict:
+        expectation = self._expectations.get(self.oracle, case, contract)
+        verdict = self._judged(case, expectation, _unpacked(outcome, expectation), False)
+        self._expectations.keep(verdict.expectation)
+        return verdict
+
+    def predecessor(self) -> "KernelExecutor":
+        other = copy.copy(self)
+        other.loaded = self.loaded.predecessor()
+        other.kernel, other._caller = (
+            other.loaded.declared,
+            Caller(other.loaded, self._expectations),
+        )
+        return other
 
     def may_vary(self, case: Case, calls: int) -> bool:
         if time.monotonic() >= self.stops_at or not can_start_early(self, case):
@@ -172,6 +204,7 @@ class KernelExecutor(Executor):
         fault, outputs, refusal = outcome.fault, outcome.outputs, outcome.refusal
         seen: dict[str, Any] = {"provisional": provisional, "trace": outcome.trace}
         seen |= {"launches": outcome.launches, "binaries": outcome.binaries}
+        seen["calls_operators"] = bool(outcome.operators)
         again = functools.partial(self._caller.call, self, case, expectation, provisional=False)
         if expectation.is_plain:
             if outcome.has_only_outputs and self._expectations.screen.passes(expectation, outputs):

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..backends import BUILT_IN
 from ..declare.implementation import Implementation
-from ..declare.requirements import missing_module, require_a_real_device
+from ..declare.requirements import missing_module, require_a_gpu_for_graphs, require_a_real_device
 from ..dtypes import LOW_BIT_FLOATS, NIBBLES, PACKED
 from ..errors import UsageError
 from ..generate.case import Case
@@ -43,6 +43,17 @@ class LoadedKernel:
         self.compiling = Compiling(compiles, self.blocks)
         self.kept = KeptResults()
         self.has_failed = False  # then its worker is not kept
+        self._role = None if sanitizer else Role.KERNEL
+        self._dtype, self._predecessor = dtype, list[LoadedKernel]()
+
+    def predecessor(self) -> "LoadedKernel":
+        """The kernel that this one replaces, in a worker that no pool keeps."""
+        if not self._predecessor:
+            old = LoadedKernel(self.declared.predecessor(), self._dtype, self._in_process, None)
+            old._role, old.compiling = None, Compiling(False, old.blocks)
+            self._predecessor.append(old)
+            old.start()
+        return self._predecessor[0]
 
     def start(self) -> None:
         try:
@@ -56,6 +67,8 @@ class LoadedKernel:
 
     def stop(self) -> None:
         self.compiling.stop()
+        while self._predecessor:
+            self._predecessor.pop().stop()
         if hasattr(self, "runner"):
             (self.runner.stop if self.has_failed else self.runner.release)()
 
@@ -64,8 +77,7 @@ class LoadedKernel:
         others = declared.operator.preload or declared.frameworks
         preload = list(dict.fromkeys([*declared.adapter.requires, *others]))
         place = declared.adapter, declared.device, preload, self.variables
-        role = None if self.sanitizer else Role.KERNEL
-        runner = started(declared.kernel, declared.home, *place, worker, role)
+        runner = started(declared.kernel, declared.home, *place, worker, self._role)
         if self.sanitizer is not None and not runner.isolated:
             raise UsageError(
                 "the sanitizer watches a worker process, so the kernel has to be importable, "
@@ -83,6 +95,7 @@ class LoadedKernel:
 def _require_support(declared: Implementation, dtype: str) -> None:
     if reason := missing_module(declared.requires):
         raise Unavailable(reason)
+    require_a_gpu_for_graphs(declared.cuda_graph, declared.adapter, declared.device)
     forms = declared.operator.arrays.values()
     for needed in (dtype, *(form.storage or form.dtype for form in forms)):
         is_special = needed == dtype or needed in (*LOW_BIT_FLOATS, *NIBBLES)

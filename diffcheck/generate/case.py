@@ -25,6 +25,7 @@ class Case:
     in_place: bool = False
     poison: str = "nan"  # what gaps and guard bands hold; a maximum swallows NaN, but not "huge"
     tuning: Tuning = field(default_factory=dict)
+    property_name: str = ""  # that is tested on it by several calls, in place of one call's result
 
     @property
     def args(self) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """An operator: a plain numpy spec, the forms of its arguments, and its hooks."""
 
+import copy
 import functools
 import math
 import re
@@ -43,6 +44,8 @@ class Operator:
     derived: frozenset[str] = frozenset()  # arguments that follow from, or are fitted to, others
     doubt = ""  # why too little was inferred for a pass
     guesses: Sequence[Guess] = ()
+    built_with: Mapping[str, Any] | None = None  # for a builder's case, its parameters
+    randomness: Any = None  # what is known of its draws. False if it makes none.
     set_aside: list[tuple[Case, str]] | None = None  # by `sets_aside`, each with what it needs
 
     def __init__(
@@ -186,6 +189,19 @@ class Operator:
     def beyond(self, guess: Guess) -> "Operator":
         """Itself, without the habit of its example that one of `guesses` is about."""
         return self
+
+    def with_spec(self, spec: Any) -> "Operator":
+        other = copy.copy(self)
+        other.spec = spec
+        return other
+
+    def readings(self, case: Case) -> list[Case]:
+        """For a sampler: the case as other kernels may understand it, and still be right."""
+        return []
+
+    def redrawn(self, seed: int) -> Case | None:
+        """For a builder's operator, whose one case has no domain: that case with other values."""
+        return None
 
     def sets_aside(self, case: Case) -> str | None:
         """Why a mismatch on that case may be the case's own fault, if there is a reason."""

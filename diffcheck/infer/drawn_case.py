@@ -11,6 +11,8 @@ from ..generate.case import Case
 from ..generate.layouts import GUARD
 from ..oracle.contract import default_contract
 from ..oracle.expectation import Expectation
+from ..oracle.oracle import Oracle
+from ..oracle.random_oracle import RandomOracle
 from ..run.guarded_call import GuardedArray
 from .example import called, read_example
 from .inference import Inference
@@ -40,7 +42,9 @@ class Answerer:
     def __init__(
         self, reference: Any, operator: ReferenceOperator, framework: str, device: str
     ) -> None:
-        self.reference, self.operator, self.oracle = reference, operator, ReferenceOracle(operator)
+        self.reference, self.operator = reference, operator
+        self.oracle: Oracle = ReferenceOracle(operator)
+        self.oracle = RandomOracle(self.oracle) if operator.randomness else self.oracle
         self.adapter, self.device = Adapter(get_backend(framework)), device
 
     def answered(self, case: Case) -> "DrawnCase | None":

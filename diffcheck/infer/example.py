@@ -148,6 +148,7 @@ def read_example(
     spelt_out: Mapping[str, Any] | None = None,
     origins: Origins | None = None,
     may_be_empty: bool = False,
+    order: int = 1,
 ) -> Example:
     """`spelt_out` are defaults to pass as arguments, and `origins` has watched the example made."""
     args, kwargs = ((), dict(given)) if isinstance(given, Mapping) else (given, {})
@@ -185,6 +186,8 @@ def read_example(
         state = {named(own, tensor): own for own, tensor in reference.named_parameters()}
         held = {named(own, tensor): own for own, tensor in reference.named_buffers()}
         state, buffers = state | held, set(held)
+    keys = tuple(n for n, x in found.items() if str(getattr(x, "dtype", "")).startswith("key<"))
+    found |= {name: sys.modules["jax"].random.key_data(found[name]) for name in keys}
     arguments = {name: _plain(name, value) for name, value in found.items()}
     for name in (n for n, a in arguments.items() if isinstance(a, np.ndarray) and not a.size):
         if not may_be_empty:
@@ -193,10 +196,13 @@ def read_example(
     nibbles = {name: dtype for name, dtype in types.items() if dtype in NIBBLES}
     arguments |= {name: arguments[name].astype(NIBBLES[dtype]) for name, dtype in nibbles.items()}
     floats = [name for name, dtype in types.items() if dtype in FLOATS]
-    wanted = _wanted(requiring if grad is None else grad, floats, found, owners, buffers)
+    asked = (requiring or order > 1) if grad is None else grad
+    wanted = _wanted(asked, floats, found, owners, buffers)
     if wanted and framework == "numpy":
-        raise UsageError("numpy has no gradients, so grad= needs a torch or JAX reference")
+        option = "grad_order" if order > 1 else "grad"
+        raise UsageError(f"numpy has no gradients, so {option}= needs a torch or JAX reference")
     convention = convention._replace(state=state, wanted=wanted, lists=tuple(lists))
+    convention = convention._replace(keys=keys, order=order)
     example = Example(framework, device, convention, arguments, buffers, defaults, nibbles)
     example.trained = {name for name in state if found[name].requires_grad}
     example.held_lists = held_lists

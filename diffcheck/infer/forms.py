@@ -1,12 +1,13 @@
 """Declares each argument of an example, as its user would have for an operator."""
 
 import copy
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from ..dtypes import is_float
+from ..dtypes import FLOATS, is_float
 from ..errors import UsageError
 from ..generate.arguments import Array, Indices, Lengths, Offsets
 from ..generate.inferred import Frozen, Upstream
@@ -19,6 +20,7 @@ from .origins import Origin
 from .survey import INFERRED, Survey
 
 _SOME_LENGTH = "7"
+_DROPOUT = re.compile("^(p|prob|rate)$|drop")
 _ASKED_ONE_BY_ONE = 12
 
 
@@ -102,7 +104,11 @@ def scalar_values(survey: Survey, name: str) -> list[Any]:
     accepted, usual = [survey.given[name]], survey.probe.describe_call(survey.trial) or {}
     if not survey.varies:
         return accepted
-    for variant in variants(name, accepted[0], survey.example.annotations.get(name)):
+    others = variants(name, accepted[0], survey.example.annotations.get(name))
+    has_floats = all(dtype in FLOATS or dtype == "bool" for _, dtype in usual.values())
+    if survey.example.convention.is_random and has_floats and _DROPOUT.search(name) and others:
+        others = [*others, 0.0] if type(accepted[0]) is float else others  # all is judged there
+    for variant in others:
         arguments = {**survey.trial, name: variant}
         described = survey.probe.describe_call(arguments)
         if described is None or any(described[n][1] != dtype for n, (_, dtype) in usual.items()):

@@ -88,9 +88,10 @@ class Inference:
             )
         written = tuple(name for name in convention.written if name not in self._frozen)
         self._example.convention = convention._replace(written=written)
-        if not convention.upstream and self._wishes.grad:
+        if not convention.upstream and (self._wishes.grad or convention.order > 1):
+            option = "grad_order" if convention.order > 1 else "grad"
             raise UsageError(
-                f"grad= was given, but no result of {self._worker.name} has a gradient"
+                f"{option}= was given, but no result of {self._worker.name} has a gradient"
             )
         parameters = self._example.trained - self._frozen
         if parameters and not convention.wanted and self._wishes.grad is None:
@@ -212,7 +213,9 @@ class Inference:
     def _work(self, operator: ReferenceOperator) -> list[Callable[[Mapping[str, int]], int]]:
         """By its steps, and by their results: at small sizes an input can hide an outer product."""
         survey, small = self._survey, self._survey.small
-        passes = _BACKWARD if self._example.convention.upstream else 1
+        passes = (
+            _BACKWARD**self._example.convention.order if self._example.convention.upstream else 1
+        )
         grown = {n: sizes for n, sizes in survey.grown.items() if "." not in n}
 
         def studied(sizes: Mapping[str, int]) -> Study:

@@ -20,10 +20,12 @@ from ..generate.choices import listing
 from ..generate.inferred import Frozen, Shown, Trait, fitted_to
 from ..generate.operator import Operator
 from ..generate.repeated import compact
+from ..generate.seeds import DRAWS
 from ..limits import CASES_AHEAD
 from ..oracle.contract import Contract
 from ..oracle.estimating import Estimate
 from ..oracle.expectation import Positions
+from ..run.series import Series
 from .blanks import Blanks
 from .reference_worker import ReferenceWorker
 from .unused_memory import UnusedMemory
@@ -61,6 +63,8 @@ class ReferenceOperator(Operator):
     ) -> None:
         super().__init__(lambda: None, forms, name=worker.name, dtypes=[dtype], dims=dims)
         self._worker, self._own, self.preload = worker, own, worker.preload
+        self.randomness = own.is_random and worker.randomness
+        self._draws: dict[str, int | None] = {}
         self._relations: list[Relation] = []
         self._usual: list[set[tuple[str, str]]] = []
         self._admitted: dict[str, bool] = {}
@@ -84,6 +88,17 @@ class ReferenceOperator(Operator):
         wider._begun = deque(maxlen=_MOST_BEGUN)
         wider.keep([relation for relation in self._relations if relation is not guess.dropped])
         return wider
+
+    def pinned(self, pin: int | None) -> "ReferenceOperator":
+        """With every draw at its lowest for 0, at its highest for 1, and else from a fixed seed."""
+        other = copy.copy(self)
+        other._draws, other._begun = {DRAWS: pin}, deque(maxlen=_MOST_BEGUN)
+        return other
+
+    def series(self, case: Case, seed: int, series: Series) -> list[np.ndarray]:
+        self._use(case.dtype)
+        size = self.cost(case.sizes) * series.calls
+        return self._worker.ask("series", self._own, _asked(case), seed, series, size=size).outputs
 
     def _related(self, case: Case) -> Case:
         """`case`, changed as far as it takes for the example's relations to hold."""
@@ -231,7 +246,7 @@ class ReferenceOperator(Operator):
                 return
             begun = _Begun(case, self.completed(case), contract)
             self._use(case.dtype)
-            arguments = _asked(begun.case)
+            arguments = _asked(begun.case) | self._draws
             if plain:
                 size = self.cost(case.sizes)
                 begun.plain = self._worker.submit("checked", self._own, arguments, size=size)
@@ -252,7 +267,14 @@ class ReferenceOperator(Operator):
         """With `positions`, only those elements leave the device."""
         if positions is not None:
             self._use(case.dtype)
-            asked = self._own, _compact(case), contract, self._masks, positions, self._size(case)
+            asked = (
+                self._own,
+                _compact(case) | self._draws,
+                contract,
+                self._masks,
+                positions,
+                self._size(case),
+            )
             return self._worker.expect(*asked)()
         begun = next((b for b in self._begun if b.case is case and b.contract == contract), None)
         try:
@@ -262,13 +284,16 @@ class ReferenceOperator(Operator):
             self._use(case.dtype)
             if begun is None:
                 self._note_completed(case)
-            return self._worker.expect(self._own, _asked(case), contract, self._masks)()
+            return self._worker.expect(
+                self._own, _asked(case) | self._draws, contract, self._masks
+            )()
         except OutsideDomain:
             self.constrained = self.irregular = True  # from now on it is asked first
             raise
 
-    def unused_memory(self) -> UnusedMemory:
-        return UnusedMemory(self, self.forward_outputs)
+    def unused_memory(self) -> UnusedMemory | None:
+        """What one set of draws ignores, another may not."""
+        return None if self.randomness else UnusedMemory(self, self.forward_outputs)
 
     @property
     def replays_on_host(self) -> bool:
@@ -285,7 +310,9 @@ class ReferenceOperator(Operator):
 
     def plain_outputs(self, case: Case) -> list[np.ndarray]:
         self._use(case.dtype)
-        return self._worker.ask("plain", self._own, _compact(case), size=self._size(case)).outputs
+        return self._worker.ask(
+            "plain", self._own, _compact(case) | self._draws, size=self._size(case)
+        ).outputs
 
     def forward_outputs(self, case: Case) -> dict[str, np.ndarray]:
         """Of a plain call, by name, with the arguments that it writes into."""

@@ -8,6 +8,7 @@ from ..generate.operator import Operator
 from ..oracle.contract import Contract
 from ..oracle.estimating import Estimate, EstimatingOracle, by_output
 from ..oracle.expectation import Positions
+from ..run.series import Series
 from .operator import ReferenceOperator
 
 _GIVEN_BYTES = 24  # for each element of the arguments
@@ -42,6 +43,12 @@ class ReferenceOracle(EstimatingOracle):
 
     def plain(self, case: Case) -> list[np.ndarray]:
         return self.operator.plain_outputs(case)
+
+    def pinned(self, pin: int | None) -> "ReferenceOracle":
+        return ReferenceOracle(self.operator.pinned(pin))
+
+    def series(self, case: Case, seed: int, series: Series) -> list[np.ndarray]:
+        return self.operator.series(case, seed, series)
 
     def plain_bytes(self, sizes: Sizes) -> int:
         return _PLAIN_BYTES * self.operator.footprint(dimensions(sizes))

@@ -15,6 +15,7 @@ from ..backends.adapter import Adapter
 from ..backends.convention import Convention
 from ..errors import OutsideDomain, ReferenceTimeout, SpecError, UsageError
 from ..generate.repeated import Repeated
+from ..generate.seeds import Randomness
 from ..oracle.agreement import Expected
 from ..oracle.contract import Contract
 from ..oracle.estimating import Estimate
@@ -35,7 +36,7 @@ from .replayer import Raised, Verdict, answer, front_end_module
 
 _ELEMENTS_IN_TIME = 2**20  # a larger call gets more than `seconds`
 _ON_ONE_CORE = 2**21  # elements of work, up to which waking other threads costs more than it saves
-_PLAIN_CALLS = ("describe", "differentiable", "plain", "checked", "steps")
+_PLAIN_CALLS = ("describe", "differentiable", "plain", "checked", "steps", "series")
 _SETTLING = 16  # times as long as a first expectation
 _UNSETTLED = 30  # times the tolerance: an error that more samples would hardly explain
 
@@ -80,7 +81,7 @@ class ReferenceWorker:
         self._unknown: set[str] = set()
         self._own_ratio = 0.0
         self._notes: list[str] = []
-        self.expenses = Expenses()
+        self.expenses, self.randomness = Expenses(), Randomness()
         self.name = name_of(reference)
         self.preload = preloaded(framework)
 
@@ -172,7 +173,9 @@ class ReferenceWorker:
             raise SpecError(text)
         if isinstance(reply, Raised):
             kind = NoOracle if reply.unreplayable else OutsideDomain
-            raise kind(f"the reference {self.name} {reply.text}")
+            raise (DrawsAtRandom if reply.is_random else kind)(
+                f"the reference {self.name} {reply.text}"
+            )
         return reply
 
     def _started(self) -> Pipeline:
@@ -249,6 +252,10 @@ class ReferenceWorker:
 
 class NoOracle(SpecError):
     """The reference runs, but cannot be replayed."""
+
+
+class DrawsAtRandom(NoOracle, OutsideDomain):
+    """Unless it does so on its example, a case on which it does is left out."""
 
 
 def _call_in(arguments: tuple[Any, ...]) -> _Call | None:

@@ -15,6 +15,7 @@ from ..dtypes import is_float, widen
 from ..errors import describe, users_line
 from ..generate.repeated import Repeated
 from ..limits import CASES_AHEAD, SLOW_REPLAY
+from ..oracle import numpy_draws
 from ..oracle.agreement import Expected
 from ..oracle.choices import Choices
 from ..oracle.contract import REFORMULATED, Arithmetic, Contract
@@ -29,6 +30,7 @@ from ..oracle.replay.recording import (
     Described,
     FrontEnd,
     Indexing,
+    IsRandom,
     Recording,
     Segments,
     Unreplayable,
@@ -39,7 +41,8 @@ from ..oracle.replay.ties import Ties
 from ..oracle.replay.untouched import passed_through
 from ..run import transport
 from ..run.disk_cache import DiskCache
-from ..run.guarded_call import Outcome
+from ..run.guarded_call import Call, Outcome, perform
+from ..run.series import Series
 from .answers import Answers
 from .scalar_rounding import recordings_with_rounding
 
@@ -67,6 +70,7 @@ class Raised(NamedTuple):
     unreplayable: bool
     broke_the_device: bool = False  # so that its process is of no more use
     out_of_memory: bool = False
+    is_random: bool = False
 
 
 class Study(NamedTuple):
@@ -183,6 +187,18 @@ class Replayer:
     def plain(self, convention: Convention, arguments: Arguments) -> Outcome:
         return Outcome(self.front.own(convention, self._expanded(convention, _filled(arguments))))
 
+    def series(
+        self, convention: Convention, arguments: Arguments, seed: int, series: Series
+    ) -> Outcome:
+        """With its real draws."""
+        call = Call(arguments, {}, {}, "nan", None, False, {}, convention.written)
+        call = call._replace(convention=convention, seed=seed, driver=series)
+        numpy_draws.seed_generators(self.reference, seed)
+        outcome = perform(self.reference, Adapter(get_backend(self._framework)), self._device, call)
+        if outcome.fault:
+            raise ValueError(outcome.fault.message)
+        return outcome
+
     def forgiven(self, convention: Convention, arguments: Arguments) -> set[tuple[str, str]]:
         if self._framework != "torch":
             return set()
@@ -248,8 +264,8 @@ class Replayer:
             resampled = followed.outputs if followed else kept.sampler.sampled_for(result)
             if name := _astray(resampled, result):
                 raise Unreplayable(
-                    f"gives another {name} each time, or than its recorded steps do. It is random, "
-                    "keeps state, or computes outside its framework"
+                    f"gives another {name} each time, or than its recorded steps do. It keeps "
+                    "state, or computes or draws random numbers outside its framework"
                 )
         judged = (e for e in expected if np.isfinite(e.tolerance).all())
         return {e.name for e in judged if (np.abs(e.value * 1.0) <= _VANISHING * e.tolerance).all()}
@@ -407,7 +423,7 @@ def _reply(method: str, *arguments: Any) -> Any:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             return _current[0].reply(method, *arguments)
     except Unreplayable as error:
-        return Raised(f"{error}{users_line(error)}", True)
+        return Raised(f"{error}{users_line(error)}", True, is_random=isinstance(error, IsRandom))
     except SystemExit as error:
         return Raised(f"called exit({error.code!r}){users_line(error)}", True)
     except Exception as error:

@@ -1,6 +1,7 @@
 """Learns what a reference gives on its example: results, written arguments and gradients."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..oracle.contract import Contract
 from ..oracle.replay.recording import Described
 from .example import Example, Names
 from .expense import TooExpensive
-from .reference_worker import ReferenceWorker
+from .reference_worker import DrawsAtRandom, ReferenceWorker
 from .replayer import Study
 
 _PATIENCE = 16  # times spec_seconds, for a reference that is known to return
@@ -33,8 +34,19 @@ def ask_on_example(worker: ReferenceWorker, example: Example, method: str, *more
                 raise
         # Its steps are needed, but not their replay.
         return worker.ask("steps", *call, size=size, patience=_PATIENCE)
+    except DrawsAtRandom:
+        raise
     except OutsideDomain as error:
         raise SpecError(f"on its own example, {error}") from None
+
+
+def noting_draws(example: Example, ask: Callable[[], Study]) -> Study:
+    """If the reference turns out to be random, the example's convention says so from then on."""
+    try:
+        return ask()
+    except DrawsAtRandom:
+        example.convention = example.convention._replace(is_random=True)
+        return ask()
 
 
 def learn_results(
@@ -51,7 +63,9 @@ def learn_results(
                 f"the reference {worker.name} gives {name} as {dtype}, an unsupported type"
             )
     example.convention = example.convention._replace(results=results)
-    study: Study = ask_on_example(worker, example, "study", contract, True)
+    study: Study = noting_draws(
+        example, lambda: ask_on_example(worker, example, "study", contract, True)
+    )
     if not results and not study.written:
         raise SpecError(
             f"the reference {worker.name} returns no array, and writes into no argument"

@@ -7,7 +7,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 from ..declare.implementation import Implementation
 from ..errors import OutsideDomain
@@ -17,6 +17,7 @@ from ..generate.domain import Domain
 from ..introspect.constants import Constants
 from ..oracle.contract import Contract
 from ..oracle.screened.oracle import Screened
+from ..run.guarded_call import Call, Outcome
 from .events import Listener
 from .problem import Problem
 from .step import Step
@@ -34,6 +35,13 @@ class Watch(enum.Enum):
 
 class TimeIsUp(Exception):
     """For a view of an executor that was to stop by then."""
+
+
+class Made(NamedTuple):
+    """A call that nothing has judged."""
+
+    call: Call
+    outcome: Outcome
 
 
 class Prefetch:
@@ -67,6 +75,9 @@ class Executor(abc.ABC):
         self.stops_at = math.inf  # by `time.monotonic`; a run that has begun is not cut short
         self.required: list[Sizes] = []  # by the user, who is told if a large one is not judged
         self.earlier: deque[Callable[[], Case]] = deque(maxlen=REMEMBERED)
+        self.properties: list[
+            Any
+        ] = []  # each is a Property, which has an executor's methods to use
         self._take(problem)
 
     def _take(self, problem: Problem) -> None:
@@ -92,7 +103,10 @@ class Executor(abc.ABC):
             if not self.operator.accepts(case):
                 raise OutsideDomain(f"{self.operator.name} allows no such case")
             case = self.operator.completed(case)
-            verdict = self._run(case, contract, repeats, provisional, watch)
+            if case.property_name:
+                verdict = self.property_of(case).run(self, case, contract)
+            else:
+                verdict = self._run(case, contract, repeats, provisional, watch)
         except OutsideDomain as error:
             return Verdict.refused(case, contract, str(error), invalid=True)
         return verdict.with_launches(self.tuning) if verdict.fault else verdict
@@ -101,6 +115,23 @@ class Executor(abc.ABC):
     def _run(
         self, case: Case, contract: Contract, repeats: int, provisional: bool, watch: Watch | None
     ) -> Verdict: ...
+
+    def property_of(self, case: Case) -> Any:
+        return next(each for each in self.properties if case.property_name in each.names)
+
+    def call(self, case: Case, **changes: Any) -> Made:
+        """For a property, which judges several calls together. `changes` are fields of the Call."""
+        raise NotImplementedError
+
+    def describe(self, verdict: Verdict) -> Call:
+        raise NotImplementedError
+
+    def judged(self, case: Case, contract: Contract, outcome: Outcome) -> Verdict:
+        raise NotImplementedError
+
+    def predecessor(self) -> "Executor":
+        """Of the kernel that this one replaces."""
+        raise NotImplementedError
 
     def may_vary(self, case: Case, calls: int) -> bool:
         """False if so many calls gave the same bits, which takes no oracle to see."""

@@ -12,6 +12,7 @@ from ..generate.listed import Listed, listed_in
 from ..generate.operator import Operator
 from ..infer.reference_oracle import ReferenceOracle
 from ..oracle.oracle import Oracle
+from ..oracle.random_oracle import RandomOracle, is_random
 from ..oracle.spec_oracle import SpecOracle
 from ..store.capture import case_of
 
@@ -23,7 +24,8 @@ ORACLES: tuple[type[Oracle], ...] = (
 
 
 def oracle_for(operator: Operator) -> Oracle:
-    return next(oracle(operator) for oracle in ORACLES if oracle.suits(operator))
+    own = next(oracle(operator) for oracle in ORACLES if oracle.suits(operator))
+    return RandomOracle(own) if is_random(operator) else own
 
 
 @dataclass(frozen=True, eq=False)

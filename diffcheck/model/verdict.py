@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,16 @@ from ..introspect.tracing import Trace
 from ..oracle.contract import Contract
 from ..oracle.expectation import Expectation
 from ..oracle.judge import element
+from ..run.guarded_call import Call
 from ..run.tuned_call import Launch
+
+
+class Demonstration(NamedTuple):
+    """The calls by which a reproducer shows that a property does not hold."""
+
+    calls: list[Call]
+    # Its `problem` takes the outputs of every call. Without one, the last is judged as usual.
+    judge: Any = None
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,9 @@ class Verdict:
     trace: Trace | None = None
     launches: tuple[Launch, ...] = ()  # of autotuned kernels
     binaries: frozenset[str] = frozenset()  # that Triton launched
+    calls_operators: bool = False  # of torch.library
+    demonstration: Demonstration | None = None
+    hints: tuple[str, ...] = ()  # for a fault of a property, which knows its own causes
 
     @classmethod
     def refused(

@@ -1,7 +1,7 @@
 """Whether results agree with what is expected. Reproducers carry a copy of this file."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,6 +56,7 @@ class Expected(NamedTuple):
     storage: str | None = None  # the type that the kernel gives, where that is of four bits
     excerpt: Excerpt | None = None  # the arrays above hold only these elements of a large output
     bias: Bias | None = None
+    other: Any = None  # a second Expected, for a random output each element of which meets one
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -67,6 +68,29 @@ def unjudged(expected: Expected) -> Expected:
     return expected._replace(tolerance=tolerance, bounds=None, untouched=None, bias=None)
 
 
+def is_nearer_the_other(expected: Expected, got: np.ndarray) -> np.ndarray:
+    """Where `got` has to be the second of two possible values, if it is either."""
+    pair, wide = (expected, expected.other), got.astype(np.float64)
+    first, second = (_beyond_tolerance(each._replace(in_bulk=False), got) for each in pair)
+    with np.errstate(all="ignore"):
+        is_nearer = np.abs(wide - pair[1].value) < np.abs(wide - pair[0].value)
+    return np.asarray(np.where(first == second, is_nearer, first))
+
+
+def nearest_of(expected: Expected, got: np.ndarray) -> Expected:
+    """Of two possible values, for each element the one that `got` is to be held to."""
+    if (other := expected.other) is None:
+        return expected
+    is_other = is_nearer_the_other(expected, got)
+    value = np.where(is_other, other.value, expected.value)
+    tolerance = np.where(is_other, other.tolerance, expected.tolerance)
+    bounds = None
+    if expected.bounds or other.bounds:
+        theirs, own = (each.bounds or (-np.inf, np.inf) for each in (other, expected))
+        bounds = np.where(is_other, theirs[0], own[0]), np.where(is_other, theirs[1], own[1])
+    return expected._replace(value=value, tolerance=tolerance, bounds=bounds, other=None)
+
+
 def disagreeing(expected: Expected, got: np.ndarray) -> np.ndarray:
     """Where `got` is wrong. An expected infinity, overflow or judged NaN must appear."""
     return compared(expected, got)[0]
@@ -74,6 +98,7 @@ def disagreeing(expected: Expected, got: np.ndarray) -> np.ndarray:
 
 def compared(expected: Expected, got: np.ndarray) -> tuple[np.ndarray, str | None]:
     """`disagreeing`, and the description of a bias if that alone makes `got` wrong."""
+    expected = nearest_of(expected, got)
     wrong = _beyond_tolerance(expected, got)
     if expected.bounds is not None:
         wide = got.astype(np.float64)

@@ -15,7 +15,7 @@ from ..generate.operator import Operator
 from ..generate.watchdog import running_spec
 from ..limits import SLOW_LAWS
 from ..results import show_ratio
-from .agreement import Expected, compared, disagreeing, for_laws, same_type
+from .agreement import Expected, compared, disagreeing, for_laws, nearest_of, same_type
 from .bias import BIAS, may_be_biased
 from .expectation import Expectation
 
@@ -75,6 +75,7 @@ def garbage(
 
 
 def _mismatch(expected: Expected, got: np.ndarray, selects: bool = False) -> Fault | None:
+    expected = nearest_of(expected, got)
     wrong, bias = compared(expected, got)
     if not wrong.any():
         return None

@@ -8,6 +8,7 @@ import numpy as np
 from ..generate.arguments import Sizes
 from ..generate.case import Case
 from ..generate.operator import Operator
+from ..run.series import Series
 from .contract import Contract
 from .expectation import Expectation, Judgement, Positions, Standalone
 
@@ -52,6 +53,16 @@ class Oracle(abc.ABC):
     def prepared_plain(self, case: Case) -> list[np.ndarray] | None:
         """Once, if that is what was prepared."""
         return None
+
+    # For an operator that is random:
+
+    def pinned(self, pin: int | None) -> "Oracle":
+        """With every draw at its lowest for 0, at its highest for 1, and else from a fixed seed."""
+        raise NotImplementedError
+
+    def series(self, case: Case, seed: int, series: Series) -> list[np.ndarray]:
+        """Its plain results in many calls, with real draws."""
+        raise NotImplementedError
 
     # What it takes to screen a large case:
 

@@ -33,10 +33,13 @@ def sharpness_of(expected: Expected) -> Sharpness:
     return _measured(expected, expected.value.reshape(-1), expected.tolerance.reshape(-1))
 
 
+def sample_positions(size: int) -> np.ndarray | slice:
+    return (_SAMPLE * size).astype(int) if size > _SAMPLE.size else slice(None)
+
+
 def _sample(expected: Expected) -> tuple[np.ndarray, np.ndarray]:
     """Values and their tolerances. Of a small output, all of them."""
-    size = expected.value.size
-    kept = (_SAMPLE * size).astype(int) if size > _SAMPLE.size else slice(None)
+    kept = sample_positions(expected.value.size)
     return expected.value.reshape(-1)[kept], expected.tolerance.reshape(-1)[kept]
 
 

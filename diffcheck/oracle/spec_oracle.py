@@ -11,6 +11,8 @@ from ..errors import SpecError
 from ..generate.case import Case
 from ..generate.domain import show_sizes
 from ..generate.operator import Operator
+from ..run.series import Series, next_seeds
+from . import numpy_draws
 from .agreement import ANY_FINITE, Expected, disagreeing
 from .bound.evaluation import evaluate
 from .choices import Choices, Followed, follow
@@ -29,6 +31,17 @@ class SpecOracle(EstimatingOracle):
     def plain(self, case: Case) -> list[np.ndarray]:
         return plain_outputs(self.operator, case)
 
+    def pinned(self, pin: int | None) -> "SpecOracle":
+        return SpecOracle(self.operator.with_spec(numpy_draws.pinned(self.operator.spec, pin)))
+
+    def series(self, case: Case, seed: int, series: Series) -> list[np.ndarray]:
+        numpy_draws.seed_generators(self.operator.spec, seed)
+        drawn = []
+        for turn in range(series.calls):
+            seeds = next_seeds(case.arguments, series.seeds, seed, turn)
+            drawn.append(self.plain(replace(case, arguments={**case.arguments, **seeds})))
+        return [np.stack(each) for each in zip(*drawn, strict=True)]
+
     def vouch(self, expectation: Expectation) -> None:
         """The spec, run on plain arrays, must meet its own expectation."""
         case, contract, tracked = expectation.case, expectation.contract, expectation.outputs
@@ -44,7 +57,7 @@ class SpecOracle(EstimatingOracle):
             if each.shape != plain.shape or (disagreeing(each, plain.value) & is_judged).any():
                 raise SpecError(
                     f"the spec of {self.operator.name} gives another {each.name} on plain arrays "
-                    f"than on tracked ones, at {show_sizes(case.sizes)}. It may be random, or use "
+                    f"than on tracked ones, at {show_sizes(case.sizes)}. It may keep state, or use "
                     "numpy in a way that is tracked wrongly. Pass tolerance=(rtol, atol) to check "
                     "without tracking"
                 )

@@ -10,6 +10,7 @@ from . import (
     given,
     holds,
     padding,
+    properties,
     required_sizes,
 )
 
@@ -21,6 +22,7 @@ PHASES = (
     Phase(drawn.drawn),  # it runs `drawn.SOURCES`
     Phase(autotune.last_configs, When.ALWAYS),
     Phase(required_sizes.at_sizes),
+    Phase(properties.closing_cases, When.AFTER_A_PASS),
     Phase(padding.dirty_padding, When.AFTER_A_PASS),
     Phase(beyond_example.beyond_habits, When.AFTER_A_PASS),
     Phase(holds.find_what_holds, When.ALWAYS),
@@ -34,4 +36,5 @@ FOLLOW_UPS: tuple[type[FollowUp], ...] = (
     required_sizes.SharpEnough,
     allowances.LongSums,
     code_edges.CodeEdges,
+    properties.PropertiesOfAPass,
 )

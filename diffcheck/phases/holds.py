@@ -19,7 +19,7 @@ def find_what_holds(search: Search) -> None:
     triage, settings, domain = search.triage, search.settings, search.executor.domain
     examples = (settings.examples or BUDGETS["default"]) // 2
     end = time.monotonic() + min(settings.explain_seconds, _SECONDS)  # for starting another turn
-    for turn in range(0 if triage.apart else _TURNS):
+    for turn in range(0 if triage.apart or triage.broken else _TURNS):
         found = restriction_for(triage.buckets.all, domain, search.coverage.shapes, turn)
         if found is None or triage.is_final or (turn and time.monotonic() > end):
             return

@@ -213,6 +213,11 @@ def _autotune_line(kernel: str, counts: dict[str, int]) -> str:
     return printable(f"autotuned {kernel}: {checked}{rest}")
 
 
+def _error_line(errors: dict[str, dict[str, float]]) -> str:
+    typical = (f"{own['typical']:.2g} in {name}" for name, own in errors.items())
+    return f"typical relative error against float64: {', '.join(typical)}"
+
+
 def coverage_text(result: Result) -> str:
     coverage = result.coverage
     sizes = ", ".join(
@@ -236,6 +241,9 @@ def coverage_text(result: Result) -> str:
     if coverage["left_out"]:
         parts.append(f"left out: {'; '.join(coverage['left_out'])}")
     lines = [_wrapped(f"{result.dtype}: " + "; ".join(parts))]
+    if coverage.get("error"):
+        lines.append(_wrapped(printable(_error_line(coverage["error"]))))
+    lines += [_wrapped(printable(each["text"])) for each in coverage.get("properties", {}).values()]
     for key, label in (("assumed", "assumed from the example"), ("also_held", "also held with")):
         if coverage.get(key):
             lines.append(_wrapped(printable(f"{label}: {'; '.join(coverage[key])}")))

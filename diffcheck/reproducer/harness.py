@@ -11,8 +11,16 @@ from typing import Any
 import numpy as np
 
 from ..generate.layouts import bits
-from ..oracle.agreement import Expected, as_held, bias_of, disagreeing, for_laws, same_type
-from ..run.guarded_call import Call
+from ..oracle.agreement import (
+    Expected,
+    as_held,
+    bias_of,
+    disagreeing,
+    for_laws,
+    nearest_of,
+    same_type,
+)
+from ..run.guarded_call import Call, Outcome
 from ..run.tuned_call import perform_tuned
 
 _KEPT = "--in-this-process"
@@ -44,6 +52,7 @@ def _first_difference(expected: list[Expected], outputs: list[np.ndarray]) -> st
         if got.shape != want.shape or not same_type(want.dtype, got):
             return f"{want.name} is {got.dtype}{got.shape}, expected {want.dtype}{want.shape}"
         got = got.reshape(-1)[want.excerpt.positions] if want.excerpt else got
+        want = nearest_of(want, got)
         if (wrong := disagreeing(want._replace(bias=None), got)).any():
             index = tuple(np.argwhere(wrong)[0].tolist())
             place = index
@@ -99,20 +108,39 @@ def run_calls(
 ) -> str | None:
     """What is wrong with the last of `calls`, or None."""
     for call in calls[:-1]:
-        perform_tuned(kernel, adapter, device, call)
+        outcome = perform_tuned(kernel, adapter, device, call)
+        if call.driver and (problem := _without_a_result(outcome)):  # the next one needs it
+            return problem
     seen = set()
     for _ in range(repeats):
         outcome = perform_tuned(kernel, adapter, device, calls[-1])
-        if outcome.refusal is not None:
-            return f"{_REFUSED} ({outcome.refusal}), so nothing was judged"
-        if outcome.fault is not None:
-            return f"the kernel {outcome.fault.message}\n{outcome.fault.detail}".strip()
-        if problem := verdict(outcome.outputs):
+        if problem := _without_a_result(outcome) or verdict(outcome.outputs):
             return problem
         if outcome.returned and (problem := verdict(list(outcome.returned))):
             return f"in what the kernel returns, {problem}"
         seen.add(b"".join(bits(array).tobytes() for array in outcome.outputs))
     return "calls on the same input gave different bits" if bitwise and len(seen) > 1 else None
+
+
+def run_together(
+    kernel: Callable[..., Any], adapter: Any, device: str, calls: list[Call], judge: Any
+) -> str | None:
+    """What is wrong with the results of all of `calls`, taken together."""
+    outputs = []
+    for call in calls:
+        outcome = perform_tuned(kernel, adapter, device, call)
+        if problem := _without_a_result(outcome):
+            return problem
+        outputs.append(outcome.outputs)
+    return judge and judge.problem(outputs)
+
+
+def _without_a_result(outcome: Outcome) -> str | None:
+    if outcome.refusal is not None:
+        return f"{_REFUSED} ({outcome.refusal}), so nothing was judged"
+    if outcome.fault is not None:
+        return f"the kernel {outcome.fault.message}\n{outcome.fault.detail}".strip()
+    return None
 
 
 def main(

@@ -10,7 +10,7 @@ import re
 import sys
 import textwrap
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from ..declare.implementation import Implementation
 from ..dtypes import widen
 from ..faults import Fault, Kind
 from ..generate import layouts, packing
+from ..generate.case import Case
 from ..introspect.constants import Constants
 from ..introspect.static import file_of, module_of
 from ..oracle import agreement
@@ -96,7 +97,7 @@ def reproduce(kernel):
 
     adapter = Adapter({adapter})
     adapter.set_switches({switches!r})
-    return run_calls(kernel, adapter, {device!r}, calls(), verdict, {repeats}, {bitwise})
+    return {run}
 
 
 # ---- What follows lays the arrays out, calls the kernel and compares. ----
@@ -121,6 +122,8 @@ class Evidence:
     variables: Mapping[str, str]  # that the worker was given
     switches: Mapping[str, Any]
     hang_seconds: float
+    judge: Any = None  # of all the calls together
+    saved: Sequence[Case] | None = None  # the cases of the saved file, if they are not the calls'
 
 
 class Reproducer:
@@ -151,6 +154,7 @@ class Reproducer:
         self._kernel, self.needs_kernel = found or _NO_FILE, found is None
         self._calls = [self._call(number, call) for number, call in enumerate(evidence.calls)]
         self._expected = [self._expectation(e, "expected") for e in evidence.standalone.outputs]
+        self._judge = self._data("judge", evidence.judge)
         self._any_choice = "".join(
             "\n[" + "".join(f"\n{self._expectation(e, f'any{number}')}" for e in way) + "],"
             for number, way in enumerate(evidence.standalone.any_choice)
@@ -167,6 +171,9 @@ class Reproducer:
             make_adapter = f"{adapter.__name__}()"
         else:
             make_adapter = f"{self._loader(Home.of(adapter))}()"
+        drivers = (call.driver for call in evidence.calls)
+        parts = filter(None, (evidence.judge, *drivers))
+        modules += dict.fromkeys(sys.modules[type(part).__module__] for part in parts)
         carried = []
         for module in (*modules, *self._loaders):
             imports, body = standalone(module)
@@ -188,13 +195,20 @@ class Reproducer:
             verdict=verdict,
             adapter=make_adapter,
             switches=dict(evidence.switches),
-            device=declared.device,
-            repeats=_FLAKY_REPEATS if failure.flaky or failure.kind == Kind.NONDETERMINISTIC else 1,
-            bitwise=declared.deterministic,
+            run=self._run(),
             carried="\n\n\n".join(carried),
             environment=self._environment,
             seconds=evidence.hang_seconds if hangs else limits.COMPILE_SECONDS,
         )
+
+    def _run(self) -> str:
+        declared, failure = self._declared, self._failure
+        given = f"kernel, adapter, {declared.device!r}, calls()"
+        if self._evidence.saved and not self._evidence.expectation.outputs:
+            return f"run_together({given}, {self._judge})"
+        is_flaky = failure.flaky or failure.kind == Kind.NONDETERMINISTIC
+        repeats = _FLAKY_REPEATS if is_flaky or declared.operator.randomness else 1
+        return f"run_calls({given}, verdict, {repeats}, {declared.deterministic})"
 
     def _prepare(self, modules: Mapping[str, str]) -> None:
         """What the checking process had done, and loading the kernel's file may not do."""
@@ -248,8 +262,9 @@ class Reproducer:
         keys = ["poison", "outs", "several", "aliases", "writable"]
         if call.mutated or call.stores:
             keys += ["mutated", "results", "stores", "must_store"]
-        if call.tuning:
-            keys.append("tuning")
+        keys += [
+            key for key in ("tuning", "seed", "driver") if getattr(call, key) not in (None, {})
+        ]
         rest = (f"{key}={getattr(call, key)!r}" for key in keys)
         return (
             f"Call(\n    arguments={{\n{arguments}    }},\n    layouts={call.layouts!r},\n"
@@ -260,10 +275,15 @@ class Reproducer:
     def _argument(self, number: int, name: str, array: np.ndarray) -> str:
         """The saved case has the values, where the call has four bits of each."""
         form = self._declared.operator.arrays.get(name)
-        if form is None or form.storage is None:
-            return self._array(f"{number}.{name}", array)
-        values = packing.unpacked(array, form.storage, str(form.dtype))
-        return f"packed({self._array(f'{number}.{name}', values)}, {form.storage!r})"
+        storage = form and form.storage
+        values = packing.unpacked(array, storage, str(form.dtype)) if form and storage else array
+        if not (saved := self._evidence.saved):
+            source = self._array(f"{number}.{name}", values)
+        elif values is saved[-1].arguments[name]:
+            source = self._array(f"{len(saved) - 1}.{name}", values)
+        else:
+            source = self._data(f"call{number}.{name}", values)
+        return f"packed({source}, {storage!r})" if storage else source
 
     def _convention(self, call: Call) -> str:
         if call.convention is None:
@@ -290,23 +310,23 @@ class Reproducer:
         return f"unpickled({key!r}, {files!r})"
 
     def _expectation(self, expected: agreement.Expected, prefix: str) -> str:
-        def source(key: str, part: Any) -> str:
-            if isinstance(part, np.ndarray):
-                self.extra_arrays[key] = np.asarray(part, order="C")
-                return self._array(key, self.extra_arrays[key])
-            if not isinstance(part, tuple):
-                return repr(part)
-            inner = ", ".join(source(f"{key}.{n}", each) for n, each in enumerate(part))
-            is_named = isinstance(part, (agreement.Ranking, agreement.Excerpt))
-            comma = "," if len(part) == 1 else ""
-            return f"{type(part).__name__ if is_named else ''}({inner}{comma})"
-
         parts = [
-            f"    {field}={source(f'{prefix}.{expected.name}.{field}', part)},\n"
+            f"    {field}={self._data(f'{prefix}.{expected.name}.{field}', part)},\n"
             for field, part in expected._asdict().items()
             if part is not None and part is not False
         ]
         return f"Expected(\n{''.join(parts)}),"
+
+    def _data(self, key: str, part: Any) -> str:
+        """Arrays, literals, and tuples of those. A named tuple's class has to be carried."""
+        if isinstance(part, np.ndarray):
+            self.extra_arrays[key] = np.asarray(part, order="C")
+            return self._array(key, self.extra_arrays[key])
+        if not isinstance(part, tuple):
+            return repr(part)
+        inner = ", ".join(self._data(f"{key}.{n}", each) for n, each in enumerate(part))
+        comma = "," if len(part) == 1 else ""
+        return f"{'' if type(part) is tuple else type(part).__name__}({inner}{comma})"
 
     def _array(self, key: str, array: np.ndarray) -> str:
         flat, dtype = widen(array.reshape(-1)[:_LARGE]), array.dtype.name
@@ -326,7 +346,7 @@ class Reproducer:
         is_partial = any(expected.excerpt for expected in expectation.outputs)
         if not laws_apply(operator, expectation) or is_packed or is_partial:
             return self._recurrence() if fault.kind == Kind.LAW else []
-        if not expectation.outputs[0].value.size:
+        if not expectation.outputs or not expectation.outputs[0].value.size:
             return []
         # As if the kernel gave an infinity: a fixed one may, where the faulty one did not.
         terms = [slack_terms(expectation, e, np.array(np.inf)) for e in expectation.outputs]

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import random
+import sys
 import traceback
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
@@ -44,6 +46,8 @@ class Call(NamedTuple):
     more_warps_past: int | None = None  # a longer Triton block is launched with more warps
     # What to do about the one call's results that a worker can keep on its device.
     kept_results: Keeping = "drop"
+    seed: int | None = None  # for the frameworks' global generators
+    driver: Any = None  # its `drive` takes the Invocation, in place of one watched call
 
 
 class _ByBits:
@@ -65,6 +69,7 @@ class Outcome(NamedTuple):
     returned: tuple[np.ndarray, ...] = ()  # the outputs again, if it returns others than `out`
     launches: tuple[Any, ...] = ()  # of autotuned Triton kernels, or of all if they are watched
     launched: frozenset[str] = frozenset()  # the names of all, from whichever thread
+    operators: frozenset[str] = frozenset()  # of torch.library, that it has called
     binaries: frozenset[str] = frozenset()  # that Triton has compiled for them, now or earlier
     longest_block: int = 0  # of those launches
     has_more_warps: bool = False  # than the kernel's code asked for, in one of them
@@ -114,10 +119,10 @@ class GuardedArray:
             self.value = adapter.to_device(array.copy(), device)
         self._placement = adapter.placement(self.value)
 
-    def renewed(self) -> "GuardedArray":
-        """For a further call, once it has been found undamaged. A call may have set flags."""
-        assert self.placed is not None
-        self.value = self.adapter.view(self.buffer, *self.placed[1:])
+    def renew(self) -> "GuardedArray":
+        """For a further call on the same memory. A call may have set flags."""
+        if self.placed is not None:
+            self.value = self.adapter.view(self.buffer, *self.placed[1:])
         return self
 
     def is_in_place(self) -> bool:
@@ -243,6 +248,60 @@ class Repeats:
         return outcome
 
 
+class Invocation:
+    """A kernel with its arguments laid out, ready to be called."""
+
+    def __init__(
+        self,
+        kernel: Callable[..., Any],
+        adapter: Adapter,
+        device: str,
+        call: Call,
+        inputs: Mapping[str, GuardedArray],
+        outs: list[GuardedArray],
+    ) -> None:
+        self.kernel, self.adapter, self.device, self.call = kernel, adapter, device, call
+        self.inputs, self.outs = inputs, outs
+
+    def __call__(self, **changes: Any) -> Any:
+        call, inputs, outs = self.call, self.inputs, self.outs
+        values = {n: inputs[n].value if n in inputs else a for n, a in call.arguments.items()}
+        values |= changes
+        options, convention = dict(call.config), call.convention
+        out = tuple(part.value for part in outs) if call.several or not outs else outs[0].value
+        if call.outs is not None and convention is not None:
+            values["out"] = out  # the convention has its place
+            convention = convention._replace(results=None)  # it may return anything, or nothing
+        elif call.outs is not None:
+            options["out"] = out
+        if convention is None:
+            return self.kernel(*values.values(), **options)
+        return self.adapter.call(self.kernel, convention, values, options)
+
+    def split(self, result: Any) -> tuple[Any, Any]:
+        """What the kernel has returned, and all that is to be judged."""
+        call = self.call
+        given = result if call.outs is None else [part.value for part in self.outs]
+        if call.outs is not None and call.convention is not None:
+            count = len(result) - len(call.convention.written)
+            result, given = result[:count], given + result[count:]
+        if call.mutated or call.stores:
+            given = _with_written(self.adapter, call, given, self.inputs)
+        return result, given
+
+    def outcome(self, result: Any) -> Outcome:
+        return _fetch(self.adapter, self.split(result)[1])
+
+
+def seed_globally(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    if (torch := sys.modules.get("torch")) is not None:
+        torch.default_generator.manual_seed(seed)
+        if torch.cuda.is_initialized():  # or else torch would queue the request, each time
+            torch.cuda.manual_seed_all(seed)
+
+
 def perform(
     kernel: Callable[..., Any],
     adapter: Adapter,
@@ -255,7 +314,7 @@ def perform(
     is_first = not repeats.inputs
     try:
         inputs = {
-            name: repeats.inputs[name].renewed()
+            name: repeats.inputs[name].renew()
             if name in repeats.inputs
             else GuardedArray(
                 adapter, device, a, call.layouts.get(name, ""), call.poison, call.guard
@@ -282,32 +341,19 @@ def perform(
         # A guard unlike any value that a stray read or an unwritten element could put there.
         poison = "huge" if call.poison == "nan" else "nan"
         outs.append(GuardedArray(adapter, device, blank, "", poison, call.guard))
-    values = {
-        name: inputs[name].value if name in inputs else a for name, a in call.arguments.items()
-    }
-    options, convention = dict(call.config), call.convention
-    out = tuple(part.value for part in outs) if call.several or not outs else outs[0].value
-    if call.outs is not None and convention is not None:
-        values["out"] = out  # the convention has its place
-        convention = convention._replace(results=None)  # it may return anything, or nothing
-    elif call.outs is not None:
-        options["out"] = out
+    invocation = Invocation(kernel, adapter, device, call, inputs, outs)
+    if call.seed is not None:
+        seed_globally(call.seed)
 
     if is_first or outs or len(inputs) > len(fixed):
         adapter.synchronize(device)  # a kernel's own stream does not wait for those copies
     try:
-        with adapter.watching(device) as overruns:
-            if convention is None:
-                result = kernel(*values.values(), **options)
-            else:
-                result = adapter.call(kernel, convention, values, options)
+        with contextlib.nullcontext([]) if call.driver else adapter.watching(device) as overruns:
+            result = call.driver.drive(invocation) if call.driver else invocation()
+            if isinstance(result, Outcome):
+                return result
             adapter.synchronize(device)
-        given = result if call.outs is None else [part.value for part in outs]
-        if call.outs is not None and convention is not None:
-            count = len(result) - len(convention.written)
-            result, given = result[:count], given + result[count:]
-        if call.mutated or call.stores:
-            given = _with_written(adapter, call, given, inputs)
+        result, given = invocation.split(result)
         outcome = repeats.fetched(adapter, device, given, call.repeats > 1)
     except KeyboardInterrupt:
         raise

@@ -75,7 +75,9 @@ class TracedKernel:
             outcome = outcome._replace(fault=dataclasses.replace(outcome.fault, mistake=True))
         if path := trace():
             path.launched.update(outcome.launched)  # on a GPU, a backward has a thread of its own
-        return outcome._replace(trace=path)
+        return outcome._replace(
+            trace=path, operators=outcome.operators if call.driver else adapter.operators()
+        )
 
 
 def have_same_bits(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> bool:

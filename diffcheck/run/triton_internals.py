@@ -146,6 +146,12 @@ def specialisation(tuner: Any, arguments: Mapping[str, Any]) -> str:
     return ",".join(parts)
 
 
+def tuning_key(tuner: Any, arguments: Mapping[str, Any]) -> str:
+    """The values of the arguments that its `key` names."""
+    values = (arguments.get(name) for name in getattr(tuner, "keys", ()))
+    return repr([value for value in values if not hasattr(value, "dtype")])
+
+
 def longest_block(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
     """The largest of the arguments at which its source ends a `tl.arange`."""
     names = _ends_of_ranges(source_of(kernel))

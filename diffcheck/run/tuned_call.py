@@ -24,6 +24,7 @@ from .triton_internals import (
     run_config,
     run_tuning,
     specialisation,
+    tuning_key,
     winner,
     zeroed_arguments,
 )
@@ -42,6 +43,7 @@ class Launch(NamedTuple):
     discarded: tuple[str, ...] = ()  # as they do not compile, or do not fit the device
     zeroed: tuple[str, ...] = ()  # the tuner's reset_to_zero
     arrays: Mapping[str, tuple[np.ndarray, np.ndarray]] = {}  # before and after, if watched
+    key: str = ""  # the tuner chooses one config for each
 
 
 def perform_tuned(
@@ -124,6 +126,7 @@ class Launcher:
         wanted = self._tuning.get(name, ())
         order = _in_order(list(allowed), wanted, specialisation(tuner, arguments))
         launch = Launch(name, "", listed, tuple(allowed), (), zeroed_arguments(tuner))
+        launch = launch._replace(key=tuning_key(tuner, arguments))
         with self._watching(arguments) as arrays:
             try:
                 for position, label in enumerate(order):

@@ -84,6 +84,7 @@ def _conclude(subject: Subject, walk: Walk, result: Result, settings: Settings) 
         reason = summary.usual_reason(walk, Ending.INVALID)
         coverage.unjudged_sizes.append(f"only {result.examples} cases could be built: {reason}")
     own = summary.coverage_of(walk)
+    coverage.conclude(executor.properties)
     result.coverage = coverage.summary() | {key: own[key] for key in ("sizes", "values", "invalid")}
     result.coverage["left_out"] = _left_out(subject, walk)
     result.contract = contract_text(executor.contract)
@@ -136,6 +137,8 @@ def _failure(subject: Subject, walk: Walk, finding: Finding, settings: Settings)
 
 def _hints(executor: KernelExecutor, verdict: Verdict, variation: Variation) -> list[str]:
     assert verdict.fault is not None
+    if verdict.hints:
+        return list(verdict.hints)
     if variation.dirty:
         return [
             "NaN in memory that the reference ignores reaches the result, as it does through "

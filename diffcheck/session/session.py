@@ -37,6 +37,7 @@ from ..generate.watchdog import watched
 from ..model import Problem
 from ..model.events import Event, Listener, Progress
 from ..phases import FOLLOW_UPS, PHASES
+from ..properties import PROPERTIES
 from ..report.report import Report
 from ..results import Headline, Result, Status
 from ..run.deadline import OutOfBudget, require_time, until
@@ -235,7 +236,9 @@ class Session:
                 atexit.unregister(self.close)
                 atexit.register(self.close)
             self._loaded.start()
-            return KernelExecutor(Problem.of(declared), self._loaded, dtype, emit)
+            executor = KernelExecutor(Problem.of(declared), self._loaded, dtype, emit)
+            executor.properties = [each(settings) for each in PROPERTIES if each.applies(declared)]
+            return executor
         except (Unavailable, DiffcheckError):
             declared.operator.close()
             raise

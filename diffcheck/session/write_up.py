@@ -14,6 +14,8 @@ from ..generate.case import Case
 from ..limits import MOST_ELEMENTS
 from ..model import Verdict
 from ..model.events import Note
+from ..model.verdict import Demonstration
+from ..oracle.expectation import Standalone
 from ..report.text import printable, title
 from ..report.wording import input_lines
 from ..reproducer.writer import Evidence, Reproducer
@@ -142,15 +144,22 @@ def _evidence(executor: KernelExecutor, finding: Finding) -> Evidence:
         describe_call(executor, case, oracle.expect(case, executor.contract_for(case)))
         for case in map(executor.operator.completed, finding.primers)
     ]
+    shown = shrunk.demonstration
+    shown = shown or Demonstration(
+        [*calls, describe_call(executor, shrunk.case, shrunk.expectation)]
+    )
+    has_values = shrunk.demonstration is None or shrunk.expectation.outputs
     return Evidence(
-        [*calls, describe_call(executor, shrunk.case, shrunk.expectation)],
+        shown.calls,
         shrunk.expectation,
-        oracle.standalone(shrunk.expectation, shrunk.outputs),
+        oracle.standalone(shrunk.expectation, shrunk.outputs) if has_values else Standalone(()),
         shrunk.outputs,
         finding.fault,
         loaded.variables,
         loaded.switches,
         round(loaded.timeouts.limit(1, cold=True, provisional=False), 1),
+        shown.judge,
+        [*finding.primers, shrunk.case] if shrunk.demonstration else None,
     )
 
 
@@ -162,6 +171,7 @@ def _origin(declared: Implementation) -> dict[str, Any]:
         "timeout": declared.timeout,
     }
     options |= {"deterministic": declared.deterministic, "inplace": list(declared.inplace.items())}
+    options |= {"batch_invariant": declared.batch_invariant, "cuda_graph": declared.cuda_graph}
     options["max_abs"] = declared.options.get("max_abs")
     home = dataclasses.asdict(declared.home) if declared.home else None
     return {

@@ -34,7 +34,7 @@ def resized(
         old = case.sizes[axis]
         if size < old:
             select = SELECTIONS[selection if size else "head"]
-            case = _take(domain, case, axis, select(old, size, min(keys.get(axis, old), old - 1)))
+            case = taken(domain, case, axis, select(old, size, min(keys.get(axis, old), old - 1)))
     for _ in range(3):  # cutting segments cuts their contents, which may break a rule again
         sizes = space.nearest(case.sizes)
         if sizes is None or any(sizes[axis] > case.sizes[axis] for axis in sizes):
@@ -46,18 +46,26 @@ def resized(
             return dataclasses.replace(case, arguments=arguments)
         for axis, size in sizes.items():
             if size < case.sizes[axis]:
-                case = _take(domain, case, axis, np.arange(size))
+                case = taken(domain, case, axis, np.arange(size))
     return None
 
 
-def _take(domain: Domain, case: Case, axis: str, keep: np.ndarray) -> Case:
-    forms = domain.operator.arrays
-    for name, form in forms.items():
+def kept_with(domain: Domain, case: Case, axis: str, keep: np.ndarray) -> dict[str, np.ndarray]:
+    """By axis, the positions that remain: segments take their contents along."""
+    found = {}
+    for name, form in domain.operator.arrays.items():
         if isinstance(form, Offsets) and form.count == axis:
             lengths = form.lengths(case.arguments[name], case.sizes)
             kept = np.ones(case.sizes[form.total], bool)  # padding stays
             kept[: lengths.sum()] = np.repeat(np.isin(np.arange(len(lengths)), keep), lengths)
-            case = _take(domain, case, form.total, np.flatnonzero(kept))
+            found[form.total] = np.flatnonzero(kept)
+    return found | {axis: keep}
+
+
+def taken(domain: Domain, case: Case, axis: str, keep: np.ndarray) -> Case:
+    forms = domain.operator.arrays
+    for total, kept in kept_with(domain, case, axis, keep).items():
+        case = case if total == axis else taken(domain, case, total, kept)
     arrays = {n: form.take(case.arguments[n], case.sizes, axis, keep) for n, form in forms.items()}
     sizes = {**case.sizes, axis: len(keep)}
     return dataclasses.replace(case, sizes=sizes, arguments={**case.arguments, **arrays})

@@ -61,6 +61,7 @@ def _describe(case: Case) -> dict[str, Any]:
         "in_place": case.in_place,
         "poison": case.poison,
         "tuning": dict(case.tuning),
+        **({"property": case.property_name} if case.property_name else {}),
     }
 
 
@@ -143,4 +144,5 @@ def _read_call(operator: str, number: int, call: Mapping[str, Any], arrays: Any)
     config = {name: _read_scalar(entry) for name, entry in call["config"].items()}
     dtype, sizes, in_place, poison = call["dtype"], call["sizes"], call["in_place"], call["poison"]
     tuning = {name: tuple(map(str, configs)) for name, configs in call.get("tuning", {}).items()}
-    return Case(operator, dtype, sizes, arguments, layouts, config, in_place, poison, tuning)
+    rest = in_place, poison, tuning, str(call.get("property", ""))
+    return Case(operator, dtype, sizes, arguments, layouts, config, *rest)

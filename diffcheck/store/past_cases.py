@@ -129,6 +129,7 @@ def _fit(case: Case, domain: Domain, dtype: str, saved: Saved, own: bool) -> Cas
         in_place=case.in_place and domain.in_place,
         poison="huge" if case.poison == "huge" else "nan",
         tuning=case.tuning,
+        property_name=case.property_name,
     )
     if reason := domain.excludes(checked, same):
         raise Outside(reason)

@@ -1,6 +1,5 @@
 """What a shrunk failure is consistent with. Each function is a triage pass that gives a hint."""
 
-import copy
 import dataclasses
 import inspect
 import time
@@ -59,8 +58,8 @@ def missing_store(inquiry: Inquiry) -> None:
 def lookalike(inquiry: Inquiry) -> None:
     executor, finding = inquiry.executor, inquiry.finding
     for spec in executor.operator.lookalikes:
-        other = copy.copy(executor.operator)
-        other.spec, other.laws = spec, []
+        other = executor.operator.with_spec(spec)
+        other.laws = []
         oracle, both = oracle_for(other), (finding.shrunk, finding.original)
         pairs = [(oracle.expect(each.case, executor.contract), each.outputs) for each in both]
         is_sharp = looseness(pairs[0][0], finding.fault.output, finding.fault.wrong) <= _SHARP
@@ -72,6 +71,8 @@ def lookalike(inquiry: Inquiry) -> None:
 def race(inquiry: Inquiry) -> None:
     """On a small input the same warp may win a race every time, so other inputs are tried."""
     executor, finding, dtype = inquiry.executor, inquiry.finding, inquiry.contract.dtype
+    if executor.operator.randomness:
+        return
     if executor.kernel.device == "cpu" or executor.kernel.adapter.cases_per_shape > 1:
         return  # a race is unlikely there, and each new shape may cost a compilation
     started = time.monotonic()

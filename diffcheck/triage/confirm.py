@@ -60,7 +60,7 @@ def _is_repeatable(inquiry: Inquiry, case: Case) -> bool:
     if not first.fails_as(inquiry.fault):
         inquiry.fault = first.fault
         inquiry.finding.go_on_from(first)
-    if first.fault.kind not in WRONG_NUMBERS:
+    if first.fault.kind not in WRONG_NUMBERS or inquiry.executor.operator.randomness:
         return True
     turns = range(1 if inquiry.is_large else _CONFIRMATIONS)
     again = [inquiry.run(case) for _ in turns]

@@ -9,6 +9,7 @@ from ..generate.case import Case
 from ..generate.domain import Domain
 from ..model import AtSizes, Executor, TimeIsUp, Verdict
 from ..model.events import Failed, Note, Shrunk
+from ..model.property import Property
 from ..oracle.contract import Contract
 from ..oracle.diagnosis import Loosening
 from ..results import NO_CAUSE
@@ -37,12 +38,13 @@ class Triage:
     ) -> None:
         """Unless it `goes_on`, the first fault is final."""
         self._executor, self._seconds, self._is_news = executor, shrink_seconds, is_news
-        self._explain_seconds = explain_seconds
+        self._explain_seconds, self._goes_on = explain_seconds, goes_on
         self.known = KnownRegions(executor, shrink_seconds)
         self.buckets = Buckets(executor.domain, goes_on)
         self.imprecision: Finding | None = None
         self.overflow: Finding | None = None  # an infinity that the imprecision leads to
         self.apart: list[tuple[Domain, Finding]] = []  # found after a pass, each in its domain
+        self.broken: list[Finding] = []  # one for each property that does not hold
         self.count = 0  # of failures, repeats included
         self._narrowing: list[Finding] = []  # one that Ctrl-C may cut short
         self._strengthened: list[Finding] = []
@@ -53,7 +55,10 @@ class Triage:
 
     @property
     def is_final(self) -> bool:
-        return self.buckets.is_stuck
+        return self.buckets.is_stuck or (bool(self.broken) and not self._goes_on)
+
+    def has_broken(self, own: Property) -> bool:
+        return any(each.shrunk.case.property_name in own.names for each in self.broken)
 
     @property
     def failed_apart(self) -> bool:
@@ -101,7 +106,13 @@ class Triage:
         stays = self._inquiry(finding, lambda case: self.known.around(case) == regions)
         investigate(stays, Stage.NARROW)
         self._narrowing = []
-        if not self.known.claims(finding, regions):
+        if self.known.claims(finding, regions):
+            return
+        if verdict.case.property_name:
+            self._executor.emit(Failed(verdict))
+            self.broken.append(finding)
+            self._executor.emit(Shrunk(investigate(self._inquiry(finding), Stage.SHRINK).shrunk))
+        else:
             self.pursue(finding, sharpen=sharpen)
 
     def pursue(self, finding: Finding, as_overflow: bool = False, sharpen: bool = False) -> None:
@@ -139,12 +150,15 @@ class Triage:
     def to_report(self, ran_to_its_end: bool) -> list[Finding]:
         faults, imprecision = self.faults, self.imprecision
         if imprecision and any(_is_within(f.shrunk.case, imprecision.shrunk.case) for f in faults):
-            return faults  # where a worse fault is already at work, rounding need not be
+            return [
+                *faults,
+                *self.broken,
+            ]  # where a worse fault is already at work, rounding need not be
         if imprecision and imprecision.loosening and ran_to_its_end and not faults:
             # Only now is it known that the option would hide nothing that this search found.
             case = imprecision.shrunk.case
             imprecision.hints[1:] = advice(self._executor, case, imprecision.loosening)
-        return [*faults, *filter(None, (imprecision, self.overflow))]
+        return [*faults, *filter(None, (imprecision, self.overflow)), *self.broken]
 
     def _inquiry(
         self, finding: Finding, within: Callable[[Case], bool] | None = None, is_new: bool = False

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..faults import WRONG_NUMBERS, Kind
 from . import amplify, autotune, bisection, causes, confirm, dependence, huge_logits, shrink
 from .inquiry import Finding, Inquiry
+from .property_sizes import shrink_property
 
 
 class Stage(enum.Enum):
@@ -51,11 +52,14 @@ PASSES = (
     Pass(_EXPLAIN, autotune.find_passing_configs),
     Pass(_EXPLAIN, autotune.name_the_launch),
 )
+# A property knows the causes of its own faults.
+PROPERTY_PASSES = (Pass(_SHRINK, shrink_property, large_too=True),)
 
 
 def investigate(inquiry: Inquiry, *stages: Stage) -> Finding:
     finding = inquiry.finding
-    for each in (each for each in PASSES if each.stage in stages):
+    passes = PROPERTY_PASSES if finding.shrunk.case.property_name else PASSES
+    for each in (each for each in passes if each.stage in stages):
         if each.stage is Stage.EXPLAIN and inquiry.is_explained:
             break
         is_affordable = each.large_too or not inquiry.is_large

@@ -16,10 +16,12 @@ from ...backends.convention import SECOND_FORWARD, Convention
 from ...backends.torch_call import call_torch, torch_backward, torch_forward, with_parameters
 from ...dtypes import FLOATS
 from ...generate.repeated import Repeated
+from ...generate.seeds import DRAWS
 from ...run.cores import is_gpu_busy
 from ..points import marking
 from .arrays import Arrays
 from .aten_arrays import TorchArrays, tensor_of
+from .aten_draws import Draws
 from .aten_higher_order import uncompiled
 from .aten_indices import IndicesInRange
 from .aten_recorder import Recorder
@@ -119,10 +121,14 @@ class TorchFrontEnd(FrontEnd):
         return [n for n, x in results.items() if x.requires_grad or _dtype_name(x) in FLOATS]
 
     def own(self, convention: Convention, arguments: Arguments) -> list[np.ndarray]:
-        outputs = uncompiled(
-            lambda: call_torch(self._reference, convention, self._values(convention, arguments), {})
-        )
-        return [get_backend("torch").from_device(output) for output in outputs]
+        def call() -> list[Any]:
+            values = self._values(convention, arguments)
+            if not convention.is_random:
+                return call_torch(self._reference, convention, values, {})
+            with self._unfused(), Draws(arguments.get(DRAWS)):
+                return call_torch(self._reference, convention, values, {})
+
+        return [get_backend("torch").from_device(output) for output in uncompiled(call)]
 
     def evidence(self, convention: Convention, arguments: Arguments) -> list[np.ndarray]:
         arrays = (a for a in arguments.values() if isinstance(a, _ARRAYS))
@@ -141,6 +147,7 @@ class TorchFrontEnd(FrontEnd):
         tape, values = Tape(arguments), self._values(convention, arguments)
         given = {name: values[name] for name, a in arguments.items() if isinstance(a, _ARRAYS)}
         recorder, opaque = Recorder(tape, given, nudge, self._opaque), len(self._opaque)
+        recorder.draws = Draws(arguments.get(DRAWS)) if convention.is_random else None
         with self._unfused(), recorder, marking(recorder.mark):
             results = torch_forward(self._reference, convention, values, {})
             outputs = [*results.values(), *(values[name] for name in convention.written)]

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from ...dtypes import LOW_BIT_FLOATS, limits
 from ..points import Point
 from . import aten_steps
 from .aten_binding import as_recorded, bound, or_else, template_of, tensors_in, written_by
+from .aten_draws import Draws, draws
 from .aten_float64 import IN_FLOAT64
 from .aten_higher_order import PlainForms
 from .aten_indices import (
@@ -23,7 +24,7 @@ from .aten_indices import (
     segments_of,
 )
 from .aten_tape import FLOAT_NAMES, Entry, Tape, widened
-from .recording import Unreplayable, chosen_from
+from .recording import IsRandom, Unreplayable, chosen_from
 from .rules import CAST, EXACT, EXP, JUMP, MULTIPLY, OPAQUE, TO_CODE, UNKNOWN, Step, Way
 from .torch_internals import (
     DispatchMode,
@@ -48,6 +49,7 @@ class Recorder(DispatchMode):
         super().__init__()
         self.tape, self._nudge, self._given, self._opaque = tape, nudge, tensors, opaque
         self.in_backward = False
+        self.draws: Draws | None = None  # without these, a random operation is refused
         self._in_narrow_composite = self._in_custom = False
         self._depth = 0
         self._token = object()
@@ -103,11 +105,10 @@ class Recorder(DispatchMode):
             rule = EXACT
         if name == "view" and isinstance(args[1], torch.dtype) and args[1] != args[0].dtype:
             return self._bits_viewed(func, *args)
-        if rule is None and torch.Tag.nondeterministic_seeded in func.tags and _draws(name, args):
-            raise Unreplayable(
-                f"is random: it calls {name}. Put a module in eval(), set a dropout to 0, or pass "
-                "the noise as an argument"
-            )
+        if rule is None and draws(func, args):
+            if (pinned := self.draws) is None:
+                raise IsRandom(name)
+            return self._within(False, lambda: pinned.drawn(func, args, kwargs))
         if written and (rule is None or rule.way is not Way.EXACT):
             done = self._out_of_place(func, written, args, kwargs)
             if done is not NotImplemented:
@@ -334,12 +335,6 @@ def _without_store(func: Any, name: str, has_out: bool) -> Callable[..., Any] | 
 
 def _copy(arg: Any) -> Any:
     return arg.clone() if isinstance(arg, torch.Tensor) else arg
-
-
-def _draws(name: str, args: Sequence[Any]) -> bool:
-    if name.startswith("rrelu"):
-        return len(args) > 4 and bool(args[4])
-    return name != "native_dropout" or bool(args[1] and args[2] is not False)
 
 
 @functools.cache

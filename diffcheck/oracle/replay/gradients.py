@@ -1,13 +1,13 @@
 """What a gradient is excused beyond rounding. It is worked out only once a kernel needs it."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...backends.convention import Convention
-from ..agreement import Expected, disagreeing
+from ..agreement import Expected, disagreeing, unjudged
 from ..contract import Arithmetic, Contract
 from .arrays import Arrays
 from .kinks import Kinks
@@ -56,7 +56,10 @@ class GradientAllowance:
         masks: Collection[str],
     ) -> None:
         names, wanted = convention.outputs, convention.wanted if convention.upstream else ()
-        self._gradients = dict(enumerate(wanted, len(names) - len(wanted)))
+        self._second = range(len(names) - len(convention.second_derivatives), len(names))
+        self._gradients = dict(enumerate(wanted, self._second.start - len(wanted)))
+        self._second_kinks = Kinks(recording, arrays, contract, self._second, wanted, masks)
+        self._has_no_second = False
         # For the place of each result, the name of its upstream gradient.
         self._upstream = {names.index(result): name for result, name in convention.upstream}
         self._recording, self._whole, self._arrays = recording, whole, arrays
@@ -71,27 +74,37 @@ class GradientAllowance:
         got: Sequence[np.ndarray] | None,
     ) -> list[Expected]:
         """What `settle` gives, once `applied` admits what it can of `got`."""
-        if got is None or not self._gradients or self._explains(expected := for_rounding(), got):
+        if got is None or not self._gradients:
+            return settle()
+        if self._second and not self._explains(expected := for_rounding(), got, self._second):
+            # At a kink there is no second derivative, whatever autograd makes of it.
+            has_nan = any(np.isnan(expected[place].value).any() for place in self._upstream)
+            self._has_no_second = has_nan or self._second_kinks.has_any(expected)
+        if self._explains(expected := for_rounding(), got, self._gradients):
             return settle()
         if self._from_nan is None:
             has_nan = any(np.isnan(expected[place].value).any() for place in self._upstream)
             may_flow = has_nan or self._recording is not self._whole
             self._from_nan = self._flowing_from_nan() if may_flow else []
         expected = self._without_nan(expected)
-        if self._explains(expected, got):
+        if self._explains(expected, got, self._gradients):
             return settle()
         self._kinks.consider(expected, got)
         return self._kinks.refuting(settle(), for_rounding)
 
     @property
     def excuses_any(self) -> bool:
-        return bool(self._from_nan) or self._kinks.admits_any
+        return bool(self._from_nan) or self._kinks.admits_any or self._has_no_second
 
     def applied(self, expected: list[Expected]) -> list[Expected]:
+        if self._has_no_second:
+            expected = [unjudged(e) if n in self._second else e for n, e in enumerate(expected)]
         return self._kinks.admitting(self._without_nan(expected))
 
-    def _explains(self, expected: list[Expected], got: Sequence[np.ndarray]) -> bool:
-        return not any(disagreeing(expected[place], got[place]).any() for place in self._gradients)
+    def _explains(
+        self, expected: list[Expected], got: Sequence[np.ndarray], places: Iterable[int]
+    ) -> bool:
+        return not any(disagreeing(expected[place], got[place]).any() for place in places)
 
     def _flowing_from_nan(self) -> list[np.ndarray]:
         """For each output, the elements that flow from a result that is NaN. Empty if none does.

@@ -13,8 +13,10 @@ from ...backends import get_backend
 from ...backends.convention import Convention
 from ...backends.jax_call import call_jax, jax_outputs
 from ...dtypes import FLOATS, is_16_bit
+from ...generate.seeds import DRAWS
 from ..contract import Arithmetic, Contract
 from .arrays import Arrays
+from .jax_draws import drawn, has_keys, is_a_draw
 from .jax_nested import body_of, wide_type
 from .jax_primitives import function_for
 from .jax_steps import rule_of, step_of
@@ -24,6 +26,7 @@ from .recording import (
     Arguments,
     Described,
     FrontEnd,
+    IsRandom,
     Recording,
     Segments,
     Unreplayable,
@@ -73,6 +76,7 @@ class Traced(Recording):
     ) -> None:
         super().__init__()
         self._closed, self._names, self._upstream, self._on_gpu = closed, names, upstream, on_gpu
+        self.draw: str | None = None  # the first primitive that is random
         self._steps: dict[int, tuple[Step, Function]] = {}
         self._bodies: dict[int, tuple[Any, list[int]]] = {}
         self._last_uses: dict[int, dict[Any, int]] = {}
@@ -93,13 +97,16 @@ class Traced(Recording):
         known = dict(zip(jaxpr.invars, origins, strict=True))
 
         def origin(var: Any) -> frozenset[str]:
-            plain = isinstance(var, Literal) or var.aval.dtype.kind not in "iu"
+            plain = isinstance(var, Literal) or getattr(var.aval.dtype, "kind", "key") not in (
+                "i",
+                "u",
+            )
             return frozenset() if plain else known.get(var, frozenset())
 
         for equation in jaxpr.eqns:
             name, params = equation.primitive.name, equation.params
-            if name.startswith(("random_", "threefry", "rng_")):
-                raise Unreplayable(f"is random: it calls {name}. Pass the noise as an argument")
+            if name.startswith(("threefry", "rng_")):
+                raise Unreplayable(f"calls {name}, whose draws cannot be replayed. Use jax.random")
             if name in _OPAQUE:
                 raise Unreplayable(f"calls {name}, which cannot run in float64")
             given = [origin(var) for var in equation.invars]
@@ -118,6 +125,9 @@ class Traced(Recording):
             elif name == "cond":
                 for branch in params["branches"]:
                     self._survey(branch, given[1:], turns)
+            elif has_keys(equation):
+                self.draw = self.draw or (name if is_a_draw(equation) else None)
+                results = [frozenset()] * len(results)
             elif equation.outvars:
                 self._note(equation, given, turns)
                 if how := self._steps[id(equation)][0].selecting:
@@ -193,6 +203,8 @@ class Traced(Recording):
             return self._scan(equation, operands, noise)
         if name == "while":
             return self._while(params, operands, noise)
+        if name != "cond" and id(equation) not in self._steps:
+            return [noise.constant(x) for x in drawn(equation, self.arguments.get(DRAWS))]
         if name == "sort" and self._steps[id(equation)][0].selecting:
             return _sort_with_labels(*self._steps[id(equation)], operands, noise)
         if name != "cond":
@@ -250,6 +262,8 @@ def _by_sample(results: list[list[Value]]) -> list[Value]:
 
 
 def _constant(noise: Noise, constant: Any, aval: Any) -> Value:
+    if not isinstance(aval.dtype, np.dtype):  # a key, of which only the shape is needed
+        return noise.constant(np.zeros(aval.shape, np.uint32))
     wide = np.asarray(constant).astype(wide_type(aval.dtype))
     value, dtype = noise.constant(wide), aval.dtype.name
     if dtype in FLOATS and is_16_bit(dtype) and not wide.ndim and wide * 16 != np.rint(wide * 16):
@@ -268,7 +282,7 @@ class JaxFrontEnd(FrontEnd):
     def _abstract(self, arguments: Arguments) -> tuple[dict[str, Any], dict[str, Any]]:
         arrays = {n: a for n, a in arguments.items() if isinstance(a, np.ndarray)}
         shapes = {name: jax.ShapeDtypeStruct(a.shape, a.dtype) for name, a in arrays.items()}
-        return shapes, {name: a for name, a in arguments.items() if name not in arrays}
+        return shapes, {name: a for name, a in arguments.items() if name not in (*arrays, DRAWS)}
 
     def describe(self, convention: Convention, arguments: Arguments) -> dict[Any, Described]:
         shapes, scalars = self._abstract(arguments)
@@ -290,6 +304,10 @@ class JaxFrontEnd(FrontEnd):
         return [name for name, (_, dtype) in described.items() if dtype in FLOATS]
 
     def own(self, convention: Convention, arguments: Arguments) -> list[np.ndarray]:
+        if convention.is_random:  # a real call would make other draws
+            recording = self.record(convention, arguments)
+            pairs = zip(self._exactly(recording), recording.dtypes, strict=True)
+            return [np.asarray(value).astype(dtype) for value, dtype in pairs]
         place = functools.partial(get_backend("jax").to_device, device=self._device)
         values = {n: place(a) if isinstance(a, np.ndarray) else a for n, a in arguments.items()}
         return [np.asarray(x) for x in call_jax(self._reference, convention, values, {})]
@@ -300,9 +318,11 @@ class JaxFrontEnd(FrontEnd):
     def vetted(self, convention: Convention, arguments: Arguments) -> list[list[np.ndarray]]:
         """A second trace differs if Python draws random numbers, and needs no compiling."""
         self._traces.clear()
+        return [self._exactly(self.record(convention, arguments))]
+
+    def _exactly(self, recording: Recording) -> list[np.ndarray]:
         noise = Noise(self.arrays, Arithmetic(Contract("float64", "float64")), (), 0)
-        values = self.record(convention, arguments).replay(noise, ())
-        return [[value.samples[0] for value in values]]
+        return [value.samples[0] for value in recording.replay(noise, ())]
 
     def record(self, convention: Convention, arguments: Arguments, nudge: float = 0.0) -> Recording:
         return self._traced(convention, arguments).on(arguments)
@@ -319,4 +339,6 @@ class JaxFrontEnd(FrontEnd):
                 self._traces.clear()
             upstream = [name for _, name in convention.upstream]
             self._traces[key] = Traced(closed, list(shapes), upstream, self._device != "cpu")
+        if (draw := self._traces[key].draw) and not convention.is_random:
+            raise IsRandom(draw)
         return self._traces[key]

@@ -12,6 +12,8 @@ import numpy as np
 
 from ...backends.convention import Convention, call_forward, leaves, rebuilt
 from ...dtypes import ALL_FLOATS, FLOATS, LOW_BIT_FLOATS, is_16_bit, limits
+from ...generate.seeds import DRAWS
+from .. import numpy_draws
 from ..choices import Selecting
 from ..points import Point, marking
 from .arrays import Arrays
@@ -22,6 +24,7 @@ from .recording import (
     Arguments,
     Described,
     FrontEnd,
+    IsRandom,
     Recording,
     Unreplayable,
 )
@@ -306,7 +309,8 @@ class NumpyFrontEnd(FrontEnd):
         return []
 
     def own(self, convention: Convention, arguments: Arguments) -> list[np.ndarray]:
-        outputs = call_forward(self._reference, convention, _copies(arguments), {})
+        function = self._function(convention, arguments)
+        outputs = call_forward(function, convention, _copies(arguments), {})
         return [np.asarray(x) for x in outputs]
 
     evidence = own
@@ -314,18 +318,37 @@ class NumpyFrontEnd(FrontEnd):
     def vetted(self, convention: Convention, arguments: Arguments) -> list[list[np.ndarray]]:
         first, second = (self.own(convention, arguments) for _ in range(2))
         if any(a.tobytes() != b.tobytes() for a, b in zip(first, second, strict=True)):
-            raise Unreplayable("is random, or keeps state: two calls gave different results")
+            raise Unreplayable(
+                "gives another result each time. It keeps state, or draws from a generator that "
+                "is neither numpy's global one, nor an argument, nor a global of its module"
+            )
         return [first]
 
     def record(self, convention: Convention, arguments: Arguments, nudge: float = 0.0) -> Recording:
-        copies = _copies(arguments)
-        own = call_forward(self._reference, convention, copies, {})
+        self._refuse_if_random(convention, arguments)
+        function, copies = self._function(convention, arguments), _copies(arguments)
+        own = call_forward(function, convention, copies, {})
         arrays = {name: a for name, a in arguments.items() if isinstance(a, np.ndarray)}
         dtype = next((a.dtype.name for a in arrays.values() if a.dtype.name in FLOATS), "float32")
-        call = functools.partial(call_forward, self._reference, convention, config={})
+        call = functools.partial(call_forward, function, convention, config={})
         rerun = Rerun(call, arguments, [np.asarray(x).dtype.name for x in own], dtype)
         rerun.written = [n for n, a in arrays.items() if a.tobytes() != copies[n].tobytes()]
         return rerun
+
+    def _function(self, convention: Convention, arguments: Arguments) -> Any:
+        if not convention.is_random:
+            return self._reference
+        return numpy_draws.pinned(self._reference, arguments.get(DRAWS))
+
+    def _refuse_if_random(self, convention: Convention, arguments: Arguments) -> None:
+        if convention.is_random or not numpy_draws.may_draw(self._reference, arguments):
+            return
+
+        def call(function: Any) -> None:
+            call_forward(function, convention, _copies(arguments), {})
+
+        if numpy_draws.is_random(self._reference, call, arguments):
+            raise IsRandom("numpy.random")
 
 
 def _copies(arguments: Arguments) -> dict[str, Any]:

@@ -150,6 +150,10 @@ class Kinks:
             widened[place] = want._replace(tolerance=tolerance, bounds=(low, high), in_bulk=False)
         return widened
 
+    def has_any(self, expected: Sequence[Expected]) -> bool:
+        value = self._joined([e.value for e in expected])
+        return any(self._jumps(_PROBES, value, self._joined([e.tolerance for e in expected])))
+
     def consider(self, expected: Sequence[Expected], got: Sequence[np.ndarray]) -> None:
         """Decides what to admit of these outputs. `expected` is without any such admission."""
         value = self._joined([e.value for e in expected])
@@ -177,17 +181,19 @@ class Kinks:
                 values = self._recording.replay(noise, self._masks)
                 yield direction, self._joined([self._arrays.to_numpy(v.samples[1]) for v in values])
 
-    def _explore(self, value: np.ndarray, tolerance: np.ndarray) -> None:
-        def jumps(directions: Sequence[_Direction]) -> Iterator[tuple[_Direction, np.ndarray]]:
-            for direction, other in self._beside(directions):
-                jump = other - value
-                is_jump = np.isfinite(jump) & (np.abs(jump) > tolerance + _SMOOTH * np.abs(value))
-                if is_jump.any():
-                    yield direction, np.where(is_jump, jump, 0.0)
+    def _jumps(
+        self, directions: Sequence[_Direction], value: np.ndarray, tolerance: np.ndarray
+    ) -> Iterator[tuple[_Direction, np.ndarray]]:
+        for direction, other in self._beside(directions):
+            jump = other - value
+            is_jump = np.isfinite(jump) & (np.abs(jump) > tolerance + _SMOOTH * np.abs(value))
+            if is_jump.any():
+                yield direction, np.where(is_jump, jump, 0.0)
 
-        if not (found := list(jumps(_PROBES))):
+    def _explore(self, value: np.ndarray, tolerance: np.ndarray) -> None:
+        if not (found := list(self._jumps(_PROBES, value, tolerance))):
             return
-        found += jumps(_OTHERS)
+        found += self._jumps(_OTHERS, value, tolerance)
         low, high = _hull([jump for _, jump in found], value)
         width, moved = high - low, high > low
         judged = np.isfinite(tolerance) & (np.abs(value) > tolerance)

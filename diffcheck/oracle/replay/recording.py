@@ -22,6 +22,13 @@ class Unreplayable(Exception):
     """The reference is valid, but no oracle. The message follows "the reference"."""
 
 
+class IsRandom(Unreplayable):
+    """It can be replayed once its convention says so."""
+
+    def __init__(self, draw: str) -> None:
+        super().__init__(f"is random: it calls {draw}")
+
+
 def ran_out_of_memory(error: BaseException) -> bool:
     """Each library and device has its own way to say so."""
     said = f"{type(error).__name__} {error}"

@@ -157,7 +157,7 @@ class Separability:
             axis = _shortened(big.shape, small.shape)
             if axis is not None and all(other.outputs.get(place) != axis for other in self.splits):
                 picks = {dataclasses.replace(split, outputs={place: axis}): kept}
-                if _same(part_of_output(place, big.value, case.sizes, picks), small.value):
+                if are_alike(part_of_output(place, big.value, case.sizes, picks), small.value):
                     outputs[place] = axis
         return dataclasses.replace(split, outputs=outputs)
 
@@ -185,7 +185,7 @@ def _shortened(whole: tuple[int, ...], part: tuple[int, ...]) -> int | None:
     return changed[0] if in_step else None
 
 
-def _same(first: np.ndarray, second: np.ndarray) -> bool:
+def are_alike(first: np.ndarray, second: np.ndarray) -> bool:
     first, second = first.astype(np.float64), second.astype(np.float64)
     peak = np.abs(first).max(where=np.isfinite(first), initial=0.0)
     return bool(np.allclose(first, second, rtol=1e-9, atol=1e-9 * peak, equal_nan=True))
