@@ -76,7 +76,7 @@ def told(words: str, seen: float, expected: float) -> str:
     shares = [f"{100 * share:.3g}%" for share in (seen, expected)]
     if shares[0] == shares[1]:
         shares = [f"{100 * share:.5g}%" for share in (seen, expected)]
-    return f"{words} {shares[0]} of the time, and in the reference's results {shares[1]}"
+    return f"{words}, {shares[0]} of the time against the reference's {shares[1]}"
 
 
 class NotAllAlike(NamedTuple):

@@ -22,12 +22,13 @@ from ..settings import Settings
 from .cases import ordinary_at, sizes_near, usual_sizes, with_ordinary_values
 from .rows import Part, Rows, along_arrays, along_dimensions, kept_totals, offset_counts
 
-# Each is compared with its halves and with one row less, so every threshold lies between two.
-_BATCHES = (2, 3, *(2**power + 1 for power in range(2, 14)))
+# Each is compared with one row less, a half and a quarter, so every threshold lies between two.
+_BATCHES = (2, 3, 9, 33, 129, 513, 2049, 8193)
 _FEW_BATCHES = (3, 17, 129, 1025, 8193)  # where each shape costs a compilation
 _LONG, _NARROW = 2056, 96  # for the other axes: a sum is split only if it is long
-_MOST_BUDGETS = 6  # in one case
-_EVERY, _EVERY_IF_COMPILED = 5, 48  # drawn cases
+_MANY = 1025  # rows
+_MOST_BUDGETS = 5  # in one case
+_EVERY, _EVERY_IF_BUILT, _EVERY_IF_COMPILED = 6, 3, 64  # drawn cases
 _LESSONS = 8  # cases of a builder, after which no independent axis is taken to exist
 _HINT = (
     "the order of a sum, or a path through the kernel, depends on the batch: a split, a tile size, "
@@ -54,25 +55,28 @@ class BatchInvariant(Property):
         if any(rows.count(case) > 1 for rows in self._learnt(executor, case)):
             self._turns += 1
             # A builder has no closing cases, so its own have to do.
-            every = _EVERY_IF_COMPILED if is_compiled else _EVERY if case.sizes else 1
-            is_larger = any(r.count(case) > 2 * self._largest.get(r.name, 0) for r in self._rows)
-            if is_larger or self._turns % every == 0:
+            every = _EVERY_IF_COMPILED if is_compiled else _EVERY if case.sizes else _EVERY_IF_BUILT
+            count, largest = self._rows[0].count(case), self._largest.get(self._rows[0].name, 0)
+            is_due = self._turns % every == 0 and count <= _BATCHES[-1]
+            if is_due or not largest or (2 * largest < count and largest <= _BATCHES[-1]):
                 yield self.own(case)
 
     def closing(self, executor: Executor) -> Iterator[Case]:
         is_hurried = executor.kernel.adapter.cases_per_shape > 1 or self.share < 0.5
         domain, seen = executor.domain, set()
         for rows in self._rows if executor.operator.built_with is None else ():
+            top = 0  # only one case needs the most rows
             for others in _other_sizes(executor, rows.name):
                 for batch in _FEW_BATCHES if is_hurried else _BATCHES:
                     totals = {
-                        a: max(others[a], 4 * batch) for a in kept_totals(executor, rows.name)
+                        a: max(others[a], 3 * batch) for a in kept_totals(executor, rows.name)
                     }
                     sizes = sizes_near(executor, {**others, **totals, rows.name: batch})
                     if sizes is None or str(sizes) in seen:
                         continue
-                    if domain.cost(sizes) > _MOST_BUDGETS * domain.budget:
+                    if domain.cost(sizes) > _MOST_BUDGETS * domain.budget or _MANY < batch <= top:
                         break
+                    top = max(top, batch)
                     seen.add(str(sizes))
                     if case := ordinary_at(executor, sizes, self.seed + len(seen)):
                         yield self.own(case)
@@ -103,7 +107,7 @@ class BatchInvariant(Property):
         self, executor: Executor, rows: Rows, case: Case, tuned: Tuning, whole: Made
     ) -> Iterator[tuple[Part, Made]]:
         count = rows.count(case)
-        spans = [(0, 1), (count - 1, count), (1, count), (0, count // 2), (count // 2, count)]
+        spans = [(0, 1), (count - 1, count), (1, count), (count // 2, count), (0, count // 4 + 1)]
         for span in dict.fromkeys(spans if count > 1 else ()):
             if part := rows.part(executor, case, np.arange(*span)):
                 made = executor.call(part.case, tuning=tuned)

@@ -39,20 +39,28 @@ THOROUGH, BRIEF, ANY_VALUES = "distribution", "distribution, briefly", "distribu
 _LOOK = {THOROUGH: (2**21, 16, 512), BRIEF: (2**15, 12, 16), ANY_VALUES: (2**17, 12, 24)}
 _SECONDS = 1.0  # of one series, after which a slow kernel has to do with fewer calls
 _AT_ONCE = 2**23  # elements of one series
+_THOROUGH_EVERY, _BRIEF_EVERY, _SAMPLED_EVERY, _COMPILED_EVERY = 64, 10, 2, 64  # drawn cases
 _BRIEF_ELEMENTS = 2**15  # that each drawn case adds to what brief looks may take
 _MOST_SUSPECTS, _MOST_OF_A_CASE = 500, 3
 # By how much a frequency may differ: a kernel may compare 16 random bits with its rate, and in a
 # 16-bit type 8. On extreme values, rounding decides much of a sampler's probabilities.
 _SLACK, _SLACK_IN_16_BITS, _SLACK_ON_ANY_VALUES = 2.0**-13, 0.0045, 0.1
 _SHOWS = found.MARGIN + 3  # deviations, at which a first look has a suspect 19 times in 20
+_WRONG = {
+    found.FREQUENCY: "wrong frequencies",
+    found.DEPENDENCE: "its draws are not independent",
+    found.CALLS: "its calls are not independent",
+    found.BACKWARD: "its backward does not use its forward's mask",
+}
 _HINTS = {
-    found.FREQUENCY: "each value is a possible one, or may be, but they do not come at their rates",
+    found.FREQUENCY: "look at the rate or the threshold, the range of the uniform numbers, and "
+    "which values a filter keeps",
     found.DEPENDENCE: "elements share their random numbers, as where a seed or an offset leaves "
     "out the row or the tile",
     found.CALLS: "calls share their random numbers, as where a seed never changes, or an offset "
     "does not advance by all that a call has drawn",
-    found.BACKWARD: "the backward does not use its forward's mask. Save the mask, or the seed and "
-    "the offset that the forward began with",
+    found.BACKWARD: "save the mask, or the seed and the offset that the forward began with, and "
+    "draw for each element as the forward did",
 }
 
 
@@ -64,6 +72,7 @@ class SameDistribution(Property):
         self._seeds = (derive_seed(self.seed, "series", n) % SEEDS for n in itertools.count())
         self._suspects = self._turns = self._credit = self._cases = self._calls = 0
         self._shows: dict[str, float] = {}  # by output, the least bias that would have
+        self._compiled: set[str] = set()
         self._lacking = "no case passed"
 
     @staticmethod
@@ -71,33 +80,40 @@ class SameDistribution(Property):
         return is_random(kernel.operator)
 
     def following(self, executor: Executor, passed: Verdict) -> Iterator[Case]:
-        case = passed.case
-        if (
-            executor.domain.is_large(case.sizes)
-            or HUGE in case.layouts.values()
-            or not case.elements
-        ):
+        case, left_open = passed.case, passed.expectation.arithmetic.left_open
+        if executor.domain.is_large(case.sizes) or HUGE in case.layouts.values():
             return
         self._turns, self._credit = self._turns + 1, self._credit + _BRIEF_ELEMENTS
-        is_built = executor.operator.built_with is not None
         # A builder has no closing cases, so some of its own are looked at thoroughly.
-        is_due = self._turns % (40 if is_built else math.inf) == 1 or not self._shows
-        if not is_due and (cost := _LOOK[BRIEF][1] * case.elements) > self._credit:
+        is_built, turns = executor.operator.built_with is not None, self._turns
+        is_thorough = (is_built and turns % _THOROUGH_EVERY == 1) or (turns < 8 and not self._shows)
+        outputs = passed.expectation.outputs
+        has_tokens = any(e.value.dtype.kind in "iu" and e.name in left_open for e in outputs)
+        if not (case.elements and (is_thorough or self._affords(executor, case, has_tokens))):
             return
-        self._credit -= 0 if is_due else cost
-        has_tokens = any(
-            e.value.dtype.kind in "iu" and e.name in passed.expectation.arithmetic.left_open
-            for e in passed.expectation.outputs
-        )
-        if has_tokens and not is_due and self._turns % 3:
+        if has_tokens and not is_thorough and self._cases % 4:  # nothing else judges its values
             yield self.own(case, ANY_VALUES)
         elif ordinary := with_ordinary_values(executor, case, next(self._seeds)):
-            yield self.own(ordinary, THOROUGH if is_due and self._turns < 400 else BRIEF)
+            yield self.own(ordinary, THOROUGH if is_thorough else BRIEF)
+
+    def _affords(self, executor: Executor, case: Case, has_tokens: bool) -> bool:
+        """A brief look. Small cases are many and alike, and must leave room for the others."""
+        cost, signature = _LOOK[BRIEF][1] * case.elements, repr((case.shapes, case.scalars))
+        if executor.kernel.adapter.cases_per_shape > 1 and signature not in self._compiled:
+            if len(self._compiled) > self._turns // _COMPILED_EVERY or case.elements < 2**7:
+                return False
+            self._compiled.add(signature)
+        if cost <= _BRIEF_ELEMENTS:
+            return self._turns % (_SAMPLED_EVERY if has_tokens else _BRIEF_EVERY) == 0
+        is_affordable = cost <= self._credit
+        self._credit -= (cost + _BRIEF_ELEMENTS) * is_affordable
+        return is_affordable
 
     def closing(self, executor: Executor) -> Iterator[Case]:
         if executor.operator.built_with is None:
             cases = filter(None, _thorough_cases(executor, self.seed))
-            yield from map(self.own, itertools.islice(cases, math.ceil(10 * self.share)))
+            count = (3 if executor.kernel.adapter.cases_per_shape > 1 else 8) * self.share
+            yield from map(self.own, itertools.islice(cases, max(math.ceil(count), 3)))
 
     def run(self, executor: Executor, case: Case, contract: Contract) -> Verdict:
         trial = _Trial(executor, case, contract, self._seeds)
@@ -132,7 +148,6 @@ class SameDistribution(Property):
             if reference.var() > 0:
                 shows = slack + _SHOWS * float(found.deviation(kernel, reference, cells))
                 self._shows[view.name] = min(self._shows.get(view.name, 1), shows)
-        self._lacking = "no result varied from call to call"
 
     def summary(self) -> dict[str, Any] | None:
         if not self._shows:
@@ -145,7 +160,7 @@ class SameDistribution(Property):
         return {"text": text, "cases": self._cases, "calls": self._calls, "bias_shown": shows}
 
     def doubt(self) -> str | None:
-        return None if self._shows else f"its distribution was not tested, as {self._lacking}"
+        return None if self._cases else f"its distribution was not tested, as {self._lacking}"
 
 
 class _Trial:
@@ -235,11 +250,12 @@ class _Trial:
     def _verdict(self, suspect: found.Suspect, own: Confirmed, nearest: Confirmed) -> Verdict:
         assert self._call is not None
         limit = (nearest.seen + nearest.expected) / 2
-        judge = FrequencyLimit(suspect.event, suspect.words, own.expected, limit)
+        words = f"{_WRONG[suspect.cause]}: {suspect.words}"
+        judge = FrequencyLimit(suspect.event, words, own.expected, limit)
         series = self._series(4 * nearest.calls)._replace(seconds=math.inf)
         seeds = itertools.islice(self._seeds, math.ceil(4 * nearest.calls / series.calls))
         calls = [self._call._replace(driver=series, seed=seed) for seed in seeds]
-        message = f"{told(suspect.words, own.seen, own.expected)} ({own.calls:,} calls of each)"
+        message = f"{told(words, own.seen, own.expected)} ({own.calls:,} calls of each)"
         # More calls let it shrink further.
         name = THOROUGH if self.case.property_name == BRIEF else self.case.property_name
         return dataclasses.replace(

@@ -51,7 +51,7 @@ class Rows(abc.ABC):
 
     def are_independent(self, executor: Executor, case: Case, part: Part) -> bool:
         found = _matching_axes(executor, _exactly(executor, case), part)
-        return self.outputs.items() <= found.items()
+        return self.outputs.items() <= found
 
     def learns(self, executor: Executor, case: Case) -> bool:
         """Twice, as what the rows share, such as a maximum, may have been kept by luck."""
@@ -61,7 +61,7 @@ class Rows(abc.ABC):
         whole = _exactly(executor, case)
         self.results = [(expected.name, len(expected.shape)) for expected in whole]
         found = [_matching_axes(executor, whole, part) for part in parts if part]
-        agreed = set.intersection(*(set(each.items()) for each in found)) if found else set()
+        agreed = set.intersection(*found) if found else set()
         self.outputs = dict(sorted(agreed))
         return bool(self.outputs)
 
@@ -191,9 +191,9 @@ def _exactly(executor: Executor, case: Case) -> Sequence[Expected]:
 
 def _matching_axes(
     executor: Executor, whole: Sequence[Expected], part: Part
-) -> dict[int, tuple[int, str]]:
+) -> set[tuple[int, tuple[int, str]]]:
     """The outputs in which the reference gives the part its rows of the whole."""
-    found = {}
+    found = set()
     for place, (big, small) in enumerate(zip(whole, _exactly(executor, part.case), strict=False)):
         lengths = enumerate(zip(big.shape, small.shape, strict=False))
         changed = [axis for axis, (before, after) in lengths if before != after]
@@ -202,5 +202,5 @@ def _matching_axes(
                 positions = np.asarray(key_of(kept, big.shape[changed[0]] // length))
                 rows = big.value.take(positions, changed[0])
                 if rows.shape == small.shape and are_alike(rows, small.value):
-                    found[place] = changed[0], kind
+                    found.add((place, (changed[0], kind)))
     return found

@@ -269,11 +269,19 @@ def _between_outputs(views: Sequence[View]) -> Iterator[Suspect]:
                 (a[:, first] & (b[:, second] != flipped)).mean(1)
                 for a, b in zip(one.hits, other.hits, strict=True)
             ]
+            # Other frequencies alone would move the product too.
+            together = [
+                (_centred(a[:, first]) * _centred(b[:, second] != flipped)).mean(1)
+                for a, b in zip(one.hits, other.hits, strict=True)
+            ]
+            spread = math.sqrt((together[0].var() + together[1].var()) / len(kernel)) + 1e-30
+            if abs(together[0].mean() - together[1].mean()) < MARGIN * spread:
+                continue
             event = Event(one.cells(first), other.cells(second, flipped))
             does = other.words if not flipped.all() else "goes the other way"
             words = (
-                f"an element such as {one.element(first[0])} {one.words} while its partner, "
-                f"{other.element(second[0])}, {does}"
+                f"for pairs such as these, {one.element(first[0])} {one.words} and "
+                f"{other.element(second[0])} {does}"
             )
             yield Suspect(float(scores(kernel, reference, len(first))), 4, cause, words, event)
 

@@ -11,15 +11,17 @@ from .guarded_call import Invocation, Outcome, failed
 _OPCHECKS = {"test_schema": "its schema", "test_faketensor": "its fake kernel"}
 # An operator need not have a fake kernel, unless it is to be compiled.
 _NO_FAKE = re.compile(r"no fake impl|UnsupportedOperatorException|with Meta tensors|'Meta' backend")
-_MOST_OPCHECKS = 8  # of one call
 
 
 class Opchecked(NamedTuple):
     """Its outcome has no outputs. Its note names any operator that has no fake kernel."""
 
+    most: int = 8  # operators' calls
+
     def drive(self, invocation: Invocation) -> Outcome:
         import torch
 
+        most = self.most
         problems: list[Outcome] = []
         seen: list[str] = []
         fakeless: set[str] = set()
@@ -29,7 +31,7 @@ class Opchecked(NamedTuple):
                 self, func: Any, types: Any, args: Any = (), kwargs: Any = None
             ) -> Any:
                 kwargs, name = kwargs or {}, custom_operator_name(func)
-                if name and len(seen) < _MOST_OPCHECKS and not torch.compiler.is_compiling():
+                if name and len(seen) < most and not torch.compiler.is_compiling():
                     seen.append(name)
                     for test, error in _opcheck(func, args, kwargs).items():
                         if _NO_FAKE.search(f"{type(error).__name__} {error}"):
