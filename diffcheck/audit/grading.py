@@ -335,12 +335,17 @@ class _Audit:
         part = subject.examine(case, is_owed=is_own)
         # A case is thinned only once it has passed as it is.
         grade = Grade.OTHER_VALUES if THINNED in part.notes else Grade.OWN_INPUT
-        if part.status == Status.PASSED and _is_vacuous(part):
+        is_random = subject.declared.operator.randomness
+        if part.status == Status.PASSED and not is_random and _is_vacuous(part):
             self._notes.append(f"{_VACUOUS} ({show_sizes(case.sizes) or 'its one size'})")
 
         def graded(failure: Failure) -> Grade:
             # Other cases run too: in each autotune config, or past an imprecision.
-            if part.examples > 1 and THINNED not in part.notes:
+            if (
+                part.examples > 1
+                and THINNED not in part.notes
+                and failure.kind != Kind.DISTRIBUTION
+            ):
                 tuning = failure.case.tuning if failure.case else {}
                 if not (tuning and self._fails(subject, dataclasses.replace(case, tuning=tuning))):
                     return self._grade(subject, case, failure)
@@ -366,7 +371,8 @@ class _Audit:
             return Grade.OTHER_VALUES
         if Trigger.SHAPE in failure.trigger or failure.case is None:
             return Grade.OTHER_SHAPES
-        shows = failure.trigger or self._fails(subject, subject.at_size_of(own, failure.case))
+        shows = failure.trigger or bool(failure.case.property_name)
+        shows = shows or self._fails(subject, subject.at_size_of(own, failure.case))
         return Grade.OTHER_VALUES if shows else Grade.OTHER_SHAPES
 
     def _other_arguments(self, problem: Problem) -> None:

@@ -70,7 +70,9 @@ class Subject:
             **self.setup.options(),
             **self._admitted,
         }
-        terms = Terms(weights.pairs, weights.redrawn, any_sign=True)
+        terms = Terms(
+            weights.pairs, weights.redrawn, True, getattr(self._reference, "readings", None)
+        )
         pending = Pending(self._reference, self._solution, {}, options, terms)
         self.declared = pending.resolved(self._settings)
         self.example: Case = self.declared.example

@@ -89,8 +89,8 @@ class Coverage:
             case events.Beyond(text, held):
                 (self._also_held if held else self._not_judged).append(text)
 
-    def conclude(self, properties: Sequence[Property]) -> None:
-        self.doubts = [doubt for each in properties if (doubt := each.doubt())]
+    def conclude(self, properties: Sequence[Property], are_owed: bool = True) -> None:
+        self.doubts = [doubt for each in properties if are_owed and (doubt := each.doubt())]
         self._properties = {each.names[0]: s for each in properties if (s := each.summary())}
 
     def _add_case(self, step: Step, verdict: Verdict) -> None:

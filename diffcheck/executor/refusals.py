@@ -9,12 +9,12 @@ from ..generate.arguments import dimension_of
 from ..generate.case import Case
 from ..model import Problem
 from ..run.guarded_call import Outcome
+from ..run.limits import is_out_of_memory
 from ..store.capture import converted
 
 _MAY_FILL_MEMORY = 2**13  # input elements
 _MOST_RESTARTS = 6  # a fresh worker takes seconds on a GPU
 _RANK_ERRORS = ("ValueError", "IndexError", "TypeError")  # as at `rows, n = x.shape`
-_OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|RESOURCE_EXHAUSTED|can't allocate memory")
 
 
 class Refusals:
@@ -37,14 +37,14 @@ class Refusals:
     ) -> bool:
         """`again` repeats the call. With `may_not_fit`, a refusal keeps the check from passing."""
         has_no_memory = (fault.kind, fault.cause) == (Kind.CRASH, "memory")
-        if may_not_fit and (has_no_memory or _OUT_OF_MEMORY.search(fault.message)):
+        if may_not_fit and is_out_of_memory(fault):
             return True
         if has_no_memory:
             # A kernel that is meant for 64 experts may take memory by the square of their number.
             return case.elements > _MAY_FILL_MEMORY and not self._is_owed(case)
         if fault.kind != Kind.EXCEPTION or self._is_owed(case):
             return False
-        if _OUT_OF_MEMORY.search(fault.message):
+        if is_out_of_memory(fault):
             return True  # other processes decide whether that repeats
         if fault.mistake and not (fault.cause in _RANK_ERRORS and self._has_unclaimed_rank(case)):
             return False

@@ -44,6 +44,8 @@ class Operator:
     derived: frozenset[str] = frozenset()  # arguments that follow from, or are fitted to, others
     doubt = ""  # why too little was inferred for a pass
     guesses: Sequence[Guess] = ()
+    # For a sampler: changes to a case's arguments, as other right kernels understand them
+    readings: Callable[[Mapping[str, Any]], list[dict[str, Any]]] | None = None
     built_with: Mapping[str, Any] | None = None  # for a builder's case, its parameters
     randomness: Any = None  # what is known of its draws. False if it makes none.
     set_aside: list[tuple[Case, str]] | None = None  # by `sets_aside`, each with what it needs
@@ -194,10 +196,6 @@ class Operator:
         other = copy.copy(self)
         other.spec = spec
         return other
-
-    def readings(self, case: Case) -> list[Case]:
-        """For a sampler: the case as other kernels may understand it, and still be right."""
-        return []
 
     def redrawn(self, seed: int) -> Case | None:
         """For a builder's operator, whose one case has no domain: that case with other values."""

@@ -124,6 +124,7 @@ class Inference:
             summaries={name: survey.probe.blanks.summaries[name] for name in found.summaries}
         )
         operator.keep(found.relations)
+        operator.readings = wishes.terms.readings if wishes.terms else None
         operator.guesses, operator.takes_blanks = found.guesses, survey.varies
         if not (survey.varies or wishes.terms or wishes.inputs):
             operator.doubt = f"{_NOT_VARIED}. Say what its arrays hold with inputs"

@@ -1,7 +1,7 @@
 """Puts an example's domain together: forms, rules, relations, and the guesses beyond them."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +31,8 @@ class Terms:
     pairs: Mapping[str, str]  # the kernel's names for the reference's parameters and buffers
     redrawn: Collection[str]  # those of them that may take other values
     any_sign: bool  # the range of an example's floats is only how they happened to be drawn
+    # For a sampler: changes to a case's arguments, each for another reading that is admitted
+    readings: Callable[[Mapping[str, Any]], list[dict[str, Any]]] | None = None
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ class PropertiesOfAPass(FollowUp):
     follows_any = True
 
     def after(self, search: Search, step: Step, verdict: Verdict) -> None:
-        if verdict.passed and search.given is None and not search.settings.sanitize:
+        if verdict.passed and not search.settings.sanitize:
             for each in _open(search):
                 _run(search, each, each.following(search.executor, verdict))
 

@@ -10,9 +10,8 @@ from ..oracle.frequencies import Event
 
 Draw = Callable[[int], Sequence[np.ndarray] | None]  # the outputs of about so many further calls
 
-# For each look at a suspect. A check has at most 500 suspects of 5 looks, so a correct kernel fails
-# in under 1 of 400,000 checks.
-FALSE_ALARM, LOOKS = 1e-9, 5
+# By their product, a correct kernel fails in at most 1 of 400,000 checks.
+FALSE_ALARM, LOOKS, MOST_SUSPECTS = 1e-9, 5, 500
 FEWEST = 64  # pairs of frequencies. With under 39 the statistic cannot reach the level.
 # A sum of symmetric terms over their norm has at most this multiple of the normal tail, whatever
 # their distribution (Bentkus and Dzindzalieva, "A tight Gaussian bound for weighted sums of

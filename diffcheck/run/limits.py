@@ -1,8 +1,10 @@
 """How long a call may take before it is a hang, and how much memory before it is a leak."""
 
+import re
 from collections import deque
 from typing import Any
 
+from ..faults import Fault, Kind
 from .memory import host_memory
 
 WARM_SECONDS = 5.0
@@ -11,6 +13,12 @@ COMPILE_SECONDS = 600.0
 SHRINKING_SECONDS = 0.3
 _HEADROOM = 10  # times what earlier calls predict
 _MOST_PREDICTED = 120.0
+_OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|RESOURCE_EXHAUSTED|can't allocate memory")
+
+
+def is_out_of_memory(fault: Fault) -> bool:
+    was_stopped = (fault.kind, fault.cause) == (Kind.CRASH, "memory")
+    return was_stopped or bool(_OUT_OF_MEMORY.search(fault.message))
 
 
 def memory_limit(case_bytes: int) -> int:

@@ -61,8 +61,7 @@ class Summary:
             write_up(executor, finding, folder, past, known.reason)
             for known, finding in triage.known.reproduced.items()
         ]
-        if search.given is None and not settings.sanitize:
-            coverage.conclude(executor.properties)
+        coverage.conclude(executor.properties, search.given is None and not settings.sanitize)
         result.holds, result.coverage = self._holds, coverage.summary()
         if ran_to_its_end and search.given is None and not settings.sanitize:
             result.coverage |= coverage.paths.gaps(executor.constants.gpu_kernels)

@@ -128,7 +128,7 @@ class DefinitionSetup:
         return {"inputs": inputs, "dims": dims}
 
     def _sampling_inputs(self, shapes: Mapping[str, str]) -> dict[str, Array]:
-        """The reference does not filter, so the ranges cannot be inferred from it."""
+        """The reference takes any top_k and top_p, so their ranges cannot be inferred from it."""
         declared = self.definition.interface.inputs
         tokens = self.small.sizes[(declared["probs"][0] or ())[-1]]
         ranges: dict[str, dict[str, Any]] = {

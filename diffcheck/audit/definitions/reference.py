@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ...errors import UsageError, describe
-from ..solutions.sampling import total_mass
+from . import sampler
 from .definition import Definition
 
 
@@ -23,6 +23,7 @@ class Reference:
         """The solution `is_given_outputs`, or has `returned` some of these types."""
         self._is_given_outputs, self._returned = is_given_outputs, returned or {}
         self._definition, self.__name__ = definition, definition.name
+        self.readings = sampler.readings if definition.is_sampler else None
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         parameters = [inspect.Parameter(name, kind) for name in definition.interface.inputs]
         self.__signature__ = inspect.Signature(parameters)
@@ -55,7 +56,9 @@ class Reference:
             if not eval(constraint.strip(), {"torch": torch, **names}):
                 raise ValueError(f"the constraint {constraint} does not hold")
         if self._definition.is_sampler:
-            return total_mass({name: names[name] for name in interface.inputs})
+            name, (_, dtype) = next(iter(interface.outputs.items()))
+            given = (names.get(each) for each in ("probs", "top_k", "top_p"))
+            return {name: sampler.sample(*given).to(getattr(torch, dtype))}
         device = next((x.device for x in arguments if isinstance(x, torch.Tensor)), None)
         results = interface.results(run, arguments, interface.is_given_outputs(run), device)
         if self._is_given_outputs and interface.hidden:
