@@ -70,6 +70,10 @@ class Oracle(abc.ABC):
         """A quick result with no tolerance."""
         raise NotImplementedError
 
+    def other_side(self) -> "Oracle | None":
+        """Where an element has two possible values, the oracle whose `plain` gives the second."""
+        return None
+
     def plain_bytes(self, sizes: Sizes) -> int | None:
         """The memory that `plain` takes, if that is known without a run."""
         return None

@@ -63,6 +63,7 @@ class RandomOracle(Oracle):
         self._inner, self._pinned = inner, (inner.pinned(0), inner.pinned(1))
         self._known: Randomness = inner.operator.randomness
         self._pins = weakref.WeakKeyDictionary[Expectation, _Pins]()
+        self._side = 0
 
     def expect(
         self, case: Case, contract: Contract, positions: Positions | None = None
@@ -99,7 +100,12 @@ class RandomOracle(Oracle):
 
     def plain(self, case: Case) -> list[np.ndarray]:
         pairs = zip(*self.plain_pins(case), strict=True)
-        return [max(pair, key=_magnitude) for pair in pairs]
+        return [sorted(pair, key=lambda x: -_magnitude(x))[self._side] for pair in pairs]
+
+    def other_side(self) -> Oracle:
+        other = copy.copy(self)
+        other._side = 1
+        return other
 
     def plain_bytes(self, sizes: Sizes) -> int | None:
         own = self._inner.plain_bytes(sizes)

@@ -17,15 +17,16 @@ from ..oracle.contract import Contract
 from ..oracle.random_oracle import is_random
 from ..run.series import SEEDS
 from ..settings import Settings
-from ..shrinking.slicing import resized
-from .cases import valid, with_ordinary_values
+from .cases import with_ordinary_values
 from .confirming import MOST_SUSPECTS
 from .draws import Draws
+from .large_cases import first_rows, large_parts
 from .suspects import MARGIN, deviation, suspects
 from .thorough_cases import thorough_cases
 from .views import View, views_of
 
 THOROUGH, BRIEF, ANY_VALUES = "distribution", "distribution, briefly", "distribution on any values"
+LARGE = "distribution, on a large case"
 
 
 class _Look(NamedTuple):
@@ -42,6 +43,7 @@ _LOOKS = {
     BRIEF: _Look(2**15, (12, 16), 0),
     # On extreme values, rounding decides much of a sampler's probabilities.
     ANY_VALUES: _Look(2**17, (12, 24), 0, 0.1),
+    LARGE: _Look(0, (4, 4), 0),
 }
 _MOST_SAMPLED = 2**26  # elements of a sampler's inputs, in the calls of one look
 _THOROUGH_EVERY, _BRIEF_EVERY, _SAMPLED_EVERY, _COMPILED_EVERY = 64, 10, 2, 64  # drawn cases
@@ -55,7 +57,7 @@ _USELESS = 0.5  # a bias that has to be larger to show
 
 
 class SameDistribution(Property):
-    names = (THOROUGH, BRIEF, ANY_VALUES)
+    names = (THOROUGH, BRIEF, ANY_VALUES, LARGE)
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -63,6 +65,7 @@ class SameDistribution(Property):
         self._suspects = self._turns = self._credit = self._cases = self._calls = 0
         self._shows: dict[str, float] = {}  # by output, the least bias that would have
         self._compiled: set[str] = set()
+        self._required: set[str] = set()  # the user's own sizes that have been looked at
         self._lacking = "no case passed"
 
     @staticmethod
@@ -79,9 +82,14 @@ class SameDistribution(Property):
         has_tokens = any(e.value.dtype.kind in "iu" and e.name in left_open for e in outputs)
         if HUGE in case.layouts.values() or not case.elements:
             return
+        if case.sizes in executor.required and repr(case.sizes) not in self._required:
+            self._required.add(repr(case.sizes))
+            is_thorough = True
+            for part in () if has_tokens else large_parts(executor, case):
+                yield self.own(part, LARGE)
         if not (is_thorough or self._affords(executor, case, has_tokens)):
             return
-        if (modest := _modest(executor, case)) is None:
+        if (modest := first_rows(executor, case)) is None:
             return
         if has_tokens and turns == 1:  # the user's own values
             yield self.own(modest, THOROUGH)
@@ -161,20 +169,9 @@ class SameDistribution(Property):
         return None
 
 
-def _modest(executor: Executor, case: Case) -> Case | None:
-    """Of a large case its first rows, as hundreds of calls have to be made."""
-    domain = executor.domain
-    if not domain.is_large(case.sizes):
-        return case
-    axis, size = next(iter(case.sizes.items()), ("", 0))
-    rows = max(size * domain.budget // domain.cost(case.sizes), 1)
-    cut = valid(executor, resized(domain, case, {axis: rows}, "head", {})) if axis else None
-    return cut if cut and not domain.is_large(cut.sizes) else None
-
-
 def _to_shrink(verdict: Verdict) -> Verdict:
     """More calls let it shrink further."""
-    if verdict.case.property_name != BRIEF:
+    if verdict.case.property_name not in (BRIEF, LARGE):
         return verdict
     case = dataclasses.replace(verdict.case, property_name=THOROUGH)
     return dataclasses.replace(verdict, case=case)

@@ -363,7 +363,7 @@ def perform(
         return _raised(error, adapter, device)
     if call.outs is not None:
         outcome = outcome._replace(returned=_returned(adapter, result, outs, outcome.outputs))
-    elif last is not None:
+    elif last is not None and not call.driver:
         outcome = outcome._replace(note=last.replace(adapter, given, outcome.outputs))
 
     named = [(name, guarded, name in call.writable) for name, guarded in inputs.items()]

@@ -30,15 +30,16 @@ def confirm(inquiry: Inquiry) -> None:
     if inquiry.priming is not None:
         finding.kind, finding.primers = Kind.STATEFUL, inquiry.priming(case)
         return
-    finding.flaky = True
-    if finding.kind not in (Kind.CRASH, Kind.EXCEPTION, Kind.OUT_OF_BOUNDS):
+    finding.flaky, is_random = True, bool(inquiry.executor.operator.randomness)
+    if not is_random and finding.kind not in (Kind.CRASH, Kind.EXCEPTION, Kind.OUT_OF_BOUNDS):
         finding.kind = Kind.NONDETERMINISTIC
     tries = _FLAKY_TRIES_WHEN_LARGE if inquiry.is_large else _FLAKY_TRIES
     failed = sum(inquiry.run(case).fault is not None for _ in range(tries))
     # Any rarer, and a smaller failing case could not be told from a passing one.
     inquiry.fails_often = 3 * failed >= tries and not inquiry.is_large
     which = "the original input" if inquiry.fails_often else "this input"
-    finding.hints.append(f"flaky: {which} failed on {failed} of {tries} further calls")
+    why = "it depends on the draws" if is_random else "flaky"
+    finding.hints.append(f"{why}: {which} failed on {failed} of {tries} further calls")
 
 
 def in_full(executor: Executor, verdict: Verdict) -> Verdict:

@@ -18,7 +18,7 @@ from .plain import Plain
 from .samples import samples
 from .separability import Separability
 from .split_axes import SplitAxis
-from .suspects import Suspects, suspects_in
+from .suspects import Suspects, nearer, suspects_in
 
 _PART_COST, _PART_ELEMENTS = 2**24, 2**21
 _ON_A_DEVICE, _SENT = 128, 8  # times as much
@@ -42,6 +42,7 @@ class Examination:
         self._groups = separability.groups()
         self._screen = Plain(oracle, domain, separability, memory, case)
         self._plain: list[np.ndarray] = []
+        self._others: list[np.ndarray] = []  # the second possible values, if it is random
 
     def plain_expectation(self) -> Expectation:
         """It has no tolerances."""
@@ -50,6 +51,11 @@ class Examination:
             Expected(e.name, e.dtype, value, np.zeros(()), e.largest, storage=e.storage)
             for e, value in zip(small.outputs, self._plain, strict=True)
         )
+        if other := self._oracle.other_side():
+            screen = Plain(other, self._domain, self._separability, self._memory, self._case)
+            self._others = screen.outputs() if self._screen.was_split else screen.unsplit()
+            pairs = zip(outputs, self._others, strict=True)
+            outputs = tuple(e._replace(other=e._replace(value=value)) for e, value in pairs)
         return Expectation(self._case, outputs, small.several, small.arithmetic, screened="")
 
     def judged(
@@ -115,11 +121,13 @@ class Examination:
 
     def _judged(self, given: Sequence[np.ndarray] | None) -> Judged:
         outputs, judging = given or self._plain, given is not None
-        triples = zip(outputs, self._plain, self._small.outputs, strict=True)
+        pairs = zip(outputs, self._plain, self._others, strict=False)
+        nearest = [nearer(*each) for each in pairs] or self._plain
+        triples = zip(outputs, nearest, self._small.outputs, strict=True)
         suspects = [suspects_in(got, plain, e.largest) for got, plain, e in triples]
         judged: Judged = []
         for splits, places in self._groups:
-            for part in self._parts(splits, places, outputs, suspects):
+            for part in self._parts(splits, places, outputs, nearest, suspects):
                 judged.append((part, part.fault() if judging else None))
                 judging = judging and judged[-1][1] is None
                 if not judging:  # but a reproducer needs something of every output
@@ -131,6 +139,7 @@ class Examination:
         splits: list[SplitAxis],
         places: list[int],
         outputs: Sequence[np.ndarray],
+        nearest: Sequence[np.ndarray],
         suspects: list[Suspects],
     ) -> Iterator[JudgedPart]:
         own = {place: (outputs[place].shape, suspects[place]) for place in places}
@@ -141,7 +150,7 @@ class Examination:
             given = None if self._small.arithmetic.selects else suspects
             whole = self._oracle, self._domain, self._small.contract, self._case
             try:
-                yield JudgedPart(*whole, picks, places, outputs, self._plain, given)
+                yield JudgedPart(*whole, picks, places, outputs, self._plain, nearest, given)
             except SpecError as error:
                 if picks and "OutOfMemory" not in str(error):
                     raise Inseparable from None
@@ -151,7 +160,7 @@ class Examination:
         cost = self._domain.cost(sizes) / _PART_COST
         elements = self._domain.elements(sizes) + self._separability.output_elements(sizes)
         memory = 2 * self._memory.share_to_judge(self._separability, sizes)
-        if not self._oracle.is_on_device:
+        if not (self._oracle.is_on_device and self._oracle.takes_positions):
             return max(cost, elements / _PART_ELEMENTS, memory)
         # A part has to be sent there, where the whole is made in place.
         most = _PART_ELEMENTS * (_ON_A_DEVICE if sizes == self._case.sizes else _SENT)

@@ -30,8 +30,9 @@ def largest_error(
 def _errors(
     expectation: Expectation, outputs: Sequence[np.ndarray], vanishing: Collection[str]
 ) -> Iterator[np.ndarray]:
-    """Over each output's largest value. Two right results differ at ties and where sums vanish."""
-    if expectation.arithmetic.selects or malformed(expectation, outputs):
+    """Over each output's largest value. Right results differ by ties, draws and vanishing sums."""
+    is_random = any(expected.other for expected in expectation.outputs)
+    if is_random or expectation.arithmetic.selects or malformed(expectation, outputs):
         return
     for expected, whole in zip(expectation.outputs, outputs, strict=True):
         if expected.dtype in FLOATS and expected.name not in vanishing:

@@ -41,12 +41,16 @@ class JudgedPart:
         places: Sequence[int],
         whole: Sequence[np.ndarray],
         plain: Sequence[np.ndarray],
+        nearest: Sequence[np.ndarray],
         suspects: Sequence[Suspects] | None,
     ) -> None:
-        """Without `suspects` no excerpt is taken, as a choice needs all of its outputs."""
+        """Without `suspects` no excerpt is taken, as a choice needs all of its outputs.
+
+        `nearest` is `plain`, but for the elements of a random output that took their other value.
+        """
         sizes = case.sizes
         self.picks, self.places, self._whole, self._plain = picks, places, whole, plain
-        self._oracle, self._sizes = oracle, sizes
+        self._oracle, self._sizes, self._nearest = oracle, sizes, nearest
         part = part_of_case(domain, case, picks)
         self._got = {n: part_of_output(n, whole[n], sizes, picks) for n in places}
         self._shapes = {n: got.shape for n, got in self._got.items()}
@@ -107,7 +111,7 @@ class JudgedPart:
             return fault
         expected, index = self.expected(place), self._whole_index(place, fault.index)
         widest = np.max(expected.tolerance, where=np.isfinite(expected.tolerance), initial=0.0)
-        wrong = departing(self._whole[place], self._plain[place], expected.largest, 2 * widest)
+        wrong = departing(self._whole[place], self._nearest[place], expected.largest, 2 * widest)
         wrong.reshape(-1)[self._whole_positions(place, np.flatnonzero(fault.wrong))] = True
         named = re.search(rf"{re.escape(expected.name)}\[([\d, ]+)\]", fault.message)
         message = fault.message
@@ -136,16 +140,19 @@ class JudgedPart:
         def taken(array: np.ndarray) -> np.ndarray:
             return np.asarray(np.broadcast_to(array, expected.value.shape).reshape(-1)[kept])
 
-        bounds, untouched = expected.bounds, expected.untouched
-        return expected._replace(
-            value=taken(expected.value),
-            tolerance=taken(expected.tolerance),
-            ranking=None,
-            bias=bias,
-            bounds=bounds and (taken(bounds[0]), taken(bounds[1])),
-            untouched=untouched and (taken(untouched[0]), taken(untouched[1])),
-            excerpt=Excerpt(self._whole[place].shape, self._whole_positions(place, kept)),
-        )
+        def cut(own: Expected) -> Expected:
+            bounds, untouched = own.bounds, own.untouched
+            return own._replace(
+                value=taken(own.value),
+                tolerance=taken(own.tolerance),
+                ranking=None,
+                bounds=bounds and (taken(bounds[0]), taken(bounds[1])),
+                untouched=untouched and (taken(untouched[0]), taken(untouched[1])),
+                other=own.other and cut(own.other),
+            )
+
+        excerpt = Excerpt(self._whole[place].shape, self._whole_positions(place, kept))
+        return cut(expected)._replace(bias=bias, excerpt=excerpt)
 
     def _is_astray(self, place: int) -> bool:
         expected = self.expected(place)

@@ -65,6 +65,19 @@ def departing(got: np.ndarray, plain: np.ndarray, largest: float, limit: float) 
     return mask.reshape(got.shape)
 
 
+def nearer(got: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For each element, the one of two possible values that is nearer to `got`."""
+    found, flat = first.flatten(), [x.reshape(-1) for x in (got, first, second)]
+
+    def choose(start: int) -> None:
+        ours, one, other = (x[start : start + _CHUNK] for x in flat)
+        is_other = _errors(ours, other, np.inf)[0] < _errors(ours, one, np.inf)[0]
+        found[start : start + _CHUNK][is_other] = other[is_other]
+
+    on_threads(choose, range(0, got.size, _CHUNK), own_cores())
+    return found.reshape(first.shape)
+
+
 def _errors(got: np.ndarray, plain: np.ndarray, largest: float) -> tuple[np.ndarray, np.ndarray]:
     """The distances, which are infinite for a stray NaN, and the plain magnitudes."""
     is_wide = got.itemsize == 8 or (got.dtype.kind in "iu" and got.itemsize == 4)
