@@ -15,6 +15,7 @@ from .example import signature_of
 TILE_NAME = re.compile(r"block|tile|chunk|split|warp|stage|unroll|^b_?[a-z]$", re.IGNORECASE)
 
 _LARGEST = 1e6  # a larger float stands for infinity
+_MULTIPLIER = re.compile("scale$|factor$|temperature")  # which kernels often skip at 1
 _WORDS = (("mean", "sum", "none"), ("none", "tanh"), ("constant", "reflect", "replicate"))
 # What to try in place of None, by the parameter's annotation or else its name.
 _BY_TYPE: dict[str, list[Any]] = {"bool": [False, True], "float": [0.3, 2.0], "int": [1, 3]}
@@ -83,7 +84,8 @@ def variants(name: str, value: Any, annotation: Any = None) -> list[Any]:
     if type(value) is int:
         return _integers(name, value)
     if type(value) is float:
-        return _floats(value)
+        neutral = [1.0] if _MULTIPLIER.search(name) and 0 < value < _LARGEST else []
+        return [other for other in dict.fromkeys([*_floats(value), *neutral]) if other != value]
     if type(value) is str:
         listed = [word for word in typing.get_args(annotation) if isinstance(word, str)]
         usual = [word for words in _WORDS if value in words for word in words]
@@ -115,5 +117,4 @@ def _floats(value: float) -> list[float]:
     factors = [0.5, 2.0]
     if size < 1:
         factors = [0.1, 10, 0.1 / size] if size < 0.01 else [0.5, (1 + size) / 2 / size]
-    near = (float(f"{value * factor:.5g}") for factor in factors)
-    return [other for other in dict.fromkeys(near) if other != value]
+    return [float(f"{value * factor:.5g}") for factor in factors]

@@ -64,20 +64,39 @@ class RandomOracle(Oracle):
         self._known: Randomness = inner.operator.randomness
         self._pins = weakref.WeakKeyDictionary[Expectation, _Pins]()
         self._side = 0
+        # By scalars, the open outputs where the draws move no other one. One pin is enough there.
+        self._only_open: dict[str, set[int]] = {}
 
     def expect(
         self, case: Case, contract: Contract, positions: Positions | None = None
     ) -> Expectation:
         self.learnt(case, contract)
+        if left_open := self._only_open.get(self._key(case)):
+            low = self._pinned[0].expect(case, contract)
+            return self._joined((low, low), left_open)
         pins = self.pins(case, contract)
-        return self._joined(pins, self._open_in(pins))
+        left_open, pairs = self._open_in(pins), zip(*(pin.outputs for pin in pins), strict=True)
+        moved = {n for n, (a, b) in enumerate(pairs) if not np.array_equal(a.value, b.value)}
+        if moved and moved <= left_open <= self._known.open:
+            self._only_open[self._key(case)] = left_open
+        return self._joined(pins, left_open)
+
+    def _key(self, case: Case) -> str:
+        return repr([value for name, value in case.scalars.items() if name not in self._known.seeds])
 
     def judge(
         self, expectation: Expectation, outputs: Sequence[np.ndarray], provisional: bool = False
     ) -> Judgement:
         if fault := malformed(expectation, outputs):
             return Judgement(fault, expectation, list(outputs))
-        pins = self._pins.get(expectation) or self.pins(expectation.case, expectation.contract)
+        pins = self._pins.get(expectation)
+        if pins and pins[0] is pins[1]:
+            is_open, pairs = expectation.arithmetic.left_open, zip(pins[0].outputs, outputs, strict=True)
+            closed = [_stored(e, got) if e.name in is_open else got for e, got in pairs]
+            if not self._pinned[0].judge(pins[0], closed, provisional).fault:
+                return Judgement(None, expectation, list(outputs))
+            pins = None
+        pins = pins or self.pins(expectation.case, expectation.contract)
         left_open = self._open_in(pins)
         judgements = self._judged(pins, left_open, outputs, provisional)
         if not provisional and any(each.fault for each in judgements):
@@ -95,7 +114,8 @@ class RandomOracle(Oracle):
         return Standalone(expectation.outputs)
 
     def prepare(self, case: Case, contract: Contract, plain: bool) -> None:
-        for oracle in self._pinned if self._known.outputs else ():
+        needed = self._pinned[: 1 if self._key(case) in self._only_open else 2]
+        for oracle in needed if self._known.outputs else ():
             oracle.prepare(case, contract, False)
 
     def plain(self, case: Case) -> list[np.ndarray]:

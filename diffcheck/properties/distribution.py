@@ -45,9 +45,11 @@ _LOOKS = {
     ANY_VALUES: _Look(2**17, (12, 24), 0, 0.1),
     LARGE: _Look(0, (4, 4), 0),
 }
-_MOST_SAMPLED = 2**26  # elements of a sampler's inputs, in the calls of one look
-_THOROUGH_EVERY, _BRIEF_EVERY, _SAMPLED_EVERY, _COMPILED_EVERY = 64, 10, 2, 64  # drawn cases
+_MOST_CALLS, _MOST_SAMPLED = 1024, 2**26  # in one look at a sampler; and their inputs' elements
+_THOROUGH_EVERY, _BRIEF_EVERY, _SAMPLED_EVERY, _COMPILED_EVERY = 64, 12, 4, 64  # drawn cases
 _BRIEF_ELEMENTS = 2**15  # that each drawn case adds to what brief looks may take
+_OVERHEAD = 3 * _BRIEF_ELEMENTS  # of a look
+_USUAL_ARRAYS = 4  # inputs and outputs
 _MOST_OF_A_CASE = 3  # suspects
 # By how much a frequency may differ: a kernel may compare 16 random bits with its rate, and in a
 # 16-bit type 8.
@@ -87,7 +89,7 @@ class SameDistribution(Property):
             is_thorough = True
             for part in () if has_tokens else large_parts(executor, case):
                 yield self.own(part, LARGE)
-        if not (is_thorough or self._affords(executor, case, has_tokens)):
+        if not (is_thorough or self._affords(executor, passed, has_tokens)):
             return
         if (modest := first_rows(executor, case)) is None:
             return
@@ -98,17 +100,18 @@ class SameDistribution(Property):
         elif ordinary := with_ordinary_values(executor, modest, next(self._seeds)):
             yield self.own(ordinary, THOROUGH if is_thorough else BRIEF)
 
-    def _affords(self, executor: Executor, case: Case, has_tokens: bool) -> bool:
+    def _affords(self, executor: Executor, passed: Verdict, has_tokens: bool) -> bool:
         """A brief look. Small cases are many and alike, and must leave room for the others."""
+        case, weight = passed.case, _weight(passed.case, len(passed.expectation.outputs))
         cost, signature = _LOOKS[BRIEF].calls[0] * case.elements, repr((case.shapes, case.scalars))
         if executor.kernel.adapter.cases_per_shape > 1 and signature not in self._compiled:
             if len(self._compiled) > self._turns // _COMPILED_EVERY or case.elements < 2**7:
                 return False
             self._compiled.add(signature)
         if cost <= _BRIEF_ELEMENTS:
-            return self._turns % (_SAMPLED_EVERY if has_tokens else _BRIEF_EVERY) == 0
-        is_affordable = cost <= self._credit
-        self._credit -= (cost + _BRIEF_ELEMENTS) * is_affordable
+            return self._turns % (weight * (_SAMPLED_EVERY if has_tokens else _BRIEF_EVERY)) == 0
+        if is_affordable := weight * (cost + _OVERHEAD) <= self._credit:
+            self._credit -= weight * (cost + _OVERHEAD)
         return is_affordable
 
     def closing(self, executor: Executor) -> Iterator[Case]:
@@ -120,9 +123,11 @@ class SameDistribution(Property):
     def run(self, executor: Executor, case: Case, contract: Contract) -> Verdict:
         draws, look = Draws(executor, case, contract, self._seeds), _LOOKS[case.property_name]
         case, elements = draws.case, max(case.elements, 1)
-        calls = min(max(look.elements // elements, look.calls[0]), look.calls[1])
+        calls = min(look.elements // elements, look.calls[1]) // _weight(case, draws.outputs)
+        calls = max(calls, look.calls[0])
         if draws.tokens:
-            calls = max(calls, min(look.tokens // draws.tokens, _MOST_SAMPLED // elements))
+            wanted = min(look.tokens // draws.tokens, _MOST_SAMPLED // elements, _MOST_CALLS)
+            calls = max(calls, wanted)
         kernel = draws.of_kernel(calls)
         reference = kernel and draws.of_reference(case, len(kernel[0]))
         if not kernel or not reference:
@@ -167,6 +172,11 @@ class SameDistribution(Property):
         if min(self._shows.values(), default=0) > _USELESS:
             return f"there was time for {self._calls} calls, too few to test its distribution"
         return None
+
+
+def _weight(case: Case, outputs: int) -> int:
+    """A call with many arrays, as of a module, takes longer. No clock may choose the cases."""
+    return math.ceil((len(case.arrays) + outputs) / _USUAL_ARRAYS)
 
 
 def _to_shrink(verdict: Verdict) -> Verdict:

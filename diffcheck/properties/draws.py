@@ -62,7 +62,7 @@ class Draws:
         self._tokens = [outputs[n] for n in sorted(self._open) if outputs[n].dtype.kind in "iu"]
         if self._tokens and (table := table_of(case, self._tokens[0].shape)):
             case = without_ties(case, table[0])
-        self.case, self.lacking = case, ""
+        self.case, self.outputs, self.lacking = case, len(outputs), ""
         self._last: Made | None = None
 
     @property

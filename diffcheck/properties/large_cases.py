@@ -22,7 +22,8 @@ def large_parts(executor: Executor, case: Case) -> Iterator[Case]:
     """For a few calls: one with its whole last axis, and one with its whole first."""
     domain, axes = executor.domain, list(case.sizes)
     if domain.is_large(case.sizes):
-        parts = (_cut(executor, case, x, _BUDGETS * domain.budget) for x in (axes, axes[::-1]))
+        wide = _cut(executor, case, axes, _BUDGETS * domain.budget)
+        parts = wide, _cut(executor, case, axes[::-1], domain.budget // 2)
         yield from {repr(part.sizes): part for part in parts if part}.values()
 
 

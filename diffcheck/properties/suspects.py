@@ -217,20 +217,22 @@ def _repeats(view: View) -> Iterator[Suspect]:
     calls, size = view.hits[0].shape
     length = fft.next_fast_len(2 * size, real=True)
     spectra = [fft.rfft(_centred(hits), length) for hits in view.hits]
-    weights = np.abs(fft.rfft(view.pooled * (1 - view.pooled), length)) ** 2
+    pooled = view.pooled.astype(np.float32)
+    weights = np.abs(fft.rfft(pooled * (1 - pooled), length)) ** 2
     variances = np.maximum(fft.irfft(weights, length), 1 / calls)
-    for lag in (0, 1, 2):
+    for lag in range(min(calls // 2, 3)):
         sums = [np.einsum("ij,ij->j", x[: calls - lag].conj(), x[lag:]) for x in spectra]
         found = fft.irfft(sums[0] - sums[1], length) / np.sqrt(2 * calls * variances)
         distances = np.r_[0 if lag else 1 : size, (1 - size) * bool(lag) : 0]
         if not len(distances):
             continue
         found = found[distances]
-        found /= max(1, 1.5 * np.median(np.abs(found)))  # the reference's may go together too
+        # The reference's may go together too.
+        found /= max(1, 1.5 * np.median(np.abs(found[:: len(found) // 4096 | 1])))
         # The least of the distances that stand out alike is the period.
         at = int((np.abs(found) >= 0.9 * np.abs(found).max()).argmax())
         distance, positions = int(distances[at]), view.positions
-        first = positions[np.isin(positions + distance, positions)]
+        first = positions[np.isin(positions + distance, positions, kind="table")]
         if len(first) and abs(found[at]) > MARGIN:
             event = Event(view.cells(first), view.cells(first + distance), lag)
             words = f"{_pair(view, int(first[0]), distance, lag)} each {view.words}"
