@@ -75,9 +75,7 @@ class Executor(abc.ABC):
         self.stops_at = math.inf  # by `time.monotonic`; a run that has begun is not cut short
         self.required: list[Sizes] = []  # by the user, who is told if a large one is not judged
         self.earlier: deque[Callable[[], Case]] = deque(maxlen=REMEMBERED)
-        self.properties: list[
-            Any
-        ] = []  # each is a Property, which has an executor's methods to use
+        self.properties: list[Any] = []  # each a Property, whose module imports this one
         self._take(problem)
 
     def _take(self, problem: Problem) -> None:

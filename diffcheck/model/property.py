@@ -18,6 +18,7 @@ class Property(abc.ABC):
     """One is made for each search. A case that has one of its `names` is run by it."""
 
     names: tuple[str, ...]  # the first is the one in reports. Saved cases keep them.
+    is_statistical = False  # then a small case may pass only for lack of evidence
 
     def __init__(self, settings: Settings) -> None:
         self.seed = settings.seed

@@ -82,7 +82,9 @@ class RandomOracle(Oracle):
         return self._joined(pins, left_open)
 
     def _key(self, case: Case) -> str:
-        return repr([value for name, value in case.scalars.items() if name not in self._known.seeds])
+        return repr(
+            [value for name, value in case.scalars.items() if name not in self._known.seeds]
+        )
 
     def judge(
         self, expectation: Expectation, outputs: Sequence[np.ndarray], provisional: bool = False
@@ -91,7 +93,10 @@ class RandomOracle(Oracle):
             return Judgement(fault, expectation, list(outputs))
         pins = self._pins.get(expectation)
         if pins and pins[0] is pins[1]:
-            is_open, pairs = expectation.arithmetic.left_open, zip(pins[0].outputs, outputs, strict=True)
+            is_open, pairs = (
+                expectation.arithmetic.left_open,
+                zip(pins[0].outputs, outputs, strict=True),
+            )
             closed = [_stored(e, got) if e.name in is_open else got for e, got in pairs]
             if not self._pinned[0].judge(pins[0], closed, provisional).fault:
                 return Judgement(None, expectation, list(outputs))
@@ -106,7 +111,7 @@ class RandomOracle(Oracle):
                 left_open |= further
                 judgements = self._judged(pins, left_open, outputs, provisional)
         pins = judgements[0].expectation, judgements[1].expectation
-        faults = [(each.fault, pins[1 - n]) for n, each in enumerate(judgements) if each.fault]
+        faults = [(j.fault, pins[n], pins[1 - n]) for n, j in enumerate(judgements) if j.fault]
         fault = _with_both_values(*faults[0]) if faults else None
         return Judgement(fault, self._joined(pins, left_open), list(outputs))
 
@@ -263,9 +268,12 @@ def _stored(expected: Expected, like: np.ndarray) -> np.ndarray:
     return value if expected.untouched is None else np.where(*expected.untouched, value)
 
 
-def _with_both_values(fault: Fault, other: Expectation) -> Fault:
-    expected = next((each for each in other.outputs if each.name == fault.output), None)
-    if expected is None or fault.index is None or fault.cause:
+def _with_both_values(fault: Fault, own: Expectation, other: Expectation) -> Fault:
+    if fault.index is None or fault.cause:
         return fault
-    message = f"{fault.message}; its only other possible value is {expected.value[fault.index]:.8g}"
+    outputs = (*own.outputs, *other.outputs)
+    values = [each.value[fault.index] for each in outputs if each.name == fault.output]
+    if len(set(values)) < 2:
+        return fault
+    message = f"{fault.message}; its only other possible value is {values[1]:.8g}"
     return dataclasses.replace(fault, message=message)

@@ -52,6 +52,7 @@ class _Tally:
 
 class AsAccurate(Property):
     names = ("compare", "compare on any values")
+    is_statistical = True
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)

@@ -60,6 +60,7 @@ _USELESS = 0.5  # a bias that has to be larger to show
 
 class SameDistribution(Property):
     names = (THOROUGH, BRIEF, ANY_VALUES, LARGE)
+    is_statistical = True
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)

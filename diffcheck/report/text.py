@@ -93,6 +93,8 @@ def failure_text(result: Result, failure: Failure, also_in: Sequence[str] = ()) 
         lines.append(f"  also in  {', '.join(also_in)}")
     for label, texts in failure_rows(failure).items():
         lines += [f"  {'' if n else label:<8} {text}" for n, text in enumerate(texts)]
+    if compared := result.coverage.get("properties", {}).get("compare"):
+        lines.append(f"  overall  {compared['text']}")
     if "replay" in result.oracle and result.adopted is None:
         lines.append(f"  oracle   {result.oracle}")
     if result.declaration:

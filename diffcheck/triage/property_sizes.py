@@ -18,12 +18,11 @@ _USUAL = 16  # a size that is no trigger, where there is no example
 
 def shrink_property(inquiry: Inquiry) -> None:
     finding, start = inquiry.finding, inquiry.finding.shrunk
-    shrinker = _Shrinker(inquiry)
+    own = inquiry.executor.property_of(start.case)
+    shrinker = _Shrinker(inquiry, own.is_statistical)
     if start.case.layouts and "contiguous" in inquiry.domain.layouts:
         shrinker.adopts(dataclasses.replace(start.case, layouts={}))
-    for axis in inquiry.executor.property_of(start.case).axes_in_order(
-        inquiry.executor, start.case
-    ):
+    for axis in own.axes_in_order(inquiry.executor, start.case):
         shrinker.least(axis)
     finding.minimal = shrinker.has_time
     # What earlier calls left in the worker may have helped, and a reproducer has none of that.
@@ -36,16 +35,16 @@ def shrink_property(inquiry: Inquiry) -> None:
     else:
         finding.shrunk, finding.flaky, finding.minimal = start, True, False
     finding.hints = list(finding.shrunk.hints)
-    sizes = finding.shrunk.case.sizes
-    finding.depends = [f"passes at {a}={n}" for a, n in shrinker.below.items() if n < sizes[a]]
+    finding.depends = shrinker.depends()
     finding.trigger = shrinker.trigger()
 
 
 class _Shrinker:
-    def __init__(self, inquiry: Inquiry) -> None:
+    def __init__(self, inquiry: Inquiry, is_statistical: bool) -> None:
+        self._is_statistical = is_statistical
         self._inquiry, self._deadline = inquiry, time.monotonic() + inquiry.seconds
         self.adopted: list[Case] = []
-        self.below: dict[str, int] = {}  # by axis, the size next below, at which it held
+        self._below: dict[str, int] = {}  # by axis, the size next below, at which it held
 
     @property
     def has_time(self) -> bool:
@@ -70,7 +69,7 @@ class _Shrinker:
         if case is None or not 0 < case.sizes[axis] < self._case.sizes[axis]:
             return False
         if (is_failing := self.adopts(case)) is False:
-            self.below[axis] = max(self.below.get(axis, 0), case.sizes[axis])
+            self._below[axis] = max(self._below.get(axis, 0), case.sizes[axis])
         return bool(is_failing)
 
     def adopts(self, case: Case) -> bool | None:
@@ -81,15 +80,28 @@ class _Shrinker:
         verdict = inquiry.run(case)
         if not inquiry.if_alike(verdict):
             return False if verdict.passed else None
+        if self._is_statistical and not inquiry.if_alike(inquiry.run(case)):
+            return None  # a pin of it would show the fault only now and then
         self.adopted.append(verdict.case)
         inquiry.finding.shrunk, before = verdict, inquiry.finding.original.case.elements
         inquiry.progress(f"shrinking: {before:,} -> {case.elements:,} elements")
         return True
 
+    def _is_unusual(self, axis: str) -> bool:
+        example = self._inquiry.executor.problem.example
+        return self._case.sizes[axis] > (example.sizes if example else {}).get(axis, _USUAL)
+
+    def depends(self) -> list[str]:
+        return [
+            f"passes at {axis}={size}"
+            for axis, size in self._below.items()
+            if size < self._case.sizes[axis]
+            and (self._is_unusual(axis) or not self._is_statistical)
+        ]
+
     def trigger(self) -> list[Trigger]:
-        example, case = self._inquiry.executor.problem.example, self._case
-        usual = example.sizes if example else {}
-        needs_shape = any(size > usual.get(axis, _USUAL) for axis, size in case.sizes.items())
+        case = self._case
+        needs_shape = any(map(self._is_unusual, case.sizes))
         has_layout = case.layouts and "contiguous" in self._inquiry.domain.layouts
         needs = {Trigger.SHAPE: needs_shape, Trigger.LAYOUT: has_layout}
         return [trigger for trigger, is_needed in needs.items() if is_needed]
