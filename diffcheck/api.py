@@ -28,6 +28,7 @@ from .oracle.agreement import as_held
 from .oracle.expectation import Expectation
 from .oracle.judge import laws_apply
 from .oracle.oracle import Oracle
+from .oracle.random_oracle import is_random
 from .oracle.sharpness import sharpness_of
 from .report.report import Report
 from .report.wording import input_lines
@@ -186,6 +187,10 @@ def assert_matches(
         own, case = single_call(operator, drawn.kwargs or drawn.args if drawn else args)
         oracle = oracle_for(own)
     spec = oracle.operator
+    if is_random(spec):
+        raise UsageError(
+            f"{spec.name} is random, and one result cannot show a distribution. Use diffcheck.check"
+        )
     precision = Precision.parse(spec, accumulate, allow, nonfinite, tolerance, outputs)
     contract = precision.contract(case.dtype)
     if drawn and drawn.expectation.case is case and drawn.expectation.contract == contract:

@@ -1,9 +1,10 @@
 """Checks each kernel at default settings, with only the option that its kind needs.
 
-python -m benchmarks.property_zoo [NAME ...] [--seed N] [--part I/N]
+python -m benchmarks.property_zoo [NAME ...] [--seed N] [--seeds COUNT] [--part I/N]
 """
 
 import argparse
+import itertools
 import time
 from collections import Counter
 from typing import Any
@@ -26,15 +27,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="parts of kernels' names, or kinds")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, default=1, help="how many, from --seed on")
     parser.add_argument("--part", default="1/1", help="one of so many shares, for each process")
     options = parser.parse_args()
     part, parts = map(int, options.part.split("/"))
     named = [e for e in ENTRIES if any(n in e.name or n == e.kind for n in options.names or [""])]
     counts: Counter[tuple[str, str]] = Counter()
-    for entry in named[part - 1 :: parts]:
+    seeds = range(options.seed, options.seed + options.seeds)
+    for seed, entry in list(itertools.product(seeds, named))[part - 1 :: parts]:
         started, sort = time.monotonic(), "faulty" if entry.fault else "correct"
         try:
-            report = checked(entry, options.seed)
+            report = checked(entry, seed)
             status, text = str(report.results[0].status), str(report)
             said = report.failures[0].message if report.failures else ""
         except diffcheck.DiffcheckError as error:
@@ -42,7 +45,8 @@ def main() -> None:
         counts[sort, status] += 1
         is_right = status == ("failed" if entry.fault else "passed")
         seconds = time.monotonic() - started
-        print(f"{'right' if is_right else 'WRONG'} {entry.name}: {status} in {seconds:.1f} s")
+        verdict = f"{entry.name}, seed {seed}: {status} in {seconds:.1f} s"
+        print("right" if is_right else "WRONG", verdict)
         print(f"  {said}" if is_right else f"  {entry.fault}\n{text}", flush=True)
     for (sort, status), count in sorted(counts.items()):
         print(f"{sort}, {status}: {count}")

@@ -12,7 +12,6 @@ from ..generate.layouts import GUARD
 from ..oracle.contract import default_contract
 from ..oracle.expectation import Expectation
 from ..oracle.oracle import Oracle
-from ..oracle.random_oracle import RandomOracle
 from ..run.guarded_call import GuardedArray
 from .example import called, read_example
 from .inference import Inference
@@ -44,7 +43,8 @@ class Answerer:
     ) -> None:
         self.reference, self.operator = reference, operator
         self.oracle: Oracle = ReferenceOracle(operator)
-        self.oracle = RandomOracle(self.oracle) if operator.randomness else self.oracle
+        if operator.randomness:  # a strategy must leave the global generators alone
+            self.oracle = self.oracle.pinned(None)
         self.adapter, self.device = Adapter(get_backend(framework)), device
 
     def answered(self, case: Case) -> "DrawnCase | None":

@@ -39,8 +39,8 @@ _HINTS = {
     "values a filter keeps",
     DEPENDENCE: "elements share their random numbers, as where a seed or an offset leaves out the "
     "row or the tile",
-    CALLS: "calls share their random numbers, as where a seed never changes, or an offset does "
-    "not advance by all that a call has drawn",
+    CALLS: "calls share their random numbers, or draw none. Look for a seed that never changes, or "
+    "an offset that does not advance by all that a call has drawn",
     BACKWARD: "save the mask, or the seed and the offset that the forward began with, and draw "
     "for each element as the forward did",
 }

@@ -217,7 +217,7 @@ def run(probs, top_k, top_p):
     [
         ("k", "kept.multinomial(1)", None),
         ("k + 1", "kept.multinomial(1)", "outside its top_k"),
-        ("k", "kept.argmax(1, keepdim=True)", "do not follow its probabilities"),
+        ("k", "kept.argmax(1, keepdim=True)", "the same value in two calls"),
     ],
     ids=["right", "one too many", "greedy"],
 )

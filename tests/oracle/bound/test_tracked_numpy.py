@@ -1,5 +1,6 @@
 """The numpy that references are written in: each gives numpy's value and bounds its float32."""
 
+import itertools
 import math
 
 import numpy as np
@@ -165,9 +166,8 @@ def test_doubtful_integers_stay_integers():
 
 
 def test_a_spec_that_disagrees_with_itself_blames_no_kernel():
-    operator = diffcheck.operator(x="n", name="noisy")(
-        lambda x: x + np.random.default_rng().random()
-    )
+    calls = itertools.count()
+    operator = diffcheck.operator(x="n", name="counting")(lambda x: x + next(calls))
     with pytest.raises(diffcheck.DiffcheckError, match="plain arrays"):
         check(operator, lambda x: x)
 
