@@ -53,6 +53,14 @@ def dropout(x: Tensor, p: float) -> Tensor:
     return torch.nn.functional.dropout(x, p)
 
 
+def rescaled(x: Tensor, p: float) -> Tensor:
+    return x * (1 / (1 - p))
+
+
+def masked(x: Tensor, p: float) -> Tensor:
+    return rescaled(x, p) * (torch.rand_like(x) >= p)
+
+
 def likeliest(logits: Tensor) -> Tensor:
     return logits.softmax(-1).argmax(-1)
 
@@ -74,7 +82,7 @@ def pairs(device: str) -> dict[str, tuple[Check, Check]]:
         "grad_order": (with_gradients, adding(with_gradients, grad_order=2)),
         "compare": (plain, adding(plain, replaces=gated)),
         "opcheck": (plain, plain._replace(kernel=registered)),
-        "dropout": (Check(scaled, scaled, rate), Check(dropout, dropout, rate)),
+        "dropout": (Check(scaled, rescaled, rate), Check(dropout, masked, rate)),
         "sampler": (
             Check(likeliest, likeliest, {"example": x}),
             Check(sample, sample, {"example": x}),
@@ -85,8 +93,9 @@ def pairs(device: str) -> dict[str, tuple[Check, Check]]:
 
 
 def seconds(check: Check, seed: int) -> float:
-    started, settings = time.monotonic(), {"seed": seed, "state_dir": None, "cache_mib": 0}
-    report = diffcheck.check(check.reference, check.kernel, **check.options | settings)
+    options: dict[str, Any] = check.options | {"seed": seed, "state_dir": None, "cache_mib": 0}
+    started = time.monotonic()
+    report = diffcheck.check(check.reference, check.kernel, **options)
     if not report.passed:
         raise SystemExit(str(report))
     return time.monotonic() - started

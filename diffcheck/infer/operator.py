@@ -95,10 +95,11 @@ class ReferenceOperator(Operator):
         other._draws, other._begun = {DRAWS: pin}, deque(maxlen=_MOST_BEGUN)
         return other
 
-    def series(self, case: Case, seed: int, series: Series) -> list[np.ndarray]:
+    def series(self, case: Case, seed: int, series: Series) -> Callable[[], list[np.ndarray]]:
         self._use(case.dtype)
         size = self.cost(case.sizes) * series.calls
-        return self._worker.ask("series", self._own, _asked(case), seed, series, size=size).outputs
+        answer = self._worker.submit("series", self._own, _asked(case), seed, series, size=size)
+        return lambda: answer().outputs
 
     def _related(self, case: Case) -> Case:
         """`case`, changed as far as it takes for the example's relations to hold."""

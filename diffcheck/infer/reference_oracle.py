@@ -1,5 +1,7 @@
 """The oracle for a torch, JAX or numpy reference: its steps, replayed with rounding noise."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..generate.arguments import Sizes, dimensions
@@ -47,7 +49,7 @@ class ReferenceOracle(EstimatingOracle):
     def pinned(self, pin: int | None) -> "ReferenceOracle":
         return ReferenceOracle(self.operator.pinned(pin))
 
-    def series(self, case: Case, seed: int, series: Series) -> list[np.ndarray]:
+    def series(self, case: Case, seed: int, series: Series) -> Callable[[], list[np.ndarray]]:
         return self.operator.series(case, seed, series)
 
     def plain_bytes(self, sizes: Sizes) -> int:

@@ -71,10 +71,15 @@ def unjudged(expected: Expected) -> Expected:
 def is_nearer_the_other(expected: Expected, got: np.ndarray) -> np.ndarray:
     """Where `got` has to be the second of two possible values, if it is either."""
     pair, wide = (expected, expected.other), got.astype(np.float64)
-    first, second = (_beyond_tolerance(each._replace(in_bulk=False), got) for each in pair)
     with np.errstate(all="ignore"):
-        is_nearer = np.abs(wide - pair[1].value) < np.abs(wide - pair[0].value)
-    return np.asarray(np.where(first == second, is_nearer, first))
+        errors = [np.abs(wide - each.value) for each in pair]
+    first, second = (
+        ~(error <= each.tolerance)
+        if each.value.dtype.kind == "f" and np.isfinite(error).all()
+        else _beyond_tolerance(each._replace(in_bulk=False), got)
+        for each, error in zip(pair, errors, strict=True)
+    )
+    return np.asarray((first & ~second) | ((first == second) & (errors[1] < errors[0])))
 
 
 def nearest_of(expected: Expected, got: np.ndarray) -> Expected:

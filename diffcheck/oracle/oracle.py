@@ -1,7 +1,7 @@
 """What every oracle does: it says what to expect on a case, and judges a result by that."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -60,8 +60,8 @@ class Oracle(abc.ABC):
         """With every draw at its lowest for 0, at its highest for 1, and else from a fixed seed."""
         raise NotImplementedError
 
-    def series(self, case: Case, seed: int, series: Series) -> list[np.ndarray]:
-        """Its plain results in many calls, with real draws."""
+    def series(self, case: Case, seed: int, series: Series) -> Callable[[], list[np.ndarray]]:
+        """What waits for its plain results in many calls, with real draws."""
         raise NotImplementedError
 
     # What it takes to screen a large case:

@@ -8,7 +8,7 @@ open: only its distribution can be judged, which takes many calls.
 import copy
 import dataclasses
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -142,7 +142,7 @@ class RandomOracle(Oracle):
     def free_memory(self) -> None:
         self._inner.free_memory()
 
-    def series(self, case: Case, seed: int, series: Series) -> list[np.ndarray]:
+    def series(self, case: Case, seed: int, series: Series) -> Callable[[], list[np.ndarray]]:
         return self._inner.series(case, seed, series)
 
     def pins(self, case: Case, contract: Contract) -> _Pins:
@@ -209,11 +209,11 @@ class RandomOracle(Oracle):
 
     def _varies(self, case: Case, seeds: tuple[str, ...]) -> bool:
         counts = (_FEWEST, _count_for(case))
-        drawn = (self.series(case, 1, Series(count, seeds)) for count in counts)
+        drawn = (self.series(case, 1, Series(count, seeds))() for count in counts)
         return any((x != x[0]).any() for outputs in drawn for x in outputs)
 
     def _samples(self, case: Case) -> list[np.ndarray]:
-        return self.series(case, 1, Series(_count_for(case), self._known.seeds, 1.0))
+        return self.series(case, 1, Series(_count_for(case), self._known.seeds, 1.0))()
 
     def _beyond(self, pins: _Pins, samples: list[np.ndarray]) -> set[int]:
         """The outputs in which some sample has neither value."""

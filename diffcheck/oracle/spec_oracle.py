@@ -1,7 +1,7 @@
 """The oracle for a numpy spec: an error bound, and a replay where that says too little."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import is_
 
@@ -34,7 +34,10 @@ class SpecOracle(EstimatingOracle):
     def pinned(self, pin: int | None) -> "SpecOracle":
         return SpecOracle(self.operator.with_spec(numpy_draws.pinned(self.operator.spec, pin)))
 
-    def series(self, case: Case, seed: int, series: Series) -> list[np.ndarray]:
+    def series(self, case: Case, seed: int, series: Series) -> Callable[[], list[np.ndarray]]:
+        return functools.partial(self._drawn, case, seed, series)
+
+    def _drawn(self, case: Case, seed: int, series: Series) -> list[np.ndarray]:
         numpy_draws.seed_generators(self.operator.spec, seed)
         drawn = []
         for turn in range(series.calls):

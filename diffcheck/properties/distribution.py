@@ -129,18 +129,14 @@ class SameDistribution(Property):
         if draws.tokens:
             wanted = min(look.tokens // draws.tokens, _MOST_SAMPLED // elements, _MOST_CALLS)
             calls = max(calls, wanted)
-        kernel = draws.of_kernel(calls)
-        reference = kernel and draws.of_reference(case, len(kernel[0]))
-        if not kernel or not reference:
+        if (drawn := draws.of_both(calls)) is None:
             self._lacking = draws.lacking
             failure = plain_failure(executor, [case], contract) or draws.rare_failure()
             return failure or Verdict.refused(case, contract, draws.lacking)
-        calls = min(len(kernel[0]), len(reference[0]))
-        kernel, reference = ([x[:calls] for x in side] for side in (kernel, reference))
-        views = views_of(case, draws.ends(exactly=False), kernel, reference)
+        views, calls = views_of(case, draws.ends(exactly=False), *drawn), len(drawn[0][0])
         slack = look.slack or (_SLACK_IN_16_BITS if is_16_bit(case.dtype) else _SLACK)
         if suspects(views):  # only now are tolerances worth their time
-            views = views_of(case, draws.ends(exactly=True), kernel, reference)
+            views = views_of(case, draws.ends(exactly=True), *drawn)
             for suspect in suspects(views)[: min(_MOST_OF_A_CASE, MOST_SUSPECTS - self._suspects)]:
                 if verdict := draws.failure(suspect, slack, calls) or draws.rare_failure():
                     return plain_failure(executor, [case], contract) or _to_shrink(verdict)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -87,10 +87,26 @@ class Draws:
 
     def of_reference(self, case: Case, calls: int) -> list[np.ndarray] | None:
         try:
-            return self._oracle.series(plain(case), next(self._seeds), self._series(calls))
+            return self._begun(case, calls)()
         except OutsideDomain as error:
             self.lacking = str(error)
             return None
+
+    def of_both(self, calls: int) -> tuple[list[np.ndarray], list[np.ndarray]] | None:
+        """The kernel's and the reference's, as many of each. They draw at the same time."""
+        try:
+            begun = self._begun(self.case, calls)
+            if (kernel := self.of_kernel(calls)) is None:
+                return None
+            reference = begun()
+        except OutsideDomain as error:
+            self.lacking = str(error)
+            return None
+        calls = min(len(kernel[0]), len(reference[0]))
+        return [x[:calls] for x in kernel], [x[:calls] for x in reference]
+
+    def _begun(self, case: Case, calls: int) -> Callable[[], list[np.ndarray]]:
+        return self._oracle.series(plain(case), next(self._seeds), self._series(calls))
 
     def rare_failure(self) -> Verdict | None:
         """If the last series broke off after a sound start, as a kernel may on a rare draw."""

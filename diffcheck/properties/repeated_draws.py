@@ -34,7 +34,7 @@ def frozen_draws(
         outputs.append(outcome.outputs)
         if not (outcome.has_only_outputs and NotAllAlike(len(outputs)).problem(outputs)):
             return None
-    drawn = executor.problem.oracle.series(case, 0, Series(_REPLAYS, ()))
+    drawn = executor.problem.oracle.series(case, 0, Series(_REPLAYS, ()))()
     if len({b"".join(x[turn].tobytes() for x in drawn) for turn in range(_REPLAYS)}) < _REPLAYS:
         return None
     judge = NotAllAlike(_REPLAYS)

@@ -26,21 +26,23 @@ class Suspect(NamedTuple):
     words: str
     event: Event
 
-    @property
-    def stands_out(self) -> bool:
-        return self.score**2 > 2 * math.log(self.among) + (MARGIN + 1) ** 2
-
 
 Finder = Callable[[View], Iterator[Suspect]]
 
 
 def suspects(views: Sequence[View]) -> list[Suspect]:
     """Those that stand out, the plainest to explain first."""
-    found = [each for finder in _FIRST for view in views for each in finder(view)]
+    # A gradient that has its forward's mask would only repeat what that shows.
+    own = [view for n, view in enumerate(views) if not any(map(view.has_hits_of, views[:n]))]
+    found = [each for finder in _FIRST for view in own for each in finder(view)]
     found += _between_outputs([view for view in views if view.leads and not view.is_discrete])
-    later = [each for finder in _LATER for view in views for each in finder(view)]
+    later = [each for finder in _LATER for view in own for each in finder(view)]
     found += sorted(later, key=lambda suspect: -abs(suspect.score))
-    return [suspect for suspect in found if suspect.stands_out]
+    return [suspect for suspect in found if _stands_out(suspect.score, suspect.among)]
+
+
+def _stands_out(score: float, among: int) -> bool:
+    return score**2 > 2 * math.log(among) + (MARGIN + 1) ** 2
 
 
 def scores(kernel: np.ndarray, reference: np.ndarray, cells: np.ndarray | int) -> np.ndarray:
@@ -54,6 +56,11 @@ def deviation(kernel: np.ndarray, reference: np.ndarray, cells: np.ndarray | int
     floor = np.minimum(pooled * (1 - pooled), 1 / len(kernel) + (cells == 1)) / cells
     variance = np.maximum((kernel.var(0) + reference.var(0)) / 2, floor)
     return np.asarray(np.sqrt(2 * variance / len(kernel)) + 1e-300)
+
+
+def _shares(hits: np.ndarray) -> np.ndarray:
+    """For each call."""
+    return np.asarray(hits.sum(1, np.int32) / hits.shape[1])
 
 
 def _of_event(view: View, event: Event, cause: str, words: str, among: int = 1) -> Suspect:
@@ -129,7 +136,7 @@ def _bands(view: View) -> Iterator[Suspect]:
     bands = np.searchsorted(_BANDS, view.pooled[positions])
     for band in np.unique(bands):
         own = positions[bands == band]
-        kernel, reference = (hits[:, own].mean(1) for hits in view.hits)
+        kernel, reference = (_shares(hits.take(own, 1)) for hits in view.hits)
         words = f"one of {len(own):,} elements, such as {view.element(own[0])}, {view.words}"
         score = float(scores(kernel, reference, len(own)))
         yield Suspect(score, len(_BANDS) + 1, FREQUENCY, words, Event(view.cells(own)))
@@ -141,7 +148,7 @@ def _scattered(view: View) -> Iterator[Suspect]:
     leaning = _element_scores(*(hits[:half] for hits in view.hits))
     for own in (np.flatnonzero(leaning > 1), np.flatnonzero(leaning < -1)):
         if len(own):
-            kernel, reference = (hits[half:, own].mean(1) for hits in view.hits)
+            kernel, reference = (_shares(hits[half:].take(own, 1)) for hits in view.hits)
             first = int(own[np.abs(leaning[own]).argmax()])
             words = f"one of {len(own):,} elements, such as {view.element(first)}, {view.words}"
             score = float(scores(kernel, reference, len(own)))
@@ -220,8 +227,9 @@ def _repeats(view: View) -> Iterator[Suspect]:
     pooled = view.pooled.astype(np.float32)
     weights = np.abs(fft.rfft(pooled * (1 - pooled), length)) ** 2
     variances = np.maximum(fft.irfft(weights, length), 1 / calls)
+    pairs = [(x.conj(), x) for x in spectra]
     for lag in range(min(calls // 2, 3)):
-        sums = [np.einsum("ij,ij->j", x[: calls - lag].conj(), x[lag:]) for x in spectra]
+        sums = [np.einsum("ij,ij->j", early[: calls - lag], late[lag:]) for early, late in pairs]
         found = fft.irfft(sums[0] - sums[1], length) / np.sqrt(2 * calls * variances)
         distances = np.r_[0 if lag else 1 : size, (1 - size) * bool(lag) : 0]
         if not len(distances):
@@ -232,8 +240,9 @@ def _repeats(view: View) -> Iterator[Suspect]:
         # The least of the distances that stand out alike is the period.
         at = int((np.abs(found) >= 0.9 * np.abs(found).max()).argmax())
         distance, positions = int(distances[at]), view.positions
-        first = positions[np.isin(positions + distance, positions, kind="table")]
-        if len(first) and abs(found[at]) > MARGIN:
+        if not _stands_out(found[at], 3 * len(distances)):
+            continue
+        if len(first := positions[np.isin(positions + distance, positions, kind="table")]):
             event = Event(view.cells(first), view.cells(first + distance), lag)
             words = f"{_pair(view, int(first[0]), distance, lag)} each {view.words}"
             yield Suspect(found[at], 3 * len(distances), CALLS if lag else DEPENDENCE, words, event)
@@ -267,15 +276,13 @@ def _between_outputs(views: Sequence[View]) -> Iterator[Suspect]:
     for one, other in ((a, b) for a in results for b in views if b.place > a.place):
         cause = BACKWARD if other.name.startswith("grad") else DEPENDENCE
         for first, second, flipped in _partners(one, other):
-            kernel, reference = [
-                (a[:, first] & (b[:, second] != flipped)).mean(1)
+            sides = [
+                (a.take(first, 1), b.take(second, 1) != flipped)
                 for a, b in zip(one.hits, other.hits, strict=True)
             ]
+            kernel, reference = (_shares(a & b) for a, b in sides)
             # Other frequencies alone would move the product too.
-            together = [
-                (_centred(a[:, first]) * _centred(b[:, second] != flipped)).mean(1)
-                for a, b in zip(one.hits, other.hits, strict=True)
-            ]
+            together = [np.einsum("ij,ij->i", *map(_centred, side)) / len(first) for side in sides]
             spread = math.sqrt((together[0].var() + together[1].var()) / len(kernel)) + 1e-30
             if abs(together[0].mean() - together[1].mean()) < MARGIN * spread:
                 continue
@@ -290,7 +297,9 @@ def _between_outputs(views: Sequence[View]) -> Iterator[Suspect]:
 
 def _partners(one: View, other: View) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Pairs of positions, and whether the second goes against the first."""
-    if one.shape == other.shape and len(same := np.intersect1d(one.positions, other.positions)):
+    if one.shape == other.shape and len(
+        same := np.intersect1d(one.positions, other.positions, True)
+    ):
         yield same, same, np.zeros(len(same), bool)
     first, second = (view.positions[: 4 * _MOST_PAIRED] for view in (one, other))
     second = second[:_MOST_PAIRED]

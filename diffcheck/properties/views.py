@@ -56,6 +56,10 @@ class View:
         count = self.hits[0].shape[1]
         return np.arange(count) if self.counts is None else np.flatnonzero(self.counts)
 
+    def has_hits_of(self, other: "View") -> bool:
+        is_alike = other.leads and self.shape == other.shape and not self.is_discrete
+        return is_alike and all(map(np.array_equal, self.hits, other.hits))
+
     def cells(self, positions: np.ndarray, flipped: np.ndarray | bool = False) -> Cells:
         """`flipped` ones stand for the other side of their edge."""
         low, high = self.low[positions], self.high[positions]

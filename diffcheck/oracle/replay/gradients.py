@@ -16,6 +16,8 @@ from .recording import Recording
 from .rules import SELECT, Step
 from .values import Function, InDoubt, Sample, Value
 
+_NEAR = 32  # tolerances
+
 
 class _Spreading(Noise):
     """In its second sample the upstream gradient of a NaN is NaN, which no selection stops."""
@@ -77,6 +79,11 @@ class GradientAllowance:
         if got is None or not self._gradients:
             return settle()
         if self._second and not self._explains(expected := for_rounding(), got, self._second):
+            # Further samples explain most near misses, and cost less than a look for kinks.
+            wider = [each._replace(tolerance=_NEAR * each.tolerance) for each in expected]
+            is_near = self._explains(wider, got, range(len(got)))
+            if is_near and self._explains(sampled := settle(), got, range(len(got))):
+                return sampled
             # At a kink there is no second derivative, whatever autograd makes of it.
             has_nan = any(np.isnan(expected[place].value).any() for place in self._upstream)
             self._has_no_second = has_nan or self._second_kinks.has_any(expected)
