@@ -1,6 +1,6 @@
 """Checks each kernel at default settings, with only the option that its kind needs.
 
-python -m benchmarks.property_zoo [NAME ...] [--seed N] [--seeds COUNT] [--part I/N]
+python -m benchmarks.property_zoo [NAME ...] [--correct] [--seed N] [--seeds COUNT] [--part I/N]
 """
 
 import argparse
@@ -26,12 +26,14 @@ def checked(entry: Entry, seed: int) -> diffcheck.Report:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="parts of kernels' names, or kinds")
+    parser.add_argument("--correct", action="store_true", help="leave the faulty kernels out")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seeds", type=int, default=1, help="how many, from --seed on")
     parser.add_argument("--part", default="1/1", help="one of so many shares, for each process")
     options = parser.parse_args()
     part, parts = map(int, options.part.split("/"))
     named = [e for e in ENTRIES if any(n in e.name or n == e.kind for n in options.names or [""])]
+    named = [entry for entry in named if not (options.correct and entry.fault)]
     counts: Counter[tuple[str, str]] = Counter()
     seeds = range(options.seed, options.seed + options.seeds)
     for seed, entry in list(itertools.product(seeds, named))[part - 1 :: parts]:

@@ -11,7 +11,7 @@ from ..declare.implementation import Implementation
 from ..dtypes import FLOATS, widen
 from ..faults import Fault, Kind
 from ..generate.case import Case
-from ..generate.layouts import HUGE
+from ..generate.layouts import HUGE, strides_for
 from ..model import Executor, Verdict
 from ..model.property import Property, held, plain
 from ..model.verdict import Demonstration
@@ -100,8 +100,10 @@ def _blamed(
     assert verdict.fault is not None
     executor.restart()  # the graph may have spoilt a workspace that plain calls share
     eager = executor.run(plain(replays[-1]), verdict.contract)
-    if not eager.passed:
-        return eager
+    if not eager.passed:  # other values may break a rule that only the user's builder knows
+        return (
+            eager if replays[-1] is case else Verdict.refused(case, verdict.contract, "no answer")
+        )
     values = "these values" if replays[-1] is case else "other values of these shapes"
     message = f"in replay {len(replays)} of a CUDA graph, on {values}: {verdict.fault.message}"
     fault = Fault(Kind.CUDA_GRAPH, message, "replay", detail=verdict.fault.detail)
@@ -110,18 +112,26 @@ def _blamed(
 
 
 def _other_values(executor: Executor, case: Case, seed: int) -> Case:
+    """That fit the same buffers. A broadcast array's strides follow from its values."""
+
+    def strides(of: Case) -> list[tuple[int, ...]]:
+        return [strides_for(x, case.layouts.get(name, "")) for name, x in of.arrays.items()]
+
+    changes = _changes(executor, case, seed)
+    others = (dataclasses.replace(case, arguments={**case.arguments, **each}) for each in changes)
+    return next((other for other in others if strides(other) == strides(case)), case)
+
+
+def _changes(executor: Executor, case: Case, seed: int) -> Iterator[dict[str, np.ndarray]]:
     """Whatever Python passes stays, as it is part of the graph."""
-    other, convention = with_ordinary_values(executor, case, seed), executor.operator.convention
-    lists = [name for name, _ in convention.lists] if convention else []
-    floats = [name for name, array in case.arrays.items() if array.dtype.name in FLOATS]
-    if other is None:  # halving keeps a sign and a range
-        halved = {
-            n: (widen(case.arguments[n]) / 2**seed).astype(case.arguments[n].dtype) for n in floats
-        }
-        return dataclasses.replace(case, arguments={**case.arguments, **halved})
-    scalars = {name: other.arguments[name] for name in case.scalars if name != SECOND_FORWARD}
-    is_alike = repr(scalars) == repr({name: case.arguments[name] for name in scalars}) and all(
-        np.array_equal(other.arguments[name], case.arguments[name]) for name in lists
-    )
-    changed = {name: other.arguments[name] for name in (case.arrays if is_alike else floats)}
-    return dataclasses.replace(case, arguments={**case.arguments, **changed})
+    floats = {name: array for name, array in case.arrays.items() if array.dtype.name in FLOATS}
+    if other := with_ordinary_values(executor, case, seed):
+        convention = executor.operator.convention
+        lists = [name for name, _ in convention.lists] if convention else []
+        scalars = {name: other.arguments[name] for name in case.scalars if name != SECOND_FORWARD}
+        is_alike = repr(scalars) == repr({name: case.arguments[name] for name in scalars}) and all(
+            np.array_equal(other.arguments[name], case.arguments[name]) for name in lists
+        )
+        yield {name: other.arguments[name] for name in (case.arrays if is_alike else floats)}
+    # Halving keeps a sign and a range.
+    yield {name: (widen(array) / 2**seed).astype(array.dtype) for name, array in floats.items()}

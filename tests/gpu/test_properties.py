@@ -74,6 +74,13 @@ def test_a_kernel_that_resets_its_flags_holds_in_a_graph(torch):
     assert report.results[0].coverage["properties"]["cuda_graph"]["replays"] >= 8
 
 
+def test_a_broadcast_input_keeps_its_strides_in_each_replay(torch):
+    example = torch.randn(4, 8, device="cuda"), torch.randn(4, 8, device="cuda")
+    options = {"layouts": ["broadcast"], "examples": 100, "state_dir": None}
+    report = diffcheck.check(combined, combined, example=example, cuda_graph=True, **options)
+    assert report.passed, str(report)
+
+
 def test_the_line_that_prevents_a_capture_is_named(torch):
     report = diffcheck.check(combined, waits_for_the_device, cuda_graph=True, **pair(torch))
     (failure,) = report.failures
