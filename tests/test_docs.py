@@ -19,6 +19,7 @@ PAGES = [
     "scale",
     "references",
     "builders",
+    "properties",
     "existing-tests",
     "low-bit",
     "selections",
