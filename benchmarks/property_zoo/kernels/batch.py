@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .common import block_sum, normal, require, tree_sum
-from .entry import Entry
+from .entry import maker
 
 EPS = 1e-6
 
@@ -184,14 +183,7 @@ def pool_fill_processors(scores: Tensor, values: Tensor) -> Tensor:
     return _pool(scores, values, max(32, -(-scores.shape[1] // splits)))
 
 
-def _entry(
-    reference: Callable[..., Any],
-    kernel: Callable[..., Any],
-    example: Callable[[], Any],
-    fault: str | None = None,
-) -> Entry:
-    name = f"batch_{kernel.__name__}"
-    return Entry(name, "batch", reference, kernel, example, fault, {"batch_invariant": True})
+_entry = maker("batch", batch_invariant=True)
 
 
 ENTRIES = [

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .common import normal, require
-from .entry import Entry
+from .entry import maker
 
 # The low-level interface takes a schema on trust, as it does for an operator written in C++.
 _LIBRARY = torch.library.Library("property_zoo", "FRAGMENT")
@@ -273,13 +273,7 @@ def add_relu_two_outputs(x: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
     return _OPS.add_relu(*torch.broadcast_tensors(x, residual))
 
 
-def _entry(
-    reference: Callable[..., Any],
-    kernel: Callable[..., Any],
-    example: Callable[[], Any],
-    fault: str | None = None,
-) -> Entry:
-    return Entry(f"library_{kernel.__name__}", "library", reference, kernel, example, fault)
+_entry = maker("library")
 
 
 ENTRIES = [

@@ -1,6 +1,5 @@
 """Dropout, plain and fused, in torch and JAX."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,7 +11,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from .common import fresh_seed, jax_normal, normal, offsets, require, uniform, uniform_like
-from .entry import Entry
+from .entry import maker
 
 
 def dropout(x: Tensor, p: float) -> Tensor:
@@ -203,13 +202,7 @@ def jax_two_dropouts_one_key(key: Array, x: Array, y: Array, rate: float) -> tup
     return _jax_drop(x, first, rate), _jax_drop(y, second, rate)
 
 
-def _entry(
-    reference: Callable[..., Any],
-    kernel: Callable[..., Any],
-    example: Callable[[], Any],
-    fault: str | None = None,
-) -> Entry:
-    return Entry(f"random_{kernel.__name__}", "random", reference, kernel, example, fault)
+_entry = maker("random")
 
 
 ENTRIES = [

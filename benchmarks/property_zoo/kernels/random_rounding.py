@@ -1,7 +1,5 @@
 """Stochastic rounding, to whole numbers and to bfloat16."""
 
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +8,7 @@ from jax import Array
 from torch import Tensor
 
 from .common import jax_normal, normal, require, uniform_like
-from .entry import Entry
+from .entry import maker
 
 
 def to_whole(x: Tensor) -> Tensor:
@@ -76,13 +74,7 @@ def jax_to_whole_triangular(key: Array, x: Array) -> Array:
     return jnp.round(x + (first - second))
 
 
-def _entry(
-    reference: Callable[..., Any],
-    kernel: Callable[..., Any],
-    example: Callable[[], Any],
-    fault: str | None = None,
-) -> Entry:
-    return Entry(f"random_{kernel.__name__}", "random", reference, kernel, example, fault)
+_entry = maker("random")
 
 
 ENTRIES = [

@@ -1,8 +1,6 @@
 """Samplers that draw one token for each row of logits."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +9,7 @@ from jax import Array
 from torch import Tensor
 
 from .common import fresh_seed, jax_normal, normal, offsets, require, uniform, uniform_like
-from .entry import Entry
+from .entry import maker
 
 
 def _probabilities(logits: Tensor, temperature: float = 1.0) -> Tensor:
@@ -178,13 +176,7 @@ def jax_sample_narrow_noise(key: Array, logits: Array) -> Array:
     return jnp.argmax(jax.nn.log_softmax(logits) + noise, axis=-1)
 
 
-def _entry(
-    reference: Callable[..., Any],
-    kernel: Callable[..., Any],
-    example: Callable[[], Any],
-    fault: str | None = None,
-) -> Entry:
-    return Entry(f"random_{kernel.__name__}", "random", reference, kernel, example, fault)
+_entry = maker("random")
 
 
 ENTRIES = [

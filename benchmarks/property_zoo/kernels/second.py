@@ -1,6 +1,5 @@
 """Torch kernels with right values and first derivatives, judged on their second derivatives."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from .common import normal, require
-from .entry import Entry
+from .entry import maker
 
 EPS = 1e-5
 
@@ -251,14 +250,7 @@ def squash_one_beta(x: Tensor, beta: float) -> Tensor:
     return _Squash.apply(x, beta)
 
 
-def _entry(
-    reference: Callable[..., Any],
-    kernel: Callable[..., Any],
-    example: Callable[[], Any],
-    fault: str | None = None,
-) -> Entry:
-    name = f"second_{kernel.__name__}"
-    return Entry(name, "second", reference, kernel, example, fault, {"grad_order": 2})
+_entry = maker("second", grad_order=2)
 
 
 ENTRIES = [

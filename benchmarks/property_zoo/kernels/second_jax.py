@@ -1,7 +1,6 @@
 """JAX kernels with right values and first derivatives, judged on their second derivatives."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from .common import jax_normal, require
-from .entry import Entry
+from .entry import maker
 
 
 def logsumexp(x: Array) -> Array:
@@ -145,14 +144,7 @@ def gelu_tanh_curvature(x: Array) -> Array:
     return _gelu(x)
 
 
-def _entry(
-    reference: Callable[..., Any],
-    kernel: Callable[..., Any],
-    example: Callable[[], Any],
-    fault: str | None = None,
-) -> Entry:
-    name = f"second_jax_{kernel.__name__}"
-    return Entry(name, "second", reference, kernel, example, fault, {"grad_order": 2})
+_entry = maker("second_jax", grad_order=2)
 
 
 ENTRIES = [
