@@ -1,9 +1,11 @@
 """Captures a call in a CUDA graph, and replays it. Reproducers carry a copy of this file."""
 
 import contextlib
+import gc
 import re
 import traceback
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..faults import Kind
@@ -75,20 +77,33 @@ def _capture(invocation: Invocation, buffers: list[Any], before: list[Any]) -> _
             for guarded in invocation.inputs.values():
                 guarded.renew()
         torch.cuda.synchronize()
-        graph.capture_begin()
-        try:
-            result = invocation(**lists)
-        except Exception as error:
-            first = error
-        try:
-            graph.capture_end()
-        except Exception as error:
-            first = first or error
+        # What another thread or a finalizer asks of CUDA meanwhile is no fault of the kernel's.
+        with _collecting_no_garbage():
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                result = invocation(**lists)
+            except Exception as error:
+                first = error
+            try:
+                graph.capture_end()
+            except Exception as error:
+                first = first or error
     with contextlib.suppress(Exception):
         torch.cuda.synchronize()
     if first is not None:
         raise _CannotCapture(*_told(first))
     return _Captured(graph, buffers, result)
+
+
+@contextlib.contextmanager
+def _collecting_no_garbage() -> Iterator[None]:
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _told(error: BaseException) -> tuple[str, str]:

@@ -1,7 +1,9 @@
 """Batches, CUDA graphs and random kernels on a GPU."""
 
+import gc
 import itertools
 import runpy
+import threading
 
 import pytest
 
@@ -64,8 +66,8 @@ def test_a_flag_in_a_workspace_shows_only_in_a_graph(torch, tmp_path):
     assert failure.kind == "cuda-graph"
     assert "in replay 2 of a CUDA graph" in failure.message
     reproduce = runpy.run_path(failure.reproducer)["reproduce"]
-    assert "expected" in reproduce(keeps_its_flags)
-    assert reproduce(resets_its_flags) is None
+    assert reproduce(keeps_its_flags).startswith("out[")
+    assert not (problem := reproduce(resets_its_flags)), problem
 
 
 def test_a_kernel_that_resets_its_flags_holds_in_a_graph(torch):
@@ -86,6 +88,42 @@ def test_the_line_that_prevents_a_capture_is_named(torch):
     (failure,) = report.failures
     assert "test_properties.py" in failure.message
     assert "y.abs().max().item()" in failure.message
+
+
+class Garbage:
+    """It stands for an old graph or module, which calls CUDA when it is collected."""
+
+    def __init__(self, finalize):
+        self.finalize, self.cycle = finalize, self
+
+    def __del__(self):
+        self.finalize()
+
+
+def beside_garbage(x, y):
+    import torch
+
+    Garbage(torch.cuda.synchronize)
+    _ = [[] for _ in range(10 * gc.get_threshold()[0])]
+    return x + 2 * y
+
+
+def beside_a_thread(x, y):
+    import torch
+
+    def watch():  # as NCCL's watchdog does
+        (event := torch.cuda.Event()).record(torch.cuda.Stream())
+        event.synchronize()
+
+    (thread := threading.Thread(target=watch)).start()
+    thread.join()
+    return x + 2 * y
+
+
+@pytest.mark.parametrize("kernel", [beside_garbage, beside_a_thread])
+def test_what_else_goes_on_in_the_process_breaks_no_capture(torch, kernel):
+    report = diffcheck.check(combined, kernel, cuda_graph=True, **pair(torch))
+    assert report.passed, str(report)
 
 
 def test_a_graph_of_a_kernel_on_the_cpu_is_an_error(torch):

@@ -1,6 +1,5 @@
 """Stochastic rounding, to whole numbers and to bfloat16."""
 
-
 import jax
 import jax.numpy as jnp
 import torch
