@@ -8,13 +8,10 @@ import torch
 import diffcheck
 from diffcheck.oracle.same_rows import SameRows
 from tests.builders import calls as built
+from tests.builders.calls import row_sums
 from tests.infer.calls import check, failure, normal, passed
 
 PATIENT = {"batch_invariant": True, "shrink_seconds": 600}
-
-
-def row_sums(x):
-    return x.sum(-1)
 
 
 def in_lanes(x, lanes):

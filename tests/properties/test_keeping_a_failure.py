@@ -52,16 +52,10 @@ def kernel(x):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KERNELS)
 def test_a_reproducer_and_a_pin_fail_until_it_is_fixed(project, kind):
-    def failure(examples):
-        project.diffcheck(
-            "run", "kernels.py", "--examples", examples, "--json", "report.json", status=1
-        )
-        (found,) = project.results()["kernel"]["failures"]
-        return found
-
     project.write("pyproject.toml", "[tool.diffcheck]\nshrink_seconds = 2\n")
     project.write("kernels.py", HEAD + KERNELS[kind])
-    found = failure(40)
+    project.diffcheck("run", "kernels.py", "--examples", 40, "--json", "report.json", status=1)
+    (found,) = project.results()["kernel"]["failures"]
     assert found["kind"] == kind
     project.run(found["reproducer"], status=1)
     project.diffcheck("pin", found["saved_case"])
