@@ -18,3 +18,5 @@ SLOW_REPLAY = 2**22  # elements of one array, from which a replay takes seconds
 SLOW_LAWS = 2**17  # elements of an output, from which laws are skipped if the tolerance is sharp
 
 CASES_AHEAD = 8  # on which a reference's worker may be ahead of the kernel
+
+CONVINCING = 10  # times the tolerance: an error that nobody takes for rounding

@@ -24,7 +24,7 @@ from ..generate.case import Case
 from ..generate.domain import show_sizes
 from ..generate.watchdog import watched
 from ..infer.reference_worker import NoOracle
-from ..limits import CASE_BUDGET
+from ..limits import CASE_BUDGET, CONVINCING
 from ..model.events import Event, Failed, Shrunk
 from ..phases.required_sizes import THINNED
 from ..results import NO_CAUSE, Failure, Grade, Result, Status
@@ -35,7 +35,6 @@ from ..run.runner import Unavailable
 from ..session.session import Session
 from ..session.write_up import as_it_stands
 from ..settings import BUDGETS, Settings
-from ..triage.amplify import CONVINCING
 from .definitions.problem import DefinitionProblem
 from .gpu_code import code_left_unrun, gpu_branches, has_gpu_kernel
 from .inspection import NotLoaded, Seen

@@ -13,8 +13,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TextIO
 
 from ..report.files import write_reports
-from ..report.report import Report, report_text
-from ..report.text import cell, printable, title
+from ..report.plain import counted, printable, title
+from ..report.report import Report
+from ..report.text import verdict_text
 from ..results import Headline, Result, Status, in_order
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -22,7 +23,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _QUIET_SECONDS = 10  # between lines about one long check, where there is no terminal to redraw
 _COLOURS = {
     r"FAILED|ERROR": "bold red",
-    r"\bpassed \d+": "green",
+    r"PASSED|\bpassed\b": "green",
     r"INCONCLUSIVE|\bknown\b": "yellow",
 }
 
@@ -108,7 +109,8 @@ class Console:
         self._done.add(position)
         self.interrupted |= result.interrupted
         if result.status not in (Status.SKIPPED, Status.ERROR):
-            outcome = f"{title(result)}: {cell(result)} ({result.seconds:.1f} s)"
+            cases = counted(result.examples, "case")
+            outcome = f"{title(result)}: {verdict_text(result)} ({cases}, {result.seconds:.1f} s)"
             self._say(printable(f"{self._count()} {outcome}"))
 
     def _count(self) -> str:
@@ -135,7 +137,8 @@ class Console:
             write_reports(report, arguments.json, arguments.html)
         finally:
             with _if_anyone_listens(sys.stdout):
-                _show(f"\n{report_text(report)}" + ("\ninterrupted" if self.interrupted else ""))
+                text = report.text(arguments.verbose)
+                _show(f"\n{text}" + ("\ninterrupted" if self.interrupted else ""))
         return 130 if self.interrupted else report.exit_status
 
 

@@ -8,7 +8,7 @@ from ..backends import backend_names, get_backend
 from ..declare import registry
 from ..declare.requirements import missing_module
 from ..errors import DiffcheckError, describe
-from ..report.text import columns
+from ..report.plain import columns
 from .targets import Selection, bundled, select
 
 

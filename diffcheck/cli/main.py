@@ -47,7 +47,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     parser = _Parser(
         prog="diffcheck",
         description="Check numerical kernels against their references, or numpy specs.",
-        epilog="Exit status: 0 held, 1 a failure, 2 wrong use or a broken set-up, 3 inconclusive.",
+        epilog="Exit status: 0 passed, 1 failed, 2 wrong use or a broken set-up, 3 inconclusive.",
     )
     parser.add_argument("--version", action="version", version=f"diffcheck {__version__}")
     group = parser.add_subparsers(dest="command", metavar="COMMAND")
@@ -81,6 +81,7 @@ def _add_check_options(command: _Parser) -> None:
     once("--backend", help="numpy, torch, jax or a plugin's: likewise")
     once("--device", metavar="D", help="cpu, cuda, cuda:1 ...")
     add("--dtype", action="append", default=[], metavar="T", help="may be given several times")
+    add("-v", "--verbose", action="store_true", help="show all that is known of each result")
     add("--json", metavar="FILE", help="write the results as JSON")
     add("--html", metavar="FILE", help="write the results as one HTML page")
     add("--out", metavar="DIR", help="where reproducers go (.diffcheck/reproducers)")

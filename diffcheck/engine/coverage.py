@@ -1,25 +1,23 @@
 """What a search reached and judged. It counts; status.py concludes."""
 
 import math
-from collections import Counter, defaultdict
+import statistics
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from ..generate.arguments import Array, Sizes
-from ..generate.domain import Domain, show_rule, show_sizes
-from ..generate.inferred import Frozen
-from ..generate.layouts import LAYOUTS, takes_effect
+from ..generate.arguments import Sizes
+from ..generate.domain import Domain, show_sizes
+from ..generate.layouts import takes_effect
 from ..generate.listed import Aspect, Listed
 from ..generate.recipe import Recipe
-from ..generate.structures import integer_range
 from ..model import Step, Verdict, events
 from ..model.property import Property
 from ..oracle.expectation import Expectation
 from ..oracle.judge import laws_apply
 from ..oracle.sharpness import Sharpness, sharpness_of
 from ..steer.paths import Paths
+from .bounds import bounds_of
 from .config_coverage import ConfigCoverage
 from .measured_error import MeasuredError
 
@@ -58,6 +56,7 @@ class Coverage:
         self.held_at: list[Sizes] = []  # entries of `at`
         # For each output, its sharpness, and as "unjudged" the cases in which nothing of it was.
         self.outputs: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._tolerances: defaultdict[str, deque[float]] = defaultdict(_recent)  # relative ones
         self._left_open: set[str] = set()
         self._near_ties = 0
         self._refused_layouts: set[str] = set()
@@ -169,6 +168,7 @@ class Coverage:
         blind = [n for n, s in measured.items() if not (s.judged or (by_law and s.has_answer))]
         for name, sharpness in measured.items():
             self.outputs[name].update(_counts_of([sharpness]), unjudged=name in blind)
+            self._tolerances[name] += [sharpness.relative] if sharpness.has_answer else []
         # A random operator's open outputs are judged by their distribution.
         is_owed = filled and not self.domain.operator.randomness
         if blind or (is_owed and not measured):
@@ -188,6 +188,7 @@ class Coverage:
         def sharpness(counts: Counter[str]) -> dict[str, int]:
             return {key: int(counts[key]) for key in _SHARPNESS}
 
+        bounds, gaps = bounds_of(self.domain), self._gaps()
         by_axis = sorted(self._sizes.items(), key=lambda pair: self._place(pair[0]))
         return {
             **{key: dict(counts.most_common()) for key, counts in self._counts.items()},
@@ -200,10 +201,15 @@ class Coverage:
             "identical": self.identical,
             "in_known_region": self.in_known_region,
             "sharpness": {b: sharpness(self._bands[b]) for b in BANDS if self._bands[b]["cases"]},
-            "outputs": {name: sharpness(counts) for name, counts in self.outputs.items()},
+            "outputs": {
+                name: {**sharpness(counts), "detects": _typical(self._tolerances[name])}
+                for name, counts in self.outputs.items()
+            },
             "error": self._error.summary(),
             "properties": self._properties,
-            "left_out": self._left_out(),
+            "bounds": list(filter(None, bounds.values())),
+            "gaps": gaps,
+            "left_out": [*bounds, *gaps],
             "assumed": list(self.domain.operator.assumed),
             "also_held": self._also_held,
             **({"autotune": self.configs.summary()} if self.configs.kernels else {}),
@@ -212,17 +218,12 @@ class Coverage:
     def _place(self, axis: str) -> tuple[int, str]:
         return self.domain.operator.dimensions.index(axis.partition(".")[0]), axis
 
-    def _left_out(self) -> list[str]:
+    def _gaps(self) -> list[str]:
+        """What the domain has, or the example may, and no case could judge."""
         domain = self.domain
-        sizes = domain.smallest(domain.spaces[-1])
-        has_images = any(len(form.axes(sizes)) > 3 for form in domain.operator.arrays.values())
-        possible = (layout for layout in LAYOUTS if has_images or layout != "channels_last")
-        layouts = [layout for layout in possible if layout not in domain.layouts]
-        left_out = [f"the layouts {', '.join(layouts)}"] if layouts else []
         refused = self._refused_layouts - self._counts["layouts"].keys()
         refused -= {item.value for item in self.unmet if item.aspect is Aspect.LAYOUT}
-        left_out += [f"the layout {layout} (refused)" for layout in sorted(refused)]
-        left_out += [f"{n} outside {show_rule(rule)}" for n, rule in domain.declared_dims.items()]
+        left_out = [f"the layout {layout} (refused)" for layout in sorted(refused)]
         left_out += [
             f"{item} (refused)" if item in self.refused else str(item) for item in self.unmet
         ]
@@ -236,20 +237,8 @@ class Coverage:
         for axis, size in self._vacuous_at.items():
             if size > 2 * (held := max(self._sizes.get(axis, [size]))):
                 left_out.append(f"{axis} above {held:,}, where 0 would have passed")
-        for name, form in domain.operator.arrays.items():
-            if type(form) is Array and not form.is_float and form.dtype != "bool":
-                (low, high), info = integer_range(form, domain.max_abs), np.iinfo(str(form.dtype))
-                if (form.low is None and low > info.min) or (form.high is None and high < info.max):
-                    left_out.append(f"{name} outside {low:,} to {high:,} (give it low and high)")
         if self._near_ties:
-            left_out.append(f"what depends on a near tie, in {self._near_ties} cases")
-        if domain.max_abs < math.inf:
-            left_out.append(f"magnitudes above {domain.max_abs:g}, infinities and NaN")
-        elif domain.operator.largest < math.inf:
-            floats = (form for form in domain.operator.arrays.values() if form.is_float)
-            finite = all(form.finite or isinstance(form, Frozen) for form in floats)
-            special = ", infinities and NaN" if finite else ""
-            left_out.append(f"magnitudes above {domain.operator.largest:g}{special}")
+            left_out.append(f"results that depend on a near tie, in {self._near_ties} cases")
         left_out += [*domain.operator.kept, *dict.fromkeys(self._not_judged)]
         left_out += domain.operator.left_out()
         unjudged = sorted(self._left_open - self.outputs.keys())
@@ -258,6 +247,15 @@ class Coverage:
                 f"single values of {name}, judged by their frequencies" for name in unjudged
             ]
         return left_out + [f"{name}, which the spec leaves open" for name in unjudged]
+
+
+def _recent() -> deque[float]:
+    return deque(maxlen=_MOST_SHAPES)
+
+
+def _typical(shares: Sequence[float]) -> float | None:
+    median = statistics.median_high(shares) if shares else math.inf
+    return float(f"{median:.2g}") if median < math.inf else None
 
 
 def _patterns_of(domain: Domain, recipe: Recipe) -> set[str]:

@@ -154,5 +154,6 @@ class Search:
     def _progress(self) -> str:
         count, bound = self.coverage.examples, self.settings.examples
         if self.is_recheck:
-            return f"{count} cases beside the faults"
-        return f"{count} of {bound} cases" if bound else f"{count} cases"
+            return f"looking for input on which it passes: {count} cases"
+        # Rare branches, listed values and configs get cases beyond the count.
+        return f"{count} of {bound} cases" if bound and count <= bound else f"{count} cases"

@@ -19,6 +19,7 @@ class Sharpness(NamedTuple):
     # For the median of such elements, were it alone wrong:
     zeros_caught: bool
     one_percent_caught: bool
+    relative: float = np.inf  # its tolerance, as a share of its value
 
     @property
     def vacuous(self) -> bool:
@@ -60,9 +61,10 @@ def _measured(expected: Expected, value: np.ndarray, tolerance: np.ndarray) -> S
         int(np.count_nonzero(answers & (size * part > tolerance))) for part in (1, 0.01)
     )
     telling = judged & ~((size <= tolerance) & (tolerance > _NEAR_ZERO))
-    return Sharpness(
-        bool(judged.any()), bool(telling.any()), count > 0, 2 * zeros > count, 2 * percent > count
-    )
+    shares = tolerance[answers] / size[answers]
+    median = float(np.partition(shares, count // 2)[count // 2]) if count else np.inf
+    caught = 2 * zeros > count, 2 * percent > count
+    return Sharpness(bool(judged.any()), bool(telling.any()), count > 0, *caught, median)
 
 
 def has_answer(expected: Expected, size: np.ndarray) -> np.ndarray:

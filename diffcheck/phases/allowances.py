@@ -24,7 +24,9 @@ from ..oracle.diagnosis import share_of_tolerance
 from ..settings import Settings
 from ..triage.inquiry import Finding
 
-_SWALLOWS = 'it gives a number where the spec gives NaN, which nonfinite="strict" forbids'
+_SWALLOWS = (
+    'it returns a number where the right result is NaN. To make that fail, pass nonfinite="strict"'
+)
 _STEPS = 160
 _PATTERNS = ("integers", "counts", "normal")  # whole numbers leave a sum nothing to round
 _SHORT = 32  # terms, on which any accumulator is sharp

@@ -11,6 +11,7 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Generator, Sequence
+from glob import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -74,8 +75,9 @@ class Outbox:
     def packed(self, result: Result) -> Parcel:
         """The result with its files, since the controller may be on another machine."""
         failures = (*result.failures, *result.known)
-        paths = [path for f in failures for path in (f.reproducer, f.saved_case) if path]
-        files = {path: Path(path).read_bytes() for path in paths if self._gatherer is None}
+        scripts = [Path(f.reproducer) for f in failures if f.reproducer and not self._gatherer]
+        paths = (path for each in scripts for path in each.parent.glob(f"{escape(each.stem)}.*"))
+        files = {str(path): path.read_bytes() for path in paths}
         text = json.dumps(result.to_json())
         return {"result": text, "files": files, "from": _whereabouts(self._config)}
 
@@ -173,11 +175,12 @@ class Gatherer:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         sections = []
         if self._results or self._problems or self._declared - self._checked:
-            from ..report.report import report_text
+            from ..report.text import results_text
 
-            sections.append(report_text(self._report(), details=False))
+            report, verbose = self._report(), self._config.get_verbosity() > 0
+            sections.append(results_text(report.results, report.unchecked, verbose, faults=False))
         if sections or self._baseline_lines:
-            from ..report.text import printable
+            from ..report.plain import printable
 
             text = "\n".join([*sections, *map(printable, self._baseline_lines), *self._problems])
             terminalreporter.section("diffcheck")
@@ -240,15 +243,16 @@ class Gatherer:
 
         if not (folder := settings_of(self._config).reproducers):
             return result
+        local: dict[str | None, str] = {}
+        for remote, content in parcel["files"].items():
+            try:
+                write_atomically(folder / Path(remote).name, content)
+                local[remote] = str(folder / Path(remote).name)
+            except UsageError as error:
+                result.notes.append(f"{remote} stays on the worker: {error}")
         for failure in (*result.failures, *result.known):
-            for field in ("reproducer", "saved_case"):
-                if (remote := getattr(failure, field)) in parcel["files"]:
-                    local = folder / Path(remote).name
-                    try:
-                        write_atomically(local, parcel["files"][remote])
-                        setattr(failure, field, str(local))
-                    except UsageError as error:
-                        result.notes.append(f"{remote} stays on the worker: {error}")
+            failure.reproducer = local.get(failure.reproducer, failure.reproducer)
+            failure.saved_case = local.get(failure.saved_case, failure.saved_case)
         return result
 
 

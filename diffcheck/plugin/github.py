@@ -37,7 +37,8 @@ def defuse(report: pytest.TestReport) -> None:
 
 def annotation(result: Result, failure: Failure, root: Path) -> str:
     """`root` is the folder that relative paths start from."""
-    from ..report.text import failure_text, printable
+    from ..report.failures import failure_text
+    from ..report.plain import printable
 
     test = result.test or {}
     file = failure.file or test.get("file")

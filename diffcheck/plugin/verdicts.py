@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from ..report.text import failure_text, result_text
+from ..report.failures import failure_text
+from ..report.text import result_text
 from ..results import Result, Status
 from .gathering import outbox_of
 from .github import defused
@@ -31,7 +32,7 @@ def conclude(item: pytest.Item, result: Result) -> None:
         print_known([result])
         pytest.xfail("; ".join(dict.fromkeys(failure.known or "" for failure in result.known)))
     if result.status != Status.PASSED:
-        pytest.fail(result_text(result), pytrace=False)
+        pytest.fail(result_text(result, item.config.get_verbosity() > 0), pytrace=False)
 
 
 def print_known(results: list[Result]) -> None:

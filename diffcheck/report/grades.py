@@ -10,7 +10,7 @@ WORDS = {
     Grade.OTHER_VALUES: "wrong on other values",
     Grade.OTHER_SHAPES: "wrong at other shapes",
     Grade.LESS_PRECISE: "less precise",
-    Grade.HELD: "held",
+    Grade.HELD: "passed",
 }
 HEADINGS = ["solution", "problem", "dtype", "verdict", "kinds", "cases", "seconds"]
 
@@ -48,5 +48,5 @@ def what_ran(result: Result) -> list[str]:
         lines.append(f"the problem's own size ran: {size}")
     if facts.get("workloads_run"):
         lines.append(f"{facts['workloads_run']} workloads ran, up to {size or 'their one size'}")
-    how = "also held" if result.grade == Grade.HELD else "had no further fault"
+    how = "also passed" if result.grade == Grade.HELD else "had no further fault"
     return lines + [f"it {how} when built with {each}" for each in facts.get("held_with", ())]

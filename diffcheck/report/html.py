@@ -1,5 +1,7 @@
 """One self-contained page. Every value passes through the template's escaping."""
 
+import base64
+import hashlib
 import itertools
 from collections.abc import Iterator
 from importlib import resources
@@ -7,12 +9,19 @@ from importlib import resources
 import jinja2
 
 from ..options import Options
+from ..results import Grade, Result, Status
 from . import grades, text
+from .failures import failure_rows, kind_text
+from .passes import pass_rows
+from .plain import printable
 from .report import Report
+
+_WORST_FIRST = (Status.FAILED, Status.ERROR, Status.INCONCLUSIVE, Status.KNOWN, Status.PASSED)
 
 
 def page(report: Report) -> str:
-    source = resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8")
+    files = resources.files(__package__)
+    script = files.joinpath("report.js").read_text("utf-8")
     environment = jinja2.Environment(
         autoescape=True,
         finalize=_shown,
@@ -20,18 +29,26 @@ def page(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    dtypes, rows = text.matrix(report.results)
-    anchors = {id(result): f"r{number}" for number, result in enumerate(report.results)}
-    return environment.from_string(source).render(
-        results=report.results,
+    return environment.from_string(files.joinpath("report.html.jinja").read_text("utf-8")).render(
+        results=sorted(report.results, key=_rank),
         unchecked=report.unchecked,
-        dtypes=dtypes,
-        rows=rows,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         text=text,
-        grades=grades,
-        anchor=lambda result: anchors[id(result)],
+        verdict=grades.verdict,
+        rank=_rank,
+        kind_text=kind_text,
+        failure_rows=failure_rows,
+        pass_rows=pass_rows,
         runs=_runs,
     )
+
+
+def _rank(result: Result) -> int:
+    """Least for the worst verdict."""
+    grades = [*Grade, None]
+    status = [*_WORST_FIRST, Status.SKIPPED].index(result.status)
+    return status * len(grades) + grades.index(result.grade)
 
 
 def _runs(row: str) -> Iterator[tuple[int, int, str]]:
@@ -39,9 +56,9 @@ def _runs(row: str) -> Iterator[tuple[int, int, str]]:
     start = 0
     for mark, cells in itertools.groupby(row):
         length = len(list(cells))
-        yield start, length, {"x": "wrong", "?": "unjudged", ".": "holds"}[mark]
+        yield start, length, {"x": "wrong", "?": "unjudged", ".": "right"}[mark]
         start += length
 
 
 def _shown(value: object) -> object:
-    return text.printable(value) if isinstance(value, Options) or type(value) is str else value
+    return printable(value) if isinstance(value, Options) or type(value) is str else value

@@ -61,15 +61,15 @@ class Report:
         counts = {"grades": grades.counts(self.results)} if is_audit(self.results) else {}
         return {"schema": SCHEMA, "results": results, "unchecked": self.unchecked, **counts}
 
+    def text(self, verbose: bool = False) -> str:
+        """What printing it shows. With `verbose`, all that the command line's -v does."""
+        return results_text(vars(self)["results"], self.unchecked, verbose)  # this is no look
+
     def __bool__(self) -> bool:
         return self.passed
 
     def __repr__(self) -> str:
-        return report_text(self)
-
-
-def report_text(report: Report, details: bool = True) -> str:
-    return results_text(vars(report)["results"], details, report.unchecked)  # this is no look
+        return self.text()
 
 
 def looks_at(report: Report) -> int:

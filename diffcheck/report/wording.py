@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..backends.convention import SECOND_FORWARD
 from ..dtypes import widen
 from ..generate.case import Case
 from ..generate.layouts import strides_for
@@ -29,7 +30,11 @@ def input_lines(case: Case) -> list[str]:
             strides = "" if kind == "huge" else f", strides {strides_for(array, kind)}"
             layout = f" ({kind}{strides})"
         lines.append(f"{name}: {array.dtype.name}{list(array.shape)}{layout} = {_values(array)}")
-    options = [f"{name}={value!r}" for name, value in {**case.scalars, **case.config}.items()]
+    scalars = {**case.scalars, **case.config}
+    has_second_forward = scalars.pop(SECOND_FORWARD, False)
+    options = [f"{name}={value!r}" for name, value in scalars.items()]
+    if has_second_forward:
+        options.append("with another forward call before the backward")
     if case.in_place:
         options.append("in place")
     return [*lines, ", ".join(options)] if options else lines

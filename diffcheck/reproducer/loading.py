@@ -162,7 +162,7 @@ def checked_by(marks: list[str], *files: str) -> Any:
 
 def typed_in(lines: list[str], name: str, values: dict[str, Any]) -> Any:
     """A function from source that is in no file."""
-    print("The kernel is a copy from a notebook. Fix it in this file, or call reproduce(kernel).")
+    print(f"The kernel is a copy from a notebook. Fix it in {__file__}, or call reproduce(kernel)")
     _do_without_diffcheck()
     file, source = "<notebook>", "\n".join(lines)
     linecache.cache[file] = (len(source), None, [f"{line}\n" for line in lines], file)

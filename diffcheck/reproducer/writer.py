@@ -1,4 +1,4 @@
-"""Builds a reproducer: one Python file that shows a fault without diffcheck.
+"""Builds the long harness: one Python file that shows any fault without diffcheck.
 
 The case comes first, to be read. Below it is a copy of the code that ran and judged it here, so
 that the two cannot disagree. Users' text enters only through repr().
@@ -65,10 +65,23 @@ except ImportError as error:
 
 FOUND = {found}
 ENVIRONMENT = {environment!r}
+SWITCHES = {switches!r}
 
 
 def find_kernel():
     {find_kernel}
+
+
+def find_backend():
+    return {adapter}
+
+
+def prepared_kernel():
+    """With the variables and the framework's switches that it was checked under."""
+    os.environ.update(ENVIRONMENT)
+    kernel = find_kernel()
+    Adapter(find_backend()).set_switches(SWITCHES)
+    return kernel
 
 
 def calls():
@@ -95,8 +108,8 @@ def reproduce(kernel):
     def verdict(outputs):
         return {verdict}
 
-    adapter = Adapter({adapter})
-    adapter.set_switches({switches!r})
+    adapter = Adapter(find_backend())
+    adapter.set_switches(SWITCHES)
     return {run}
 
 
@@ -144,7 +157,7 @@ class Reproducer:
         files = [*Constants(kernel).globals, *([home.file] if home else [])]
         modules = surroundings.imported_by(files)
         files += modules.values()
-        self._environment = surroundings.variables_for(files, evidence.variables)
+        self.environment = surroundings.variables_for(files, evidence.variables)
         if self._loaders:
             found: str | None = self._rebuilt(kernel)
         else:
@@ -197,7 +210,7 @@ class Reproducer:
             switches=dict(evidence.switches),
             run=self._run(),
             carried="\n\n\n".join(carried),
-            environment=self._environment,
+            environment=self.environment,
             seconds=evidence.hang_seconds if hangs else limits.COMPILE_SECONDS,
         )
 
@@ -369,6 +382,12 @@ class Reproducer:
         if self._evidence.expectation.outputs[0].excerpt:
             got += ".reshape(-1)[expected()[0].excerpt.positions]"
         return [f"recurs({self._array('wrong', wrong)}, {got})"]
+
+    def path_entries(self, folders: Sequence[str]) -> list[str]:
+        """The source of each, as a script in this one's place would put it on its path."""
+        pairs = [self._places(folder) for folder in folders]
+        near = (f"os.path.join(os.path.dirname(__file__), {relative!r})" for relative, _ in pairs)
+        return [*near, *(repr(absolute) for _, absolute in pairs)]
 
     def _places(self, file: str) -> list[str]:
         """The relative path comes first, so that the project may move with its reproducers."""

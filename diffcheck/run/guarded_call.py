@@ -76,6 +76,7 @@ class Outcome(NamedTuple):
     calls: int = 1
     is_as_kept: bool = False  # it has no outputs, as they have the bits of the kept results
     last: Any = None  # the outcome of the last call, if that differs from the first
+    shown: Any = None  # what a driver has to tell, in place of outputs
 
     @property
     def has_only_outputs(self) -> bool:

@@ -219,6 +219,21 @@ def config_label(config: Any) -> str:
     return ", ".join(f"{name}={getattr(v, '__name__', v)}" for name, v in values.items())
 
 
+def forcing_source(labels: Mapping[str, str]) -> list[str]:
+    """For a short reproducer: lines under the last of which each kernel runs in that config."""
+    return [
+        "def launch(tuner, *args, run=triton.runtime.Autotuner.run, **kwargs):"
+        "  # in the config that failed",
+        f"    wanted = set({dict(labels)!r}.get(tuner.base_fn.__name__, '').split(', '))",
+        "    tuner.nargs = dict(zip(tuner.arg_names, args))",
+        "    best = min(tuner.prune_configs(kwargs), key=lambda config: len("
+        "wanted ^ {f'{k}={v}' for k, v in config.all_kwargs().items()}))",
+        "    with mock.patch.object(tuner, 'configs', [best]):",
+        "        return run(tuner, *args, **kwargs)",
+        "with mock.patch.object(triton.runtime.Autotuner, 'run', launch):",
+    ]
+
+
 def is_discarded(error: BaseException) -> bool:
     """Whether the real autotuner would go on to the next config."""
     if type(error).__name__ == "InterpreterError" and error.__cause__:

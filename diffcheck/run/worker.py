@@ -22,6 +22,7 @@ from . import caller_state, channel, stacks, transport
 from .files import files_read
 from .guarded_call import LastResult
 from .traced_call import TracedKernel
+from .trying_scripts import default_switches
 
 _IDLE_SECONDS = 1.0
 _PR_SET_PDEATHSIG = 1
@@ -102,6 +103,7 @@ def _serve(connection: socket.socket, inherited: Set[str]) -> None:
             return
         if shipment.notes_files:
             files_read()
+        default_switches.update(adapter.switches())
         adapter.set_switches(shipment.switches)  # for what its file builds, and again to outlast it
         kernel = shipment.kernel.load()
         adapter.set_switches(shipment.switches)

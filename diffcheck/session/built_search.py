@@ -42,7 +42,7 @@ def search_built(
     def show(finding: Finding) -> None:
         trial = finding.trial
         if trial.fault and (verdict := trial.evidence and trial.evidence.verdict):
-            progress(headline(result, trial.fault.message, verdict.case.shapes))
+            progress(headline(result, trial.fault, verdict.case.shapes))
 
     walk = Walk(parameters, run, settings)
     walk.show = show
@@ -86,7 +86,9 @@ def _conclude(subject: Subject, walk: Walk, result: Result, settings: Settings) 
     own = summary.coverage_of(walk)
     coverage.conclude(executor.properties)
     result.coverage = coverage.summary() | {key: own[key] for key in ("sizes", "values", "invalid")}
-    result.coverage["left_out"] = _left_out(subject, walk)
+    left_out = _left_out(subject, walk)
+    result.coverage |= {"left_out": left_out, "gaps": left_out, "bounds": []}
+    result.coverage["assumed"].append("arguments as the builder makes them")
     result.contract = contract_text(executor.contract)
     result.oracle = coverage.oracle if executor.contract.tolerance is None else ""
     result.notes += [*executor.loaded.runner.notes, *executor.operator.remarks()]
@@ -126,7 +128,7 @@ def _failure(subject: Subject, walk: Walk, finding: Finding, settings: Settings)
     explained.depends = summary.depends(walk, finding)
     explained.trigger = summary.triggers(walk, finding)
     explained.hints = _hints(executor, verdict, variation)
-    failure = write_up(executor, explained, settings.reproducers, None)
+    failure = write_up(executor, explained, settings.reproducers, None, may_call=finding.minimal)
     values = walk.parameters.values(variation)
     own = {name: values[name] for name in subject.builder.names}
     failure.parameters = {name: summary.shown(value) for name, value in own.items()}

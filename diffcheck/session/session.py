@@ -303,7 +303,7 @@ def _search_on(
 
 
 def _run(search: Search, executor: KernelExecutor, summary: Summary) -> None:
-    ran_to_its_end = False
+    ran_to_its_end, was_stopped = False, True
     try:
         with until(search.settings.cutoff):
             is_complete = search.run_phases(PHASES)
@@ -313,6 +313,7 @@ def _run(search: Search, executor: KernelExecutor, summary: Summary) -> None:
             if late is not None and not search.triage.known.reproduced:
                 raise DiffcheckError(f"after its last case: {late.message}\n{late.detail}")
             ran_to_its_end = True
+        was_stopped = False
     except OutOfBudget:
         for finding in search.triage.faults:
             finding.minimal &= bool(finding.trigger)  # or else it was still being looked into
@@ -321,9 +322,9 @@ def _run(search: Search, executor: KernelExecutor, summary: Summary) -> None:
         executor.loaded.compiling.stop()
         with until(math.inf):  # what has been found is written up, whatever time is left
             try:
-                summary.conclude(search, executor, ran_to_its_end)
+                summary.conclude(search, executor, ran_to_its_end, was_stopped)
             except KeyboardInterrupt:  # it is worth the moment that it takes to save
-                summary.conclude(search, executor, ran_to_its_end)
+                summary.conclude(search, executor, ran_to_its_end, True)
                 raise
 
 

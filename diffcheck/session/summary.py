@@ -1,5 +1,6 @@
 """Makes a result from a search's events, coverage and findings."""
 
+import functools
 import time
 from collections.abc import Iterator
 
@@ -44,21 +45,24 @@ class Summary:
         if not isinstance(event, events.Shrunk) or self._has_shown_one or not event.verdict.fault:
             return None
         self._has_shown_one = True
-        return headline(self._result, event.verdict.fault.message, event.verdict.case.shapes)
+        return headline(self._result, event.verdict.fault, event.verdict.case.shapes)
 
-    def conclude(self, search: Search, executor: KernelExecutor, ran_to_its_end: bool) -> None:
+    def conclude(
+        self, search: Search, executor: KernelExecutor, ran_to_its_end: bool, was_stopped: bool
+    ) -> None:
         result, settings = self._result, self._settings
         triage, coverage = search.triage, search.coverage
         folder, state_dir, dtype = settings.reproducers, settings.state_dir, executor.contract.dtype
         past = None if state_dir is None else PastFailures(executor.kernel, dtype, state_dir)
-        written = [write_up(executor, f, folder, past) for f in triage.to_report(ran_to_its_end)]
+        write = functools.partial(write_up, folder=folder, may_call=not was_stopped)
+        written = [write(executor, f, past=past) for f in triage.to_report(ran_to_its_end)]
         # As a past failure, one that was set apart would outlast the option that settles it.
-        apart = [write_up(executor.using(domain=own), f, folder, None) for own, f in triage.apart]
+        apart = [write(executor.using(domain=own), f, past=None) for own, f in triage.apart]
         written += [failure for failure in apart if not failure.guess]
         result.failures = worst_first(written) + self._before
         result.unsettled = [failure for failure in apart if failure.guess]
         result.known = [
-            write_up(executor, finding, folder, past, known.reason)
+            write(executor, finding, past=past, known=known.reason)
             for known, finding in triage.known.reproduced.items()
         ]
         coverage.conclude(executor.properties, search.given is None and not settings.sanitize)

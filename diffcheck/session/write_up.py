@@ -1,30 +1,23 @@
 """Writes a finding up as a Failure, with its saved case and reproducer."""
 
 import dataclasses
-import hashlib
-import os
 from pathlib import Path
 from typing import Any
 
-from ..declare.implementation import Implementation
 from ..errors import UsageError
-from ..executor.calls import describe_call
 from ..executor.kernel_executor import KernelExecutor
+from ..faults import Fault
 from ..generate.case import Case
-from ..limits import MOST_ELEMENTS
+from ..limits import CONVINCING, MOST_ELEMENTS
 from ..model import Verdict
 from ..model.events import Note
-from ..model.verdict import Demonstration
-from ..oracle.expectation import Standalone
-from ..report.text import printable, title
+from ..report.plain import printable, title
 from ..report.wording import input_lines
-from ..reproducer.writer import Evidence, Reproducer
 from ..results import Failure, Headline, Result
-from ..store import case_file
-from ..store.atomic import file_name, write_atomically
 from ..store.past_failures import PastFailures
 from ..triage.inquiry import Finding
 from .locating import picture_of, where_wrong
+from .saving import save
 
 _LISTED = 2**22  # elements of a case whose values are worth going through
 
@@ -34,8 +27,10 @@ def write_up(
     finding: Finding,
     folder: Path | None,
     past: PastFailures | None,
+    may_call: bool,
     known: str | None = None,
 ) -> Failure:
+    """Unless it `may_call` the kernel, its reproducer is the long harness."""
     case, fault, original = finding.shrunk.case, finding.fault, finding.original
     message = fault.message
     if finding.kind != fault.kind and finding.primers:
@@ -74,7 +69,8 @@ def write_up(
         source = f"at=[{dict(case.sizes)}] with this seed" if finding.at_sizes else "the example"
         failure.hints = [*failure.hints, f"it is too large to save; {source} reproduces it"]
     try:
-        _save(executor, finding, failure, folder, past)
+        if folder is not None and case.elements <= MOST_ELEMENTS:
+            save(executor, finding, failure, folder, past, may_call)
     except UsageError as error:
         executor.emit(Note(f"the failure could not be saved: {error}"))
     return failure
@@ -90,8 +86,11 @@ def as_it_stands(verdict: Verdict) -> Failure:
     )
 
 
-def headline(result: Result, message: str, shapes: Any) -> Headline:
+def headline(result: Result, fault: Fault, shapes: Any) -> Headline:
     """Of a fault that is yet to be explained, and so may turn out to be of another kind."""
+    message = fault.message
+    if (fault.ratio or CONVINCING) < CONVINCING:  # a clearer input is yet to be looked for
+        message = f"{fault.output or 'the result'} is outside its tolerance"
     at = ", ".join(f"{name}{shape}" for name, shape in shapes.items())
     return Headline(
         printable(f"found a fault in {title(result)}, at {at or 'its one size'}: {message}")
@@ -109,75 +108,3 @@ def _tuning_lines(case: Case) -> list[str]:
 def _shapes(case: Case) -> list[str]:
     lines = [f"{name}: {a.dtype.name}{list(a.shape)}" for name, a in case.arrays.items()]
     return lines + input_lines(dataclasses.replace(case, arguments=case.scalars))
-
-
-def _save(
-    executor: KernelExecutor,
-    finding: Finding,
-    failure: Failure,
-    folder: Path | None,
-    past: PastFailures | None,
-) -> None:
-    declared, case = executor.kernel, finding.shrunk.case
-    if folder is None or case.elements > MOST_ELEMENTS:
-        return
-    reproducer = Reproducer(declared, _evidence(executor, finding), failure, folder)
-    failure.needs_kernel = reproducer.needs_kernel
-    saved = case_file.Saved(case, finding.primers, finding.kind, _origin(declared))
-    content = case_file.encode(saved, reproducer.extra_arrays)
-    home = declared.home and (os.path.relpath(declared.home.file), declared.home.attribute)
-    identity = repr((home or declared.name, case.sizes, case.layouts, failure.message)).encode()
-    digest = hashlib.sha1(identity, usedforsecurity=False).hexdigest()[:6]
-    stem = file_name(case.operator, declared.name, case.dtype, finding.kind, digest)
-    write_atomically(folder / f"{stem}.npz", content)
-    write_atomically(folder / f"{stem}.py", reproducer.source().encode())
-    failure.saved_case, failure.reproducer = (
-        str(folder / f"{stem}.{end}") for end in ("npz", "py")
-    )
-    if past is not None:
-        past.add(saved)
-
-
-def _evidence(executor: KernelExecutor, finding: Finding) -> Evidence:
-    shrunk, oracle, loaded = finding.shrunk, executor.oracle, executor.loaded
-    calls = [
-        describe_call(executor, case, oracle.expect(case, executor.contract_for(case)))
-        for case in map(executor.operator.completed, finding.primers)
-    ]
-    shown = shrunk.demonstration
-    shown = shown or Demonstration(
-        [*calls, describe_call(executor, shrunk.case, shrunk.expectation)]
-    )
-    has_values = shrunk.demonstration is None or shrunk.expectation.outputs
-    return Evidence(
-        shown.calls,
-        shrunk.expectation,
-        oracle.standalone(shrunk.expectation, shrunk.outputs) if has_values else Standalone(()),
-        shrunk.outputs,
-        finding.fault,
-        loaded.variables,
-        loaded.switches,
-        round(loaded.timeouts.limit(1, cold=True, provisional=False), 1),
-        shown.judge,
-        [*finding.primers, shrunk.case] if shrunk.demonstration else None,
-    )
-
-
-def _origin(declared: Implementation) -> dict[str, Any]:
-    """Enough to find the kernel again, and to judge it as before if it has no decorator."""
-    options: dict[str, Any] = {
-        "backend": declared.backend,
-        "device": declared.device,
-        "timeout": declared.timeout,
-    }
-    options |= {"deterministic": declared.deterministic, "inplace": list(declared.inplace.items())}
-    options |= {"batch_invariant": declared.batch_invariant, "cuda_graph": declared.cuda_graph}
-    options["max_abs"] = declared.options.get("max_abs")
-    home = dataclasses.asdict(declared.home) if declared.home else None
-    return {
-        **({"inferred": True} if declared.operator.example else {}),
-        "name": declared.name,
-        "strategies": declared.domain.open_strategies(),
-        "home": home and home | {"relative": os.path.relpath(home["file"])},
-        "options": options | dataclasses.asdict(declared.precision),
-    }

@@ -122,15 +122,6 @@ class Buckets:
             if region.family[0] == Kind.VALUE and not region.lines and region.has_sizes(case.sizes)
         )
 
-    def has_the_like_of(self, shrunk: Verdict) -> bool:
-        """Whether a fault on record differs from it only in its values."""
-
-        def form(verdict: Verdict) -> tuple[Any, ...]:
-            case, fault, lines = verdict.case, verdict.fault, verdict.trace and verdict.trace.lines
-            return case.sizes, case.layouts, case.config, case.tuning, fault and fault.output, lines
-
-        return any(form(bucket.finding.shrunk) == form(shrunk) for bucket in self.all)
-
     def unexplained(self, executor: Executor, verdict: Verdict) -> Verdict | None:
         """The failure without whatever the faults on record need, if it outlasts that."""
         given, undone = verdict, set[needs.Need]()

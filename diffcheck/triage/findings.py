@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from ..faults import WRONG_NUMBERS, Fault, Kind
 from ..generate.case import Case
 from ..generate.domain import Domain
+from ..limits import CONVINCING
 from ..model import AtSizes, Executor, TimeIsUp, Verdict
 from ..model.events import Failed, Note, Shrunk
 from ..model.property import Property
@@ -14,7 +15,7 @@ from ..oracle.contract import Contract
 from ..oracle.diagnosis import Loosening
 from ..results import NO_CAUSE
 from ..run.deadline import OutOfBudget
-from .amplify import CONVINCING, strength
+from .amplify import strength
 from .autotune import with_plainest_tuning
 from .buckets import Buckets, Occurrence
 from .confirm import in_full
@@ -181,7 +182,6 @@ class Triage:
             try:
                 investigate(inquiry, Stage.SHRINK)
                 self._executor.emit(Shrunk(finding.shrunk))
-                inquiry.is_met_again = self.buckets.has_the_like_of(finding.shrunk)
                 self._explained(inquiry)
                 finished = True
             finally:

@@ -71,7 +71,6 @@ class Inquiry:
         self.priming: Priming | None = None
         self.fails_often = False  # though it is flaky
         self.may_be_rounding = True  # until that has been looked into
-        self.is_met_again = False  # it has shrunk to much the same case as a fault on record
         self.is_explained = False  # so that no further cause is looked for
         self._on_record = (lambda verdict: False) if on_record(finding.shrunk) else on_record
 

@@ -1,17 +1,19 @@
 """Shrinks a variation's parameters and draws. The user's code builds each case, so it is valid."""
 
 import contextlib
+import itertools
 import math
 import time
 from collections.abc import Callable
 
-from .draws import FRESH, HIGHEST, STEADY, Support
+from ..limits import CONVINCING
+from .draws import FRESH, HIGHEST, LARGE, STEADY, Support
 from .parameters import Axis, Parameters
 from .variation import Trial, Variation
 
 _LADDER = sorted({*range(1, 6), *(2**power + step for power in range(3, 22) for step in (0, 1))})
 _SEEDS, _FEW = 3, 4  # that are tried at sizes up to the second
-_CONVINCING = 2.0  # times the tolerance
+_CLEAR = 2.0  # times the tolerance, which shrinking keeps
 _EXHAUSTIVE = 20  # below it, every size is tried
 _MOST_FACTOR = 65
 _PAST_REFUSALS = (1, 2, 8, 16)  # multiples that a size is rounded up to, until one is accepted
@@ -59,6 +61,7 @@ class Shrinker:
                 for each in _PASSES:
                     each(self)
             finding.minimal = True
+            self._amplify()
             self._explain()
 
     @property
@@ -81,7 +84,7 @@ class Shrinker:
             return False
         if not (trial := self._trial(variation)).fails_as(finding.original[1]):
             return False
-        if _strength(trial) < min(_strength(finding.trial), _CONVINCING):
+        if _strength(trial) < min(_strength(finding.trial), _CLEAR):
             return False  # a case that fails by a hair convinces nobody
         finding.variation, finding.trial = variation, trial
         finding.wrong |= dict.fromkeys(trial.wrong)
@@ -190,6 +193,17 @@ class Shrinker:
     def _runs_at(self, axis: Axis, size: int) -> bool:
         other = self._parameters.resized(self._best, axis, size)
         return other is not None and str(other) in self._seen and self._seen[str(other)].ran
+
+    def _amplify(self) -> None:
+        """Where the fault needs some pattern of values, another may show it more plainly."""
+        kinds = self._finding.trial.draws
+        normal = [n for n in self._best.draws if kinds[n : n + 1] == (Support.NORMAL,)]
+        for seed, number, pattern in itertools.product(range(_SEEDS), normal, LARGE):
+            if (least := _strength(self._finding.trial)) >= CONVINCING:
+                return
+            other = self._best.but(draws={**self._best.draws, number: pattern}, seed=seed)
+            if least < _strength(self._trial(other)) < math.inf:
+                self._adopts(other)
 
     def _explain(self) -> None:
         parameters, finding = self._parameters, self._finding

@@ -158,13 +158,6 @@ def test_a_failure_that_is_no_news_is_dropped():
     assert len(of_type(events, Failed)) == triage.count == 1
 
 
-def test_a_failure_is_met_again_only_in_the_very_form_of_one_on_record():
-    search, _ = after(lambda n: n > 40 and WRONG, case_at(2, 50))
-    cases = case_at(1, 41, value=3), case_at(1, 42), case_at(1, 41, layouts=REVERSED)
-    verdicts = map(search.executor.run, cases)
-    assert list(map(search.triage.buckets.has_the_like_of, verdicts)) == [True, False, False]
-
-
 def test_only_a_fault_of_unknown_values_that_was_often_met_absorbs_a_case():
     def absorbs(fails, count):
         cases = [case_at(2, 3 + n, value=1) for n in range(count)]

@@ -1,0 +1,69 @@
+"""What to try first, by the kind of a failure or else by what its input needs."""
+
+from typing import NamedTuple
+
+from ..faults import WRONG_NUMBERS, Kind, Trigger
+from ..results import Failure
+
+
+class Advice(NamedTuple):
+    look: str
+    declare: str = ""  # for input that the kernel need not take
+
+
+_BY_KIND = {
+    Kind.OUT_OF_BOUNDS: Advice(
+        "check the mask, the offsets and the strides of each load and store"
+    ),
+    Kind.UNWRITTEN: Advice("check that the grid and the store's mask cover the whole output"),
+    Kind.NONDETERMINISTIC: Advice("look for a missing barrier, or two blocks that write one place"),
+    Kind.STATEFUL: Advice("look for a cache or a workspace that is kept from one call to the next"),
+    Kind.TIMEOUT: Advice("look for a loop that never ends on this input"),
+    Kind.CRASH: Advice("look for an access out of bounds, or a misaligned one"),
+    Kind.DTYPE: Advice("cast the result to the expected type"),
+    Kind.SHAPE: Advice("compare how the kernel and the reference shape their results"),
+    Kind.EXCEPTION: Advice("handle this input", "what it takes with dims=, layouts= or params="),
+}
+# The rarest first, as a fault that needs several is mostly about that one.
+_BY_TRIGGER = {
+    Trigger.LAYOUT: Advice(
+        "the memory layout matters: use the input's strides, or make it contiguous first",
+        'layouts=["contiguous"]',
+    ),
+    Trigger.EXTREME: Advice(
+        "only extreme values fail: look for an overflow, an underflow or a difference that cancels",
+        "the largest magnitude with max_abs=",
+    ),
+    Trigger.VALUES: Advice(
+        "standard normal values pass: look for a difference that cancels, a tie, a zero or a sign"
+    ),
+    Trigger.SCALAR: Advice(
+        "the scalar arguments matter: check how each is used",
+        "the values that it takes with params=",
+    ),
+    Trigger.SHAPE: Advice(
+        "the size matters: check the last tile's mask and padding, and what carries between tiles",
+        "the sizes that it takes with dims=",
+    ),
+}
+_ANY_INPUT = Advice("ordinary input fails too: compare the formula with the reference's")
+
+
+def what_to_try(failure: Failure, takes_options: bool) -> list[str]:
+    """Nothing where a known cause says it better. An audit or a test `takes_options` elsewhere."""
+    advice = _BY_KIND.get(failure.kind)
+    if advice is None and failure.kind in WRONG_NUMBERS and not (failure.hints or failure.guess):
+        needed = (own for trigger, own in _BY_TRIGGER.items() if trigger in failure.trigger)
+        advice = next(needed, _ANY_INPUT if failure.minimal else None)
+    if advice is None or failure.guess or failure.known:
+        return []
+    backward = (
+        ["a gradient is wrong, so look in the backward"] if _is_of_a_gradient(failure) else []
+    )
+    way_out = f"or, if such input cannot occur, declare {advice.declare}"
+    is_avoidable = takes_options and advice.declare and failure.trigger
+    return [*backward, advice.look, *([way_out] if is_avoidable else [])]
+
+
+def _is_of_a_gradient(failure: Failure) -> bool:
+    return failure.message.startswith(("grad_", "grad2_"))

@@ -1,0 +1,122 @@
+"""A failure in words: what is wrong, on what input, and what to try."""
+
+import os
+import shlex
+from collections.abc import Sequence
+
+from ..backends.convention import SECOND_FORWARD
+from ..faults import Kind
+from ..results import Failure, Result, show_ratio
+from . import grades
+from .advice import what_to_try
+from .plain import Rows, block, filled, title, with_axes_spelt_out
+
+# Each has the kind's own name in it, which is what JSON, a baseline and `Known` take.
+_KINDS = {
+    Kind.VALUE: "wrong value",
+    Kind.PRECISION: "low precision",
+    Kind.NON_FINITE: "non-finite value",
+    Kind.LAW: "broken law",
+    Kind.SHAPE: "wrong shape",
+    Kind.DTYPE: "wrong dtype",
+    Kind.OUT_OF_BOUNDS: "out-of-bounds access",
+    Kind.UNWRITTEN: "unwritten output",
+    Kind.DISTRIBUTION: "wrong distribution",
+}
+_ORACLES = {
+    "bound": "a worst-case bound on the spec's rounding error",
+    "replay": "replays of the reference in float64, with simulated rounding",
+    "bound and replay": "a worst-case bound on the spec's rounding error, and replays of it",
+}
+_DETAIL_LINES, _DETAIL_LINES_IN_FULL = 6, 16
+
+
+def kind_text(kind: Kind) -> str:
+    return _KINDS.get(kind, kind)
+
+
+def tolerance_text(result: Result) -> str | None:
+    return f"the tolerance comes from {_ORACLES[result.oracle]}" if result.oracle else None
+
+
+def failure_text(
+    result: Result, failure: Failure, also_in: Sequence[str] = (), verbose: bool = False
+) -> str:
+    label = "INCONCLUSIVE" if failure.guess else "KNOWN" if failure.known else "FAILED"
+    heading = f"{label} {title(result, also_in)}: {kind_text(failure.kind)}"
+    return block(heading, failure_rows(result, failure, verbose))
+
+
+def failure_rows(result: Result, failure: Failure, verbose: bool) -> dict[str, list[str]]:
+    takes_options = result.adopted is None and result.audit is None
+    passes = "; ".join(f"it {each}" for each in failure.depends)
+    passes = passes.replace(f"with {SECOND_FORWARD}=False", "without the other forward call")
+    detail = failure.detail.rstrip().splitlines()
+    compared = result.coverage.get("properties", {}).get("compare")
+    rows: Rows = {
+        "verdict": [failure.grade and grades.WORDS[failure.grade]],
+        "what": [failure.message],
+        "at": [failure.file and f"{failure.file}:{failure.line}", *failure.compared[:1]],
+        "input": failure.inputs,
+        "shrunk": [_shrunk(failure, verbose)],
+        "but": [with_axes_spelt_out(passes, result)],
+        "cause": failure.hints,
+        "overall": [compared and compared["text"]],
+        "known": [failure.known],
+        "detail": detail[-(_DETAIL_LINES_IN_FULL if verbose else _DETAIL_LINES) :],
+        "try": [*what_to_try(failure, takes_options), *_ways_out(result, failure)],
+        "rerun": [failure.command or _rerun(failure)],
+        "add row": [failure.row],
+    }
+    return filled({**rows, **(_the_rest(result, failure) if verbose else {})})
+
+
+def _the_rest(result: Result, failure: Failure) -> Rows:
+    return {
+        "keep": [failure.saved_case and f"diffcheck pin {_argument(failure.saved_case)}"],
+        "also at": failure.compared[1:],
+        "where": [failure.where],
+        "trigger": [", ".join(failure.trigger)],
+        "method": [tolerance_text(result)],
+        "inferred": [result.declaration],
+    }
+
+
+def _shrunk(failure: Failure, verbose: bool) -> str | None:
+    if failure.command:  # its parameters say how small it is
+        return None if failure.minimal else "a smaller input may fail too"
+    words = []
+    if failure.original_elements > failure.elements:
+        words.append(f"from {failure.original_elements:,} input elements to {failure.elements:,}")
+    if verbose and words and failure.original_ratio and failure.ratio:
+        ratios = f"{show_ratio(failure.original_ratio)} to {show_ratio(failure.ratio)}"
+        words.append(f"the error went from {ratios} times the tolerance")
+    return "; ".join(words if failure.minimal else [*words, "a smaller input may fail too"])
+
+
+def _ways_out(result: Result, failure: Failure) -> list[str]:
+    if guess := failure.guess:
+        needs = with_axes_spelt_out(guess["needs"], result)
+        return [
+            f"this shows only with {needs}, which your example does not have.",
+            "If such input cannot occur, add this option:",
+            f"  {guess['exclude']}",
+            "If it can, add this one, and the check fails until the kernel handles it:",
+            f"  {guess['include']}",
+        ]
+    where = " to pyproject.toml" if failure.command else ""
+    opening = f"or, if such input cannot occur, add this{where}:"
+    return [opening, *(f"  {line}" for line in failure.restrict)] if failure.restrict else []
+
+
+def _rerun(failure: Failure) -> str | None:
+    if failure.reproducer and failure.needs_kernel:
+        return f'runpy.run_path({failure.reproducer!r})["reproduce"](kernel)'
+    return failure.reproducer and f"python {_argument(failure.reproducer)}"
+
+
+def _argument(path: str) -> str:
+    relative = os.path.relpath(path)
+    if relative.startswith(".."):
+        return shlex.quote(path)
+    return shlex.quote(f"./{relative}" if relative[0] == "-" else relative)

@@ -1,0 +1,136 @@
+"""A pass in words: what was covered, how small an error would have shown, and what was assumed."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..results import Result
+from . import grades
+from .failures import tolerance_text
+from .plain import Rows, block, counted, filled, some_of, title, with_axes_spelt_out
+
+_MOST_AXES, _MOST_ITEMS, _ALL = 4, 6, 1000
+_UNREACHED = {"unreached": "no case reached", "never_launched": "no case launched"}
+_PASSED_OVER = {"pruned": "always pruned", "discarded": "discarded by the compiler"}
+
+
+def pass_text(results: Sequence[Result], verbose: bool = False) -> str:
+    """`results` are the passes of one kernel."""
+    heading = f"PASSED {title(results[0], [each.dtype for each in results[1:]])}"
+    return block(heading, pass_rows(results, verbose))
+
+
+def pass_rows(results: Sequence[Result], verbose: bool) -> dict[str, list[str]]:
+    def gathered(key: str) -> list[str]:
+        return _once(text for each in results for text in each.coverage.get(key, ()))
+
+    def listed(items: list[str], most: int = _MOST_ITEMS) -> str:
+        return with_axes_spelt_out(some_of(items, _ALL if verbose else most), results[0])
+
+    assumed = [*gathered("assumed"), *gathered("bounds"), *_once(r.contract for r in results)]
+    beyond = listed(gathered("also_held"), 2)
+    properties = (p["text"] for r in results for p in r.coverage.get("properties", {}).values())
+    rows: Rows = {
+        "covered": [with_axes_spelt_out(_covered(results, verbose), results[0])],
+        "detects": [_detects(results)],
+        "assumed": [listed(assumed, _ALL) + (f" (it also passed with {beyond})" if beyond else "")],
+        "configs": _configs(results),
+        "also": _once(properties),
+        "untested": [listed(gathered("left_out" if verbose else "gaps")), *unreached(results)],
+    }
+    rest: Rows = {
+        "problem": grades.what_ran(results[0]),
+        "layouts": [listed(gathered("layouts"))],
+        "values": [listed(gathered("values"))],
+        "outputs": [line for each in results for line in _output_lines(each)],
+        "unjudged": [_unjudged(results)],
+        "method": _once(map(tolerance_text, results)),
+        "inferred": _once(each.declaration for each in results),
+    }
+    return filled({**rows, **(rest if verbose else {})})
+
+
+def _once(texts: Iterable[str | None]) -> list[str]:
+    return list(dict.fromkeys(filter(None, texts)))
+
+
+def _covered(results: Sequence[Result], verbose: bool) -> str:
+    sizes: dict[str, list[int]] = {}
+    for result in results:
+        for axis, size in result.coverage["sizes"].items():
+            sizes.setdefault(axis, []).extend([size["min"], size["max"]])
+    ranges = [
+        f"{axis} from {min(own):,} to {max(own):,}" if len(set(own)) > 1 else f"{axis} = {own[0]:,}"
+        for axis, own in sizes.items()
+    ]
+    layouts = _once(name for each in results for name in each.coverage["layouts"])
+    outputs = [name for each in results for name in each.coverage.get("outputs", ())]
+    orders = {"grad_": "gradients", "grad2_": "second derivatives"}
+    parts = [
+        counted(sum(each.examples for each in results), "case"),
+        some_of(ranges, _ALL if verbose else _MOST_AXES, ", "),
+        f"{len(layouts)} memory layouts" if len(layouts) > 1 else "",
+        " and ".join(w for start, w in orders.items() if any(x.startswith(start) for x in outputs)),
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def _detects(results: Sequence[Result]) -> str | None:
+    """Of the output with the widest tolerance, so that it is true of them all."""
+    widest = {
+        result.dtype: max(shares)
+        for result in results
+        if (
+            shares := [
+                x for own in _outputs(result).values() if (x := own.get("detects")) is not None
+            ]
+        )
+    }
+    if not widest or not any(widest.values()):
+        return "any difference, as the results have to be exact" if widest else None
+    errors = ", ".join(f"{_share(share)} in {dtype}" for dtype, share in widest.items())
+    return f"a typical element that is off by a relative error of {errors}"
+
+
+def _outputs(result: Result) -> dict[str, dict[str, Any]]:
+    return dict(result.coverage.get("outputs", {}))
+
+
+def _share(share: float) -> str:
+    return f"{share:.1e}".replace("e-0", "e-") if 0 < share < 0.01 else f"{share:.2g}"
+
+
+def _output_lines(result: Result) -> Iterable[str]:
+    for name, own in _outputs(result).items():
+        measured = result.coverage.get("error", {}).get(name)
+        parts = [f"tolerance {_share(own['detects'])}"] if own.get("detects") is not None else []
+        parts += [f"error against float64 {_share(measured['typical'])}"] if measured else []
+        if parts:
+            yield f"{name} in {result.dtype}: typical relative {', '.join(parts)}"
+
+
+def _unjudged(results: Sequence[Result]) -> str:
+    words = {"refused": "that the kernel refused", "unjudged": "that had no useful tolerance"}
+    counts = {text: sum(each.coverage[key] for each in results) for key, text in words.items()}
+    return "; ".join(f"{counted(n, 'case')} {text}" for text, n in counts.items() if n)
+
+
+def _configs(results: Sequence[Result]) -> list[str]:
+    def line(kernel: str, counts: dict[str, int]) -> str:
+        rest = "".join(
+            f", {counts[key]} {text}" for key, text in _PASSED_OVER.items() if counts[key]
+        )
+        return (
+            f"autotuned {kernel}: {counts['checked']} of {counts['configs']} configs checked{rest}"
+        )
+
+    return _once(line(*each) for r in results for each in r.coverage.get("autotune", {}).items())
+
+
+def unreached(results: Sequence[Result]) -> list[str]:
+    """A branch for one dtype is no gap in the check of another."""
+    ran = [result.coverage for result in results if "unreached" in result.coverage]
+    common = {
+        label: [name for name in ran[0][key] if all(name in other[key] for other in ran)]
+        for key, label in (_UNREACHED if ran else {}).items()
+    }
+    return [f"{label}: {some_of(names, _MOST_ITEMS)}" for label, names in common.items() if names]
