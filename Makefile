@@ -1,10 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
+CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install -c $(CONSTRAINTS) -e
+# With an NVIDIA card, the bundled CUDA kernels need their compiler too.
+BACKENDS := jax,triton$(if $(shell command -v nvidia-smi),$(shell echo ,)cuda)
+OPERATORS := softmax,cumsum,online_softmax_step,pasa_step,csr_attention
 
-.PHONY: run test test-slow test-full lint test-gpu benchmark
+.PHONY: run run-all test test-slow test-full test-oldest test-gpu lint benchmark
 
-run: $(VENV)/installed
+run: $(VENV)/backends
+	@echo; echo "1. The bundled kernels of five operators, on each backend that this machine has:"; echo
+	$(BIN)/diffcheck run --op $(OPERATORS) --dtype float16 --examples 20 -n auto
+	@echo; echo "2. A softmax with a planted fault, which should be found and shrunk:"; echo
+	$(BIN)/diffcheck run examples/padded_softmax.py --dtype float32; test $$? = 1
+	@echo; echo "That failure was expected. Next: docs/tutorial.md, or make run-all for every bundled kernel."
+
+run-all: $(VENV)/backends
 	$(BIN)/diffcheck run -n auto --budget quick
 
 test: $(VENV)/installed
@@ -16,6 +28,15 @@ test-slow: $(VENV)/installed
 
 test-full: test test-slow
 
+test-oldest:
+	$(MAKE) test-full VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt
+
+# Uses the machine's own Python, whose torch and JAX are built for its GPU, and no network.
+test-gpu:
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation -e .
+	$(PYTHON) -c "import torch; print(torch.cuda.get_device_name(), 'torch', torch.__version__)"
+	$(PYTHON) -m pytest -n auto --dist worksteal -m "not (slow and diffcheck)" $(PYTEST_FLAGS)
+
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -25,15 +46,14 @@ lint: $(VENV)/installed
 benchmark: $(VENV)/installed
 	$(BIN)/python -m benchmarks.zoo
 
-# Uses the machine's own Python, whose torch and JAX are built for its GPU, and no network.
-test-gpu:
-	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation -e .
-	$(PYTHON) -c "import torch; print(torch.cuda.get_device_name(), 'torch', torch.__version__)"
-	$(PYTHON) -m pytest -n auto --dist worksteal -m "not (slow and diffcheck)" $(PYTEST_FLAGS)
-
-$(VENV)/installed: pyproject.toml constraints.txt
+$(VENV)/backends: pyproject.toml $(CONSTRAINTS)
+	@echo "Installing diffcheck, torch, Triton and JAX into $(VENV). This takes a few minutes, once."
 	$(PYTHON) -m venv $(VENV)
-	@echo "Installing diffcheck, torch and JAX into $(VENV); this takes a few minutes, once."
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
+	$(INSTALL) ".[$(BACKENDS)]"
 	$(BIN)/python -m compileall -q diffcheck specs implementations benchmarks
+	touch $@
+
+$(VENV)/installed: $(VENV)/backends
+	@echo "Adding the tools that the tests need."
+	$(INSTALL) ".[dev]"
 	touch $@

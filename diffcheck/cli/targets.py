@@ -37,9 +37,10 @@ def select(selection: Selection) -> tuple[list[Implementation], list[Result]]:
         found += _in_target(target, selection)
     # Only now, as a target may declare the operator or the backend.
     references = {declared.operator.name for declared in found if isinstance(declared, Pending)}
-    operator = selection.op
-    if operator is not None and operator not in references:
-        operator = registry.get_operator(operator).name
+    operators = {
+        name if name in references else registry.get_operator(name).name
+        for name in ([] if selection.op is None else selection.op.split(","))
+    }
     backend = selection.backend and backend_name(selection.backend)
     device = selection.device and parse_device(selection.device)
     chosen = []
@@ -58,7 +59,7 @@ def select(selection: Selection) -> tuple[list[Implementation], list[Result]]:
             dropped = [d for d in dtypes if d not in narrowed.dtypes]
             notes = (f"not checked in {d}, which it does not declare" for d in dropped)
             narrowed.notes += tuple(notes)
-        is_wanted = operator in (None, declared.operator.name) and narrowed.dtypes
+        is_wanted = (not operators or declared.operator.name in operators) and narrowed.dtypes
         if is_wanted and backend in (None, declared.backend):
             chosen.append(narrowed)
     if not chosen and not broken:

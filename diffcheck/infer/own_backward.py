@@ -138,18 +138,24 @@ def _of_jax(
 
 def _has_own_rule(jaxpr: Any) -> bool:
     """JAX's own functions, such as relu, have a custom_jvp too."""
-    from jax.extend.core import jaxprs_in_params
-
     for equation in jaxpr.eqns:
-        inner = list(jaxprs_in_params(equation.params))
+        held = (
+            x for own in equation.params.values() for x in (own if type(own) is tuple else [own])
+        )
+        inner = [getattr(x, "jaxpr", x) for x in held if hasattr(x, "eqns")]
         if equation.primitive.name.startswith("custom_vjp"):
             return True
         if equation.primitive.name.startswith("custom_jvp"):
-            if any(is_users(each.debug_info.func_filename or "") for each in inner):
+            if any(is_users(_file_of(each)) for each in inner):
                 return True
         elif any(map(_has_own_rule, inner)):
             return True
     return False
+
+
+def _file_of(jaxpr: Any) -> str:
+    """From "NAME at FILE:LINE"."""
+    return str(jaxpr.debug_info.func_src_info).partition(" at ")[2].rpartition(":")[0]
 
 
 _ASKERS = {"torch": _of_torch, "jax": _of_jax}

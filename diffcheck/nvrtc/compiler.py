@@ -11,12 +11,11 @@ from diffcheck.nvrtc.flags import Flags
 _STAND_INS = Path(__file__).with_name("include")
 _PRELUDE = _STAND_INS / "nvcc_prelude.h"
 _MACRO_REDEFINED = 47
+_FIRST_WITH_A_CACHE = (12, 9)
 _ALWAYS = (
     "-lineinfo",  # Lets compute-sanitizer name the source line, at no cost in speed.
     "-default-device",  # Helpers and constants written for both sides carry no __device__.
     "-device-int128",
-    # Where there is a driver, NVRTC keeps a cache of its own, whose key leaves out some options.
-    "--no-cache",
     f"-diag-suppress={_MACRO_REDEFINED}",  # libcu++ defines INT_MAX and its like again.
 )
 
@@ -31,6 +30,8 @@ def build(path: Path, name: str, arch: str, flags: Flags) -> Binary:
     options = [
         f"-arch={arch}",
         *_ALWAYS,
+        # Where there is a driver, NVRTC keeps a cache too, whose key leaves out some options.
+        *(["--no-cache"] if toolkit.nvrtc_version() >= _FIRST_WITH_A_CACHE else []),
         *(() if has_standard else ("-std=c++17",)),
         *flags.options,
         *(f"-I{folder}" for folder in (*folders, *nvidia.folders)),

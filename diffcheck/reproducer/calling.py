@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..backends.convention import SECOND_FORWARD
+from ..dtypes import FLOATS
 from ..run.guarded_call import Call
 from ..store.case_file import literal
 from .literals import Jax, Numpy, TooUnusual, Torch
@@ -113,11 +114,13 @@ class Calling:
     def _by_convention(self, kernel: Any) -> dict[str, str]:
         call, convention = self._call, self._call.convention
         assert convention is not None
-        if convention.complexes or convention.keys or call.arguments.get(SECOND_FORWARD):
+        if convention.complexes or convention.keys:
             raise TooUnusual
-        args = [self._nested(each) for each in convention.args]
-        kwargs = {key: self._nested(each) for key, each in convention.kwargs.items()}
-        parts, source = self._outs(), self._invocation(kernel, args, kwargs | self._config())
+        if convention.init is not None and inspect.isclass(kernel):
+            named = {key: self._scalar(value) for key, value in convention.init[1].items()}
+            given = [*map(self._scalar, convention.init[0]), *self._keywords(named)]
+            self.steps.append(f"kernel = kernel({', '.join(given)})")
+        parts, source = self._outs(), self._invocation(kernel)
         arrays = ", ".join(self._variables.values())
         if isinstance(self._framework, Jax):
             function = f"lambda {arrays}: {source}"
@@ -135,16 +138,26 @@ class Calling:
             own = convention.state.get(name)
             outputs[name] = f"state[{own!r}]" if own else self._value(name)
         if self._style.backward and convention.upstream:
+            if call.arguments.get(SECOND_FORWARD):
+                self._second_forward(kernel)
             outputs |= self._backward(source, places)
         return outputs
 
-    def _invocation(self, kernel: Any, args: list[str], kwargs: dict[str, str]) -> str:
+    def _second_forward(self, kernel: Any) -> None:
+        """What the first call saved for its backward has to outlast it."""
+        if self._call.writable or self._call.outs is not None:
+            raise TooUnusual
+        first, arrays = self._variables, self._call.arguments
+        floats = (name for name in first if arrays[name].dtype.name in FLOATS)
+        self._variables = first | {name: f"{first[name]} / 2" for name in floats}
+        self.steps.append(f"{self._invocation(kernel)}  # another forward, before the backward")
+        self._variables = first
+
+    def _invocation(self, kernel: Any) -> str:
         convention = self._call.convention
         assert convention is not None
-        if convention.init is not None and inspect.isclass(kernel):
-            named = {key: self._scalar(value) for key, value in convention.init[1].items()}
-            given = [*map(self._scalar, convention.init[0]), *self._keywords(named)]
-            self.steps.append(f"kernel = kernel({', '.join(given)})")
+        args = [self._nested(each) for each in convention.args]
+        kwargs = {key: self._nested(x) for key, x in convention.kwargs.items()} | self._config()
         if convention.state:
             state = (f"{own!r}: {self._value(name)}" for name, own in convention.state.items())
             self.steps.append(f"state = {{{', '.join(state)}}}")

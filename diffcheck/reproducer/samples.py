@@ -10,6 +10,13 @@ _ROUNDED_UP = 1.006  # so that three digits of a tolerance are never less than i
 Sample = dict[tuple[int, ...], tuple[float, float]]  # by index, the right value and its tolerance
 
 
+def held_to_be_finite(expected: Expected, got: np.ndarray, wrong: np.ndarray) -> Expected:
+    """Where NaN has broken a law, any number will do, though no tolerance is left."""
+    is_lost = np.isnan(got.astype(np.float64)) & np.isfinite(expected.value)
+    is_lost &= np.isinf(expected.tolerance) & wrong
+    return expected._replace(tolerance=np.where(is_lost, ANY_FINITE, expected.tolerance))
+
+
 def sample_of(expected: Expected, got: np.ndarray | None) -> tuple[Sample, bool]:
     """The worst of `got` first, and whether any of them is wrong.
 
@@ -30,11 +37,12 @@ def sample_of(expected: Expected, got: np.ndarray | None) -> tuple[Sample, bool]
             value = np.where(alone, before.astype(np.float64), value)
             tolerance = np.where(alone, 0.0, tolerance)
         may_overflow = (np.abs(value) + tolerance > expected.largest) & (tolerance != ANY_FINITE)
-        usable = np.isfinite(tolerance) & ~np.isnan(value) & (np.isinf(value) | ~may_overflow)
+        usable = np.isfinite(tolerance) & ~(np.isfinite(value) & may_overflow)
         wrong = np.empty(0, int)
         if got is not None and got.shape == expected.shape:
             wide = got.astype(np.float64).reshape(-1)
-            error = np.where(wide == value, 0, np.nan_to_num(np.abs(wide - value), nan=np.inf))
+            is_same = (wide == value) | (np.isnan(wide) & np.isnan(value))
+            error = np.where(is_same, 0, np.nan_to_num(np.abs(wide - value), nan=np.inf))
             wrong = np.flatnonzero(usable & (error > tolerance * _ROUNDED_UP**2))
             wrong = wrong[np.argsort(-error[wrong] / tolerance[wrong], kind="stable")]
     others = np.setdiff1d(np.flatnonzero(usable), first := _spread(wrong, _MOST_WRONG))
@@ -51,6 +59,8 @@ def _spread(positions: np.ndarray, most: int) -> list[int]:
 
 
 def _shortened(value: float, tolerance: float) -> tuple[float, float]:
+    if not np.isfinite(value):
+        return float(value), 0.0
     shorter = (float(f"{value:.{digits}g}") for digits in range(1, 18))
     near = next(
         x for x in shorter if x == value or abs(x - value) <= min(tolerance, abs(value)) / 2000

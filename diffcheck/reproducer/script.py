@@ -15,13 +15,13 @@ from ..run.trying_scripts import Shown
 from .calling import Calling, Style
 from .importing import PlainImport
 from .literals import FRAMEWORKS, Plugin, TooUnusual
-from .samples import Sample, sample_of
+from .samples import Sample, held_to_be_finite, sample_of
 from .writer import Evidence
 
 MOST_LINES = 40
 LOADER = ".loader"  # the suffix of the file beside it that finds a kernel which no import does
 
-_OF_NUMBERS = (Kind.VALUE, Kind.NON_FINITE, Kind.UNWRITTEN)
+_OF_NUMBERS = (Kind.VALUE, Kind.NON_FINITE, Kind.UNWRITTEN, Kind.LAW)
 _ORDINARY = (*_OF_NUMBERS, Kind.SHAPE, Kind.DTYPE, Kind.EXCEPTION)
 _MOST_OUTPUTS = 3
 
@@ -32,7 +32,7 @@ for name, got, shape, expected in [  # for some elements, the right value and it
     if tuple(got.shape) != shape:
         return f"{{name}} has shape {{tuple(got.shape)}}, expected {{shape}}"
     for index, (value, tolerance) in expected.items():
-        if (own := float(got[index])) != value and not abs(own - value) <= tolerance:
+        if str(own := float(got[index])) != str(value) and not abs(own - value) <= tolerance:
             return f"{{name}}{{list(index)}} is {{own:.8g}}, expected {{value}} +- {{tolerance}}"
 """
 _MAIN = """\
@@ -106,6 +106,9 @@ class Script:
         outputs = [x for x in enumerate(evidence.standalone.outputs) if x[1].name in sources]
         lines = []
         for position, expected in sorted(outputs, key=lambda x: x[1].name != self._fault.output):
+            wrong = self._fault.wrong if self._fault.kind == Kind.LAW else None
+            if wrong is not None and wrong.shape == expected.value.shape and not rows:
+                expected = held_to_be_finite(expected, results[position], wrong)
             sample, is_wrong = sample_of(expected, results.get(position))
             if is_wrong and not rows:
                 index, (_, tolerance) = next(iter(sample.items()))

@@ -7,6 +7,7 @@ tests/run/test_transport.py.
 
 import ast
 import contextlib
+import contextvars
 import inspect
 import sys
 import textwrap
@@ -103,7 +104,8 @@ def allocator() -> Any:
     allocation = sys.modules.get("triton.runtime._allocation")
     if allocation is None:
         return None
-    function = allocation._allocator.get()
+    held = allocation._allocator
+    function = held.get() if is_a(held, contextvars.ContextVar) else held  # plain up to Triton 3.4
     return None if is_a(function, allocation.NullAllocator) else function
 
 

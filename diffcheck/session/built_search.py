@@ -1,6 +1,7 @@
 """The search over a builder's variations, and its result."""
 
 import contextlib
+import sys
 import time
 from collections.abc import Callable
 
@@ -128,7 +129,8 @@ def _failure(subject: Subject, walk: Walk, finding: Finding, settings: Settings)
     explained.depends = summary.depends(walk, finding)
     explained.trigger = summary.triggers(walk, finding)
     explained.hints = _hints(executor, verdict, variation)
-    failure = write_up(executor, explained, settings.reproducers, None, may_call=finding.minimal)
+    was_stopped = sys.exception() is not None  # by Ctrl-C, the time budget or an error
+    failure = write_up(executor, explained, settings.reproducers, None, not was_stopped)
     values = walk.parameters.values(variation)
     own = {name: values[name] for name in subject.builder.names}
     failure.parameters = {name: summary.shown(value) for name, value in own.items()}

@@ -69,7 +69,7 @@ def save(
 def _tried(executor: KernelExecutor, finding: Finding, script: Script, file: Path) -> Shown | None:
     if (source := script.source(None, [], {})) is None:
         return None
-    if finding.fault.kind == Kind.NON_FINITE:
+    if finding.fault.kind in (Kind.NON_FINITE, Kind.LAW):
         executor.restart()  # or memory that an earlier call poisoned could give the NaN
     trial = ScriptTrial(source, str(file.absolute()), script.needs_backend)
     with contextlib.suppress(DiffcheckError, Unavailable, OutOfBudget):

@@ -16,6 +16,7 @@ import diffcheck
 from diffcheck import Indices, UsageError
 from diffcheck.cli.captured import captured_cases
 from diffcheck.declare.implementation import declare
+from tests.captures import torch_save
 
 torch = pytest.importorskip("torch")
 safetensors = pytest.importorskip("safetensors.torch")
@@ -84,7 +85,7 @@ def save(contents, suffix=".pt"):
     if suffix == ".npz":
         np.savez(path, **contents)
     else:
-        (torch.save if suffix == ".pt" else safetensors.save_file)(contents, path)
+        (torch_save if suffix == ".pt" else safetensors.save_file)(contents, path)
     return path
 
 

@@ -224,7 +224,7 @@ def test_a_sentinel_that_the_example_lacks_is_stated_with_pad():
         return out
 
     def kernel(table, ids, weights, skips=True):
-        return (table[ids] * (weights * ((ids >= 0) | (not skips)))[..., None]).sum(1)
+        return (table[ids] * weights.where((ids >= 0) | (not skips), 0)[..., None]).sum(1)
 
     example = normal(4, 8), torch.tensor([[0, 1], [3, 2], [1, 3]]), normal(3, 2)
     options = {

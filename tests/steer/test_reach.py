@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 import pytest
-from hypothesis import find, settings
+from hypothesis import Phase, find, settings
 
 import diffcheck
 from diffcheck import strategies
@@ -200,5 +200,5 @@ def test_channels_last_and_chunked_are_laid_out_as_frameworks_do():
     ],
 )
 def test_the_strategies_reach_as_far(operator, wanted):
-    quick = settings(max_examples=500, phases=["generate"])
+    quick = settings(max_examples=500, phases=[Phase.generate])
     assert wanted(find(strategies.cases(operator, dtypes="float32"), wanted, settings=quick))

@@ -247,6 +247,9 @@ class Tracked(NDArrayOperatorsMixin):
     def __repr__(self) -> str:
         return f"Tracked({self.value!r}, radius={self.radius!r})"
 
+    def clip(self, min: Any = None, max: Any = None) -> Any:
+        return np.clip(self, min, max)  # numpy 2.0's function has other names for them
+
     def __getattr__(self, name: str) -> Any:
         """ndarray's methods, through the numpy functions of the same name."""
         function = getattr(np, name, None) if hasattr(np.ndarray, name) else None
