@@ -1,5 +1,6 @@
 """A wheel built from a git URL, in an environment that holds only the required packages."""
 
+import itertools
 import shutil
 import subprocess
 import sysconfig
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 SOURCES = ("diffcheck", "specs", "implementations", "pyproject.toml", "README.md", ".gitignore")
 
@@ -88,3 +90,15 @@ def test_reproducer_needs_only_numpy(project, tmp_path_factory):
     project.run(reproducer, status=0)
     kernels.unlink()
     project.run(reproducer, status=2)
+
+
+def test_the_oldest_versions_that_are_tested_are_the_lower_bounds(checkout):
+    project = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]
+    extras = {name: own for name, own in project["optional-dependencies"].items() if name != "dev"}
+    needed = map(Requirement, itertools.chain(project["dependencies"], *extras.values()))
+    bounds = {
+        (r.name, Version(s.version)) for r in needed for s in r.specifier if s.operator == ">="
+    }
+    lines = (checkout / "constraints-oldest.txt").read_text().splitlines()[1:]
+    pins = (line.removesuffix(".*").split("==") for line in lines)
+    assert bounds == {(name, Version(version)) for name, version in pins}

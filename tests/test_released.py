@@ -71,7 +71,7 @@ def test_a_report_of_schema_1_opens_whole():
         assert before.items() <= after.items()
     assert (report.exit_status, report.failures[0].kind) == (1, "value")
     assert "1 failed, 1 passed" in str(report)
-    assert "held at" in str(diffcheck.Report(report.results[:1]))
+    assert "from 1 to" in str(diffcheck.Report(report.results[:1]))
 
 
 def test_kinds_and_statuses_are_still_strings():

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 Parcel = dict[str, Any]
 
 _LEDGER = "diffcheck.declare.ledger"
+_MOST_LISTED = 60  # checks, in the summary
 _NO_ANSWER = "the pytest process that ran this check ended before it did"
 
 
@@ -175,16 +176,31 @@ class Gatherer:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         sections = []
         if self._results or self._problems or self._declared - self._checked:
-            from ..report.text import results_text
-
-            report, verbose = self._report(), self._config.get_verbosity() > 0
-            sections.append(results_text(report.results, report.unchecked, verbose, faults=False))
+            sections.append(self._summary())
         if sections or self._baseline_lines:
             from ..report.plain import printable
 
             text = "\n".join([*sections, *map(printable, self._baseline_lines), *self._problems])
             terminalreporter.section("diffcheck")
             terminalreporter.line(github.defused(text))
+
+    def _summary(self) -> str:
+        """Of very many checks, only those that have failed a test."""
+        from ..report.text import NOTHING, results_text
+
+        report, verbose = self._report(), self._config.get_verbosity() > 0
+        results, checks = report.results, sum(each.adopted is None for each in report.results)
+        if verbose or checks <= _MOST_LISTED:
+            return results_text(results, report.unchecked, verbose, faults=False)
+        told = [r for r in results if r.adopted is not None or self._has_failed_its_test(r)]
+        rest = f"{len(results) - len(told):,} checks failed no test, and -v lists them"
+        if not told and not report.unchecked:
+            return rest
+        text = results_text(told, report.unchecked, faults=False)
+        return f"{text.removesuffix(NOTHING).rstrip()}\n{rest}"
+
+    def _has_failed_its_test(self, result: Result) -> bool:
+        return self._has_failed.get(result.test["id"] if result.test else "", True)
 
     def _unfinished(self, cause: BaseException) -> list[Result]:
         if not self._begun:
@@ -222,7 +238,7 @@ class Gatherer:
         lines = [
             github.annotation(result, failure, self._config.rootpath)
             for result in in_order(self._results)
-            if self._has_failed.get(result.test["id"] if result.test else "", True)
+            if self._has_failed_its_test(result)
             for failure in result.failures
         ]
         terminal: Any = self._config.pluginmanager.get_plugin("terminalreporter")

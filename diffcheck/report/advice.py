@@ -1,5 +1,6 @@
 """What to try first, by the kind of a failure or else by what its input needs."""
 
+import re
 from typing import NamedTuple
 
 from ..faults import WRONG_NUMBERS, Kind, Trigger
@@ -46,6 +47,7 @@ _BY_TRIGGER = {
         "the sizes that it takes with dims=",
     ),
 }
+_EDGE = re.compile(r"passes at \S+=([4-9]|\d\d+)")  # at 1 or 2, many a wrong formula is right
 _ANY_INPUT = Advice("ordinary input fails too: compare the formula with the reference's")
 
 
@@ -53,7 +55,9 @@ def what_to_try(failure: Failure, takes_options: bool) -> list[str]:
     """Nothing where a known cause says it better. An audit or a test `takes_options` elsewhere."""
     advice = _BY_KIND.get(failure.kind)
     if advice is None and failure.kind in WRONG_NUMBERS and not (failure.hints or failure.guess):
-        needed = (own for trigger, own in _BY_TRIGGER.items() if trigger in failure.trigger)
+        has_an_edge = any(_EDGE.fullmatch(each) for each in failure.depends)
+        triggers = [*failure.trigger, *([Trigger.SHAPE] if has_an_edge else [])]
+        needed = (own for trigger, own in _BY_TRIGGER.items() if trigger in triggers)
         advice = next(needed, _ANY_INPUT if failure.minimal else None)
     if advice is None or failure.guess or failure.known:
         return []

@@ -33,6 +33,12 @@ function sort(heading) {
   table.append(...[...results].sort((a, b) => sign * order(a, b)));
 }
 
+function breakAtUnderscores(cell) {
+  const words = cell.textContent.split(/(?<=[_/])/);
+  cell.replaceChildren(...words.flatMap((word) => [word, document.createElement("wbr")]));
+}
+
+table.querySelectorAll(".name").forEach(breakAtUnderscores);
 for (const result of results) {
   open(result, results.length <= 6);
   result.rows[0].addEventListener("click", () => {

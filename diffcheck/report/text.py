@@ -12,6 +12,8 @@ from .failures import failure_text
 from .passes import pass_text, unreached
 from .plain import block, columns, counted, printable, some_of, title
 
+NOTHING = "nothing was checked"
+
 _MOST_KERNELS = 3  # that are named in a remark, or told in full in place of a table
 _MOST_UNCHECKED = 20
 _WORST_FIRST = ("failed", "error", "inconclusive", "passed", "known", "skipped")
@@ -30,7 +32,7 @@ def results_text(
             before += [failure_text(r, f, (), verbose) for r in adopted for f in r.failures]
         return "\n\n".join([*before, *map(printable, adopted_text(adopted))])
     if not results:
-        return "\n".join([*remarks([], unchecked), "nothing was checked"])
+        return "\n".join([*remarks([], unchecked), NOTHING])
     kernels = [own for own in by_kernel(results) if any(r.status != Status.SKIPPED for r in own)]
     are_few = len(kernels) <= _MOST_KERNELS
     sections = []

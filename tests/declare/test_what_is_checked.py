@@ -79,7 +79,7 @@ def test_a_pin_is_replayed_from_any_folder_and_may_not_be_refused(project):
     project.folder = project.folder.parent
     printed = project.run("-m", "pytest", "inner", "--diffcheck-examples=5", status=1)
     assert "refused the pinned case" in printed
-    assert "NO VERDICT: the kernel refused" in project.run(reproducer, status=3)
+    assert "Unsupported: later" in project.run(reproducer, status=3)
 
 
 @pytest.mark.slow

@@ -62,14 +62,14 @@ def test_a_wrong_result_does_not_keep_the_later_tools_from_running(sanitize):
     assert done.returncode == 1
     assert "nondeterministic" in done.stdout
     assert done.stdout.index("racecheck: Race reported at scan.cu:41") < done.stdout.index(
-        "float32: value"
+        "float32: wrong value"
     )
 
 
 def test_a_wrong_result_is_reported_once_if_no_tool_objects(sanitize):
     done = sanitize("", result="x + 1", flag="--sanitize")
     assert done.returncode == 1
-    assert done.stdout.count("float32: value") == 1
+    assert done.stdout.count("float32: wrong value") == 1
 
 
 def test_a_tool_that_has_stopped_watching_gives_no_pass(sanitize):

@@ -142,3 +142,5 @@ def test_the_config_is_saved_and_forced_by_the_reproducer(kernel, tmp_path):
     assert case_file.read(Path(failure.saved_case)).case.tuning == failure.case.tuning
     run = subprocess.run([sys.executable, failure.reproducer], capture_output=True, text=True)
     assert (run.returncode, "expected" in run.stdout) == (1, True), run.stdout + run.stderr
+    is_short = len(Path(failure.reproducer).read_text().splitlines()) <= 40
+    assert is_short == (kernel is kernels.wrong_at_an_edge)  # the other needs the tuner's own calls

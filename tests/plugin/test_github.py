@@ -48,11 +48,12 @@ def test_elsewhere_there_is_no_annotation(inner):
 
 def test_an_annotation_is_at_the_comparison_and_escaped(tmp_path, monkeypatch):
     monkeypatch.setenv("GITHUB_WORKSPACE", str(tmp_path))
-    failure = Failure(Kind.VALUE, "5%\nmore", {}, 1, None, file="a,b.py", line=7)
+    failure = Failure(Kind.VALUE, "5%\nmore", {}, 1, None, file="a,b.py", line=7, hints=["c"])
     result = Result(
         "f", "g", "numpy", "cpu", "float32", test={"id": "t::u", "file": "t", "line": 1}
     )
     assert annotation(result, failure, tmp_path / "sub") == (
         "::error file=sub/a%2Cb.py,line=7,title=diffcheck%3A value in t%3A%3Au"
-        "::FAILED f / g (numpy) / float32: value%0A  what     5%25%0Amore%0A  at       a,b.py:7"
+        "::FAILED f / g (numpy) / float32: wrong value%0A  what     5%25%0Amore%0A"
+        "  at       a,b.py:7%0A  cause    c"
     )

@@ -110,7 +110,7 @@ def test_wrong_use_says_why(old, reference, message):
 def test_every_pass_records_its_error():
     def typical(kernel):
         report = check(energy, kernel, EXAMPLE, dims={"x_1": [4096]}, examples=12)
-        assert "typical relative error against float64" in str(report)
+        assert "error against float64" in report.text(verbose=True)
         errors = report.to_json()["results"][0]["coverage"]["error"]
         assert errors["out1"] == {"typical": 0, "of_tolerance": 0}
         assert 0 < errors["out0"]["of_tolerance"] < 1

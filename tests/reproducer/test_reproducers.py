@@ -93,7 +93,8 @@ def test_a_kernel_of_a_notebook_is_copied(project):
     project.run("-c", f"{keep}; exec(compile({cell!r}, '<cell>', 'exec'))")
     file = reproducer(project)
     assert "a copy from a notebook" in project.run(file, status=1)
-    file.write_text(file.read_text().replace("return SHIFT", "return 0"))
+    loader = file.with_suffix(".loader")
+    loader.write_text(loader.read_text().replace("return SHIFT", "return 0"))
     project.run(file)
 
 

@@ -44,7 +44,7 @@ def test_three_faults_get_three_entries_the_most_ordinary_first(report):
 
 def test_the_options_that_held_can_be_pasted_or_unpacked(report):
     holds = report.results[0].holds
-    assert f"held in float32{', float16' * (holds == report.results[1].holds)} under" in str(report)
+    assert f"passes in float32{', float16' * (holds == report.results[1].holds)} if" in str(report)
     assert holds in str(report) and eval(f"dict({holds})") == dict(**holds)
     assert holds["dims"] == {"n": range(1, 201)} and "stepped" in holds["layouts"]
     assert check("softmax", three_faults, seed=1, **holds).passed
