@@ -19,7 +19,30 @@ _declared: dict[str, type] = {}
 
 
 class Backend(Protocol):
-    """What an adapter provides. docs/backends.md lists the optional members."""
+    """What an adapter provides. The torch adapter shows most of these optional members:
+
+    dtypes: the float and 4-bit types that it has. `check_backend` tries low-bit ones if listed.
+    requires: modules to import before workers are forked. Importing them must compute nothing.
+    environment(device, dtype): variables to set before the framework is imported.
+    view(buffer, shape, strides, offset): a strided view of a flat array, counted in elements.
+    layouts: those that `view` can express; by default all but "huge".
+    allocate(length, dtype, device): a flat uninitialised array, or MemoryError. "huge" needs it.
+    free_memory(device): in bytes, so that a size that cannot fit is refused; None for the host.
+    fills_on_device: true if its arrays can be sliced, assigned to, compared and viewed as another
+        type, as numpy's can. Large inputs are then made on the device.
+    placement(value): whatever changes when an array is rearranged in place, such as its strides.
+    watching(device): a context manager round each call. It yields a list, and each message that
+        is added to that is an out-of-bounds failure.
+    unwatched(function): its result, called where `watching` does not see its steps.
+    snapshot(arrays): None, or a function that tells on the device whether a list of arrays has
+        the bits that these have now, or with no argument whether these flat ones still do.
+    in_one_thread(): a context manager that keeps the framework from using threads of its own.
+    load_libraries(device): a generator that loads one slow library at each step.
+    switches(), set_switches(switches): the settings that change results, as plain data.
+    call(kernel, convention, values, config): the outputs of a kernel that is checked against a
+        reference, gradients included; by default the forward alone.
+    cases_per_shape: how many cases share a shape, where each new one costs a compilation.
+    """
 
     def unavailable(self, device: str) -> str | None:
         """Why kernels cannot run on `device`, with what to install; None if they can."""
