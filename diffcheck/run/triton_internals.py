@@ -348,6 +348,5 @@ def build(source: Any, target: Any, options: Any) -> None:
 
 def prepare_triton() -> None:
     """Each process would spend a second on this, before its first launch."""
-    cache, compiler = map(importlib.import_module, ("triton.runtime.cache", _COMPILER))
-    (cache if hasattr(cache, "triton_key") else compiler).triton_key()  # it moved in Triton 3.5
+    importlib.import_module("triton.runtime.cache").triton_key()
     importlib.import_module("triton.experimental.gluon.nvidia.hopper")

@@ -168,6 +168,8 @@ def test_a_doubt_lists_the_choices(contents, choices):
     ],
 )
 def test_an_odd_value_matters_only_if_it_is_needed(suffix, odd, words):
+    if suffix == ".safetensors":
+        pytest.importorskip("safetensors", minversion="0.7")  # the first to save complex numbers
     x = X.numpy().astype("bfloat16") if suffix == ".npz" else X.bfloat16()
     assert read("softmax", {"x": x, "odd": odd}, "", suffix)["x"].tolist() == X.tolist()
     with pytest.raises(UsageError, match=f"^x .*{words}"):

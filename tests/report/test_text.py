@@ -51,7 +51,7 @@ def test_an_inferred_dimension_is_called_by_its_array_and_axis():
     def kernel(x):
         return np.tanh(x) + (x.shape[1] > 40)
 
-    report = check(np.tanh, kernel, example=np.zeros((3, 8), "f"), examples=30)
+    report = check(lambda x: np.tanh(x), kernel, example=np.zeros((3, 8), "f"), examples=30)
     assert not report.passed and "it passes at x.shape[1]=40" in str(report)
     assert 'dims={"x_1": range(1, 41)}' in str(report)
 
