@@ -190,6 +190,7 @@ class KernelExecutor(Executor):
             changed = difference(expectation, outcome.outputs, later.outputs)
             if changed or not later.has_only_outputs:
                 verdict = self._judged(case, expectation, later, provisional)
+                # Other bits are a fault only on request, as a correct kernel may sum by atomics.
                 if verdict.passed and self.kernel.deterministic:
                     verdict = replace(verdict, fault=changed)
                 if not verdict.passed:

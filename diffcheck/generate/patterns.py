@@ -1,4 +1,8 @@
-"""Value patterns. A small recipe describes one row of values, and numpy expands it."""
+"""Value patterns. A small recipe describes one row of values, and numpy expands it.
+
+Hypothesis's own arrays would not do. They hold few distinct values, cannot be dense at a kernel's
+sizes, and have no bfloat16.
+"""
 
 import functools
 import math

@@ -1,4 +1,7 @@
-"""Runs a reference apart from its kernel, and reports its failures as the reference's."""
+"""Runs a reference apart from its kernel, and reports its failures as the reference's.
+
+In a process of its own, the reference is out of reach of the kernel's patches.
+"""
 
 import contextlib
 import functools

@@ -10,11 +10,11 @@ TF32X3 = "tf32x3"
 BF16_PRODUCTS = "bf16_products"
 INTERMEDIATES = "intermediates"
 FAST_MATH = "fast_math"
-FLUSH = "flush"
+FLUSH = "flush"  # of float16 subnormals, as on AMD's MI200
 REFORMULATED = "reformulated"
 FP8_SUMS = "fp8_sums"
 FP8_FAST_SUMS = "fp8_fast_sums"
-OWN_TIES = "-ties"
+OWN_TIES = "-ties"  # not the default, as most references are stable by accident
 ALLOWANCES = (
     TF32,
     TF32X3,
@@ -81,6 +81,8 @@ class Arithmetic:
         self.function_unit = min(self.sum_unit, limits("float32").unit)
         self.unit = self.sum_unit
         self.largest = accumulator.largest  # no allowance narrows it: an overflow is no rounding
+        # Only the accumulator may flush: a flat float16 softmax past 16,384 columns is wholly
+        # subnormal, and has to be right.
         self.floor = accumulator.smallest_normal
         self.step_type = contract.accumulate
         storage = limits(contract.dtype)

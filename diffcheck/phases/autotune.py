@@ -1,4 +1,7 @@
-"""The cases that give each autotune config its turn, and the real tuner its own."""
+"""The cases that give each autotune config its turn, and the real tuner its own.
+
+Which config wins depends on the card, the shape and the moment, so nothing is timed.
+"""
 
 import dataclasses
 import functools

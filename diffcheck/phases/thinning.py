@@ -1,4 +1,7 @@
-"""Sets most terms of a long sum to 0, so that its tolerance is sharp and a lost term shows."""
+"""Sets most terms of a long sum to 0, so that its tolerance is sharp and a lost term shows.
+
+It does nothing for a cross-entropy, whose terms zeros leave at log(n). See oracle/long_sums.py.
+"""
 
 import math
 from collections.abc import Iterator

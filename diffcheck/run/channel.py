@@ -1,4 +1,7 @@
-"""Messages between our own processes, over a private socket pair. Arrays are not copied."""
+"""Messages between our own processes, over a private socket pair. Arrays are not copied.
+
+No memory is shared, so none can be left behind, or be corrupted by a kernel.
+"""
 
 import os
 import pickle

@@ -1,4 +1,7 @@
-"""A kernel's past failures, in a Hypothesis example database. Each value is a saved case."""
+"""A kernel's past failures, in a Hypothesis example database. Each value is a saved case.
+
+A Hypothesis profile's own database is not used: a seed turns that off, and so does CI.
+"""
 
 import hashlib
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""Integer arguments: exact to all of numpy, and tracked from the step that makes floats of them."""
+"""Integer arguments: exact to all of numpy, and tracked from the step that makes floats of them.
+
+They then err as floats would, since a kernel's rotary angle rounds at the size of its position.
+"""
 
 import functools
 from collections.abc import Callable

@@ -18,7 +18,7 @@ Reduce = Callable[..., Any]
 ROUNDINGS_PER_TERM = 2
 TF32_UNIT = 2.0**-10  # ten bits are kept, and some hardware truncates
 TF32X3_UNIT = 2.0**-20  # a second part keeps ten more; the product of two such parts is dropped
-FP8_UNIT = 2.0**-13
+FP8_UNIT = 2.0**-13  # measured: Hopper's float8 tensor cores accumulate in about 14 bits
 FP8_RUN = 128  # terms, after which a kernel moves its sum to float32
 _SUBNORMAL_TERMS = 16  # a subnormal operand is aligned as if it were up to 8 times as large
 
@@ -32,6 +32,7 @@ def total(
     back to its terms, terms below one rounding of the total count only as themselves.
     """
     x = bounded(arithmetic, x)
+    # The bound grows with n. One that grew with sqrt(n) would reject a sequential sum.
     mass = np.asarray(add_up(x.magnitude))
     if keeping_dims is None:
         terms = add_up((x.magnitude > 0).astype(np.float64))

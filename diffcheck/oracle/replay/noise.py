@@ -240,6 +240,7 @@ class Noise:
 
     def _recomputed(self, operand: Value) -> Value:
         """A kernel may compute a value anew for each use, so two samples may trade theirs."""
+        # A backward recomputes, and fused attention takes its row term from the rounded output.
         if len(self.noisy) < 2 or self._seed % 4 == 2 or self._random.random() < 0.5:
             return operand
         # Parts of a routed gradient from two samples would add up to none of it, or to twice it.
@@ -267,7 +268,7 @@ class Noise:
         x, way = operand.samples[sample], step.rule.way
         if not self.arrays.is_inexact(x) or operand.binary or way is Way.CAST:
             return x
-        if way is Way.ADD:
+        if way is Way.ADD:  # a kernel may associate, fuse and fold constants differently
             return self._jittered(operand, x, _ROUNDING * self._unit, sample)
         if way is Way.FUNCTION:
             size = _ARGUMENT_UNITS * self.arithmetic.function_unit

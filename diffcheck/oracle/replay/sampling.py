@@ -129,6 +129,7 @@ class Sampler:
         if self.arithmetic.contract.tolerance is not None:
             return
         samples = (_FIRST_SAMPLES[self.passes % len(_FIRST_SAMPLES)], Sample.INDEPENDENT)
+        # The seed is the number of the pass, so that verdicts repeat.
         noise = (
             Noise(self._arrays, self.arithmetic, samples, self.passes)
             if self.passes >= _ROUGH_PASSES
