@@ -16,7 +16,6 @@ import diffcheck
 from diffcheck import Indices, UsageError
 from diffcheck.cli.captured import captured_cases
 from diffcheck.declare.implementation import declare
-from tests.captures import torch_save
 
 torch = pytest.importorskip("torch")
 safetensors = pytest.importorskip("safetensors.torch")
@@ -85,7 +84,7 @@ def save(contents, suffix=".pt"):
     if suffix == ".npz":
         np.savez(path, **contents)
     else:
-        (torch_save if suffix == ".pt" else safetensors.save_file)(contents, path)
+        (torch.save if suffix == ".pt" else safetensors.save_file)(contents, path)
     return path
 
 

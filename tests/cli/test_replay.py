@@ -8,8 +8,6 @@ import zipfile
 import numpy as np
 import pytest
 
-from tests.captures import torch_save
-
 LOGITS = np.random.default_rng(0).normal(size=(3, 100)).astype(np.float32)
 SUFFIXES = [".npy", ".npz", ".pt", ".safetensors"]
 
@@ -22,7 +20,7 @@ class RunsCode:
 def capture(path, x=LOGITS):
     if path.suffix == ".pt":
         torch = pytest.importorskip("torch")
-        torch_save({"x": x[0] if x.dtype == object else torch.from_numpy(x)}, path)
+        torch.save({"x": x[0] if x.dtype == object else torch.from_numpy(x)}, path)
     elif path.suffix == ".safetensors":
         pytest.importorskip("safetensors.numpy").save_file({"x": x}, path)
     elif path.suffix == ".npz":

@@ -7,8 +7,6 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from tests.captures import torch_save
-
 KERNELS = """\
 import numpy as np
 import torch
@@ -77,7 +75,7 @@ def test_captured_tensors_keep_their_codes(project, command_line, capsys, suffix
     if suffix == ".npz":
         np.savez(path, cache=cache.float().numpy().astype("float8_e4m3fn"), w=w.numpy())
     else:
-        (torch_save if suffix == ".pt" else save_file)({"cache": cache, "w": w}, path)
+        (torch.save if suffix == ".pt" else save_file)({"cache": cache, "w": w}, path)
     project.write("pyproject.toml", "[tool.diffcheck]\nshrink_seconds = 0.000001\n")
     assert command_line(f"replay {path.name} {name}::store --in-process --json report.json") == 1
     inputs = project.results()["store"]["failures"][0]["inputs"]

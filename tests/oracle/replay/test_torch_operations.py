@@ -248,12 +248,8 @@ PAIRS = {
 }
 
 
-OLDEST_TORCH = {"grouped_mm": "2.10"}
-
-
 @pytest.mark.parametrize("name", PAIRS)
 def test_another_algorithm_holds_and_one_percent_fails(name):
-    pytest.importorskip("torch", minversion=OLDEST_TORCH.get(name))
     reference, kernel, example = PAIRS[name]
     assert holds(reference, kernel, example, sharp=True)
 
@@ -311,8 +307,6 @@ def test_a_singular_system_blames_nobody():
     ],
 )
 def test_integers_that_cut_an_axis_are_reported(reference, example, segments):
-    if example[0] is GROUPS[0]:
-        pytest.importorskip("torch", minversion=OLDEST_TORCH["grouped_mm"])
     assert study_of(reference, example).segments == segments
 
 
