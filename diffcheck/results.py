@@ -37,6 +37,7 @@ class Headline(str):
 
 
 NO_CAUSE = "time ran out before its cause was found, so it may be only rounding"  # as a hint
+LOADER = ".loader"  # the suffix of a file beside a reproducer that finds a kernel no import does
 LISTED = "listed in the baseline"  # as the reason of a known failure
 
 _LISTS = ("failures", "known", "unsettled")

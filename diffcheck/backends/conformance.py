@@ -11,6 +11,7 @@ from ..generate.layouts import HUGE, bits, place
 from . import Backend, backend_name, get_backend
 from .adapter import Adapter
 
+_MOST_SHOWN = 12
 _SHAPES = ((), (1,), (0,), (0, 3), (3, 0), (5, 7), (2, 3, 33))
 
 
@@ -28,7 +29,8 @@ def check_backend(backend: str | Backend, device: str = "cpu") -> int:
     # An adapter claims a low-bit type by listing it.
     floats += [d for d in LOW_BIT_FLOATS if d in getattr(adapter.backend, "dtypes", ())]
     layouts = [layout for layout in adapter.layouts if layout != HUGE]
-    trips = list(itertools.product([*floats, "int32", "bool"], _SHAPES, layouts))
+    others = [dtype for dtype in ("int32", "bool") if not _lacks(adapter, device, dtype)]
+    trips = list(itertools.product([*floats, *others], _SHAPES, layouts))
     problems = []
     for dtype, shape, layout in trips:
         try:
@@ -38,9 +40,18 @@ def check_backend(backend: str | Backend, device: str = "cpu") -> int:
         if problem:
             problems.append(f"{dtype} {list(shape)} {layout}: {problem}")
     if problems:
-        shown = "\n  ".join(problems[:12])
+        shown = "\n  ".join([*problems[:_MOST_SHOWN], *(["..."] if problems[_MOST_SHOWN:] else [])])
         raise AssertionError(f"{len(problems)} of {len(trips)} round trips failed:\n  {shown}")
     return len(trips)
+
+
+def _lacks(adapter: Adapter, device: str, dtype: str) -> bool:
+    """An adapter that lists its types need not list these two, so it is asked."""
+    try:
+        adapter.to_device(np.zeros(1, dtype), device)
+    except Exception:
+        return not adapter.has_dtype(dtype)
+    return False
 
 
 def _set_up_for(adapter: Adapter, device: str, dtype: str) -> bool:

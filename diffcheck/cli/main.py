@@ -78,7 +78,7 @@ def _add_check_options(command: _Parser) -> None:
     add = command.add_argument
     once = functools.partial(add, action=_Once, metavar="NAME")
     once("--op", help="only these operators (a,b,c), or what an undecorated function computes")
-    once("--backend", help="numpy, torch, jax or a plugin's: likewise")
+    once("--backend", help="only kernels on this backend, or that of an undecorated function")
     once("--device", metavar="D", help="cpu, cuda, cuda:1 ...")
     add("--dtype", action="append", default=[], metavar="T", help="may be given several times")
     add("-v", "--verbose", action="store_true", help="show all that is known of each result")

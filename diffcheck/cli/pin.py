@@ -12,5 +12,5 @@ def execute(arguments: argparse.Namespace) -> int:
     for path in arguments.paths:
         target = pin(saved_case_path(Path(path)), load_settings())
         print(f"pinned {os.path.relpath(target)}")
-    print("Commit it. Every later run replays it first, for each implementation of its operator.")
+    print("Commit it. Every later run tries it first, on each kernel of that spec or reference.")
     return 0

@@ -11,9 +11,9 @@ from ..generate.layouts import LAYOUTS
 from ..generate.structures import integer_range
 
 
-def bounds_of(domain: Domain) -> dict[str, str]:
+def bounds_of(domain: Domain, limits_layouts: bool) -> dict[str, str]:
     """By what each leaves out, what a pass then assumes. Nothing, if that is the usual."""
-    bounds = _layouts(domain)
+    bounds = _layouts(domain) if limits_layouts else {}  # or else it has all that its backend has
     for name, rule in domain.declared_dims.items():
         bounds[f"{name} outside {show_rule(rule)}"] = f"{name} in {show_rule(rule)}"
     for name, form in domain.operator.arrays.items():

@@ -9,7 +9,7 @@ from typing import Any
 from ..generate.arguments import Sizes
 from ..generate.domain import Domain, show_sizes
 from ..generate.layouts import takes_effect
-from ..generate.listed import Aspect, Listed
+from ..generate.listed import Aspect, Listed, Standing
 from ..generate.recipe import Recipe
 from ..model import Step, Verdict, events
 from ..model.property import Property
@@ -188,7 +188,9 @@ class Coverage:
         def sharpness(counts: Counter[str]) -> dict[str, int]:
             return {key: int(counts[key]) for key in _SHARPNESS}
 
-        bounds, gaps = bounds_of(self.domain), self._gaps()
+        layouts = (item for item in self._listed if item.aspect is Aspect.LAYOUT)
+        limits_layouts = any(item.standing is Standing.DECLARED for item in layouts)
+        bounds, gaps = bounds_of(self.domain, limits_layouts), self._gaps()
         by_axis = sorted(self._sizes.items(), key=lambda pair: self._place(pair[0]))
         return {
             **{key: dict(counts.most_common()) for key, counts in self._counts.items()},

@@ -154,6 +154,6 @@ class Search:
     def _progress(self) -> str:
         count, bound = self.coverage.examples, self.settings.examples
         if self.is_recheck:
-            return f"looking for input on which it passes: {count} cases"
+            return f"it has a fault; looking for options that avoid it: {count} cases"
         # Rare branches, listed values and configs get cases beyond the count.
         return f"{count} of {bound} cases" if bound and count <= bound else f"{count} cases"

@@ -295,6 +295,8 @@ def show_rule(rule: Any) -> str:
     if callable(rule):
         return f"a function of {', '.join(parameter_names(rule))}"
     if isinstance(rule, range) and rule.stop >= UNBOUNDED:
+        if rule.start == rule.step > 1:
+            return f"multiples of {rule.step}"
         return f"{rule.start} or more" + (f" in steps of {rule.step}" if rule.step > 1 else "")
     return str(rule)
 

@@ -96,6 +96,7 @@ def _mismatch(expected: Expected, got: np.ndarray, selects: bool = False) -> Fau
         worst = np.where(wrong, np.nan_to_num(errors), -1.0)
     index = tuple(int(i) for i in np.unravel_index(np.argmax(worst), got.shape))
     place, want = element(expected.name, index), expected.value[index]
+    want = abs(want) if want == 0 else want  # the sign of a zero is not judged
     ratio = float(ratios[index]) if kind == Kind.VALUE and np.isfinite(ratios[index]) else None
     digits = "" if want.dtype.kind in "biu" else ".17g" if got.dtype == np.float64 else ".8g"
     message = f"{place} is {values[index]:{digits}}, expected {want:{digits}}"

@@ -25,7 +25,8 @@ from ..settings import Settings
 from ..triage.inquiry import Finding
 
 _SWALLOWS = (
-    'it returns a number where the right result is NaN. To make that fail, pass nonfinite="strict"'
+    "it returns a number where the right result is NaN, which passes by default. To make that "
+    'fail, add nonfinite="strict" to the options of its check'
 )
 _STEPS = 160
 _PATTERNS = ("integers", "counts", "normal")  # whole numbers leave a sum nothing to round

@@ -23,7 +23,7 @@ _BY_KIND = {
     Kind.CRASH: Advice("look for an access out of bounds, or a misaligned one"),
     Kind.DTYPE: Advice("cast the result to the expected type"),
     Kind.SHAPE: Advice("compare how the kernel and the reference shape their results"),
-    Kind.EXCEPTION: Advice("handle this input", "what it takes with dims=, layouts= or params="),
+    Kind.EXCEPTION: Advice("handle this input", "what can, as the options dims, layouts or params"),
 }
 # The rarest first, as a fault that needs several is mostly about that one.
 _BY_TRIGGER = {
@@ -33,21 +33,25 @@ _BY_TRIGGER = {
     ),
     Trigger.EXTREME: Advice(
         "only extreme values fail: look for an overflow, an underflow or a difference that cancels",
-        "the largest magnitude with max_abs=",
+        "the largest magnitude that can, as the option max_abs",
     ),
     Trigger.VALUES: Advice(
         "standard normal values pass: look for a difference that cancels, a tie, a zero or a sign"
     ),
     Trigger.SCALAR: Advice(
         "the scalar arguments matter: check how each is used",
-        "the values that it takes with params=",
+        "the values that can, as the option params",
     ),
     Trigger.SHAPE: Advice(
         "the size matters: check the last tile's mask and padding, and what carries between tiles",
-        "the sizes that it takes with dims=",
+        "the sizes that can, as the option dims",
     ),
 }
 _EDGE = re.compile(r"passes at \S+=([4-9]|\d\d+)")  # at 1 or 2, many a wrong formula is right
+_SPECIAL = re.compile(r"=.*\b(nan|inf)\b")
+_FINITE_ONLY = "the option max_abs, which leaves out NaN and infinities"
+_LOST = Advice("look at how max, min, comparisons and masks treat NaN and infinity", _FINITE_ONLY)
+_SPECIAL_INPUT = Advice("the input is not finite: look for inf - inf, or 0 * inf", _FINITE_ONLY)
 _ANY_INPUT = Advice("ordinary input fails too: compare the formula with the reference's")
 
 
@@ -59,15 +63,19 @@ def what_to_try(failure: Failure, takes_options: bool) -> list[str]:
         triggers = [*failure.trigger, *([Trigger.SHAPE] if has_an_edge else [])]
         needed = (own for trigger, own in _BY_TRIGGER.items() if trigger in triggers)
         advice = next(needed, _ANY_INPUT if failure.minimal else None)
+        if advice is _BY_TRIGGER[Trigger.EXTREME] and any(map(_SPECIAL.search, failure.inputs)):
+            advice = _LOST if has_lost_a_special(failure) else _SPECIAL_INPUT
     if advice is None or failure.guess or failure.known:
         return []
-    backward = (
-        ["a gradient is wrong, so look in the backward"] if _is_of_a_gradient(failure) else []
-    )
+    backward = ["a gradient is wrong, so look in the backward"] if is_of_a_gradient(failure) else []
     way_out = f"or, if such input cannot occur, declare {advice.declare}"
     is_avoidable = takes_options and advice.declare and failure.trigger
     return [*backward, advice.look, *([way_out] if is_avoidable else [])]
 
 
-def _is_of_a_gradient(failure: Failure) -> bool:
+def has_lost_a_special(failure: Failure) -> bool:
+    return failure.message.endswith(("expected nan", "expected inf", "expected -inf"))
+
+
+def is_of_a_gradient(failure: Failure) -> bool:
     return failure.message.startswith(("grad_", "grad2_"))

@@ -3,12 +3,13 @@
 import os
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 from ..backends.convention import SECOND_FORWARD
-from ..faults import Kind
-from ..results import Failure, Result, show_ratio
+from ..faults import WRONG_NUMBERS, Kind, Trigger
+from ..results import LOADER, Failure, Result, show_ratio
 from . import grades
-from .advice import what_to_try
+from .advice import has_lost_a_special, is_of_a_gradient, what_to_try
 from .plain import Rows, block, filled, title, with_axes_spelt_out
 
 # Each has the kind's own name in it, which is what JSON, a baseline and `Known` take.
@@ -25,14 +26,22 @@ _KINDS = {
 }
 _ORACLES = {
     "bound": "a worst-case bound on the spec's rounding error",
-    "replay": "replays of the reference in float64, with simulated rounding",
-    "bound and replay": "a worst-case bound on the spec's rounding error, and replays of it",
+    "replay": "running the reference in float64, with random rounding errors added",
+    "bound and replay": "a worst-case bound on the spec's rounding error, and from runs of it with random ones",
+}
+_TRIGGERS = {
+    Trigger.SHAPE: "some shapes",
+    Trigger.SCALAR: "some scalar arguments",
+    Trigger.LAYOUT: "some memory layouts",
+    Trigger.VALUES: "some values",
+    Trigger.EXTREME: "extreme or non-finite values",
 }
 _DETAIL_LINES, _DETAIL_LINES_IN_FULL = 6, 16
 
 
-def kind_text(kind: Kind) -> str:
-    return _KINDS.get(kind, kind)
+def fault_text(failure: Failure) -> str:
+    is_lost = failure.kind == Kind.NON_FINITE and has_lost_a_special(failure)
+    return ("lost " if is_lost else "") + _KINDS.get(failure.kind, failure.kind)
 
 
 def tolerance_text(result: Result) -> str | None:
@@ -43,7 +52,7 @@ def failure_text(
     result: Result, failure: Failure, also_in: Sequence[str] = (), verbose: bool = False
 ) -> str:
     label = "INCONCLUSIVE" if failure.guess else "KNOWN" if failure.known else "FAILED"
-    heading = f"{label} {title(result, also_in)}: {kind_text(failure.kind)}"
+    heading = f"{label} {title(result, also_in)}: {fault_text(failure)}"
     return block(heading, failure_rows(result, failure, verbose))
 
 
@@ -57,7 +66,7 @@ def failure_rows(result: Result, failure: Failure, verbose: bool) -> dict[str, l
         "verdict": [failure.grade and grades.WORDS[failure.grade]],
         "what": [failure.message],
         "at": [failure.file and f"{failure.file}:{failure.line}", *failure.compared[:1]],
-        "input": failure.inputs,
+        "input": _inputs(result, failure),
         "shrunk": [_shrunk(failure, verbose)],
         "but": [with_axes_spelt_out(passes, result)],
         "cause": failure.hints,
@@ -65,21 +74,41 @@ def failure_rows(result: Result, failure: Failure, verbose: bool) -> dict[str, l
         "known": [failure.known],
         "detail": detail[-(_DETAIL_LINES_IN_FULL if verbose else _DETAIL_LINES) :],
         "try": [*what_to_try(failure, takes_options), *_ways_out(result, failure)],
-        "rerun": [failure.command or _rerun(failure)],
+        "rerun": [failure.command or _rerun(failure), _loader(failure)],
         "add row": [failure.row],
     }
     return filled({**rows, **(_the_rest(result, failure) if verbose else {})})
 
 
 def _the_rest(result: Result, failure: Failure) -> Rows:
+    kept = failure.saved_case and (failure.reproducer or failure.saved_case)
+    needs = " and ".join(_TRIGGERS[each] for each in failure.trigger)
     return {
-        "keep": [failure.saved_case and f"diffcheck pin {_argument(failure.saved_case)}"],
+        "keep": [kept and f"diffcheck pin {_argument(kept)}  # as a regression case"],
         "also at": failure.compared[1:],
         "where": [failure.where],
-        "trigger": [", ".join(failure.trigger)],
+        "trigger": [needs and f"it fails only with {needs}"],
         "method": [tolerance_text(result)],
         "inferred": [result.declaration],
     }
+
+
+def _inputs(result: Result, failure: Failure) -> list[str]:
+    """The upstream gradient is not the user's own argument, and plays no part in a forward."""
+    is_forward = failure.kind in WRONG_NUMBERS and not is_of_a_gradient(failure)
+    lines = []
+    for line in failure.inputs:
+        if "grad=[" not in result.declaration or not line.startswith("grad_out"):
+            lines.append(line)
+        elif not is_forward:
+            lines.append(f"{line} (the upstream gradient)")
+    return lines
+
+
+def _loader(failure: Failure) -> str | None:
+    has_one = failure.reproducer and Path(failure.reproducer).with_suffix(LOADER).is_file()
+    is_used = has_one and not failure.needs_kernel
+    return f"(it finds your kernel through the {LOADER} file beside it)" if is_used else None
 
 
 def _shrunk(failure: Failure, verbose: bool) -> str | None:

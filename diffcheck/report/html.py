@@ -11,7 +11,7 @@ import jinja2
 from ..options import Options
 from ..results import Grade, Result, Status
 from . import grades, text
-from .failures import failure_rows, kind_text
+from .failures import failure_rows, fault_text
 from .passes import pass_rows
 from .plain import printable
 from .report import Report
@@ -37,7 +37,7 @@ def page(report: Report) -> str:
         text=text,
         verdict=grades.verdict,
         rank=_rank,
-        kind_text=kind_text,
+        fault_text=fault_text,
         failure_rows=failure_rows,
         pass_rows=pass_rows,
         runs=_runs,

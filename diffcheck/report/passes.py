@@ -27,11 +27,13 @@ def pass_rows(results: Sequence[Result], verbose: bool) -> dict[str, list[str]]:
         return with_axes_spelt_out(some_of(items, _ALL if verbose else most), results[0])
 
     assumed = [*gathered("assumed"), *gathered("bounds"), *_once(r.contract for r in results)]
+    if "nan" in gathered("values") and not any("NaN" in each.contract for each in results):
+        assumed.append("any result will do where the right one is NaN")
     beyond = listed(gathered("also_held"), 2)
     properties = (p["text"] for r in results for p in r.coverage.get("properties", {}).values())
     rows: Rows = {
         "covered": [with_axes_spelt_out(_covered(results, verbose), results[0])],
-        "detects": [_detects(results)],
+        "catches": [_detects(results)],
         "assumed": [listed(assumed, _ALL) + (f" (it also passed with {beyond})" if beyond else "")],
         "configs": _configs(results),
         "also": _once(properties),
@@ -40,7 +42,6 @@ def pass_rows(results: Sequence[Result], verbose: bool) -> dict[str, list[str]]:
     rest: Rows = {
         "problem": grades.what_ran(results[0]),
         "layouts": [listed(gathered("layouts"))],
-        "values": [listed(gathered("values"))],
         "outputs": [line for each in results for line in _output_lines(each)],
         "unjudged": [_unjudged(results)],
         "method": _once(map(tolerance_text, results)),
@@ -88,7 +89,7 @@ def _detects(results: Sequence[Result]) -> str | None:
     if not widest or not any(widest.values()):
         return "any difference, as the results have to be exact" if widest else None
     errors = ", ".join(f"{_share(share)} in {dtype}" for dtype, share in widest.items())
-    return f"a typical element that is off by a relative error of {errors}"
+    return f"relative errors above about {errors}; smaller ones may pass"
 
 
 def _outputs(result: Result) -> dict[str, dict[str, Any]]:
@@ -103,9 +104,13 @@ def _output_lines(result: Result) -> Iterable[str]:
     for name, own in _outputs(result).items():
         measured = result.coverage.get("error", {}).get(name)
         parts = [f"tolerance {_share(own['detects'])}"] if own.get("detects") is not None else []
-        parts += [f"error against float64 {_share(measured['typical'])}"] if measured else []
+        parts += (
+            [f"your kernel's error against float64 {_share(measured['typical'])}"]
+            if measured
+            else []
+        )
         if parts:
-            yield f"{name} in {result.dtype}: typical relative {', '.join(parts)}"
+            yield f"{name} in {result.dtype}: {', '.join(parts)} (relative, medians)"
 
 
 def _unjudged(results: Sequence[Result]) -> str:

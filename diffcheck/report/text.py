@@ -1,5 +1,6 @@
 """Results as plain text, for terminals, logs and assertion messages."""
 
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from .adopted import adopted_text
 from .distinct import by_kernel, distinct_faults
 from .failures import failure_text
 from .passes import pass_text, unreached
-from .plain import block, columns, counted, printable, some_of, title
+from .plain import block, columns, counted, printable, some_of, title, with_axes_spelt_out
 
 NOTHING = "nothing was checked"
 
@@ -77,11 +78,23 @@ def holds_lines(results: list[Result]) -> list[str]:
     for result in results:
         if result.failures and result.holds:
             dtypes.setdefault(result.holds, []).append(result.dtype)
-    name = results[0].implementation
+    first = results[0]
     return [
-        printable(f"{name} passes in {', '.join(own)} if you limit its input with:\n  {holds}")
+        printable(
+            f"{first.implementation} passes in {', '.join(own)} if you limit its input with:\n"
+            f"  {holds}{_legend(holds, first)}"
+        )
         for holds, own in dtypes.items()
     ]
+
+
+def _legend(options: str, result: Result) -> str:
+    names = {name: with_axes_spelt_out(name, result) for name in re.findall(r'"(\w+)"', options)}
+    words = [f"{name} is {axis}" for name, axis in names.items() if axis != name]
+    steps = re.findall(r"range\((\d+), 2\*\*31, \1\)", options)
+    words += [f"range({n}, 2**31, {n}) is any multiple of {n}" for n in dict.fromkeys(steps)]
+    words += ["max_abs also leaves out NaN and infinities"] if "max_abs=" in options else []
+    return f"\n  ({'; '.join(words)})" if words else ""
 
 
 def verdict_text(result: Result) -> str:
@@ -145,7 +158,7 @@ def totals(results: list[Result]) -> str:
     is_decided = counts[Status.PASSED] or counts[Status.FAILED] or counts[Status.ERROR]
     idle = "" if is_decided else "; nothing passed"
     cases = counted(sum(result.examples for result in results), "case")
-    return f"{line} ({cases}, seed {seeds}){idle}"
+    return f"{line} ({cases} tried, seed {seeds}){idle}"
 
 
 def is_audit(results: Sequence[Result]) -> bool:

@@ -17,7 +17,7 @@ def contract_text(contract: Contract) -> str:
     allowed = f", allowing {', '.join(sorted(contract.allow))}" if contract.allow else ""
     for output, names in contract.scoped:
         allowed += f", allowing {', '.join(sorted(names))} in {output}"
-    strict = ", NaN demanded" if contract.strict else ""
+    strict = ", and NaN where the right result is NaN" if contract.strict else ""
     return f"{contract.accumulate} accumulation{allowed}{strict}"
 
 

@@ -17,7 +17,7 @@ from .literals import Jax, Numpy, TooUnusual, Torch
 
 _TAKEN = {"kernel", "backend", "call", "result", "state", "ends", "out", "launch", "sys", "types"}
 _TAKEN |= {"np", "torch", "jax", "triton", "ml_dtypes", "mock", "runpy", "float", "abs", "tuple"}
-_TAKEN |= {"list", "zip"}
+_TAKEN |= {"list", "zip", "math", "str"}
 
 
 @dataclasses.dataclass(frozen=True)

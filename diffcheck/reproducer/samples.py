@@ -65,4 +65,4 @@ def _shortened(value: float, tolerance: float) -> tuple[float, float]:
     near = next(
         x for x in shorter if x == value or abs(x - value) <= min(tolerance, abs(value)) / 2000
     )
-    return near, float(f"{tolerance * _ROUNDED_UP:.3g}")
+    return near + 0.0, float(f"{tolerance * _ROUNDED_UP:.3g}")

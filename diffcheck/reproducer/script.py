@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from ..declare.implementation import Implementation
 from ..faults import Kind
 from ..generate.layouts import GUARD
-from ..results import Failure
+from ..results import LOADER, Failure
 from ..run.triton_internals import forcing_source
 from ..run.trying_scripts import Shown
 from .calling import Calling, Style
@@ -19,21 +19,22 @@ from .samples import Sample, held_to_be_finite, sample_of
 from .writer import Evidence
 
 MOST_LINES = 40
-LOADER = ".loader"  # the suffix of the file beside it that finds a kernel which no import does
 
 _OF_NUMBERS = (Kind.VALUE, Kind.NON_FINITE, Kind.UNWRITTEN, Kind.LAW)
 _ORDINARY = (*_OF_NUMBERS, Kind.SHAPE, Kind.DTYPE, Kind.EXCEPTION)
 _MOST_OUTPUTS = 3
+_ABOUT = "# Found by diffcheck. This script exits 1 until the kernel is fixed."
 
 _COMPARISON = """\
-for name, got, shape, expected in [  # for some elements, the right value and its tolerance
-{}
+for name, got, shape, expected in [  # expected is {{index: (right value, tolerance)}}
+{rows}
 ]:
     if tuple(got.shape) != shape:
         return f"{{name}} has shape {{tuple(got.shape)}}, expected {{shape}}"
     for index, (value, tolerance) in expected.items():
-        if str(own := float(got[index])) != str(value) and not abs(own - value) <= tolerance:
-            return f"{{name}}{{list(index)}} is {{own:.8g}}, expected {{value}} +- {{tolerance}}"
+        actual = float(got[index])
+        if not math.isclose(actual, value, rel_tol=0, abs_tol=tolerance){nan}:
+            return f"{{name}}{{list(index)}} is {{actual:.8g}}, expected {{value}} +- {{tolerance}}"
 """
 _MAIN = """\
 if __name__ == "__main__":
@@ -41,7 +42,7 @@ if __name__ == "__main__":
     try:
 {}
         problem = reproduce(kernel)
-    except BaseException as error:  # 2: the kernel cannot be loaded. 3: it refuses this input.
+    except BaseException as error:  # 2: the kernel cannot be loaded. 3: it raised Unsupported.
         traceback.print_exc()
         sys.exit(2 if kernel is None else 3 if type(error).__name__ == "Unsupported" else 1)
     print(f"FAULT: {{problem}}" if problem else "The kernel is right on this input.")
@@ -84,7 +85,7 @@ class Script:
     ) -> None:
         call, self._fault = evidence.calls[-1], evidence.fault
         heading = f"{declared.name} in {evidence.expectation.case.dtype}: {failure.message}."
-        self._heading = f"{heading} Found by diffcheck. This exits 1 until it is fixed."
+        self._heading = heading
         self._framework = framework = FRAMEWORKS.get(declared.backend, Plugin)(declared.device)
         self.needs_backend = isinstance(framework, Plugin)
         if self.needs_backend and hasattr(declared.adapter.backend, "call"):
@@ -126,7 +127,8 @@ class Script:
         if self._fault.kind in _OF_NUMBERS and self._worst is None:
             raise TooUnusual  # no one element shows it, as with a bias
         table = "\n".join(_indented(rows[:_MOST_OUTPUTS]))
-        return [*lines, *(_COMPARISON.format(table).splitlines() if rows else ())]
+        nan = " and not (math.isnan(actual) and math.isnan(value))" if ".nan" in table else ""
+        return [*lines, *(_COMPARISON.format(rows=table, nan=nan).splitlines() if rows else ())]
 
     def _dict(self, sample: Sample) -> str:
         number = self._framework.number
@@ -150,7 +152,7 @@ class Script:
     ) -> str | None:
         """Without `found` it needs the loader beside it. None if it would be too long."""
         loaded = f"runpy.run_path(__file__[:-3] + {LOADER!r})"
-        finding = [f'kernel = {loaded}["prepared_kernel"]()']
+        finding = [f'kernel = {loaded}["prepared_kernel"]()  # as no plain import gives it']
         if found is not None:
             paths = ", ".join(folders)
             finding = [f"os.environ.update({dict(environment)!r})"] if environment else []
@@ -171,7 +173,7 @@ class Script:
             body = [*opening, *inputs, *self._steps, *self._comparison]
             parameters = "kernel, backend=None" if self.needs_backend else "kernel"
             lines = [f"def reproduce({parameters}):", *_indented(body), *gap, *main]
-            lines = [_docstring(self._heading), *_imports("\n".join(lines)), *gap, *lines]
+            lines = [_docstring(self._heading), _ABOUT, *_imports("\n".join(lines)), *gap, *lines]
             if len(lines) <= MOST_LINES:
                 return "\n".join([*lines, ""])
         return None
@@ -184,7 +186,7 @@ def _docstring(text: str) -> str:
 
 def _imports(source: str) -> list[str]:
     """A framework is imported later, once its variables have been set."""
-    modules = [name for name in ("os", "runpy", "sys", "traceback") if f"{name}." in source]
+    modules = [name for name in ("math", "os", "runpy", "sys", "traceback") if f"{name}." in source]
     mocks = ["from unittest import mock"] if "mock." in source else []
     return [f"import {', '.join(modules)}", *mocks]
 

@@ -15,16 +15,16 @@ def where_wrong(finding: Finding) -> str | None:
     """Which elements are wrong, in the shrunk case and, if that shows more, in the first."""
     shrunk, first = (region_of(verdict.fault) for verdict in (finding.shrunk, finding.original))
     if first and finding.original.case.sizes != finding.shrunk.case.sizes:
-        return f"{shrunk}; as first found, {first}" if shrunk else first
+        return f"{shrunk}; before shrinking, {first}" if shrunk else first
     return shrunk
 
 
 def region_of(fault: Fault | None) -> str | None:
     if fault is None or (wrong := fault.wrong) is None:
         return None
-    whole = f"{fault.output}{list(wrong.shape)}"
+    whole = f"{fault.output}, of shape {list(wrong.shape)}"
     if wrong.all():
-        return f"all of {whole}"
+        return f"every element of {whole}"
     limits = []
     for axis, size in enumerate(wrong.shape):
         hit = np.flatnonzero(wrong.any(axis=tuple(a for a in range(wrong.ndim) if a != axis)))
@@ -35,7 +35,7 @@ def region_of(fault: Fault | None) -> str | None:
             limits.append(
                 f"{noun}s from {hit[0]} " + ("on" if hit[-1] == size - 1 else f"to {hit[-1]}")
             )
-    return f"{wrong.sum():,} of {whole}" + (f", only {' and '.join(limits)}" if limits else "")
+    return f"{wrong.sum():,} in {whole}" + (f", only in {' and '.join(limits)}" if limits else "")
 
 
 def picture_of(title: str, verdict: Verdict) -> dict[str, Any] | None:
@@ -52,5 +52,5 @@ def picture_of(title: str, verdict: Verdict) -> dict[str, Any] | None:
         starts = np.unique(np.arange(cells) * levels.shape[axis] // cells)
         levels = np.maximum.reduceat(levels, starts, axis)
     rows = ["".join("?.x"[level] for level in row) for row in levels]
-    title = f"{fault.output}{list(fault.wrong.shape)}, {title}"
+    title = f"{fault.output} of shape {list(fault.wrong.shape)}, {title}"
     return {"title": title, "extent": extent, "rows": rows}

@@ -15,9 +15,9 @@ from ..faults import Kind
 from ..model.verdict import Demonstration
 from ..oracle.expectation import Standalone
 from ..reproducer.importing import plain_import
-from ..reproducer.script import LOADER, Script, scripts_for
+from ..reproducer.script import Script, scripts_for
 from ..reproducer.writer import Evidence, Reproducer
-from ..results import Failure
+from ..results import LOADER, Failure
 from ..run.deadline import OutOfBudget
 from ..run.runner import Unavailable
 from ..run.trying_scripts import ScriptTrial, Shown

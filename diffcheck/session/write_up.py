@@ -19,6 +19,7 @@ from ..triage.inquiry import Finding
 from .locating import picture_of, where_wrong
 from .saving import save
 
+_MORE = "A full report follows."
 _LISTED = 2**22  # elements of a case whose values are worth going through
 
 
@@ -91,9 +92,11 @@ def headline(result: Result, fault: Fault, shapes: Any) -> Headline:
     message = fault.message
     if (fault.ratio or CONVINCING) < CONVINCING:  # a clearer input is yet to be looked for
         message = f"{fault.output or 'the result'} is outside its tolerance"
-    at = ", ".join(f"{name}{shape}" for name, shape in shapes.items())
+    at = ", ".join(f"{name} of shape {shape}" for name, shape in shapes.items())
     return Headline(
-        printable(f"found a fault in {title(result)}, at {at or 'its one size'}: {message}")
+        printable(
+            f"found a fault in {title(result)}, with {at or 'its one size'}: {message}. {_MORE}"
+        )
     )
 
 

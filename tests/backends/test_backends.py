@@ -325,3 +325,18 @@ def test_a_snapshot_tells_bits_shapes_and_types_apart():
     assert has_its_bits()
     values[1, 1] = 4
     assert not has_its_bits()
+
+
+def test_an_adapter_that_lists_its_types_need_not_take_integers():
+    class FloatsOnly:
+        dtypes = ("float32",)
+        unavailable = synchronize = staticmethod(lambda device: None)
+        from_device = staticmethod(lambda value: value)
+
+        def to_device(self, array, device):
+            return {"float32": array}[array.dtype.name]
+
+    assert diffcheck.check_backend(FloatsOnly()) == 7
+    del FloatsOnly.dtypes
+    with pytest.raises(AssertionError, match="round trips failed"):
+        diffcheck.check_backend(FloatsOnly())

@@ -7,7 +7,7 @@ import diffcheck
 from diffcheck.faults import Kind, Trigger
 from diffcheck.model.events import Progress
 from diffcheck.report.advice import what_to_try
-from diffcheck.report.failures import kind_text
+from diffcheck.report.failures import fault_text
 from diffcheck.results import Failure
 from tests.fakes import case_at, fake_search, of_type, run_cases
 from tests.kernels import check, softmax, wrong_when
@@ -20,7 +20,7 @@ def labels(text):
 def test_a_pass_is_three_lines_for_all_its_dtypes():
     report = check("softmax", softmax, dtypes=["float32", "float16"], examples=30, max_abs=50)
     assert str(report).startswith("PASSED softmax / softmax (numpy) / float32, float16\n")
-    assert labels(str(report)) == ["covered", "detects", "assumed"]
+    assert labels(str(report)) == ["covered", "catches", "assumed"]
     assert "finite values up to 50 in magnitude" in str(report)
     assert {"layouts", "outputs", "method"} <= set(labels(report.text(verbose=True)))
 
@@ -53,7 +53,7 @@ def test_an_inferred_dimension_is_called_by_its_array_and_axis():
 
     report = check(lambda x: np.tanh(x), kernel, example=np.zeros((3, 8), "f"), examples=30)
     assert not report.passed and "it passes at x.shape[1]=40" in str(report)
-    assert 'dims={"x_1": range(1, 41)}' in str(report)
+    assert 'dims={"x_1": range(1, 41)}\n  (x_1 is x.shape[1])' in str(report)
 
 
 def test_many_kernels_make_a_table_unless_all_is_asked_for():
@@ -72,6 +72,7 @@ def test_many_kernels_make_a_table_unless_all_is_asked_for():
         ({"depends": ["passes at n=16"]}, "last tile"),
         ({"trigger": [Trigger.SHAPE, Trigger.LAYOUT]}, "strides"),
         ({"trigger": [Trigger.EXTREME]}, "max_abs"),
+        ({"trigger": [Trigger.EXTREME], "inputs": ["x: float32[2] = 0, -inf"]}, "inf - inf"),
         ({"hints": ["it is TF32"]}, None),
         ({"minimal": False}, None),
     ],
@@ -84,7 +85,7 @@ def test_what_to_try_follows_from_what_the_input_needs(fields, words):
 
 
 def test_the_words_for_a_kind_have_its_name_in_them():
-    assert all(kind in kind_text(kind) for kind in Kind)
+    assert all(kind in fault_text(Failure(kind, "", {}, 1, None)) for kind in Kind)
 
 
 def test_progress_never_passes_its_total():

@@ -41,4 +41,4 @@ def test_the_first_line_about_a_marginal_fault_has_no_figure():
     result = Result("op", "kernel", "numpy", "cpu", "float32")
     faults = [Fault(Kind.VALUE, f"{r} times", output="out", ratio=r) for r in (1.17, 50)]
     lines = [headline(result, fault, {"x": [2]}) for fault in faults]
-    assert lines[0].endswith("out is outside its tolerance") and lines[1].endswith("50 times")
+    assert "1.17" not in lines[0] and "50 times" in lines[1]
