@@ -48,7 +48,7 @@ class Search:
     ) -> None:
         """Raises UsageError if the test's table is wrong, or `only` is no case of it."""
         self._client, self.function, self._settings = client, function, settings
-        self._only, self.seed = only, settings.seed
+        self.only, self.seed = only, settings.seed
         if only is not None:
             function.require_a_case(only)
         self.started = time.monotonic()
@@ -78,10 +78,10 @@ class Search:
             self._end = min(self._end, now + max(shares, _FIRST_SECONDS))
         own = dataclasses.replace(self._settings, deadline=None)
         self._settings = once_loaded(self._settings, self.started)
-        if self._only is not None:
+        if self.only is not None:
             own = dataclasses.replace(own, shrink_seconds=0)
         self.walk = walk = Walk(self.parameters, self._trial, own)
-        if self._only is not None:
+        if self.only is not None:
             return
         rows = sorted(self.function.rows, key=lambda row: self.parameters.weight(Variation(row)))
         try:
@@ -132,9 +132,9 @@ class Search:
 
     def run(self) -> None:
         walk, now = self.walk, time.monotonic()
-        if self._only is not None:
+        if self.only is not None:
             with contextlib.suppress(Over, OutOfBudget, Unsearchable):
-                walk.run(self._only, self._rerun(self._only))
+                walk.run(self.only, self._rerun(self.only))
             return
         trials = [trial for _, trial in walk.trials.values()]
         walk.compiles_slowly = any(t.evidence.multiplies or len(t.compiled) > _FEW for t in trials)

@@ -16,7 +16,7 @@ from .facts import Basis, Facts
 from .search import Search
 from .table import OWN_LAYOUTS, OWN_SWITCHES, OWN_TOLERANCE, OWN_VALUES, heading
 
-_LARGEST_STEP = 16
+_LARGEST_STEP = 128  # a likely tile
 
 
 def result_of(search: Search, marks: list[list[str]], path: str, root: Path) -> Result:
@@ -34,6 +34,7 @@ def result_of(search: Search, marks: list[list[str]], path: str, root: Path) -> 
     weak = {each.place: each for each in sorted(search.weak, key=lambda w: "zeros" in w.accepts)}
     result.adopted = {
         "searched": True,
+        "is_rerun": search.only is not None,  # of one case
         "judged_by": next((str(basis) for basis in Basis if basis in search.bases), None),
         "has_sizes": any(search.parameters.sizes(Variation(row)) for row in search.function.rows),
         "rows": len(search.function.rows),

@@ -21,7 +21,7 @@ _STARTED = pytest.StashKey[float]()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("diffcheck").addoption
-    around = "search around each test that compares a kernel's tensors"
+    around = "rerun each test that compares a kernel's tensors, with other sizes and values"
     add("--diffcheck", action="store_true", dest="diffcheck", help=around)
     rerun = "rerun one case of --diffcheck, as a failure prints it"
     add("--diffcheck-case", metavar="TEXT", dest="diffcheck_case", help=rerun)

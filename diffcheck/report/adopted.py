@@ -4,16 +4,24 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ..results import Result, Status
+from .passes import covered
+from .plain import counted
 
 _MOST_NAMED = 5
+_BASES = {
+    "a reference": "compared with a torch reference, which was rerun in float64",
+    "another kernel": "compared with another kernel",
+    "its own assertions": "judged only by assertions of their own",
+}
 
 
-def adopted_text(results: Sequence[Result]) -> list[str]:
+def adopted_text(results: Sequence[Result], verbose: bool) -> list[str]:
     """In sections."""
     results = sorted(results, key=lambda result: result.implementation)
     searched = [result for result in results if (result.adopted or {})["searched"]]
     others = [result for result in results if not (result.adopted or {})["searched"]]
-    sections = [_not_searched(others), _weak_assertions(searched), _failures(searched)]
+    passes = _passes(searched) if verbose or len(searched) <= _MOST_NAMED else []
+    sections = [_not_searched(others), _weak_assertions(searched), passes, _failures(searched)]
     return ["\n".join(lines) for lines in (*sections, _totals(searched, len(results))) if lines]
 
 
@@ -41,6 +49,11 @@ def _weak_assertions(results: list[Result]) -> list[str]:
     return lines
 
 
+def _passes(results: list[Result]) -> list[str]:
+    passed = (result for result in results if result.status == Status.PASSED)
+    return [f"passed {each.implementation}: {covered([each], verbose=True)}" for each in passed]
+
+
 def _failures(results: list[Result]) -> list[str]:
     lines = []
     for result in results:
@@ -60,14 +73,18 @@ def _totals(results: list[Result], functions: int) -> list[str]:
     cases, statuses = sum(r.examples for r in results), Counter(r.status for r in results)
     outcomes = ", ".join(f"{statuses[status]} {status}" for status in Status if statuses[status])
     bases = Counter(each["judged_by"] for each in facts if each["judged_by"])
-    lines = [f"{line}, in {cases:,} cases with seed {results[0].seed}: {outcomes}"]
+    lines = [f"{line}, in {counted(cases, 'case')} with seed {results[0].seed}: {outcomes}"]
     if bases:
-        lines.append(", ".join(f"{n} judged by {basis}" for basis, n in bases.most_common()))
+        lines.append(
+            "; ".join(f"{counted(n, 'test')} {_BASES.get(x, x)}" for x, n in bases.most_common())
+        )
     if fixed := sum(not each["has_sizes"] for each in facts):
-        lines.append(f"{fixed} kept their sizes, as they name none that is free to change")
-    if left := sum(each["rows"] - each["rows_run"] for each in facts):
+        lines.append(f"in {counted(fixed, 'test')}, no size was varied, as none is a named number")
+    if left := sum(each["rows"] - each["rows_run"] for each in facts if not each.get("is_rerun")):
         rows = sum(each["rows"] for each in facts)
-        lines.append(f"{left:,} of their own {rows:,} parametrisations were not run as written")
+        lines.append(
+            f"{left:,} of your own {rows:,} parametrize cases were not run as you wrote them"
+        )
     tuned = [own for r in results for own in r.coverage.get("autotune", {}).values()]
     if allowed := sum(own["configs"] - own["pruned"] - own["discarded"] for own in tuned):
         checked = sum(own["checked"] for own in tuned)

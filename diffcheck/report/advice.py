@@ -43,7 +43,7 @@ _BY_TRIGGER = {
         "the values that can, as the option params",
     ),
     Trigger.SHAPE: Advice(
-        "the size matters: check the last tile's mask and padding, and what carries between tiles",
+        "the size matters: check the last tile (loop bound, mask, padding) and what tiles pass on",
         "the sizes that can, as the option dims",
     ),
 }
@@ -68,7 +68,7 @@ def what_to_try(failure: Failure, takes_options: bool) -> list[str]:
     if advice is None or failure.guess or failure.known:
         return []
     backward = ["a gradient is wrong, so look in the backward"] if is_of_a_gradient(failure) else []
-    way_out = f"or, if such input cannot occur, declare {advice.declare}"
+    way_out = f"if such input cannot occur, declare {advice.declare}"
     is_avoidable = takes_options and advice.declare and failure.trigger
     return [*backward, advice.look, *([way_out] if is_avoidable else [])]
 

@@ -27,7 +27,7 @@ _KINDS = {
 _ORACLES = {
     "bound": "a worst-case bound on the spec's rounding error",
     "replay": "running the reference in float64, with random rounding errors added",
-    "bound and replay": "a worst-case bound on the spec's rounding error, and from runs of it with random ones",
+    "bound and replay": "a worst-case bound on the spec's rounding error, and from sampling it",
 }
 _TRIGGERS = {
     Trigger.SHAPE: "some shapes",
@@ -75,8 +75,10 @@ def failure_rows(result: Result, failure: Failure, verbose: bool) -> dict[str, l
         "detail": detail[-(_DETAIL_LINES_IN_FULL if verbose else _DETAIL_LINES) :],
         "try": [*what_to_try(failure, takes_options), *_ways_out(result, failure)],
         "rerun": [failure.command or _rerun(failure), _loader(failure)],
-        "add row": [failure.row],
+        "add row": [failure.row and f"{failure.row}, to keep this case among your own"],
     }
+    if (result.adopted or {}).get("is_rerun"):  # nothing was shrunk, or looked into
+        rows = {**rows, "shrunk": [], "try": []}
     return filled({**rows, **(_the_rest(result, failure) if verbose else {})})
 
 
@@ -134,7 +136,7 @@ def _ways_out(result: Result, failure: Failure) -> list[str]:
             f"  {guess['include']}",
         ]
     where = " to pyproject.toml" if failure.command else ""
-    opening = f"or, if such input cannot occur, add this{where}:"
+    opening = f"if such input cannot occur, add this{where}:"
     return [opening, *(f"  {line}" for line in failure.restrict)] if failure.restrict else []
 
 

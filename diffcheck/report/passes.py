@@ -32,7 +32,7 @@ def pass_rows(results: Sequence[Result], verbose: bool) -> dict[str, list[str]]:
     beyond = listed(gathered("also_held"), 2)
     properties = (p["text"] for r in results for p in r.coverage.get("properties", {}).values())
     rows: Rows = {
-        "covered": [with_axes_spelt_out(_covered(results, verbose), results[0])],
+        "covered": [with_axes_spelt_out(covered(results, verbose), results[0])],
         "catches": [_detects(results)],
         "assumed": [listed(assumed, _ALL) + (f" (it also passed with {beyond})" if beyond else "")],
         "configs": _configs(results),
@@ -54,7 +54,7 @@ def _once(texts: Iterable[str | None]) -> list[str]:
     return list(dict.fromkeys(filter(None, texts)))
 
 
-def _covered(results: Sequence[Result], verbose: bool) -> str:
+def covered(results: Sequence[Result], verbose: bool) -> str:
     sizes: dict[str, list[int]] = {}
     for result in results:
         for axis, size in result.coverage["sizes"].items():

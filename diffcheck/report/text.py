@@ -31,7 +31,7 @@ def results_text(
         before = [results_text(others, unchecked, verbose, faults)] if others or unchecked else []
         if faults:
             before += [failure_text(r, f, (), verbose) for r in adopted for f in r.failures]
-        return "\n\n".join([*before, *map(printable, adopted_text(adopted))])
+        return "\n\n".join([*before, *map(printable, adopted_text(adopted, verbose))])
     if not results:
         return "\n".join([*remarks([], unchecked), NOTHING])
     kernels = [own for own in by_kernel(results) if any(r.status != Status.SKIPPED for r in own)]

@@ -205,11 +205,17 @@ class Shrinker:
             if least < _strength(self._trial(other)) < math.inf:
                 self._adopts(other)
 
+    def _passes(self, variation: Variation, size: int) -> bool:
+        """A few elements may be right by luck, as where a relu clamps both sides."""
+        seeds = [variation.seed + n for n in range(1, _SEEDS + 1)] if size <= _FEW else []
+        others = (self._trial(variation.but(seed=seed)) for seed in seeds)
+        return self._trial(variation).ran and not any(each.fault for each in others)
+
     def _explain(self) -> None:
         parameters, finding = self._parameters, self._finding
         for axis, size in parameters.sizes(self._best).items():
             other = parameters.resized(self._best, axis, size - 1) if size > 1 else None
-            if other is not None and other != self._best and self._trial(other).ran:
+            if other is not None and other != self._best and self._passes(other, size):
                 finding.passes_at[axis.name] = parameters.values(other)[axis.name]
         if self._best.changes:
             listed = self._trial(self._best.but(changes={}))

@@ -45,12 +45,15 @@ def test_the_command_fails_until_the_kernel_is_fixed(run, project):
     assert program == "pytest"
     again = run_pytest(project, *words, status=1)
     assert again.failure("test_sum")["message"] == run.failure("test_sum")["message"]
+    assert "smaller input" not in again.printed and "were not run" not in again.printed
     edit(project, "FAULTY = True", "FAULTY = False")
-    assert run_pytest(project, *words, status=0).outcomes == {"test_sum": "PASSED"}
+    fixed = run_pytest(project, *words, status=0)
+    assert fixed.outcomes == {"test_sum": "PASSED"}
+    assert "passed test_sums.py::test_sum: 1 case; rows = 1, n = 17" in fixed.printed
 
 
 def test_the_row_to_add_fails_under_plain_pytest(run, project):
-    row, _, names = printed_as(run, "add row").partition(" to ")
+    row, _, names = printed_as(run, "add row").rpartition(", to keep")[0].partition(" to ")
     edit(project, f"{names}, [", f"{names}, [{row}, ")
     outcomes = run_pytest(project, status=1).outcomes
     assert [test for test in outcomes if outcomes[test] == "FAILED"] == ["test_sum[1-17]"]

@@ -9,6 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+import diffcheck
 from diffcheck.backends.jax_backend import JaxBackend
 from diffcheck.backends.numpy_backend import NumpyBackend
 from diffcheck.backends.torch_backend import TorchBackend

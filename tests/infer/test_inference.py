@@ -112,7 +112,7 @@ def tiled(x, bug=False):
 def test_a_clean_exception_away_from_the_example_is_a_limit_and_the_search_stays_inside():
     result = passed(lambda x: x.sum(1), tiled, normal(4, 32), examples=40)
     notes = " ".join(result.notes)
-    assert "x_1 outside 16 or more in steps of 16 (AssertionError: needs whole tiles" in notes
+    assert "x_1 outside multiples of 16 (AssertionError: needs whole tiles" in notes
     assert "x when transposed" in notes
     found = failure(lambda x: x.sum(1), lambda x: tiled(x, True), normal(4, 32), shrink_seconds=30)
     assert found.shapes["x"] == [1, 64]
