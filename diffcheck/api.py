@@ -117,7 +117,7 @@ def check(
     kernel: Callable[..., Any],
     *,
     seed: int | None = None,
-    stop_at_first: bool = False,
+    stop_at_first: bool | None = None,
     **options: Any,
 ) -> Report:
     """Searches for inputs on which `kernel` departs from `operator`'s spec.
@@ -128,7 +128,10 @@ def check(
     `stop_at_first`, the first fault ends the check, and the remaining dtypes are not run.
     """
     __tracebackhide__ = True
-    options |= {"seed": seed, "stop_at_first": bool(stop_at_first) or None}
+    options |= {
+        "seed": seed,
+        "stop_at_first": None if stop_at_first is None else bool(stop_at_first),
+    }
     with Session() as own:
         return own.check_from(sys._getframe(1).f_globals, operator, kernel, options)
 

@@ -75,7 +75,7 @@ class Outbox:
 
     def packed(self, result: Result) -> Parcel:
         """The result with its files, since the controller may be on another machine."""
-        failures = (*result.failures, *result.known)
+        failures = (*result.failures, *result.known, *result.unsettled)
         scripts = [Path(f.reproducer) for f in failures if f.reproducer and not self._gatherer]
         paths = (path for each in scripts for path in each.parent.glob(f"{escape(each.stem)}.*"))
         files = {str(path): path.read_bytes() for path in paths}
@@ -266,7 +266,7 @@ class Gatherer:
                 local[remote] = str(folder / Path(remote).name)
             except UsageError as error:
                 result.notes.append(f"{remote} stays on the worker: {error}")
-        for failure in (*result.failures, *result.known):
+        for failure in (*result.failures, *result.known, *result.unsettled):
             failure.reproducer = local.get(failure.reproducer, failure.reproducer)
             failure.saved_case = local.get(failure.saved_case, failure.saved_case)
         return result

@@ -52,7 +52,7 @@ _SPECIAL = re.compile(r"=.*\b(nan|inf)\b")
 _FINITE_ONLY = "the option max_abs, which leaves out NaN and infinities"
 _LOST = Advice("look at how max, min, comparisons and masks treat NaN and infinity", _FINITE_ONLY)
 _SPECIAL_INPUT = Advice("the input is not finite: look for inf - inf, or 0 * inf", _FINITE_ONLY)
-_ANY_INPUT = Advice("ordinary input fails too: compare the formula with the reference's")
+_ANY_INPUT = Advice("compare its formula with the reference's, step by step on this input")
 
 
 def what_to_try(failure: Failure, takes_options: bool) -> list[str]:
@@ -62,7 +62,7 @@ def what_to_try(failure: Failure, takes_options: bool) -> list[str]:
         has_an_edge = any(_EDGE.fullmatch(each) for each in failure.depends)
         triggers = [*failure.trigger, *([Trigger.SHAPE] if has_an_edge else [])]
         needed = (own for trigger, own in _BY_TRIGGER.items() if trigger in triggers)
-        advice = next(needed, _ANY_INPUT if failure.minimal else None)
+        advice = next(needed, _ANY_INPUT)
         if advice is _BY_TRIGGER[Trigger.EXTREME] and any(map(_SPECIAL.search, failure.inputs)):
             advice = _LOST if has_lost_a_special(failure) else _SPECIAL_INPUT
     if advice is None or failure.guess or failure.known:

@@ -1,5 +1,6 @@
 """A pass in words: what was covered, how small an error would have shown, and what was assumed."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -43,7 +44,6 @@ def pass_rows(results: Sequence[Result], verbose: bool) -> dict[str, list[str]]:
         "problem": grades.what_ran(results[0]),
         "layouts": [listed(gathered("layouts"))],
         "outputs": [line for each in results for line in _output_lines(each)],
-        "unjudged": [_unjudged(results)],
         "method": _once(map(tolerance_text, results)),
         "inferred": _once(each.declaration for each in results),
     }
@@ -67,7 +67,7 @@ def covered(results: Sequence[Result], verbose: bool) -> str:
     outputs = [name for each in results for name in each.coverage.get("outputs", ())]
     orders = {"grad_": "gradients", "grad2_": "second derivatives"}
     parts = [
-        counted(sum(each.examples for each in results), "case"),
+        _cases(results),
         some_of(ranges, _ALL if verbose else _MOST_AXES, ", "),
         f"{len(layouts)} memory layouts" if len(layouts) > 1 else "",
         " and ".join(w for start, w in orders.items() if any(x.startswith(start) for x in outputs)),
@@ -77,19 +77,20 @@ def covered(results: Sequence[Result], verbose: bool) -> str:
 
 def _detects(results: Sequence[Result]) -> str | None:
     """Of the output with the widest tolerance, so that it is true of them all."""
-    widest = {
-        result.dtype: max(shares)
+    shares = {
+        result.dtype: [_typical(own) for own in _outputs(result).values() if own["cases"]]
         for result in results
-        if (
-            shares := [
-                x for own in _outputs(result).values() if (x := own.get("detects")) is not None
-            ]
-        )
     }
+    widest = {dtype: max(own) for dtype, own in shares.items() if own and max(own) < math.inf}
     if not widest or not any(widest.values()):
         return "any difference, as the results have to be exact" if widest else None
     errors = ", ".join(f"{_share(share)} in {dtype}" for dtype, share in widest.items())
     return f"relative errors above about {errors}; smaller ones may pass"
+
+
+def _typical(output: dict[str, Any]) -> float:
+    """Infinite where most elements have no tolerance, and in an older report."""
+    return math.inf if output.get("detects") is None else float(output["detects"])
 
 
 def _outputs(result: Result) -> dict[str, dict[str, Any]]:
@@ -113,10 +114,12 @@ def _output_lines(result: Result) -> Iterable[str]:
             yield f"{name} in {result.dtype}: {', '.join(parts)} (relative, medians)"
 
 
-def _unjudged(results: Sequence[Result]) -> str:
-    words = {"refused": "that the kernel refused", "unjudged": "that had no useful tolerance"}
+def _cases(results: Sequence[Result]) -> str:
+    words = {"refused": "the kernel refused {:,}", "unjudged": "{:,} could not be judged"}
     counts = {text: sum(each.coverage[key] for each in results) for key, text in words.items()}
-    return "; ".join(f"{counted(n, 'case')} {text}" for text, n in counts.items() if n)
+    rest = " and ".join(text.format(count) for text, count in counts.items() if count)
+    cases = counted(sum(each.examples for each in results), "case")
+    return f"{cases}, of which {rest}" if rest else cases
 
 
 def _configs(results: Sequence[Result]) -> list[str]:

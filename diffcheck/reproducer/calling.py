@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import keyword
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from .literals import Jax, Numpy, TooUnusual, Torch
 
 _TAKEN = {"kernel", "backend", "call", "result", "state", "ends", "out", "launch", "sys", "types"}
 _TAKEN |= {"np", "torch", "jax", "triton", "ml_dtypes", "mock", "runpy", "float", "abs", "tuple"}
-_TAKEN |= {"list", "zip", "math", "str"}
+_TAKEN |= {"list", "zip", "math", "str", "got", "expected"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Calling:
     def _scalar(self, value: Any) -> str:
         if isinstance(value, float):
             return self._framework.number(float(value))
-        if type(value).__name__ == "dtype" and isinstance(self._framework, Torch):
+        if isinstance(self._framework, Torch) and type(value) is sys.modules["torch"].dtype:
             return repr(value)
         if (source := literal(value)) is None:
             raise TooUnusual

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ..declare.implementation import Implementation
 from ..introspect.own_code import syntax_of
+from ..introspect.static import file_of
 from ..run.modules import is_users_module
 from ..run.reach import Reach
 from ..run.transport import Home
@@ -119,6 +120,16 @@ def _run_on_import(node: ast.AST) -> Iterator[ast.AST]:
             yield child
             if not isinstance(child, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)):
                 yield from _run_on_import(child)
+
+
+def reads_what_main_sets(kernel: Any) -> bool:
+    """Whether it uses a global of the running script that a mere import would leave otherwise."""
+    script = syntax_of(file_of("__main__"))
+    guarded = (node for guard in filter(_is_main_guard, script.body) for node in ast.walk(guard))
+    targets = (node for node in guarded if isinstance(getattr(node, "ctx", None), ast.Store))
+    names = {node.id for each in targets for node in ast.walk(each) if isinstance(node, ast.Name)}
+    names |= {x for node in ast.walk(script) if isinstance(node, ast.Global) for x in node.names}
+    return bool(names & Reach(kernel).globals_in("__main__"))
 
 
 def _binds(script: ast.Module, name: str) -> bool:

@@ -99,11 +99,13 @@ def _run_file(file: Path, is_script: bool, has_enough: Callable[[Any, list[Any]]
             raise _Loaded
         return mock.MagicMock()
 
+    session = mock.MagicMock(check=check)
+    session.__enter__.return_value, session.__exit__.return_value = session, False
     tree = ast.parse(file.read_bytes(), str(file))
     branches = (node for node in tree.body if isinstance(node, ast.If))
     guards = [node for node in branches if "'__main__'" in ast.unparse(node.test)]
     with (
-        mock.patch("diffcheck.check", check),
+        mock.patch.multiple("diffcheck", check=check, compare=check, Session=lambda **_: session),
         mock.patch("sys.argv", [str(file)]),
         contextlib.suppress(_Loaded),
     ):

@@ -3,38 +3,52 @@
 Users' text enters only through repr(), or as a checked identifier.
 """
 
+import contextlib
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
 
 from ..declare.implementation import Implementation
 from ..faults import Kind
 from ..generate.layouts import GUARD
+from ..oracle.agreement import Expected, same_type
 from ..results import LOADER, Failure
 from ..run.triton_internals import forcing_source
 from ..run.trying_scripts import Shown
 from .calling import Calling, Style
 from .importing import PlainImport
 from .literals import FRAMEWORKS, Plugin, TooUnusual
-from .samples import Sample, held_to_be_finite, sample_of
+from .samples import held_to_be_finite, sample_of
 from .writer import Evidence
 
 MOST_LINES = 40
 
 _OF_NUMBERS = (Kind.VALUE, Kind.NON_FINITE, Kind.UNWRITTEN, Kind.LAW)
 _ORDINARY = (*_OF_NUMBERS, Kind.SHAPE, Kind.DTYPE, Kind.EXCEPTION)
-_MOST_OUTPUTS = 3
+_OF_ANY_WIDTH = ("int64", "uint64")
+_NO_VERDICT = ("Unsupported", "ImportError", "ModuleNotFoundError", "FileNotFoundError")
+_IS_WRONG: dict[Kind, Callable[[Expected, np.ndarray], bool]] = {
+    Kind.SHAPE: lambda expected, got: got.shape != expected.shape,
+    Kind.DTYPE: lambda expected, got: not same_type(expected.dtype, got),
+}
 _ABOUT = "# Found by diffcheck. This script exits 1 until the kernel is fixed."
 
-_COMPARISON = """\
-for name, got, shape, expected in [  # expected is {{index: (right value, tolerance)}}
-{rows}
-]:
-    if tuple(got.shape) != shape:
-        return f"{{name}} has shape {{tuple(got.shape)}}, expected {{shape}}"
-    for index, (value, tolerance) in expected.items():
-        actual = float(got[index])
-        if not math.isclose(actual, value, rel_tol=0, abs_tol=tolerance){nan}:
-            return f"{{name}}{{list(index)}} is {{actual:.8g}}, expected {{value}} +- {{tolerance}}"
+_OF_ELEMENTS = """\
+expected = {sample}  # by index: the right value, and the tolerance
+for index, (value, tolerance) in expected.items():
+    actual = float(got[index])
+    if not math.isclose(actual, value, rel_tol=0, abs_tol=tolerance){nan}:
+        return {name!r} + f"{{list(index)}} is {{actual:.8g}}, expected {{value}} +- {{tolerance}}"
+"""
+_OF_THE_SHAPE = """\
+if tuple(got.shape) != {shape}:
+    return {name!r} + f" has shape {{tuple(got.shape)}}, expected {shape}"
+"""
+_OF_THE_DTYPE = """\
+if (dtype := str(got.dtype).removeprefix("torch.")) != {dtype!r}:
+    return {name!r} + f" has dtype {{dtype}}, expected {dtype}"
 """
 _MAIN = """\
 if __name__ == "__main__":
@@ -42,9 +56,10 @@ if __name__ == "__main__":
     try:
 {}
         problem = reproduce(kernel)
-    except BaseException as error:  # 2: the kernel cannot be loaded. 3: it raised Unsupported.
+    except BaseException as error:  # 2: something cannot be loaded. 3: it raised Unsupported.
         traceback.print_exc()
-        sys.exit(2 if kernel is None else 3 if type(error).__name__ == "Unsupported" else 1)
+        is_missing = kernel is None or isinstance(error, (ImportError, FileNotFoundError))
+        sys.exit(2 if is_missing else 3 if type(error).__name__ == "Unsupported" else 1)
     print(f"FAULT: {{problem}}" if problem else "The kernel is right on this input.")
     sys.exit(1 if problem else 0)
 """
@@ -71,12 +86,13 @@ def scripts_for(
     if is_packed or is_lucky or evidence.standalone.any_choice:
         return
     guard = GUARD if failure.kind == Kind.OUT_OF_BOUNDS else 0
-    backward = fault.kind not in _OF_NUMBERS or str(fault.output).startswith("grad_")
-    for jit in (True, False) if declared.backend == "jax" and call.convention else (False,):
-        try:
+    backwards = (
+        [str(fault.output).startswith("grad_")] if fault.kind in _OF_NUMBERS else [False, True]
+    )
+    jits = [True, False] if declared.backend == "jax" and call.convention else [False]
+    for backward, jit in itertools.product(backwards if call.convention else [False], jits):
+        with contextlib.suppress(TooUnusual):
             yield Script(declared, evidence, failure, Style(guard, backward, jit))
-        except TooUnusual:
-            return
 
 
 class Script:
@@ -97,60 +113,61 @@ class Script:
             framework.imports |= {"triton": None}
             configs = {name: own[0] for name, own in call.tuning.items()}
             self._steps = [*forcing_source(configs), *_indented(self._steps)]
-        self._worst: tuple[str, float, float] | None = None  # its name, what it got, its tolerance
-        self._comparison = self._compared(evidence, calling.outputs)
+        self._problem = ""  # how what it returns has to begin
+        self._wrong: tuple[float, float] | None = None  # the first element, and its tolerance
+        self._comparison: list[str] = []
+        if self._fault.kind != Kind.EXCEPTION:  # only lines that its trial runs can be trusted
+            self._compare(evidence, calling.outputs)
         self.stored = framework.stored
 
-    def _compared(self, evidence: Evidence, sources: Mapping[str, str]) -> list[str]:
-        rows: list[str] = []
-        results = dict(enumerate(evidence.outputs))
-        outputs = [x for x in enumerate(evidence.standalone.outputs) if x[1].name in sources]
-        lines = []
-        for position, expected in sorted(outputs, key=lambda x: x[1].name != self._fault.output):
-            wrong = self._fault.wrong if self._fault.kind == Kind.LAW else None
-            if wrong is not None and wrong.shape == expected.value.shape and not rows:
-                expected = held_to_be_finite(expected, results[position], wrong)
-            sample, is_wrong = sample_of(expected, results.get(position))
-            if is_wrong and not rows:
-                index, (_, tolerance) = next(iter(sample.items()))
-                got = float(results[position][index])
-                self._worst = f"{expected.name}{list(index)}", got, tolerance
-            source = self._framework.on_host(sources[expected.name])
-            if not expected.storage:
-                rows.append(
-                    f"({expected.name!r}, {source}, {expected.shape}, {self._dict(sample)}),"
-                )
-            if self._fault.kind == Kind.DTYPE and expected.dtype not in ("int64", "uint64"):
-                problem = f"{expected.name} is no {expected.dtype}"
-                test = f"str({source}.dtype).split('.')[-1] != {expected.dtype!r}"
-                lines.append(f"if {test}: return {problem!r}")
-        if self._fault.kind in _OF_NUMBERS and self._worst is None:
+    def _compare(self, evidence: Evidence, sources: Mapping[str, str]) -> None:
+        """The one output that is wrong."""
+        kind, pairs = (
+            self._fault.kind,
+            zip(evidence.standalone.outputs, evidence.outputs, strict=False),
+        )
+        is_wrong = _IS_WRONG.get(kind, lambda expected, _: expected.name == self._fault.output)
+        expected, got = next((pair for pair in pairs if is_wrong(*pair)), (None, None))
+        if expected is None or got is None or expected.storage or expected.name not in sources:
+            raise TooUnusual
+        name, text = expected.name, _OF_THE_SHAPE + _OF_ELEMENTS
+        if kind == Kind.LAW and self._fault.wrong.shape == expected.value.shape:
+            expected = held_to_be_finite(expected, got, self._fault.wrong)
+        sample, shows_it = sample_of(expected, got if kind in _OF_NUMBERS else None)
+        if kind == Kind.SHAPE:
+            self._problem = f"{name} has shape {got.shape},"
+        elif kind == Kind.DTYPE and expected.dtype not in _OF_ANY_WIDTH:
+            self._problem, text = f"{name} has dtype {got.dtype.name},", _OF_THE_DTYPE + text
+        elif shows_it:
+            index, (_, tolerance) = next(iter(sample.items()))
+            self._problem, self._wrong = f"{name}{list(index)} is ", (float(got[index]), tolerance)
+        else:
             raise TooUnusual  # no one element shows it, as with a bias
-        table = "\n".join(_indented(rows[:_MOST_OUTPUTS]))
-        nan = " and not (math.isnan(actual) and math.isnan(value))" if ".nan" in table else ""
-        return [*lines, *(_COMPARISON.format(rows=table, nan=nan).splitlines() if rows else ())]
-
-    def _dict(self, sample: Sample) -> str:
         number = self._framework.number
-        entries = (f"{at}: ({number(value)}, {within!r})" for at, (value, within) in sample.items())
-        return f"{{{', '.join(entries)}}}"
+        entries = ", ".join(
+            f"{at}: ({number(v)}, {within!r})" for at, (v, within) in sample.items()
+        )
+        nan = " and not (math.isnan(actual) and math.isnan(value))" if ".nan" in entries else ""
+        fields = {"name": name, "shape": expected.shape, "dtype": expected.dtype, "nan": nan}
+        self._comparison = [f"got = {self._framework.on_host(sources[name])}"]
+        self._comparison += text.format(sample=f"{{{entries}}}", **fields).splitlines()
 
     def is_borne_out(self, shown: Shown) -> bool:
         """Whether its run has shown this very fault, and not what fresh memory happened to hold."""
         if self._fault.kind == Kind.EXCEPTION:
-            return shown.raised == self._fault.cause != "Unsupported"
-        if self._worst is None:
-            return bool(shown.problem)
-        place, got, tolerance = self._worst
-        if not shown.problem.startswith(f"{place} is "):
-            return False
-        own = float(shown.problem.removeprefix(f"{place} is ").partition(",")[0])
+            return shown.raised == self._fault.cause and shown.raised not in _NO_VERDICT
+        if not shown.problem.startswith(self._problem) or self._wrong is None:
+            return shown.problem.startswith(self._problem)
+        own, (got, tolerance) = (
+            float(shown.problem[len(self._problem) :].split(",")[0]),
+            self._wrong,
+        )
         return str(own) == str(got) or math.isclose(own, got, rel_tol=0.01, abs_tol=tolerance)
 
     def source(
         self, found: PlainImport | None, folders: list[str], environment: Mapping[str, str]
-    ) -> str | None:
-        """Without `found` it needs the loader beside it. None if it would be too long."""
+    ) -> str:
+        """Without `found` it needs the loader beside it. Raises TooUnusual if too long."""
         loaded = f"runpy.run_path(__file__[:-3] + {LOADER!r})"
         finding = [f'kernel = {loaded}["prepared_kernel"]()  # as no plain import gives it']
         if found is not None:
@@ -176,7 +193,7 @@ class Script:
             lines = [_docstring(self._heading), _ABOUT, *_imports("\n".join(lines)), *gap, *lines]
             if len(lines) <= MOST_LINES:
                 return "\n".join([*lines, ""])
-        return None
+        raise TooUnusual
 
 
 def _docstring(text: str) -> str:

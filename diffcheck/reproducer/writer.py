@@ -38,6 +38,7 @@ from ..run.reach import Reach
 from ..run.transport import Home
 from ..store.case_file import literal
 from . import cells, harness, loading, surroundings
+from .importing import reads_what_main_sets
 from .inlining import alias, self_contained, standalone
 from .pickling import pickled
 
@@ -135,6 +136,7 @@ class Evidence:
     variables: Mapping[str, str]  # that the worker was given
     switches: Mapping[str, Any]
     hang_seconds: float
+    has_changed_globals: bool  # the caller has, of modules that the kernel uses
     judge: Any = None  # of all the calls together
     saved: Sequence[Case] | None = None  # the cases of the saved file, if they are not the calls'
 
@@ -154,6 +156,9 @@ class Reproducer:
         # An audited solution is rebuilt by a copy of the code that loaded it here.
         self._loaders: list[Any] = [sys.modules[name] for name in getattr(kernel, "CARRIED", ())]
         self._preparations: list[str] = []
+        self.needs_its_script = _is_in_a_script() and (
+            evidence.has_changed_globals or reads_what_main_sets(kernel)
+        )
         files = [*Constants(kernel).globals, *([home.file] if home else [])]
         modules = surroundings.imported_by(files)
         files += modules.values()
@@ -163,6 +168,8 @@ class Reproducer:
         else:
             self._prepare(modules)
             found = self._carried(kernel) if has_no_name else None
+            if found is None and self.needs_its_script:
+                found = self._from_its_script(kernel)
             found = found or (self._loader(home) if home else self._without_a_home(kernel))
         self._kernel, self.needs_kernel = found or _NO_FILE, found is None
         self._calls = [self._call(number, call) for number, call in enumerate(evidence.calls)]
@@ -235,10 +242,12 @@ class Reproducer:
             }
             self._preparations.append(f"register({name!r}, {files!r}, {operator.libraries!r})")
 
+    def _from_its_script(self, kernel: Any) -> str:
+        return f"checked_by({loading.marks_of(kernel)!r}, *{self._places(file_of('__main__'))!r})"
+
     def _without_a_home(self, kernel: Any) -> str | None:
-        script = file_of("__main__")
-        if is_users_module("__main__") and Path(script).is_file() and "pytest" not in _callers():
-            return f"checked_by({loading.marks_of(kernel)!r}, *{self._places(script)!r})"
+        if _is_in_a_script():
+            return self._from_its_script(kernel)
         words = torch_ops.words_of(kernel)
         if words and not any(map(_is_typed_in, Reach(kernel).operators.values())):
             return f"functools.reduce(getattr, {words!r}, importlib.import_module('torch'))"
@@ -400,6 +409,11 @@ class Reproducer:
         if home is None:
             return _NO_FILE
         return f"load{(home.module, home.attribute, *self._places(home.file))}"
+
+
+def _is_in_a_script() -> bool:
+    has_a_file = is_users_module("__main__") and Path(file_of("__main__")).is_file()
+    return has_a_file and "pytest" not in _callers()
 
 
 def _callers() -> set[str]:

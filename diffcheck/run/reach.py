@@ -96,6 +96,9 @@ class Reach:
         rebuilt = own - self.unsafe
         self.values = {place: value for place, value in fresh.items() if place not in rebuilt}
 
+    def globals_in(self, module: str) -> set[str]:
+        return {root_of(place)[1] for place in self._found if place[0] == module}
+
     def shared(self) -> dict[int, Place]:
         """The modules' objects that can go by name, as a worker gets any change to them."""
         roots = {root_of(place) for place in self.values} - {root_of(p) for p in self.unsafe}

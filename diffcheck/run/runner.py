@@ -47,6 +47,7 @@ class Unavailable(Exception):
 class Runner:
     """Calls the kernel in this process, for debuggers. Nothing contains a crash or a hang."""
 
+    has_changed_globals = False  # the caller's differ from those of a fresh import
     isolated = False
 
     def __init__(self, kernel: Callable[..., Any], adapter: Any, device: str) -> None:
@@ -197,6 +198,7 @@ class WorkerRunner(Runner):
     def _carry(self, differing: list[Place]) -> None:
         left = self._set_up(self._state.parcel(differing))
         carried = [place for place in differing if place not in left]
+        self.has_changed_globals = bool(differing)
         self.notes = [
             text.format(", ".join(".".join(place) for place in places[:_MOST_NAMED]))
             for places, text in ((carried, _CARRIED), (left, _LEFT))

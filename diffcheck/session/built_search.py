@@ -96,7 +96,11 @@ def _conclude(subject: Subject, walk: Walk, result: Result, settings: Settings) 
     if coverage.refusals:
         count, reason = coverage.refusals.total(), coverage.refusals.most_common(1)[0][0]
         result.notes.append(f"it raised on {count} cases, which were not judged ({reason})")
-    result.failures = [_failure(subject, walk, finding, settings) for finding in walk.findings]
+    try:
+        result.failures = [_failure(subject, walk, each, settings) for each in walk.findings]
+    except KeyboardInterrupt:  # it is worth the moment that it takes to save
+        result.failures = [_failure(subject, walk, each, settings) for each in walk.findings]
+        raise
     for known, (variation, trial) in subject.known.items():
         result.known.append(_failure(subject, walk, Finding(variation, trial), settings))
         result.known[-1].known = known.reason
@@ -118,7 +122,8 @@ def _left_out(subject: Subject, walk: Walk) -> list[str]:
 
 def _failure(subject: Subject, walk: Walk, finding: Finding, settings: Settings) -> Failure:
     variation, trial = finding.variation, finding.trial
-    if subject.builder.is_strategy and finding.minimal:
+    was_stopped = sys.exception() is not None  # by Ctrl-C, the time budget or an error
+    if subject.builder.is_strategy and finding.minimal and not was_stopped:
         deadline = min(time.monotonic() + settings.shrink_seconds, settings.cutoff)
         trial = subject.shrunk_by_hypothesis(variation, trial, lambda: time.monotonic() < deadline)
     evidence: Evidence = trial.evidence
@@ -129,13 +134,13 @@ def _failure(subject: Subject, walk: Walk, finding: Finding, settings: Settings)
     explained.depends = summary.depends(walk, finding)
     explained.trigger = summary.triggers(walk, finding)
     explained.hints = _hints(executor, verdict, variation)
-    was_stopped = sys.exception() is not None  # by Ctrl-C, the time budget or an error
-    failure = write_up(executor, explained, settings.reproducers, None, not was_stopped)
+    failure = write_up(
+        executor, explained, settings.reproducers, None, not was_stopped, is_built=True
+    )
     values = walk.parameters.values(variation)
     own = {name: values[name] for name in subject.builder.names}
     failure.parameters = {name: summary.shown(value) for name, value in own.items()}
     failure.inputs[:0] = [f"built with {summary.assignments(own)}"] if own else []
-    failure.saved_case = None  # a builder's case is kept by its parameters
     return failure
 
 

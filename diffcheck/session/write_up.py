@@ -30,6 +30,7 @@ def write_up(
     past: PastFailures | None,
     may_call: bool,
     known: str | None = None,
+    is_built: bool = False,
 ) -> Failure:
     """Unless it `may_call` the kernel, its reproducer is the long harness."""
     case, fault, original = finding.shrunk.case, finding.fault, finding.original
@@ -71,7 +72,7 @@ def write_up(
         failure.hints = [*failure.hints, f"it is too large to save; {source} reproduces it"]
     try:
         if folder is not None and case.elements <= MOST_ELEMENTS:
-            save(executor, finding, failure, folder, past, may_call)
+            save(executor, finding, failure, folder, past, may_call, is_built)
     except UsageError as error:
         executor.emit(Note(f"the failure could not be saved: {error}"))
     return failure

@@ -65,6 +65,8 @@ def saved_case_path(path: Path) -> Path:
 
 def pin(path: Path, settings: Settings) -> Path:
     saved, content = case_file.read(path), path.read_bytes()
+    if saved.origin.get("built"):
+        raise UsageError(f"{path.name} is a builder's case. To keep it, put its sizes in at=")
     assert settings.cases is not None
     target = Path(settings.cases) / file_name(saved.case.operator) / f"{path.stem}.npz"
     if target.exists() and target.read_bytes() != content:

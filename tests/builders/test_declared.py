@@ -126,4 +126,4 @@ if __name__ == "__main__":
     build = lambda n=4: np.random.randn(n)
     print(diffcheck.check(lambda x: 2 * x, kernel, build=build, timeout=2, shrink_seconds=0.01))
 """
-    assert "FAILED: timeout" in project.run(project.write("go.py", script))
+    assert "float64: timeout" in project.run(project.write("go.py", script))

@@ -67,14 +67,13 @@ def test_many_kernels_make_a_table_unless_all_is_asked_for():
 @pytest.mark.parametrize(
     "fields, words",
     [
-        ({}, "ordinary input fails too"),
-        ({"depends": ["passes at n=1"]}, "ordinary input fails too"),
+        ({}, "compare its formula"),
+        ({"depends": ["passes at n=1"]}, "compare its formula"),
         ({"depends": ["passes at n=16"]}, "last tile"),
         ({"trigger": [Trigger.SHAPE, Trigger.LAYOUT]}, "strides"),
         ({"trigger": [Trigger.EXTREME]}, "max_abs"),
         ({"trigger": [Trigger.EXTREME], "inputs": ["x: float32[2] = 0, -inf"]}, "inf - inf"),
         ({"hints": ["it is TF32"]}, None),
-        ({"minimal": False}, None),
     ],
 )
 def test_what_to_try_follows_from_what_the_input_needs(fields, words):
@@ -113,3 +112,14 @@ def test_a_long_summary_under_pytest_has_only_the_checks_that_failed_a_test(proj
     summary = project.run("-m", "pytest", status=1).partition("= diffcheck =")[2]
     assert "FAILED: value" in summary and "61 checks failed no test" in summary
     assert "PASSED" not in summary
+
+
+def test_cases_that_the_kernel_refused_are_not_passed_off_as_covered():
+    def kernel(x):
+        if x.shape[-1] % 5 == 0:
+            raise diffcheck.Unsupported("no fives")
+        return softmax(x)
+
+    report = check("softmax", kernel, examples=40)
+    assert report.passed
+    assert f"of which the kernel refused {report.results[0].coverage['refused']}" in str(report)

@@ -22,6 +22,8 @@ WITHOUT_DIFFCHECK = (
     "runpy.run_path(sys.argv[1], run_name='__main__')"
 )
 SCAN = "def scan(x):\n    return x.cumsum(-1) + WRONG\n"
+KEEPS = "\nopen('kept', 'w').write('a report')"
+GUARD = "if __name__ == '__main__':\n    "
 CHECK = "diffcheck.check('cumsum', scan, dtypes='f32', examples=8, stop_at_first=True)"
 
 
@@ -96,7 +98,16 @@ def stores(cache, x, factor=1):
     cache[0] = x * factor
 
 
+def with_a_count(x, factor=2):
+    return x * factor, len(x)
+
+
+def has_few_tiles(x):
+    return with_a_count(x, [2][x.shape[1] // 9])
+
+
 SINGLE = {"dtypes": "float32"}
+ONE = {"example": normal(4, 8)}
 PAIR = {"example": (normal(4, 8), normal(8))}
 # A reference, a faulty kernel, its repair, and options.
 CASES = {
@@ -107,6 +118,8 @@ CASES = {
     "exception": ("cumsum", lambda x: cumsum(x.reshape(len(x), 4)), cumsum, SINGLE),
     "shape": ("cumsum", lambda x: cumsum(x)[0], cumsum, SINGLE),
     "dtype": ("cumsum", lambda x: cumsum(x).astype(float), cumsum, SINGLE),
+    "raises before a number": (with_a_count, has_few_tiles, with_a_count, ONE),
+    "beside a number": (with_a_count, lambda x: with_a_count(x, 3), with_a_count, ONE),
     "gradient": (torch.mul, scaling(rows=8), scaling(), PAIR),
     "second forward": (torch.mul, scaling(keeps_apart=False), scaling(), PAIR),
     "module": (
@@ -148,6 +161,17 @@ def test_a_fault_that_a_plain_call_does_not_show_gets_the_harness(tmp_path):
     assert problem(file, reads_empty) and problem(file, cumsum) is None
 
 
+def test_whatever_goes_wrong_with_a_script_leaves_the_harness(tmp_path, monkeypatch):
+    monkeypatch.setattr("diffcheck.reproducer.script.sample_of", lambda *_: 1 / 0)
+    file = script_of(tmp_path, "cumsum", kernel := lambda x: -x, **SINGLE)
+    assert problem(file, kernel) and problem(file, cumsum) is None
+
+
+def test_a_builders_case_is_not_pinned(project, refusal):
+    file = script_of(project.folder, *CASES["builder"][:2], build=make_batch)
+    assert "put its sizes in at=" in refusal(f"pin {file}")
+
+
 def test_a_name_stays_text(tmp_path):
     name = '"""\nraise SystemExit(7)\n\\'
     file = script_of(tmp_path, "cumsum", lambda x: -x, name=name, **SINGLE)
@@ -179,14 +203,28 @@ def test_an_input_keeps_its_bits_and_strides(backend, dtype, tmp_path):
     "script, has_a_loader",
     [
         (f"{SCAN}if __name__ == '__main__':\n    {CHECK}", False),
-        (f"{SCAN}report = {CHECK}\nopen('kept', 'w').write(str(report.passed))", True),
+        (f"{SCAN}report = {CHECK}{KEEPS}", True),
         (f"{SCAN}def main():\n    {CHECK}\nmain()", True),
+        (f"N = 0\n{SCAN.replace('WRONG', 'N')}{GUARD}N = WRONG\n    {CHECK}", True),
+        (f"import flags\n{SCAN.replace('WRONG', 'flags.N')}{GUARD}flags.N = WRONG; {CHECK}", True),
+        (
+            f"{SCAN}with diffcheck.Session() as s:\n    {CHECK.replace('diffcheck', 's')}{KEEPS}",
+            True,
+        ),
     ],
-    ids=["guarded", "at the top level", "through a function"],
+    ids=[
+        "guarded",
+        "at the top level",
+        "through a function",
+        "its global",
+        "a module's global",
+        "session",
+    ],
 )
 def test_a_scripts_kernel_is_found_without_diffcheck_and_nothing_else_runs(
     project, script, has_a_loader
 ):
+    project.write("flags.py", "N = 0")
     project.write("go.py", "import diffcheck\n" + script.replace("WRONG", "100"))
     project.run("go.py")
     kept = project.write("kept", "mine")
