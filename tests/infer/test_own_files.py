@@ -47,7 +47,7 @@ def test_from_pytest_to_a_reproducer_a_pin_and_a_fix(project, command_line):
     project.write("test_scale.py", KERNELS)
     project.write("pyproject.toml", "[tool.diffcheck]\nexamples = 40\nstop_at_first = true\n")
     reports = ["--diffcheck-json", "report.json", "--diffcheck-html", "report.html"]
-    printed = project.run("-m", "pytest", "-n", "1", *reports, status=1)
+    printed = project.run("-m", "pytest", "-v", "-n", "1", *reports, status=1)
     result = project.results()["Scale"]
     (failure,) = result["failures"]
     assert (result["dtype"], result["oracle"], failure["shapes"]["x"]) == (

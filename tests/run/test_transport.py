@@ -298,8 +298,9 @@ def test_operators_of_a_module_that_the_kernel_does_not_import(module):
 @pytest.mark.slow
 def test_a_triton_op_of_a_script(monkeypatch):
     pytest.importorskip("triton")
-    # In torch 2.11, wrap_triton refuses an interpreted kernel.
     device = "cuda" if pytest.importorskip("torch").cuda.is_available() else "cpu"
+    if device == "cpu" and pytest.importorskip("torch").__version__ < "2.12":
+        pytest.skip("in torch 2.10 and 2.11, wrap_triton refuses an interpreted kernel")
     monkeypatch.setenv("TRITON_INTERPRET", str(int(device == "cpu")))
     source = f"""
 @torch.library.triton_op("of_triton::scaled", mutates_args=())
