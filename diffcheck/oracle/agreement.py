@@ -9,7 +9,7 @@ from ..generate.layouts import bits
 from ..generate.packing import unpacked
 
 ANY_FINITE = 1e300  # as a tolerance: rounding could give any number here, but no NaN or infinity
-_OF_ANY_WIDTH = ("int64", "uint64")  # numpy's defaults, which no spec chose
+OF_ANY_WIDTH = ("int64", "uint64")  # numpy's defaults, which no spec chose
 _RUN, _IN_BULK = 512, 0.45  # elements, and the root mean square of their errors in tolerances
 _STANDARD_ERRORS = 4
 _FEWEST_FOR_A_MEAN, _FEWEST_FOR_A_MODE = 32, 256  # distinct values
@@ -258,7 +258,7 @@ def as_held(expected: Sequence[Expected], outputs: list[np.ndarray]) -> list[np.
 
 
 def same_type(expected: str, got: np.ndarray) -> bool:
-    return expected == got.dtype.name or (expected in _OF_ANY_WIDTH and got.dtype.kind in "iu")
+    return expected == got.dtype.name or (expected in OF_ANY_WIDTH and got.dtype.kind in "iu")
 
 
 def for_laws(

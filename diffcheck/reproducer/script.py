@@ -5,51 +5,26 @@ Users' text enters only through repr(), or as a checked identifier.
 
 import contextlib
 import itertools
-import math
-from collections.abc import Callable, Iterator, Mapping
-
-import numpy as np
+from collections.abc import Iterator, Mapping
 
 from ..declare.implementation import Implementation
 from ..faults import Kind
 from ..generate.layouts import GUARD
-from ..oracle.agreement import Expected, same_type
 from ..results import LOADER, Failure
 from ..run.triton_internals import forcing_source
 from ..run.trying_scripts import Shown
 from .calling import Calling, Style
+from .comparing import OF_NUMBERS, Comparison
 from .importing import PlainImport
 from .literals import FRAMEWORKS, Plugin, TooUnusual
-from .samples import held_to_be_finite, sample_of
 from .writer import Evidence
 
 MOST_LINES = 40
 
-_OF_NUMBERS = (Kind.VALUE, Kind.NON_FINITE, Kind.UNWRITTEN, Kind.LAW)
-_ORDINARY = (*_OF_NUMBERS, Kind.SHAPE, Kind.DTYPE, Kind.EXCEPTION)
-_OF_ANY_WIDTH = ("int64", "uint64")
+_ORDINARY = (*OF_NUMBERS, Kind.SHAPE, Kind.DTYPE, Kind.EXCEPTION)
 _NO_VERDICT = ("Unsupported", "ImportError", "ModuleNotFoundError", "FileNotFoundError")
-_IS_WRONG: dict[Kind, Callable[[Expected, np.ndarray], bool]] = {
-    Kind.SHAPE: lambda expected, got: got.shape != expected.shape,
-    Kind.DTYPE: lambda expected, got: not same_type(expected.dtype, got),
-}
 _ABOUT = "# Found by diffcheck. This script exits 1 until the kernel is fixed."
 
-_OF_ELEMENTS = """\
-expected = {sample}  # by index: the right value, and the tolerance
-for index, (value, tolerance) in expected.items():
-    actual = float(got[index])
-    if not math.isclose(actual, value, rel_tol=0, abs_tol=tolerance){nan}:
-        return {name!r} + f"{{list(index)}} is {{actual:.8g}}, expected {{value}} +- {{tolerance}}"
-"""
-_OF_THE_SHAPE = """\
-if tuple(got.shape) != {shape}:
-    return {name!r} + f" has shape {{tuple(got.shape)}}, expected {shape}"
-"""
-_OF_THE_DTYPE = """\
-if (dtype := str(got.dtype).removeprefix("torch.")) != {dtype!r}:
-    return {name!r} + f" has dtype {{dtype}}, expected {dtype}"
-"""
 _MAIN = """\
 if __name__ == "__main__":
     kernel = None
@@ -86,9 +61,8 @@ def scripts_for(
     if is_packed or is_lucky or evidence.standalone.any_choice:
         return
     guard = GUARD if failure.kind == Kind.OUT_OF_BOUNDS else 0
-    backwards = (
-        [str(fault.output).startswith("grad_")] if fault.kind in _OF_NUMBERS else [False, True]
-    )
+    is_of_a_gradient = str(fault.output).startswith("grad_")
+    backwards = [is_of_a_gradient] if fault.kind in OF_NUMBERS else [False, True]
     jits = [True, False] if declared.backend == "jax" and call.convention else [False]
     for backward, jit in itertools.product(backwards if call.convention else [False], jits):
         with contextlib.suppress(TooUnusual):
@@ -100,8 +74,7 @@ class Script:
         self, declared: Implementation, evidence: Evidence, failure: Failure, style: Style
     ) -> None:
         call, self._fault = evidence.calls[-1], evidence.fault
-        heading = f"{declared.name} in {evidence.expectation.case.dtype}: {failure.message}."
-        self._heading = heading
+        self._heading = f"{declared.name} in {evidence.expectation.case.dtype}: {failure.message}."
         self._framework = framework = FRAMEWORKS.get(declared.backend, Plugin)(declared.device)
         self.needs_backend = isinstance(framework, Plugin)
         if self.needs_backend and hasattr(declared.adapter.backend, "call"):
@@ -113,56 +86,17 @@ class Script:
             framework.imports |= {"triton": None}
             configs = {name: own[0] for name, own in call.tuning.items()}
             self._steps = [*forcing_source(configs), *_indented(self._steps)]
-        self._problem = ""  # how what it returns has to begin
-        self._wrong: tuple[float, float] | None = None  # the first element, and its tolerance
-        self._comparison: list[str] = []
-        if self._fault.kind != Kind.EXCEPTION:  # only lines that its trial runs can be trusted
-            self._compare(evidence, calling.outputs)
+        # Only lines that its trial runs can be trusted, and none after an exception does.
+        raises = self._fault.kind == Kind.EXCEPTION
+        self._comparison = None if raises else Comparison(evidence, calling.outputs, framework)
+        self._steps += self._comparison.lines if self._comparison else []
         self.stored = framework.stored
 
-    def _compare(self, evidence: Evidence, sources: Mapping[str, str]) -> None:
-        """The one output that is wrong."""
-        kind, pairs = (
-            self._fault.kind,
-            zip(evidence.standalone.outputs, evidence.outputs, strict=False),
-        )
-        is_wrong = _IS_WRONG.get(kind, lambda expected, _: expected.name == self._fault.output)
-        expected, got = next((pair for pair in pairs if is_wrong(*pair)), (None, None))
-        if expected is None or got is None or expected.storage or expected.name not in sources:
-            raise TooUnusual
-        name, text = expected.name, _OF_THE_SHAPE + _OF_ELEMENTS
-        if kind == Kind.LAW and self._fault.wrong.shape == expected.value.shape:
-            expected = held_to_be_finite(expected, got, self._fault.wrong)
-        sample, shows_it = sample_of(expected, got if kind in _OF_NUMBERS else None)
-        if kind == Kind.SHAPE:
-            self._problem = f"{name} has shape {got.shape},"
-        elif kind == Kind.DTYPE and expected.dtype not in _OF_ANY_WIDTH:
-            self._problem, text = f"{name} has dtype {got.dtype.name},", _OF_THE_DTYPE + text
-        elif shows_it:
-            index, (_, tolerance) = next(iter(sample.items()))
-            self._problem, self._wrong = f"{name}{list(index)} is ", (float(got[index]), tolerance)
-        else:
-            raise TooUnusual  # no one element shows it, as with a bias
-        number = self._framework.number
-        entries = ", ".join(
-            f"{at}: ({number(v)}, {within!r})" for at, (v, within) in sample.items()
-        )
-        nan = " and not (math.isnan(actual) and math.isnan(value))" if ".nan" in entries else ""
-        fields = {"name": name, "shape": expected.shape, "dtype": expected.dtype, "nan": nan}
-        self._comparison = [f"got = {self._framework.on_host(sources[name])}"]
-        self._comparison += text.format(sample=f"{{{entries}}}", **fields).splitlines()
-
     def is_borne_out(self, shown: Shown) -> bool:
-        """Whether its run has shown this very fault, and not what fresh memory happened to hold."""
-        if self._fault.kind == Kind.EXCEPTION:
-            return shown.raised == self._fault.cause and shown.raised not in _NO_VERDICT
-        if not shown.problem.startswith(self._problem) or self._wrong is None:
-            return shown.problem.startswith(self._problem)
-        own, (got, tolerance) = (
-            float(shown.problem[len(self._problem) :].split(",")[0]),
-            self._wrong,
-        )
-        return str(own) == str(got) or math.isclose(own, got, rel_tol=0.01, abs_tol=tolerance)
+        """Whether its trial has shown this very fault."""
+        if self._comparison is not None:
+            return self._comparison.is_borne_out(shown.problem)
+        return shown.raised == self._fault.cause and shown.raised not in _NO_VERDICT
 
     def source(
         self, found: PlainImport | None, folders: list[str], environment: Mapping[str, str]
@@ -177,19 +111,15 @@ class Script:
             finding += [_STAND_IN] if found.imports_diffcheck else []
             finding += found.lines
         main = _MAIN.format("\n".join(_indented(finding, 2))).splitlines()
-        opening = (
-            [f"import {', '.join(self._framework.imports)}"] if self._framework.imports else []
-        )
+        modules = ", ".join(self._framework.imports)
+        opening, parameters = [f"import {modules}"] if modules else [], "kernel"
         if self.needs_backend:
             opening.append(f'backend = backend or {loaded}["find_backend"]()')
-        for inputs, gap in (
-            (self._inputs, ["", ""]),
-            (self._inputs, [""]),
-            (["; ".join(self._inputs)], [""]),
-        ):
-            body = [*opening, *inputs, *self._steps, *self._comparison]
-            parameters = "kernel, backend=None" if self.needs_backend else "kernel"
-            lines = [f"def reproduce({parameters}):", *_indented(body), *gap, *main]
+            parameters += ", backend=None"
+        roomiest_first = [(self._inputs, 2), (self._inputs, 1), (["; ".join(self._inputs)], 1)]
+        for inputs, blank_lines in roomiest_first:
+            body, gap = _indented([*opening, *inputs, *self._steps]), [""] * blank_lines
+            lines = [f"def reproduce({parameters}):", *body, *gap, *main]
             lines = [_docstring(self._heading), _ABOUT, *_imports("\n".join(lines)), *gap, *lines]
             if len(lines) <= MOST_LINES:
                 return "\n".join([*lines, ""])
