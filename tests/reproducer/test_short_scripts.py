@@ -162,7 +162,7 @@ def test_a_fault_that_a_plain_call_does_not_show_gets_the_harness(tmp_path):
 
 
 def test_whatever_goes_wrong_with_a_script_leaves_the_harness(tmp_path, monkeypatch):
-    monkeypatch.setattr("diffcheck.reproducer.script.sample_of", lambda *_: 1 / 0)
+    monkeypatch.setattr("diffcheck.reproducer.comparing.sample_of", lambda *_: 1 / 0)
     file = script_of(tmp_path, "cumsum", kernel := lambda x: -x, **SINGLE)
     assert problem(file, kernel) and problem(file, cumsum) is None
 
