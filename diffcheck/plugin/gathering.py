@@ -200,7 +200,11 @@ class Gatherer:
         return f"{text.removesuffix(NOTHING).rstrip()}\n{rest}"
 
     def _has_failed_its_test(self, result: Result) -> bool:
-        return self._has_failed.get(result.test["id"] if result.test else "", True)
+        """A shared fixture's check is of no one test, so it goes by whether any has failed."""
+        test = result.test["id"] if result.test else ""
+        return (
+            self._has_failed[test] if test in self._has_failed else any(self._has_failed.values())
+        )
 
     def _unfinished(self, cause: BaseException) -> list[Result]:
         if not self._begun:
