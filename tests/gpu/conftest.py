@@ -1,13 +1,9 @@
 import pytest
 
-from diffcheck.nvrtc import toolkit
-
 
 @pytest.fixture
 def nvrtc():
     pytest.importorskip("cuda.core", reason="needs cuda-core: install the `cuda` extra")
-    if (major := toolkit.nvrtc_version()[0]) < 13:
-        pytest.skip(f"the `cuda` extra is for CUDA 13, and this torch has loaded NVRTC {major}")
 
 
 @pytest.fixture

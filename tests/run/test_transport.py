@@ -300,7 +300,7 @@ def test_a_triton_op_of_a_script(monkeypatch):
     pytest.importorskip("triton")
     device = "cuda" if pytest.importorskip("torch").cuda.is_available() else "cpu"
     if device == "cpu" and pytest.importorskip("torch").__version__ < "2.12":
-        pytest.skip("in torch 2.10 and 2.11, wrap_triton refuses an interpreted kernel")
+        pytest.skip("in torch 2.11, wrap_triton refuses an interpreted kernel")
     monkeypatch.setenv("TRITON_INTERPRET", str(int(device == "cpu")))
     source = f"""
 @torch.library.triton_op("of_triton::scaled", mutates_args=())
