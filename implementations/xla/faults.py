@@ -5,6 +5,7 @@ import importlib.metadata
 import math
 
 import numpy as np
+from packaging.version import Version
 
 from diffcheck import Case, Known
 
@@ -13,7 +14,7 @@ from ..regions import largest_score, leaking_mask
 
 @functools.cache
 def _jax_version() -> tuple[int, ...]:
-    return tuple(map(int, importlib.metadata.version("jax").split(".")[:2]))
+    return Version(importlib.metadata.version("jax")).release
 
 
 def _product_error_overflows_exp(q: np.ndarray, k: np.ndarray, scale: float) -> bool:
@@ -33,10 +34,13 @@ def _scores_are_a_plain_loop(
     head_dim: int,
     causal: bool,
 ) -> bool:
-    """One bfloat16 matrix product, at least two of whose three sizes are 1."""
+    """One bfloat16 matrix product with two sizes of 1, or before JAX 0.10.2 one row or column."""
     rows = q_heads * (min(q_len, kv_len) if causal else q_len)
-    lone_vector = batch * kv_heads == 1 and [rows, kv_len, head_dim].count(1) >= 2
-    return dtype == "bfloat16" and lone_vector and _jax_version() < (0, 11)
+    if _jax_version() < (0, 10, 2):
+        vector = 1 in (rows, kv_len)
+    else:
+        vector = [rows, kv_len, head_dim].count(1) >= 2 and _jax_version() < (0, 11)
+    return dtype == "bfloat16" and batch * kv_heads == 1 and vector
 
 
 def _scores_are_a_large_outer_product(
